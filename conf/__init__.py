@@ -1,0 +1,1 @@
+"""The Hydra configuration. This file lets Hydra find it inside an installed wheel."""

@@ -1,0 +1,1 @@
+"""Ready sweeps, chosen with `template=NAME`."""

@@ -1,0 +1,68 @@
+"""Tune any PyTorch task on all devices, and forecast with a tuned Temporal Fusion Transformer.
+
+The runner knows nothing of time series:
+
+    api, app, plugins   the ways in: Python, `train.py`, and any Hydra app
+    sweep               the driver: search, study, MLflow, progress
+    launch              the fork server and torch elastic agents that start ranks
+    rank                what a task sees: its trial, process group and helpers
+
+The forecaster is its first user:
+
+    data                table -> panel of arrays, cut into periods
+    tft                 windows, network, training, the saved model
+    evaluate            metrics, baselines, calibration, the report
+
+The names in `__all__` are public. Every module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tftexp.api import run, tune
+    from tftexp.errors import InputError, SweepError
+    from tftexp.rank.trial import Trial, current_trial
+    from tftexp.task import Sweep, Task, TrialRecord
+    from tftexp.tft.forecaster import Forecaster
+    from tftexp.tft.tuner import optimize_hyperparameters
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Forecaster",
+    "InputError",
+    "Sweep",
+    "SweepError",
+    "Task",
+    "Trial",
+    "TrialRecord",
+    "current_trial",
+    "optimize_hyperparameters",
+    "run",
+    "tune",
+]
+
+_HOMES = {
+    "Forecaster": "tft.forecaster",
+    "InputError": "errors",
+    "Sweep": "task",
+    "SweepError": "errors",
+    "Task": "task",
+    "Trial": "rank.trial",
+    "TrialRecord": "task",
+    "current_trial": "rank.trial",
+    "optimize_hyperparameters": "tft.tuner",
+    "run": "api",
+    "tune": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tftexp' has no attribute {name!r}")
+    return getattr(import_module(f"tftexp.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Devices, and the processes between the driver and the ranks."""

@@ -1,0 +1,1 @@
+"""The driver: it samples, judges and records trials. It never imports torch."""
