@@ -1,0 +1,1 @@
+"""Judging forecasts: metrics, baselines, calibration, the verdict and the report. Nothing here imports torch."""

@@ -1,0 +1,42 @@
+"""The `finish` config group: what happens after the search."""
+
+import re
+from dataclasses import dataclass
+
+from tftexp.errors import InputError
+
+
+@dataclass
+class FinishConfig:
+    """Every step can be switched off. best/ is always written."""
+
+    ensemble: int = 3
+    """The most trials to average. One joins only if it lowers the validation error; 1 keeps the best trial alone."""
+    calibrate: bool = True
+    """Widen or narrow the intervals until they hold what they promise on validation."""
+    refit: bool = True
+    """Train the chosen trials on the periods that the search held back."""
+    backtest: bool = True
+    """Score the test period, and write backtest.csv and scores/."""
+    untuned: bool = True
+    """Also backtest the default settings, to say whether tuning helped. Trains them unless a trial already did."""
+    forecast: bool = True
+    """Write forecast.csv."""
+    explain: bool = True
+    """Write importances.csv and attention.csv."""
+    report: bool = True
+    """Write report.html."""
+    log_model: bool = True
+    """Log best/ as an MLflow model."""
+    register: str | None = None
+    """The name under which the logged model enters MLflow's model registry."""
+
+    def __post_init__(self) -> None:
+        if self.ensemble < 1:
+            raise InputError(f"finish.ensemble={self.ensemble} must be at least 1, which keeps the best trial alone.")
+        if self.register is None:
+            return
+        if not self.log_model:
+            raise InputError("finish.register needs a logged model. Set finish.log_model=true, or drop the name.")
+        if not self.register.strip() or re.search(r"[/:]", self.register):
+            raise InputError(f"finish.register={self.register!r} is no MLflow model name. Give one without / or :.")
