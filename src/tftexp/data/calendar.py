@@ -1,0 +1,80 @@
+"""Known inputs made from the time alone."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from tftexp.data.timeline import HOUR, Timeline
+from tftexp.errors import InputError
+
+# Stored in schemas: a kind may be added, but never renamed or redefined.
+_SIZES = {"hour of day": 24, "day of week": 7, "month of year": 12, "quarter of year": 4}
+_POSITION = "position in season"
+_HOLIDAYS = "public holidays"
+
+
+def choose_calendar(
+    timeline: Timeline, season: int, typical_steps: float, holidays: str | None, taken: Collection[str]
+) -> dict[str, str]:
+    """Name the inputs that suit the frequency. A cycle seen less than twice would only help to memorise the past."""
+    span = typical_steps * timeline.days
+    monthly = timeline.unit == "month"
+    suits = {
+        _POSITION: season > 1 and (timeline.unit == "step" or season != timeline.season),
+        "minute of hour": timeline.unit == "tick" and timeline.stride < HOUR,
+        "hour of day": timeline.unit == "tick" and span >= 2,
+        "day of week": 0 < timeline.days < 7 and span >= 14,
+        "day of month": 1 <= timeline.days < 28 and span >= 180,
+        "time of year (sine)": 0 < timeline.days < 28 and span >= 730,
+        "time of year (cosine)": 0 < timeline.days < 28 and span >= 730,
+        "month of year": monthly and timeline.stride % 3 != 0,
+        "quarter of year": monthly and timeline.stride in (3, 6),
+        _HOLIDAYS: holidays is not None,
+    }
+    if holidays and timeline.unit == "step":
+        raise InputError("data.holidays needs dates, but this table's time is a count of steps. Remove it.")
+    return {f"{kind} (calendar)" if kind in taken else kind: kind for kind, suited in suits.items() if suited}
+
+
+def calendar_categories(calendar: dict[str, str], season: int) -> dict[str, list[str]]:
+    """The values of those calendar inputs that are categorical."""
+    sizes = {**_SIZES, _POSITION: season}
+    return {name: [str(n + 1) for n in range(sizes[kind])] for name, kind in calendar.items() if kind in sizes}
+
+
+def calendar_values(kind: str, timeline: Timeline, points: np.ndarray, season: int, holidays: str | None) -> np.ndarray:
+    """One input at the given points: codes from 1 if it is categorical, else numbers."""
+    if kind == _POSITION:
+        return points % season + 1
+    times = timeline.times(points).tz_localize(None)
+    if kind == _HOLIDAYS:
+        return _count_holidays(str(holidays), timeline, points, times)
+    if kind.startswith("time of year"):
+        return (np.sin if kind.endswith("(sine)") else np.cos)(2 * np.pi * times.dayofyear.to_numpy() / 365.25)
+    field, shift = {
+        "minute of hour": ("minute", 0),
+        "hour of day": ("hour", 1),
+        "day of week": ("dayofweek", 1),
+        "day of month": ("day", 0),
+        "month of year": ("month", 0),
+        "quarter of year": ("quarter", 0),
+    }[kind]
+    return getattr(times, field).to_numpy() + shift
+
+
+def _count_holidays(place: str, timeline: Timeline, points: np.ndarray, times: pd.DatetimeIndex) -> np.ndarray:
+    """How many public holidays each step touches."""
+    import holidays
+
+    country, _, region = place.upper().partition("-")
+    try:
+        years = range(times.year.min() - 1, times.year.max() + 2)
+        named = holidays.country_holidays(country, subdiv=region or None, years=years)
+    except NotImplementedError as error:
+        raise InputError(f"data.holidays={place}: {error}. Give an ISO code such as US, GB or DE-BY.") from error
+    dates = np.array(sorted(named), dtype="M8[D]")
+    if timeline.days < 2:
+        return np.isin(times.to_numpy().astype("M8[D]"), dates)
+    hit = timeline.points(dates.astype("M8[us]").astype(np.int64))
+    return np.searchsorted(hit, points, side="right") - np.searchsorted(hit, points)

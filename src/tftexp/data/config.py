@@ -1,0 +1,113 @@
+"""The `data` config group. A field left at None is worked out from the table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tftexp.errors import InputError
+
+BUILT_IN = ("tourism_monthly", "tourism_quarterly", "m3_monthly")
+_CHOICES = {
+    "name": BUILT_IN,
+    "layout": ("long", "columns", "rows", "grid"),
+    "fill": ("mask", "zero"),
+    "duplicates": ("error", "sum", "mean", "last"),
+    "decimal": ("point", "comma"),
+}
+_LEAST = {
+    "horizon": 1,
+    "season": 1,
+    "batch_size": 1,
+    "test_origins": 0,
+    "validation_origins": 1,
+    "header_row": 0,
+    "max_steps": 1,
+}
+
+
+@dataclass
+class DataConfig:
+    name: str | None = None
+    """A built-in set. It brings its own horizon, season and test origin, and is ignored once `path` is set."""
+    path: str | None = None
+    """A table, or a folder of Parquet files; relative to the working directory."""
+    future: str | None = None
+    """A second table with the ids, the time and the `known` columns for the steps to forecast."""
+    horizon: int | None = None
+    """How many steps to forecast. A user's table needs it."""
+
+    target: Any = None
+    """The column to forecast, or a list of columns that each become a series."""
+    time: Any = None
+    """The time column, or a list of its parts such as [date, hour] or [year, month]."""
+    ids: Any = None
+    """The columns that tell series apart; [] for a single series."""
+    static: Any = None
+    """Columns with one value a series. By default, every such column."""
+    known: Any = None
+    """Columns whose future values are known when a forecast is made. Never inferred, so nothing leaks by default."""
+    past: Any = None
+    """Columns known only up to the present. By default, every varying column without another role."""
+    holidays: str | None = None
+    """A country code such as US, or DE-BY with a region: adds public holidays as a known input."""
+
+    freq: str | None = None
+    """A pandas alias such as 15min, h, D, B, W-FRI, MS, QE or YS; `step` for whole-number steps."""
+    season: int | None = None
+    """Steps in a seasonal cycle, for MASE and the seasonal naive baseline. By default, set by the frequency."""
+    dayfirst: bool | None = None
+    """Whether 01/02/2024 is 1 February. Needed only when both readings fit the whole column."""
+    time_format: str | None = None
+    """A strptime format, for a spelling that is not recognised."""
+    timezone: str | None = None
+    """A zone such as Europe/Berlin: times without an offset are read in it, and calendar inputs follow its clock."""
+
+    na_values: Any = None
+    """Further markers of a missing value, such as -200."""
+    fill: str = "mask"
+    """What an absent step means: `mask` for not observed, `zero` for a target of 0."""
+    duplicates: str = "error"
+    """What to do with rows that share a series and a step: error, sum, mean or last."""
+
+    layout: str | None = None
+    """long, columns (a column a series), rows (a row a series) or grid (a row a year, a column a month)."""
+    separator: str | None = None
+    """The character between the fields of a text file, or `tab`."""
+    decimal: str | None = None
+    """The decimal mark of numbers written as text: point or comma."""
+    encoding: str | None = None
+    """The encoding of a text file, by Python's name for it."""
+    header_row: int | None = None
+    """The line or sheet row with the column names, from 1; 0 when there is none."""
+    sheet: str | None = None
+    """The sheet of a workbook."""
+    max_steps: int | None = None
+    """The most steps, gaps included, that all series may span together. Replaces the built-in limits."""
+
+    batch_size: int = 64
+    """Windows in a training step, over all devices together."""
+    test_origins: int | None = None
+    """Back-to-back horizons held out at the end of each series. By default 1 for a built-in set, else up to 3."""
+    validation_origins: int | None = None
+    """Back-to-back horizons before the test period. By default, several where the history allows."""
+
+    def __post_init__(self) -> None:
+        for key, choices in _CHOICES.items():
+            value = getattr(self, key)
+            if value is not None and value not in choices:
+                raise InputError(f"data.{key} must be one of {', '.join(choices)}, not {value!r}.")
+        for key, least in _LEAST.items():
+            value = getattr(self, key)
+            if value is not None and value < least:
+                raise InputError(f"data.{key} must be at least {least}, not {value}.")
+        for key in ("target", "time", "ids", "static", "known", "past", "na_values"):
+            self.names(key)
+
+    def names(self, key: str) -> list[str] | None:
+        """A field that takes one name or a list, as a list of text; None when it is not set."""
+        value = getattr(self, key)
+        if value is None:
+            return None
+        items = [value] if isinstance(value, str | int | float) else value
+        if hasattr(items, "keys") or not all(isinstance(item, str | int | float) for item in items):
+            raise InputError(f"data.{key} must be a name or a list such as [a,b], not {value!r}.")
+        return [str(item) for item in items]

@@ -1,0 +1,135 @@
+"""Series laid end to end on one regular grid, as arrays that every rank maps from the same files."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tftexp.data.schema import BLOCKS, Schema
+from tftexp.data.summary import describe
+from tftexp.files import atomic, read_json, write_json
+
+VERSION = 1
+_ARRAYS = ("offsets", "lengths", "starts", "target", *BLOCKS)
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """S series in N rows. Series s has the rows `offsets[s]:offsets[s + 1]`: its history, then `horizon` more.
+
+    A history runs from the first observed target to the last. Values are raw: nothing is scaled or filled in.
+    """
+
+    schema: Schema
+    ids: dict[str, list[Any]]
+    """For each id column, its value in each series."""
+    offsets: np.ndarray
+    """int64[S + 1]"""
+    lengths: np.ndarray
+    """int64[S]: the steps of history."""
+    starts: np.ndarray
+    """int64[S]: the point of `schema.timeline` at which each series starts."""
+    target: np.ndarray
+    """float64[N]; NaN where not observed, and in the rows after the history."""
+    static_real: np.ndarray
+    """float32[S, k]; NaN where missing, as in the other real blocks."""
+    static_cat: np.ndarray
+    """int32[S, k]; 0 where missing or unseen, as in the other categorical blocks."""
+    known_real: np.ndarray
+    """float32[N, k]"""
+    known_cat: np.ndarray
+    """int32[N, k]"""
+    past_real: np.ndarray
+    """float32[N, k]"""
+    past_cat: np.ndarray
+    """int32[N, k]"""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What the table held, as `tftexp check --json` prints it."""
+    notices: list[str] = field(default_factory=list)
+    """What the user should know about the table, a sentence each."""
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """A name for each series, for messages and charts."""
+        return series_labels(self.ids, self.schema.target)
+
+    def history(self, series: int) -> np.ndarray:
+        return self.target[self.offsets[series] : self.offsets[series] + self.lengths[series]]
+
+    def times(self, series: np.ndarray, steps: np.ndarray) -> pd.Index:
+        """The time of step `steps[i]` of series `series[i]`. Steps count from 0 and may lie past the history."""
+        return self.schema.timeline.times(self.starts[series] + steps)
+
+    def keys(self, series: np.ndarray, steps: np.ndarray) -> pd.DataFrame:
+        """The user's id columns and time column for the same pairs."""
+        columns = {name: pd.Index(values).take(series) for name, values in self.ids.items()}
+        return pd.DataFrame({**columns, self.schema.time: self.times(series, steps)})
+
+    def missing_future(self) -> dict[str, np.ndarray]:
+        """For each declared-known input that is not given over a whole horizon, the series that lack it."""
+        rows = (self.offsets[:-1] + self.lengths)[:, None] + np.arange(self.schema.horizon)
+        missing = {}
+        for name in self.schema.declared_known:
+            if name in self.schema.known_real:
+                absent = np.isnan(self.known_real[rows, self.schema.known_real.index(name)])
+            else:
+                absent = self.known_cat[rows, self.schema.known_cat.index(name)] == 0
+            if absent.any():
+                missing[name] = np.flatnonzero(absent.any(axis=1))
+        return missing
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Named facts that differ whenever a model would see other data. The file's name and format are not among them."""
+        schema = self.schema
+        inputs = [np.ascontiguousarray(getattr(self, block)).reshape(-1).data for block in BLOCKS]
+        return {
+            "data.target": schema.target,
+            "data.freq": schema.freq,
+            "data.horizon": schema.horizon,
+            "data.season": schema.season,
+            "series": len(self),
+            "steps": int(self.lengths.sum()),
+            "inputs": {block: getattr(schema, block) for block in BLOCKS},
+            "ids and times": _digest([json.dumps(self.ids).encode(), self.starts.data, self.lengths.data]),
+            "target values": _digest([self.target.data]),
+            "input values": _digest([*inputs, json.dumps(schema.categories).encode()]),
+        }
+
+    def describe(self) -> str:
+        """What was understood and what was guessed, as `tftexp check` prints it."""
+        return describe(self.schema, self.facts, self.notices)
+
+    def save(self, folder: Path) -> None:
+        with atomic(Path(folder)) as scratch:
+            scratch.mkdir()
+            for name in _ARRAYS:
+                np.save(scratch / f"{name}.npy", getattr(self, name))
+            content = {"schema": self.schema.to_json(), "ids": self.ids, "facts": self.facts, "notices": self.notices}
+            write_json(scratch / "panel.json", content, version=VERSION)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Panel":
+        """Map a saved panel read-only, so that all processes share one copy."""
+        content = read_json(Path(folder) / "panel.json", version=VERSION)
+        # Plain views index faster than numpy's memmap subclass.
+        arrays = {name: np.asarray(np.load(Path(folder) / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS}
+        return cls(schema=Schema.from_json(content.pop("schema")), **content, **arrays)
+
+
+def series_labels(ids: dict[str, list[Any]], lone: str) -> list[str]:
+    return [" / ".join(map(str, key)) for key in zip(*ids.values(), strict=True)] if ids else [lone]
+
+
+def _digest(parts: list[Any]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,60 @@
+"""What a panel's arrays mean. A saved model keeps this, so that later tables are read as its training table was."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from tftexp.data.timeline import Timeline
+from tftexp.files import check_version
+
+VERSION = 1
+BLOCKS = ("static_real", "static_cat", "known_real", "known_cat", "past_real", "past_cat")
+
+
+@dataclass(frozen=True)
+class Schema:
+    timeline: Timeline
+    season: int
+    """Steps in a seasonal cycle, for MASE and seasonal naive; 1 if there is none."""
+    horizon: int
+    time: str
+    """The name of the time column in results."""
+    ids: list[str]
+    """The names of the id columns in results; empty for a lone series."""
+    target: str
+    static_real: list[str] = field(default_factory=list)
+    """The name of each column of the panel's array of the same name, as for the next five."""
+    static_cat: list[str] = field(default_factory=list)
+    known_real: list[str] = field(default_factory=list)
+    known_cat: list[str] = field(default_factory=list)
+    past_real: list[str] = field(default_factory=list)
+    past_cat: list[str] = field(default_factory=list)
+    calendar: dict[str, str] = field(default_factory=dict)
+    """The known inputs that are generated from the time: their names, each with its kind."""
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    """The values of each categorical input. Value i has code i + 1; code 0 is missing or unseen."""
+    holidays: str | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
+    """How the table was read, as `DataConfig` fields."""
+
+    @property
+    def freq(self) -> str:
+        """A pandas alias, or `step` for whole-number steps."""
+        return self.timeline.freq
+
+    @property
+    def declared_known(self) -> list[str]:
+        """The known inputs whose future values the user has to supply."""
+        return [name for name in (*self.known_real, *self.known_cat) if name not in self.calendar]
+
+    def cardinality(self, name: str) -> int:
+        """How many codes a categorical input has, 0 included."""
+        return len(self.categories[name]) + 1
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": VERSION, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Schema":
+        fields = dict(content)
+        check_version("The data schema", fields.pop("format_version"), VERSION)
+        return cls(timeline=Timeline(**fields.pop("timeline")), **fields)

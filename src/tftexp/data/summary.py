@@ -1,0 +1,45 @@
+"""The words in which a table is described to its user."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tftexp.data.schema import Schema
+
+
+def some(names: Sequence[Any], limit: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    shown = ", ".join(map(str, names[:limit]))
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 or noun == 'series' else 's'}"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a cell cannot steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def describe(schema: Schema, facts: dict[str, Any], notices: list[str]) -> str:
+    statics = [name for name in (*schema.static_cat, *schema.static_real) if name not in schema.ids]
+    by = f", by {', '.join(schema.ids)}" if schema.ids else ""
+    gaps = f"{count(facts['missing_steps'], 'absent step')}, {count(facts['missing_values'], 'missing target value')}"
+    rows = [
+        ("Data", facts["source"]),
+        ("Layout", facts.get("layout_in_words")),
+        ("Time", f"{schema.time}: {facts['first']} to {facts['last']}, freq {schema.freq}, season {schema.season}"),
+        ("Series", f"{facts['series']:,}{by}; {facts['shortest']:,} to {count(facts['longest'], 'step')} each"),
+        ("Target", f"{schema.target}, sum {facts['target_sum']:,.12g}"),
+        ("Static", some(statics, 20)),
+        ("Known", some(schema.declared_known, 20)),
+        ("Calendar", some(list(schema.calendar), 20)),
+        ("Past only", some([*schema.past_real, *schema.past_cat], 20)),
+        ("Gaps", gaps),
+        ("Periods", facts.get("periods")),
+        *(("Note", notice) for notice in notices),
+        ("Guessed", ", ".join(facts.get("guessed", []))),
+        ("Pin with", " ".join(facts.get("pin", []))),
+    ]
+    return printable("\n".join(f"{title:<10} {text}" for title, text in rows if text))

@@ -1,0 +1,114 @@
+"""A regular grid of times, and the whole number that each of its points goes by."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+SECOND = 1_000_000
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+MONTH_END = 31
+_THURSDAY = np.datetime64("1970-01-01")
+_WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Point n lies `phase + n * stride` units after the start of 1970. Instants are int64 microseconds since then."""
+
+    unit: str
+    """step (plain whole numbers), tick (microseconds), day, weekday or month."""
+    stride: int = 1
+    phase: int = 0
+    reach: int = 0
+    """How many units before a point already belong to it: `stride - 1` when points name the end of their period."""
+    day: int = 1
+    """The day of the month, for monthly units; cut to the month's length."""
+    business: bool = False
+    """Whether a monthly point that falls on a weekend moves to the nearest weekday in its month."""
+    clock: int = 0
+    """The time of day in microseconds, for units of a day or more."""
+    zone: str | None = None
+    """Ticks count in UTC when there is a zone. Longer units always follow the local calendar."""
+
+    @property
+    def freq(self) -> str:
+        """The pandas alias, or `step`."""
+        if self.unit == "tick":
+            size, name = next(
+                pair
+                for pair in ((HOUR, "h"), (60 * SECOND, "min"), (SECOND, "s"), (1000, "ms"), (1, "us"))
+                if self.stride % pair[0] == 0
+            )
+        elif self.unit == "day" and self.stride % 7 == 0:
+            size, name = 7, f"W-{_WEEKDAYS[(self.phase + 3) % 7]}"
+        elif self.unit == "month":
+            size, letter = next(pair for pair in ((12, "Y"), (3, "Q"), (1, "M")) if self.stride % pair[0] == 0)
+            ends = self.day == MONTH_END
+            name = "B" * self.business + letter + ("E" if ends else "S")
+            if self.phase % size != (size - 1 if ends else 0):
+                name += f"-{_MONTHS[self.phase % size]}"
+        else:
+            size, name = 1, {"step": "step", "day": "D", "weekday": "B"}[self.unit]
+        return name if self.stride == size else f"{self.stride // size}{name}"
+
+    @property
+    def days(self) -> float:
+        """The mean length of a step in days; 0 for plain steps."""
+        return self.stride * {"step": 0, "tick": 1 / DAY, "day": 1, "weekday": 1.4, "month": 365.25 / 12}[self.unit]
+
+    @property
+    def season(self) -> int:
+        """The steps in a day for shorter steps, in a week for days, and in a year for longer ones."""
+        cycle = {"step": 1, "tick": DAY, "day": 7 if self.stride == 1 else 364, "weekday": 5, "month": 12}[self.unit]
+        if self.unit == "tick" and self.stride < 60 * SECOND:
+            cycle = 60 * SECOND
+        return cycle // self.stride if cycle % self.stride == 0 else 1
+
+    def units(self, instants: np.ndarray) -> np.ndarray:
+        """Count the units from 1970 to each instant. A weekend counts as its Friday."""
+        if self.unit in ("step", "tick"):
+            return instants
+        days = instants // DAY
+        if self.unit == "weekday":
+            weeks, weekday = np.divmod(days + 3, 7)
+            return weeks * 5 + np.minimum(weekday, 4) - 3
+        return days if self.unit == "day" else days.astype("M8[D]").astype("M8[M]").astype(np.int64)
+
+    def points(self, instants: np.ndarray) -> np.ndarray:
+        """The point that each instant belongs to."""
+        return (self.units(instants) - self.phase + self.reach) // self.stride
+
+    def instants(self, points: np.ndarray) -> np.ndarray:
+        units = np.asarray(points, dtype=np.int64) * self.stride + self.phase
+        if self.unit in ("step", "tick"):
+            return units
+        if self.unit == "month":
+            first, following = (months.astype("M8[M]").astype("M8[D]") for months in (units, units + 1))
+            dates = np.minimum(first + (self.day - 1), following - 1)
+            if self.business:
+                dates = np.busday_offset(dates, 0, roll="modifiedfollowing")
+        else:
+            dates = np.busday_offset(_THURSDAY, units) if self.unit == "weekday" else _THURSDAY + units
+        return dates.astype(np.int64) * DAY + self.clock
+
+    def times(self, points: np.ndarray) -> pd.Index:
+        """The points as users see them: whole numbers or timestamps."""
+        instants = self.instants(points)
+        if self.unit == "step":
+            return pd.Index(instants)
+        times = pd.DatetimeIndex(instants.astype("M8[us]"))
+        if self.zone is None:
+            return times
+        if self.unit == "tick":
+            return times.tz_localize("UTC").tz_convert(self.zone)
+        return times.tz_localize(self.zone, ambiguous=np.ones(len(times), bool), nonexistent="shift_forward")
+
+    def label(self, point: int) -> str:
+        """One point as ISO text, without the time of day where the grid has none."""
+        time = self.times(np.array([point]))[0]
+        if self.unit == "step":
+            return str(time)
+        return str(time) if self.unit == "tick" or self.clock else str(time.date())
