@@ -1,0 +1,144 @@
+"""One launch as the driver follows it: from what the ranks say, when to end it and what came of it."""
+
+import signal
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tftexp.launch.divergence import ADVICE, parting_point
+from tftexp.protocol import Done, Exited, Failed, Hello, Kill, Placement, Pulse, Release, Trail
+
+_DEADLOCK_S = 10.0
+_EXIT_S = 10.0
+# Long enough for the peers' errors to arrive, and for a signal sent to all processes to reach the driver as well.
+_SETTLE_S = 0.5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: Literal["complete", "pruned", "failed", "non-finite", "lost"]
+    """`lost` is no fault of the task's: its agent or fork server died."""
+    cause: str = ""
+    result: bytes | None = None
+    ranks: dict[int, Done] = field(default_factory=dict)
+
+
+class Attempt:
+    def __init__(self, launch: int, placement: Placement, timeout_s: float) -> None:
+        self.launch, self.placement, self._timeout_s = launch, placement, timeout_s
+        self.local_pids: list[int] = []
+        self._pulses: dict[int, Pulse] = {}
+        self._done: dict[int, Done] = {}
+        self._failed: dict[int, Failed] = {}
+        self._exits: list[Exited] = []
+        self._progressed_at = self._changed_at = time.monotonic()
+        self._kill_at: float | None = None
+        self._released = self._killed = self._agent_lost = False
+        self._stalled: Literal["hung", "deadlocked"] | None = None
+
+    def hear(self, rank: int, message: Hello | Pulse | Done | Failed) -> None:
+        now = self._changed_at = time.monotonic()
+        if isinstance(message, Hello):
+            self._progressed_at = now
+            if rank < self.placement.nproc:
+                self.local_pids.append(message.pid)
+        elif isinstance(message, Pulse):
+            if message.progress != (self._pulses[rank].progress if rank in self._pulses else 0):
+                self._progressed_at = now
+            self._pulses[rank] = message
+        elif isinstance(message, Done):
+            self._done[rank] = message
+            self._progressed_at = now
+        else:
+            self._failed.setdefault(rank, message)
+            self._kill_at = self._kill_at or now + _SETTLE_S
+
+    def hear_exit(self, exited: Exited) -> None:
+        self._exits.append(exited)
+        if not self._released:
+            # An agent that ends unasked, with no dead rank to show for it, was itself killed.
+            self._agent_lost |= not exited.exit_codes and not self._killed
+            self._kill_at = self._kill_at or time.monotonic() + _SETTLE_S
+
+    def next_order(self) -> Release | Kill | None:
+        now = time.monotonic()
+        if self._killed:
+            return None
+        if len(self._done) == self.placement.world_size and not self._released:
+            self._released, self._kill_at = True, now + _EXIT_S
+            return Release(self.launch)
+        if self._kill_at is None:
+            if now - self._changed_at > _DEADLOCK_S and self._deadlocked():
+                self._stalled = "deadlocked"
+            elif now - self._progressed_at > self._timeout_s + self._start_up_allowance():
+                self._stalled = "hung"
+        if self._stalled or (self._kill_at is not None and now >= self._kill_at):
+            self._killed = True
+            return Kill(self.launch, dump_stacks=self._stalled is not None)
+        return None
+
+    def outcome(self) -> Outcome | None:
+        """None until no process of the launch is left on any node."""
+        if len(self._exits) < self.placement.nnodes or not (self._released or self._killed):
+            return None
+        if any(done.pruned for done in self._done.values()):
+            return Outcome("pruned", ranks=self._done)
+        if self._released:
+            return Outcome("complete", result=self._done[0].result, ranks=self._done)
+        trails = {rank: trail for exited in self._exits for rank, trail in exited.trails.items()}
+        if self._stalled:
+            return Outcome("failed", self._describe_stall(trails))
+        codes = {rank: code for exited in self._exits for rank, code in exited.exit_codes.items()}
+        if self._agent_lost and all(failed.kind in ("died", "collective") for failed in self._failed.values()):
+            return Outcome("lost", "the torch elastic agent died")
+        # A collective's error is usually the echo of a peer's, whichever the clocks put first.
+        failures = self._failed or {rank: Failed(0, "died", "died") for rank in codes}
+        rank, first = min(failures.items(), key=lambda item: (item[1].kind == "collective", item[1].time))
+        if first.kind == "non-finite":
+            return Outcome("non-finite", first.cause)
+        cause = f"rank {rank}: {_describe_death(codes.get(rank)) if first.kind == 'died' else first.cause}"
+        suspected = first.kind == "collective" or codes.get(rank) == -signal.SIGABRT
+        if where := parting_point(trails, suspected=suspected):
+            cause = f"the ranks diverged: {where}. {ADVICE} It ended in {cause}"
+        return Outcome("failed", cause)
+
+    def _start_up_allowance(self) -> float:
+        """Until a rank's watch thread speaks, the rank may still be importing."""
+        return 120.0 if len({*self._pulses, *self._done}) < self.placement.world_size else 0.0
+
+    def _deadlocked(self) -> bool:
+        """All ranks wait for one another, in different places. A rank that works alone for long is no deadlock."""
+        places: set[tuple[str | None, str]] = set()
+        for rank in range(self.placement.world_size):
+            pulse = self._pulses.get(rank)
+            if rank in self._done:
+                places.add((None, "the end"))
+            elif pulse is None or pulse.waiting_in is None:
+                return False
+            else:
+                places.add((pulse.where, pulse.waiting_in))
+        return len(places) > 1
+
+    def _describe_stall(self, trails: dict[int, Trail]) -> str:
+        places = "; ".join(f"rank {rank} {self._place(rank)}" for rank in range(self.placement.world_size))
+        if self._stalled == "hung":
+            return f"hung: no progress for {self._timeout_s:g} s (ddp.timeout): {places}. Stacks are in the ranks' logs."
+        where = parting_point(trails, suspected=True)
+        return f"the ranks diverged: {f'{where}. Then ' if where else ''}{places}. {ADVICE}"
+
+    def _place(self, rank: int) -> str:
+        pulse = self._pulses.get(rank)
+        if rank in self._done:
+            return "had returned"
+        if pulse is None or pulse.where is None:
+            return "was busy"
+        return f"{'waited' if pulse.waiting_in else 'stood'} at {pulse.where}"
+
+
+def _describe_death(code: int | None) -> str:
+    if code is None:
+        return "exited without a result"
+    if code >= 0:
+        return f"exited with code {code}"
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+    return f"killed by {name}" + (" (by a person, or by the system for lack of memory)" if name == "SIGKILL" else "")

@@ -1,0 +1,43 @@
+"""The `ddp` config group."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tftexp.errors import InputError
+
+
+@dataclass
+class DDPConfig:
+    nproc: Any = "auto"
+    """Ranks of one trial on each node. `auto` is one a GPU, or else one a CPU core up to 4."""
+    accelerator: str = "auto"
+    """`auto`, `cpu` or `cuda`."""
+    gpus: list[int] | None = None
+    """The CUDA devices to use; null for all that are visible."""
+    shards: int | None = None
+    """Cut each batch into this many logical shards, so that any rank count that divides it gives the same bits."""
+    start: str = "warm"
+    """`warm` forks ranks from a preloaded server; `exec` starts new interpreters through torchrun's entry point."""
+    timeout: float = 1800
+    """Seconds without an optimiser step, report or log call on any rank after which a trial counts as hung."""
+    nnodes: int | None = None
+    """Nodes of one trial; null reads Slurm's environment, and is 1 outside it."""
+    node_rank: int | None = None
+    """This node's number. Node 0 drives the sweep."""
+    rdzv_endpoint: str | None = None
+    """`host:port` of node 0."""
+
+    def __post_init__(self) -> None:
+        def require(key: str, holds: bool, allowed: str) -> None:
+            if not holds:
+                raise InputError(f"ddp.{key}={getattr(self, key)} is not possible. Use {allowed}.")
+
+        require("nproc", self.nproc == "auto" or (type(self.nproc) is int and self.nproc > 0), "auto, or 1 or more")
+        require("accelerator", self.accelerator in ("auto", "cpu", "cuda"), "auto, cpu or cuda")
+        distinct = self.gpus is None or (0 < len(set(self.gpus)) == len(self.gpus) and min(self.gpus) >= 0)
+        require("gpus", distinct, "a list of distinct device numbers, such as [0,1]")
+        require("shards", self.shards is None or self.shards > 0, "null, or 1 or more")
+        require("start", self.start in ("warm", "exec"), "warm or exec")
+        require("timeout", self.timeout > 0, "a positive number of seconds")
+        require("nnodes", self.nnodes is None or self.nnodes > 0, "null, or 1 or more")
+        require("node_rank", self.node_rank is None or self.node_rank >= 0, "0 to ddp.nnodes - 1")

@@ -1,0 +1,29 @@
+"""Find, in the ranks' trails of collectives, the call at which they stopped doing the same thing."""
+
+from collections.abc import Mapping
+
+from tftexp.protocol import Trail
+
+ADVICE = (
+    "Every rank must make the same collective calls in the same order. Look for one in code that only some ranks run; "
+    "trainer.log_dir, save_checkpoint and trial.report are collectives too."
+)
+
+
+def parting_point(trails: Mapping[int, Trail], *, suspected: bool) -> str | None:
+    """Each rank's operation and line where they parted; None if the trails show no such place.
+
+    Different operations at one count prove it. Different lines do not, since correct code may broadcast from one line
+    and receive on another, so they count only when a collective is `suspected` of the failure.
+    """
+    counts = sorted(set.intersection(*map(set, trails.values()))) if len(trails) > 1 else []
+    clash = next((n for n in counts if len({trail[n][0] for trail in trails.values()}) > 1), None)
+    if clash is None and not (suspected and counts):
+        return None
+    end = counts[-1] if clash is None else clash
+    # A stray call pairs up with a peer's next one, so the clash may come some calls after its cause.
+    lines_differ = [n for n in counts if end - 16 <= n <= end and len({trail[n][1] for trail in trails.values()}) > 1]
+    point = lines_differ[-1] if lines_differ else clash
+    if point is None:
+        return None
+    return "; ".join(f"rank {rank} called {trails[rank][point][0]} at {trails[rank][point][1]}" for rank in sorted(trails))

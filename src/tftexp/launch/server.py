@@ -1,0 +1,177 @@
+"""A node's fork server. It imports the stack once, forks an agent for each launch, relays messages, and reaps.
+
+It starts no thread and never touches CUDA, so forking it is safe. It ends, with all below it, when the driver does.
+"""
+
+import gc
+import importlib
+import json
+import os
+import pickle
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+
+from tftexp.launch.devices import count_cores
+from tftexp.processes import adopt_orphans, die_with_parent, kill_groups, reap_children
+from tftexp.protocol import Done, Exited, Failed, FromRank, Goodbye, Hello, Kill, Launch, Ready, Release, Verdict
+from tftexp.rank.trail import read_trail
+
+_AGENT_GRACE_S = 2.0
+
+
+@dataclass
+class _Running:
+    agent: int
+    scratch: Path
+    pids: list[int] = field(default_factory=list)
+    closing: bool = False
+    kill_agent_at: float | None = None
+
+
+class Server:
+    def __init__(self, driver: Connection, node_rank: int, start: str, scratch: Path) -> None:
+        self._driver, self._node_rank, self._start, self._scratch = driver, node_rank, start, scratch
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(scratch / "socket"))
+        self._listener.listen(1024)
+        self._running: dict[int, _Running] = {}
+        self._ranks: dict[Connection, Hello | None] = {}
+
+    def serve(self) -> int:
+        while True:
+            closing = any(running.closing for running in self._running.values())
+            for source in wait([self._driver, self._listener, *self._ranks], timeout=0.01 if closing else 0.25):
+                if source is self._listener:
+                    self._ranks[Connection(self._listener.accept()[0].detach())] = None
+                elif source is not self._driver:
+                    assert isinstance(source, Connection)
+                    self._relay(source)
+                elif isinstance(order := self._driver.recv(), Goodbye):
+                    return order.exit_code
+                else:
+                    self._obey(order)
+            for launch in list(self._running):
+                self._collect(launch)
+
+    def _obey(self, order: Launch | Verdict | Release | Kill) -> None:
+        if isinstance(order, Launch):
+            self._running[order.launch] = self._fork_agent(order)
+        elif (running := self._running.get(order.launch)) is None:
+            return
+        elif isinstance(order, Kill):
+            self._kill(running, order.dump_stacks)
+        else:
+            running.closing |= isinstance(order, Release)
+            for connection, hello in self._ranks.items():
+                if hello and hello.launch == order.launch and (isinstance(order, Release) or hello.rank == 0):
+                    with suppress(OSError):
+                        connection.send(order)
+
+    def _fork_agent(self, launch: Launch) -> _Running:
+        from tftexp.launch.agent import run_agent
+
+        scratch = self._scratch / str(launch.launch)
+        scratch.mkdir()
+        (scratch / "launch").write_bytes(pickle.dumps(launch))
+        if agent := os.fork():
+            return _Running(agent, scratch)
+        try:
+            die_with_parent(signal.SIGKILL)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            for inherited in (self._driver, self._listener, *self._ranks):
+                inherited.close()
+            run_agent(launch.placement, self._node_rank, self._start, scratch)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+
+    def _relay(self, connection: Connection) -> None:
+        hello = self._ranks[connection]
+        try:
+            message = connection.recv()
+        except (EOFError, OSError):
+            del self._ranks[connection]
+            connection.close()
+            message = Failed(time.time(), "died", "died")
+        if isinstance(message, Hello):
+            hello = self._ranks[connection] = message
+        running = self._running.get(hello.launch) if hello else None
+        if hello is None or running is None:
+            return
+        if isinstance(message, Hello):
+            running.pids.append(message.pid)
+        if not running.closing or isinstance(message, Done):
+            self._driver.send(FromRank(hello.launch, hello.rank, message))
+
+    def _kill(self, running: _Running, dump_stacks: bool) -> None:
+        if dump_stacks:
+            for pid in running.pids:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGUSR2)
+            time.sleep(0.5)
+        kill_groups(running.pids)
+        # The agent gets a moment to write down how the first rank died.
+        running.closing, running.kill_agent_at = True, time.monotonic() + (_AGENT_GRACE_S if running.pids else 0)
+
+    def _collect(self, launch: int) -> None:
+        running = self._running[launch]
+        if running.kill_agent_at is not None and time.monotonic() >= running.kill_agent_at:
+            os.kill(running.agent, signal.SIGKILL)
+        if not os.waitpid(running.agent, os.WNOHANG)[0]:
+            return
+        del self._running[launch]
+        kill_groups(running.pids)
+        # With no other launch running, whatever is left is this one's, even if it left its rank's process group.
+        reap_children(running.pids if self._running else None)
+        codes = {}
+        with suppress(OSError, ValueError):
+            codes = {int(rank): code for rank, code in json.loads((running.scratch / "exit_codes").read_text()).items()}
+        trails = {int(path.name.removeprefix("trail")): read_trail(path) for path in running.scratch.glob("trail*")}
+        shutil.rmtree(running.scratch, ignore_errors=True)
+        self._driver.send(Exited(launch, codes, trails))
+
+
+def main(descriptor: int, node_rank: int, start: str, preload: list[str]) -> int:
+    die_with_parent(signal.SIGTERM)
+    adopt_orphans()
+    driver = Connection(descriptor)
+    for module in ["tftexp.launch.agent", *(preload if start == "warm" else [])]:
+        importlib.import_module(module)
+    gc.freeze()  # The ranks' collector then leaves the shared pages alone.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    # A socket's path holds about 100 bytes, and some systems' temporary folders take most of that.
+    scratch = Path(tempfile.mkdtemp(prefix="tftexp-", dir=None if len(tempfile.gettempdir()) < 70 else "/tmp"))
+    try:
+        server = Server(driver, node_rank, start, scratch)
+        driver.send(Ready(sys.modules["torch"].cuda.device_count(), count_cores()))
+        return server.serve()
+    except (EOFError, ConnectionError, TimeoutError):
+        print("The connection to the driver was lost.", file=sys.stderr)
+        return 1
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        reap_children()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    # Through the import system, so that `__main__` is free for the definitions of the user's script.
+    from tftexp.launch.server import main as imported_main
+
+    code = 1
+    try:
+        code = imported_main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4:])
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(code)  # Tearing the stack down takes a second and serves nothing.

@@ -1,0 +1,128 @@
+"""A rank's life: set the process up, call the task, and tell the driver how it ended."""
+
+import faulthandler
+import multiprocessing
+import os
+import pickle
+import random
+import signal
+import sys
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from tftexp import shipping
+from tftexp.processes import die_with_parent
+from tftexp.protocol import Done, Failed, Launch, Spec
+from tftexp.rank.link import Link
+from tftexp.rank.trail import TrailWriter
+from tftexp.redact import redact
+
+
+def main(scratch: str) -> None:
+    """Run the launch that the fork server put in the folder `scratch`. Torch elastic has set RANK and its kin."""
+    die_with_parent(signal.SIGKILL)
+    with suppress(PermissionError):  # torchrun's own workers lead a session already.
+        os.setsid()
+    for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(signum, signal.SIG_DFL)  # A forked rank has inherited the agent's handlers.
+    launch: Launch = pickle.loads(Path(scratch, "launch").read_bytes())
+    rank = int(os.environ["RANK"])
+    link = Link(str(Path(scratch).with_name("socket")), launch.launch, rank)
+    try:
+        _open_log(launch.spec.dir / "logs" / f"rank{rank}.log")
+        _take_over_environment(launch.spec)
+        _call_task(launch, rank, link, TrailWriter(Path(scratch, f"trail{rank}")))
+    except BaseException as error:
+        failed = _describe(error)
+        with suppress(OSError):  # The disk may be what failed.
+            print(redact(traceback.format_exc()), file=sys.stderr, flush=True)
+        link.send(failed)
+        # Leaving would break the peers' collectives and bury the cause under their errors. The driver ends them all.
+        link.receive()
+
+
+def _call_task(launch: Launch, rank: int, link: Link, trail: TrailWriter) -> None:
+    import numpy as np
+    import torch
+    from optuna.exceptions import TrialPruned
+
+    from tftexp.rank.group import Group
+    from tftexp.rank.trial import Trial, set_current
+    from tftexp.rank.watch import Watch
+
+    spec, placement, local_rank = launch.spec, launch.placement, int(os.environ["LOCAL_RANK"])
+    torch.set_num_threads(placement.threads)
+    device = torch.device("cuda", placement.gpus[local_rank]) if placement.gpus else torch.device("cpu")
+    if placement.gpus:
+        torch.cuda.set_device(device)
+    # Lightning reads the rank when it is imported, which in a warm start was before there was one.
+    if (utilities := sys.modules.get("lightning_utilities.core.rank_zero")) is not None:
+        utilities.rank_zero_only.rank = rank
+    watch = Watch(link, trail, device)
+    group = Group(rank, placement.world_size, device, trail)
+    group.open_default()
+    trail.follow_torch(placement.world_size)
+
+    work = shipping.unpack(spec.work, publish=True)
+    trial = Trial(spec, work["saved_config"], group, local_rank, link, watch)
+    set_current(trial)
+    random.seed(spec.seed)
+    np.random.seed(spec.seed)
+    torch.manual_seed(spec.seed)
+    result, pruned = None, False
+    try:
+        with work["context"]():
+            value = work["task"](work["config"], trial)
+        if rank == 0:
+            if isinstance(value, torch.nn.parallel.DistributedDataParallel):
+                value = value.module
+            result = shipping.pack({"the task's return value": work["finalize"](value)}, move_to_cpu=True)
+    except TrialPruned:
+        pruned = True
+    processed = {**trial.processed, "optimizer_steps": watch.optimizer_steps}
+    print(f"rank {rank} on {device} processed {processed}", flush=True)
+    link.send(Done(pruned, result, processed, str(device)))
+    link.receive()
+    group.close()
+
+
+def _open_log(path: Path) -> None:
+    """Send all output, native libraries' too, to the rank's log; and stacks, on a crash or when the driver asks."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    os.close(descriptor)
+    faulthandler.enable(2)
+    faulthandler.register(signal.SIGUSR2, 2)
+
+
+def _take_over_environment(spec: Spec) -> None:
+    os.environ.update(spec.env)
+    os.chdir(spec.cwd)
+    sys.path[:] = dict.fromkeys([*spec.sys_path, *sys.path])
+    # Loader workers then start without importing again, and may use classes defined in a notebook.
+    multiprocessing.set_start_method("fork", force=True)
+
+
+def _describe(error: BaseException) -> Failed:
+    from tftexp.rank.trial import NonFinite
+    from tftexp.rank.watch import is_collective
+
+    now = time.time()
+    if isinstance(error, NonFinite):
+        return Failed(now, str(error), "non-finite")
+    text = " ".join(str(error).split())
+    cause = redact(f"{type(error).__name__}: {text[:600]}".removesuffix(": "))
+    innermost = traceback.extract_tb(error.__traceback__)[-1]
+    from_peer = is_collective(innermost.filename) or "/gloo/" in text or "NCCL" in text
+    return Failed(now, cause, "collective" if from_peer else "raised")
+
+
+if __name__ == "__main__":
+    # Through the import system, so that `__main__` is free for the definitions of the user's script.
+    from tftexp.rank.main import main as imported_main
+
+    imported_main(sys.argv[1])

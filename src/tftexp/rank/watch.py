@@ -1,0 +1,67 @@
+"""A thread in each rank that tells the driver whether the rank moves, and where it stands if it does not."""
+
+import linecache
+import os
+import sys
+import threading
+import time
+from types import FrameType
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from tftexp.protocol import Pulse
+from tftexp.rank.link import Link
+from tftexp.rank.trail import TrailWriter, user_line
+
+_INTERVAL_S = 1.0
+_COLLECTIVE_CODE = ("torch/distributed/", "torch/nn/parallel/", "tftexp/rank/group.py", "tftexp/rank/trail.py")
+
+
+def is_collective(file: str) -> bool:
+    return any(part in file for part in _COLLECTIVE_CODE)
+
+
+class Watch:
+    def __init__(self, link: Link, trail: TrailWriter, device: torch.device) -> None:
+        self.progress = 0
+        self.optimizer_steps = 0
+        self._link, self._trail, self._device = link, trail, device
+        self._task_thread = threading.get_ident()
+        register_optimizer_step_post_hook(self._count_step)
+        threading.Thread(target=self._run, name="tftexp-watch", daemon=True).start()
+
+    def _count_step(self, *_: object) -> None:
+        self.optimizer_steps += 1
+        self.progress += 1
+
+    def _run(self) -> None:
+        sent = position = None
+        cpu_s = time.process_time()
+        while True:
+            time.sleep(_INTERVAL_S)
+            frame = sys._current_frames().get(self._task_thread)
+            if frame is None:
+                return
+            earlier, position = position, (frame.f_code, frame.f_lasti, self.progress, self._trail.latest)
+            idle = time.process_time() - cpu_s < 0.03 * _INTERVAL_S
+            cpu_s = time.process_time()
+            pulse = Pulse(self.progress, None, None)
+            if position == earlier:
+                pulse = Pulse(self.progress, user_line(frame), self._trail.latest if self._waits(frame, idle) else None)
+            del frame
+            if pulse != sent:
+                try:
+                    self._link.send(sent := pulse)
+                except OSError:
+                    os._exit(1)
+
+    def _waits(self, frame: FrameType, idle: bool) -> bool:
+        file = frame.f_code.co_filename
+        if is_collective(file):
+            return True
+        # DDP waits for its gradients inside backward(), where only the CPU time tells waiting from working.
+        if idle and ("torch/autograd/" in file or ".wait()" in linecache.getline(file, frame.f_lineno)):
+            return "threading" not in file
+        # NCCL's calls return at once, and the rank stands at whatever next needs the stream.
+        return self._device.type == "cuda" and not torch.cuda.default_stream(self._device).query()
