@@ -1,0 +1,81 @@
+"""One scoring of every forecast of the test period: overall, by horizon step and by series."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from tftexp.evaluate import baselines, metrics
+from tftexp.evaluate.metrics import Actuals
+
+if TYPE_CHECKING:
+    from tftexp.data.panel import Panel
+
+CHOSEN, BEST_TRIAL, UNTUNED, SEASONAL, LAST = "chosen", "best_trial", "untuned", "seasonal_naive", "last_value"
+TITLES = {
+    CHOSEN: "Chosen model",
+    BEST_TRIAL: "Best trial alone",
+    UNTUNED: "Untuned default",
+    SEASONAL: "Seasonal naive",
+    LAST: "Last value",
+}
+POINT_FORECASTS = (SEASONAL, LAST)
+
+
+@dataclass(frozen=True)
+class Backtest:
+    actuals: Actuals
+    forecasts: dict[str, np.ndarray]
+    """By model, in the order of `TITLES`."""
+
+    @classmethod
+    def with_baselines(cls, panel: Panel, actuals: Actuals, forecasts: dict[str, np.ndarray]) -> Backtest:
+        where = (panel, actuals.series, actuals.origins)
+        every = forecasts | {SEASONAL: baselines.seasonal_naive(*where), LAST: baselines.last_value(*where)}
+        return cls(actuals, {name: every[name] for name in TITLES if name in every})
+
+    @cached_property
+    def terms(self) -> dict[str, dict[str, np.ndarray]]:
+        return {name: metrics.terms(self.actuals, forecast) for name, forecast in self.forecasts.items()}
+
+    @cached_property
+    def series(self) -> np.ndarray:
+        """The series that were tested, in the order of `by_series`."""
+        return np.unique(self.actuals.series)
+
+    @property
+    def series_without_scale(self) -> int:
+        """How many series MASE leaves out, because their history never changes."""
+        return len(np.setdiff1d(self.series, self.actuals.series[~np.isnan(self.actuals.scale)]))
+
+    def sums(self, model: str, groups: np.ndarray) -> dict[str, np.ndarray]:
+        return metrics.sum_by(groups, {name: term.sum(axis=1) for name, term in self.terms[model].items()})
+
+    def overall(self, model: str) -> dict[str, float | None]:
+        found = self._scores(model, self.sums(model, self.actuals.series))
+        return {name: finite(value) for name, value in found.items()}
+
+    def by_step(self, model: str) -> pd.DataFrame:
+        table = pd.DataFrame(self._scores(model, metrics.sum_by(self.actuals.series, self.terms[model])))
+        table.insert(0, "step", np.arange(1, len(table) + 1))
+        return table
+
+    def by_series(self, model: str) -> pd.DataFrame:
+        alone = {name: total[None] for name, total in self.sums(model, self.actuals.series).items()}
+        return pd.DataFrame(self._scores(model, alone))
+
+    def _scores(self, model: str, sums: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        found = metrics.scores(sums)
+        if model in POINT_FORECASTS:
+            found["coverage"] = np.full_like(found["coverage"], np.nan)
+        return found
+
+
+def finite(value: Any) -> float | None:
+    """JSON has no NaN: an undefined score is null."""
+    return float(value) if math.isfinite(value) else None

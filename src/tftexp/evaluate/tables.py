@@ -1,0 +1,77 @@
+"""Forecasts and scores as tables under the user's own ids and times, and the files that hold them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tftexp.data.panel import Panel
+from tftexp.evaluate.backtest import CHOSEN, Backtest
+from tftexp.evaluate.metrics import QUANTILES
+from tftexp.files import atomic
+from tftexp.spreadsheet import as_text
+
+QUANTILE_COLUMNS = [f"q{level}" for level in QUANTILES]
+
+
+def forecast_table(panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: np.ndarray) -> pd.DataFrame:
+    return _beside(_keys(panel, series, origins), _quantiles(forecast))
+
+
+def backtest_table(panel: Panel, backtest: Backtest) -> pd.DataFrame:
+    """The chosen model's forecasts. `origin` is the last time that the forecast could see."""
+    actuals = backtest.actuals
+    origin = panel.times(actuals.series, actuals.origins - 1).repeat(panel.schema.horizon)
+    columns = {"origin": origin, "actual": actuals.values.reshape(-1), **_quantiles(backtest.forecasts[CHOSEN])}
+    return _beside(_keys(panel, actuals.series, actuals.origins), columns)
+
+
+def score_tables(panel: Panel, backtest: Backtest) -> dict[str, pd.DataFrame]:
+    models = list(backtest.forecasts)
+    ids = panel.keys(backtest.series, np.zeros_like(backtest.series))[panel.schema.ids]
+    by_step = [pd.DataFrame({"model": model, **backtest.by_step(model)}) for model in models]
+    by_series = [_beside(ids, {"model": model, **backtest.by_series(model)}) for model in models]
+    return {
+        "overall": pd.DataFrame([{"model": model, **backtest.overall(model)} for model in models]),
+        "by_step": pd.concat(by_step, ignore_index=True),
+        "by_series": pd.concat(by_series, ignore_index=True),
+    }
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Write Parquet, exactly, if the name ends in .parquet; else CSV."""
+    with atomic(path) as scratch:
+        if path.suffix.lower() == ".parquet":
+            table.to_parquet(scratch, index=False)
+        else:
+            scratch.write_bytes(to_csv(table).encode())
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """CSV in which no text can run as a formula."""
+    safe = table.copy(deep=False)
+    for name in table.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
+        safe[name] = table[name].map({value: as_text(value) for value in table[name].unique()})
+    # With this line ending the writer also quotes a lone carriage return, which would otherwise start a new row.
+    return safe.to_csv(index=False, header=[as_text(name) for name in table], lineterminator="\r\n")
+
+
+def _keys(panel: Panel, series: np.ndarray, origins: np.ndarray) -> pd.DataFrame:
+    horizon = panel.schema.horizon
+    return panel.keys(np.repeat(series, horizon), (origins[:, None] + np.arange(horizon)).reshape(-1))
+
+
+def _quantiles(forecast: np.ndarray) -> dict[str, np.ndarray]:
+    return dict(zip(QUANTILE_COLUMNS, forecast.reshape(-1, len(QUANTILES)).T, strict=True))
+
+
+def _beside(keys: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
+    """Add our columns to the user's. Flights have an `origin` and cars a `model`: then ours gains an underscore."""
+    table = keys.copy()
+    for name, values in columns.items():
+        while name in table:
+            name += "_"
+        table[name] = values
+    return table

@@ -1,0 +1,151 @@
+"""What the backtest shows, in plain words, with the uncertainty of each comparison."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tftexp.evaluate import metrics
+from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, SEASONAL, UNTUNED, Backtest, finite
+
+RESAMPLES = 2000
+MIN_UNITS = 5
+"""With fewer series or windows to resample, a bootstrap interval promises more than it knows."""
+COVERAGE_AIM = (0.76, 0.84)
+
+Outcome = Literal["better", "worse", "unclear", "equal"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One model's error against another's on the same points."""
+
+    metric: str
+    outcome: Outcome
+    """`better` and `worse` need the whole interval on one side of zero."""
+    gain: float | None
+    """The share of the other's error that was saved; below 0 is worse. None if only the other made no error."""
+    interval: tuple[float, float] | None
+    """The gain's 95% paired bootstrap interval; None with too little to resample."""
+    resampled: str
+    """`series`, or `windows` where there are few series."""
+    wins: int
+    """On how many of the `units` series or windows the error was lower."""
+    units: int
+
+
+def compare(backtest: Backtest, model: str, other: str, metric: str = "mase") -> Comparison:
+    """Compare by `mase` or `wql`; by `mae` where that one is undefined."""
+    if backtest.overall(model)[metric] is None:
+        metric = "mae"
+    series = backtest.actuals.series
+    by_series = len(backtest.series) >= MIN_UNITS or len(backtest.series) == len(series)
+    groups = series if by_series else np.arange(len(series))
+    ours, theirs = (_shares(backtest, name, groups, metric) for name in (model, other))
+    units = len(ours)
+    gain = 0.0 if np.array_equal(ours, theirs) else finite(1 - metrics.ratio(ours.sum(), theirs.sum()))
+    interval = _bootstrap(ours, theirs) if units >= MIN_UNITS and gain is not None else None
+    outcome: Outcome = "unclear"
+    if np.array_equal(ours, theirs):
+        outcome = "equal"
+    elif gain is None or (interval and interval[1] < 0):
+        outcome = "worse"
+    elif interval and interval[0] > 0:
+        outcome = "better"
+    wins = int((ours < theirs).sum())
+    return Comparison(metric, outcome, gain, interval, "series" if by_series else "windows", wins, units)
+
+
+def _shares(backtest: Backtest, model: str, groups: np.ndarray, metric: str) -> np.ndarray:
+    """What each group that the metric counts adds to it, up to a factor that is the same for all models."""
+    if metric != "mase":
+        sums = backtest.sums(model, groups)
+        return sums["pinball" if metric == "wql" else "absolute"][sums["points"] > 0]
+    series = backtest.actuals.series
+    points = backtest.sums(model, series)["scaled_points"][np.searchsorted(backtest.series, series)]
+    share = backtest.terms[model]["scaled"].sum(axis=1) / np.maximum(points, 1)
+    counted = backtest.sums(model, groups)["scaled_points"] > 0
+    return metrics.sum_by(groups, {"share": share})["share"][counted]
+
+
+def _bootstrap(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float] | None:
+    # The seed is fixed so that a resumed sweep prints the same verdict.
+    generator = np.random.default_rng(0)
+    draws = (generator.integers(len(ours), size=len(ours)) for _ in range(RESAMPLES))
+    sums = np.array([(ours[draw].sum(), theirs[draw].sum()) for draw in draws])
+    gains = np.where(sums[:, 0] == sums[:, 1], 0.0, 1 - metrics.ratio(sums[:, 0], sums[:, 1]))
+    if np.isnan(gains).mean() > 0.025:
+        return None
+    low, high = np.quantile(np.nan_to_num(gains, nan=np.nanmin(gains)), [0.025, 0.975])
+    return float(low), float(high)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    baseline: Comparison
+    """The chosen model against seasonal naive."""
+    tuning: Comparison | None
+    """The best trial against the untuned default. Neither is averaged or refitted, so only the settings differ."""
+    sentences: list[str]
+    """The one about seasonal naive comes first."""
+
+
+def judge(backtest: Backtest, objective: str = "mase") -> Verdict:
+    """Tuning is judged by the `objective` that it minimised; the baselines by MASE, as they have no quantiles."""
+    baseline = compare(backtest, CHOSEN, SEASONAL)
+    sentences = [_against(baseline, "seasonal naive")]
+    last = compare(backtest, CHOSEN, LAST)
+    same_baselines = np.array_equal(backtest.forecasts[LAST], backtest.forecasts[SEASONAL])
+    if (last.gain is None or last.gain < 0) and not same_baselines:
+        sentences.append(_against(last, "a repeat of the last value"))
+    tuning = None
+    if UNTUNED in backtest.forecasts:
+        tuning = compare(backtest, BEST_TRIAL, UNTUNED, objective)
+        sentences.append(_tuning(tuning))
+    sentences.append(_coverage(backtest.overall(CHOSEN)["coverage"] or 0.0))
+    return Verdict(baseline, tuning, sentences)
+
+
+def _against(found: Comparison, other: str) -> str:
+    if found.outcome == "equal":
+        return f"The model is no better than {other}: their test errors are the same."
+    if found.gain is None:
+        return f"The model loses to {other}: that forecast made no error on the test period."
+    if found.outcome == "unclear":
+        opening = f"The model is ahead of {other}" if found.gain > 0 else f"The model loses to {other}"
+        opening += ", but that may be chance"
+    else:
+        opening = f"The model beats {other}" if found.outcome == "better" else f"The model loses to {other}"
+    return f"{opening}: its test {_evidence(found)}."
+
+
+def _tuning(found: Comparison) -> str:
+    if found.outcome == "equal":
+        return "Tuning did not help: no trial did better than the default settings."
+    if found.gain is None:
+        return "Tuning did not help: the default settings made no error on the test period."
+    opening = {"better": "Tuning helped", "worse": "Tuning hurt", "unclear": "Tuning made no clear difference"}
+    return f"{opening[found.outcome]}: against the default settings, the best trial's test {_evidence(found)}."
+
+
+def _evidence(found: Comparison) -> str:
+    assert found.gain is not None
+    if found.interval is None:
+        spread = "too little test data for an interval"
+    else:
+        low, high = found.interval
+        spread = f"95% interval over {found.units:,} {found.resampled}: {_change(high)} to {_change(low)}"
+    return f"{found.metric.upper()} is {_change(found.gain)} ({spread})"
+
+
+def _change(gain: float) -> str:
+    return f"{abs(gain):.1%} {'lower' if gain >= 0 else 'higher'}"
+
+
+def _coverage(coverage: float) -> str:
+    sentence = f"The 80% interval held {coverage:.1%} of the actual values"
+    if coverage < COVERAGE_AIM[0]:
+        return f"{sentence}: expect more surprises than it promises."
+    if coverage > COVERAGE_AIM[1]:
+        return f"{sentence}: it is wider than it needs to be."
+    return f"{sentence}, close to its promise."

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from tftexp.data.panel import Panel
+from tftexp.data.schema import BLOCKS, Schema
+from tftexp.data.timeline import Timeline
+from tftexp.evaluate.backtest import Backtest
+from tftexp.evaluate.metrics import Actuals
+
+
+@pytest.fixture(scope="session")
+def make_panel():
+    """Build a monthly panel from a dict of histories."""
+
+    def make(histories, horizon, season=1, id_column="item"):
+        schema = Schema(Timeline("month"), season, horizon, "month", [id_column], "sales")
+        lengths = np.array([len(history) for history in histories.values()])
+        target = np.concatenate([np.append(history, [np.nan] * horizon) for history in histories.values()])
+        facts = {"source": "table", "first": "", "last": "", "missing_steps": 0, "missing_values": 0, "target_sum": 0}
+        return Panel(
+            schema,
+            ids={id_column: list(histories)},
+            offsets=np.append(0, np.cumsum(lengths + horizon)),
+            lengths=lengths,
+            starts=np.full(len(lengths), 600),
+            target=target,
+            **{block: np.zeros((len(lengths if "static" in block else target), 0)) for block in BLOCKS},
+            facts=facts | {"series": len(lengths), "shortest": lengths.min(), "longest": lengths.max()},
+        )
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def make_backtest():
+    """Backtest a panel's last horizon. Each keyword is a model that misses the actuals by that much."""
+
+    def make(panel, **misses):
+        actuals = Actuals.cut(panel, np.arange(len(panel)), panel.lengths - panel.schema.horizon)
+        spread = np.linspace(-1, 1, 9)
+        forecasts = {name: (np.nan_to_num(actuals.values) + miss)[..., None] + spread for name, miss in misses.items()}
+        return Backtest.with_baselines(panel, actuals, forecasts)
+
+    return make

@@ -1,0 +1,38 @@
+import csv
+
+import numpy as np
+import pandas as pd
+
+from tftexp.evaluate.tables import QUANTILE_COLUMNS, backtest_table, forecast_table, score_tables, write_table
+
+
+def test_only_text_that_would_run_gets_an_apostrophe_and_only_in_csv(make_panel, tmp_path):
+    names = ["=1+1", "@SUM(A1)", "-5", "a=b", "<script>", "x\r=2+2"]
+    panel = make_panel({name: [1.0, 2.0] for name in names}, horizon=1, id_column="=id")
+    table = forecast_table(panel, np.arange(6), panel.lengths, np.full((6, 1, 9), -1 / 3))
+    write_table(table, tmp_path / "out.csv")
+    write_table(table, tmp_path / "out.parquet")
+
+    with (tmp_path / "out.csv").open(newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["'=id", "month", *QUANTILE_COLUMNS]
+    assert [row[0] for row in rows] == ["'=1+1", "'@SUM(A1)", *names[2:]]
+    assert rows[0][1:3] == ["2020-03-01", repr(-1 / 3)]
+    assert table["=id"].tolist() == names
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), table)
+
+
+def test_the_backtest_table_pairs_each_time_with_its_origin_and_actual(make_panel, make_backtest):
+    panel = make_panel({"a": [1, 2, 3, 4], "b": [5, 6, 7, np.nan, 9]}, horizon=2)
+    table = backtest_table(panel, make_backtest(panel, chosen=0.5))
+    assert list(table) == ["item", "month", "origin", "actual", *QUANTILE_COLUMNS]
+    assert table["month"].dt.month.tolist() == [3, 4, 4, 5]
+    assert table["origin"].dt.month.tolist() == [2, 2, 3, 3]
+    np.testing.assert_array_equal(table["actual"], [3, 4, np.nan, 9])
+
+
+def test_a_users_column_keeps_its_name_when_it_is_one_of_ours(make_panel, make_backtest):
+    panel = make_panel({"JFK": [1, 2, 3, 4]}, horizon=1, id_column="origin")
+    backtest = make_backtest(panel, chosen=0.5)
+    assert list(backtest_table(panel, backtest))[:4] == ["origin", "month", "origin_", "actual"]
+    assert score_tables(panel, backtest)["by_series"]["origin"].tolist() == ["JFK"] * 3
