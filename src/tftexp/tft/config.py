@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from omegaconf import DictConfig, OmegaConf
 
 from tftexp.errors import InputError
 
+Group = TypeVar("Group")
+
 OPTIMIZERS = ("adam", "adamw", "sgd")
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
-LOGGERS = ("csv", "tensorboard", "wandb")
 MAX_ENCODER_LENGTH = 10_000
 
 
@@ -90,12 +94,20 @@ class TrainerConfig:
         _require(self, "patience", self.patience is None or self.patience >= 1, "1 or more, or null")
         _require(self, "gradient_clip_val", 0 <= (self.gradient_clip_val or 0) < math.inf, "0 or more, or null")
         _require(self, "precision", self.lightning_precision in PRECISIONS, f"one of {', '.join(PRECISIONS)}")
-        _require(self, "loggers", set(self.loggers) <= set(LOGGERS), f"a list of any of {', '.join(LOGGERS)}")
 
     @property
     def lightning_precision(self) -> str:
         """`precision` with Lightning's short spellings written out."""
         return {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}.get(self.precision, self.precision)
+
+
+def read_group(cfg: DictConfig, name: str, kind: type[Group]) -> Group:
+    """A config group as its dataclass, checked. It also reads the plain config that ranks receive."""
+    values: Any = OmegaConf.to_container(cfg[name], resolve=True)
+    known = [one.name for one in fields(kind)]  # type: ignore[arg-type]
+    if unknown := [key for key in values if key not in known]:
+        raise InputError(f"There is no setting {name}.{unknown[0]}. The {name} group has {', '.join(known)}.")
+    return kind(**values)
 
 
 def _require(config: ModelConfig | TrainerConfig, name: str, holds: bool, allowed: str) -> None:

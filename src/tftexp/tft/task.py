@@ -1,0 +1,76 @@
+"""The task behind `python train.py`. The driver imports this module, so torch is imported only inside the ranks."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tftexp.data.config import DataConfig
+from tftexp.data.load import load_panel
+from tftexp.data.periods import cut_periods
+from tftexp.errors import InputError
+from tftexp.launch.devices import has_gpus
+from tftexp.rank.loggers import check_loggers
+from tftexp.task import Sweep, Task
+from tftexp.tft.config import ModelConfig, TrainerConfig, read_group
+from tftexp.tft.objective import objectives
+
+if TYPE_CHECKING:
+    from omegaconf import DictConfig
+
+    from tftexp import Trial
+
+
+class ForecastTask(Task):
+    preload = ("lightning.pytorch", "tftexp.tft.training")
+    panel_dir: Path
+
+    def check(self, cfg: DictConfig) -> None:
+        read_group(cfg, "data", DataConfig)
+        read_group(cfg, "model", ModelConfig)
+        objectives(cfg)
+        settings = read_group(cfg, "trainer", TrainerConfig)
+        check_loggers(settings.loggers)
+        if settings.lightning_precision == "16-mixed" and (cfg.ddp.accelerator == "cpu" or not has_gpus()):
+            raise InputError(
+                f"trainer.precision={settings.precision} needs a GPU, and this run would use the CPU. "
+                "Set it to bf16-mixed or 32-true."
+            )
+
+    def prepare(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
+        for key in (key.lstrip("+") for key in sweep.searched):
+            if key.partition(".")[0] in ("data", "task") and key != "data.batch_size":
+                raise InputError(
+                    f"{key} cannot be searched: all trials must be scored on the same points and the same scale. "
+                    "Run one sweep for each value. Of the data and task settings, only data.batch_size can be searched."
+                )
+        data = read_group(cfg, "data", DataConfig)
+        panel = load_panel(data)
+        sweep.say(panel.describe())
+        periods = cut_periods(panel, data)
+        facts = {
+            **panel.fingerprint(),
+            "validation steps": int((periods.test_start - periods.train_end).sum()),
+            "test steps": int((panel.lengths - periods.test_start).sum()),
+        }
+        # Named by its content, so that a resume with other data, which is refused later, overwrites nothing.
+        digest = hashlib.sha256(json.dumps([facts, panel.schema.to_json()]).encode()).hexdigest()
+        self.panel_dir = sweep.dir.absolute() / "data" / digest[:12]
+        if not self.panel_dir.exists():
+            panel.save(self.panel_dir)
+        return {**facts, "task.objective": objectives(cfg)}
+
+    def __call__(self, cfg: DictConfig, trial: Trial) -> float | list[float]:
+        from tftexp.tft.training import fit
+
+        if trial.direction != "minimize":
+            raise InputError("task.objective is an error, so lower is better. Set hydra.sweeper.direction=minimize.")
+        return fit(cfg, trial, self.panel_dir)
+
+    def finish(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
+        from tftexp.tft.finish import finish
+
+        return finish(cfg, sweep, self.panel_dir)

@@ -1,0 +1,123 @@
+"""What runs on every rank: a trial's fit, and the refit of a trained model on more history."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import torch
+from omegaconf import DictConfig
+from torch.utils.data import DataLoader
+
+from tftexp.data.config import DataConfig
+from tftexp.data.panel import Panel
+from tftexp.data.periods import cut_periods
+from tftexp.errors import InputError
+from tftexp.evaluate.metrics import Actuals
+from tftexp.tft.config import ModelConfig, TrainerConfig, read_group
+from tftexp.tft.encoding import Encoding
+from tftexp.tft.model import FORECAST_BATCH_SIZE, Model
+from tftexp.tft.module import ForecastModule, Validation
+from tftexp.tft.objective import SIZE, losses, objectives
+from tftexp.tft.sampling import WindowSampler, origin_range
+from tftexp.tft.windows import Batch, Windows
+
+if TYPE_CHECKING:
+    from tftexp import Trial
+
+# A refit starts from trained weights, so it takes these shares of a trial's steps and of its learning rate.
+_REFIT_STEPS = 0.3
+_REFIT_RATE = 0.3
+
+
+def fit(cfg: DictConfig, trial: Trial, panel_dir: Path) -> float | list[float]:
+    """Train on the training period, leave the best epoch's model in `checkpoint_dir/model`, and return its value."""
+    data, settings = read_group(cfg, "data", DataConfig), read_group(cfg, "trainer", TrainerConfig)
+    config = read_group(cfg, "model", ModelConfig)
+    panel = Panel.load(panel_dir)
+    periods = cut_periods(panel, data)
+    names, actuals = objectives(cfg), Actuals.cut(panel, *periods.validation)
+    model = Model.new(config, Encoding.fit(panel, periods.train_end, config.max_encoder_length))
+
+    batches = _batches_per_epoch(panel, periods.train_end, data, settings)
+    steps = settings.max_epochs * batches
+    trainer = _trainer(trial, settings, monitor="val_loss", mode="min", patience=settings.patience)
+    rows = (panel.offsets[actuals.series] + actuals.origins).tolist()
+    trainer.fit(
+        ForecastModule(model, trial, steps, config.learning_rate, Validation(actuals, names[0])),
+        _training_loader(panel, model, periods.train_end, batches, data.batch_size, trial.seed),
+        _loader(Windows(panel, model.encoding), rows, FORECAST_BATCH_SIZE),
+    )
+    trial.set_user_attr("best_epoch", trainer.best_epoch)
+    _keep(model, trial)
+
+    values = {SIZE: float(model.parameter_count)}
+    if set(names[1:]) - {SIZE}:
+        values |= losses(actuals, model.predict(panel, *periods.validation))
+    values[names[0]] = trainer.best_value
+    return [values[name] for name in names] if len(names) > 1 else values[names[0]]
+
+
+def refit(cfg: DictConfig, trial: Trial, panel_dir: Path, source: Path, until: Literal["test", "end"]) -> None:
+    """Go on training the model in `source` on all history before the test period, or on all of it."""
+    data, settings = read_group(cfg, "data", DataConfig), read_group(cfg, "trainer", TrainerConfig)
+    panel = Panel.load(panel_dir)
+    periods = cut_periods(panel, data)
+    ends = {"test": periods.test_start, "end": panel.lengths}[until]
+    model = Model.load(source)
+    model = model.with_encoding(model.encoding.extended(panel, ends))
+
+    # Epochs are kept about as long as a trial's, so that an interrupted refit loses no more work.
+    per_epoch = _batches_per_epoch(panel, periods.train_end, data, settings)
+    epochs = max(1, round(_REFIT_STEPS * settings.max_epochs))
+    batches = math.ceil(_REFIT_STEPS * settings.max_epochs * per_epoch / epochs)
+    _trainer(trial, settings, monitor=None, max_epochs=epochs).fit(
+        ForecastModule(model, trial, epochs * batches, _REFIT_RATE * model.config.learning_rate),
+        _training_loader(panel, model, ends, batches, data.batch_size, trial.seed + 1),
+    )
+    if not all(parameter.isfinite().all() for parameter in model.network.parameters()):
+        raise FloatingPointError("The refit diverged: its weights are not finite. Lower model.learning_rate.")
+    _keep(model, trial)
+
+
+def _batches_per_epoch(panel: Panel, ends: np.ndarray, data: DataConfig, settings: TrainerConfig) -> int:
+    if isinstance(settings.limit_train_batches, int):
+        return settings.limit_train_batches
+    return math.ceil(settings.limit_train_batches * origin_range(panel, ends)[1].sum() / data.batch_size)
+
+
+def _trainer(trial: Trial, settings: TrainerConfig, **options: Any) -> Any:
+    precision = settings.lightning_precision
+    if precision == "bf16-mixed" and trial.device.type == "cuda" and not torch.cuda.is_bf16_supported():
+        raise InputError(f"{torch.cuda.get_device_name()} has no bfloat16. Set trainer.precision=16-mixed or 32-true.")
+    common = {
+        "max_epochs": settings.max_epochs,
+        "precision": precision,
+        "deterministic": settings.deterministic,
+        "gradient_clip_val": settings.gradient_clip_val,
+        "loggers": settings.loggers,
+    }
+    return trial.trainer(**common | options)
+
+
+def _training_loader(
+    panel: Panel, model: Model, ends: np.ndarray, batches: int, batch_size: int, seed: int
+) -> DataLoader:
+    sampler = WindowSampler(panel, ends, batches * batch_size, seed)
+    return _loader(Windows(panel, model.encoding, ends), sampler, batch_size)
+
+
+def _loader(windows: Windows, rows: WindowSampler | Sequence[int], batch_size: int) -> DataLoader:
+    return DataLoader(windows, batch_size, sampler=rows, collate_fn=_already_cut)  # type: ignore[arg-type]
+
+
+def _already_cut(batch: Batch) -> Batch:
+    return batch
+
+
+def _keep(model: Model, trial: Trial) -> None:
+    if trial.rank == 0:
+        model.save(trial.checkpoint_dir / "model")
