@@ -1,0 +1,40 @@
+"""Random streams named by what they are for, so that no draw depends on the rank that makes it or on earlier draws."""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+CPU = torch.device("cpu")
+
+
+def reseed(*key: int | str, device: torch.device = CPU) -> None:
+    """Start the global generators of Python, NumPy and torch on the stream named `key`."""
+    digest = hashlib.blake2b("/".join(map(str, key)).encode(), digest_size=16).digest()
+    # NumPy and torch share an algorithm, so one seed would give both the same draws.
+    random.seed(int.from_bytes(digest[:4]))
+    np.random.seed(int.from_bytes(digest[4:8]))
+    # Not torch.manual_seed, which visits every backend and is too slow to call for each sample.
+    torch.default_generator.manual_seed(int.from_bytes(digest[8:]))
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(int.from_bytes(digest[8:]))
+
+
+@contextmanager
+def seeded(*key: int | str, device: torch.device = CPU) -> Iterator[None]:
+    """Draw from the stream named `key` inside the block, and leave the global generators as they were."""
+    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    cuda_state = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
+    reseed(*key, device=device)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)
+        if cuda_state is not None:
+            torch.cuda.set_rng_state(cuda_state, device)

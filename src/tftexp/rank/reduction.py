@@ -1,0 +1,191 @@
+"""The one place where gradients are combined across shards and ranks, and `trial.wrap` on top of it.
+
+Torch's DistributedDataParallel averages ranks equally and in an order that follows their number. Here each part counts
+by its size, a part may be empty, a parameter may go unused, and under `ddp.shards` the order of additions is fixed.
+"""
+
+from __future__ import annotations
+
+import itertools
+import zlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
+
+from tftexp.errors import InputError
+from tftexp.rank.randomness import seeded
+from tftexp.rank.sharding import part_sizes
+
+if TYPE_CHECKING:
+    from tftexp.rank.trial import Trial
+
+
+class Reducer:
+    """Call `take` after each part's backward pass, then `finish` on every rank."""
+
+    def __init__(self, trial: Trial, model: nn.Module) -> None:
+        """Collective: it gives every rank the weights of rank 0."""
+        self._trial, self._model = trial, model
+        self._parameters = list(model.parameters())
+        self._rows: dict[int, Tensor] = {}
+        self._all_used = False
+        state = [*self._parameters, *model.buffers()]
+        layout = zlib.crc32(repr([(tensor.shape, tensor.dtype) for tensor in state]).encode())
+        if len(trial.gather(layout).unique()) > 1:
+            raise InputError("The ranks built different models. Build the model from cfg alone, the same on all ranks.")
+        if any(parameter.is_complex() for parameter in self._parameters):
+            raise InputError("The model has complex parameters. Store them as real ones, with torch.view_as_real.")
+        double = any(parameter.dtype == torch.float64 for parameter in self._parameters)
+        self._dtype = torch.float64 if double else torch.float32
+        self._broadcast(state)
+
+    def buffers(self) -> list[Tensor]:
+        return list(self._model.buffers())
+
+    def share_buffers(self) -> None:
+        """Collective: give every rank the buffers of rank 0, such as batch norm's running statistics."""
+        self._broadcast(self.buffers())
+
+    def set_aside(self) -> list[tuple[nn.Parameter, Tensor]]:
+        """Remove the gradients accumulated from earlier batches, for `finish` to add back."""
+        earlier = [(parameter, parameter.grad) for parameter in self._parameters if parameter.grad is not None]
+        for parameter, _ in earlier:
+            parameter.grad = None
+        return earlier
+
+    @torch.no_grad()
+    def take(self, shard: int, weight: float, loss: Tensor | float = 0.0) -> None:
+        """Move the parameters' gradients into the shard's row: gradients, which were used, the loss, and 1."""
+        trained = self._trained()
+        grads = [parameter.grad for parameter in trained]
+        for parameter in trained:
+            parameter.grad = None
+        if weight == 0:  # Whatever it computed, even NaN, counts for nothing.
+            return
+        used = [grad is not None for grad in grads]
+        self._all_used |= all(used)
+        dense = [torch.zeros_like(p) if grad is None else grad for p, grad in zip(trained, grads, strict=True)]
+        if any(grad.is_sparse for grad in dense):
+            raise InputError("The model has sparse gradients. Pass sparse=False to its embeddings.")
+        tail = torch.tensor([*used, 0.0, 1.0], dtype=self._dtype, device=self._trial.device)
+        tail[-2] = loss
+        self._rows[shard] = _flatten_dense_tensors([*dense, tail]).mul_(weight)
+
+    @torch.no_grad()
+    def finish(self, earlier: Iterable[tuple[nn.Parameter, Tensor]] = ()) -> Tensor:
+        """Collective: give the parameters the weighted mean of all parts' gradients, and return that of the losses."""
+        trained = self._trained()
+        tail = torch.empty(len(trained) + 2, dtype=self._dtype, device=self._trial.device)
+        total = self._sum(sum(parameter.numel() for parameter in trained) + len(tail))
+        mean = total / total[-1].clamp(min=torch.finfo(self._dtype).tiny)
+        *grads, tail = _unflatten_dense_tensors(mean, [*trained, tail])
+        # Reading the flags waits for a GPU, so it is skipped when this rank alone has used every parameter.
+        used = [True] * len(trained) if self._all_used else tail[:-2].tolist()
+        for parameter, grad, flag in zip(trained, grads, used, strict=True):
+            if flag:
+                fits = parameter.dtype == grad.dtype and parameter.is_contiguous()
+                parameter.grad = grad if fits else torch.empty_like(parameter).copy_(grad)
+        for parameter, grad in earlier:
+            parameter.grad = grad if parameter.grad is None else grad.add_(parameter.grad)
+        self._rows, self._all_used = {}, False
+        return tail[-2].clone()
+
+    def _trained(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self._parameters if parameter.requires_grad]
+
+    def _sum(self, length: int) -> Tensor:
+        trial = self._trial
+        per_rank = (trial.shards or trial.world_size) // trial.world_size
+        rows = [
+            self._rows[shard] if shard in self._rows else torch.zeros(length, dtype=self._dtype, device=trial.device)
+            for shard in range(trial.rank * per_rank, (trial.rank + 1) * per_rank)
+        ]
+        if trial.shards is None:
+            if trial.world_size > 1:
+                dist.all_reduce(rows[0])
+            return rows[0]
+        # One tree over the shards, whoever holds them. While ranks hold even numbers of rows, no pair spans two ranks.
+        while len(rows) % 2 == 0:
+            rows = _add_pairs(rows)
+        if trial.world_size > 1:
+            own = torch.stack(rows)
+            gathered = [torch.empty_like(own) for _ in range(trial.world_size)]
+            dist.all_gather(gathered, own)
+            rows = list(itertools.chain.from_iterable(gathered))
+        while len(rows) > 1:
+            rows = _add_pairs(rows)
+        return rows[0]
+
+    @torch.no_grad()
+    def _broadcast(self, tensors: list[Tensor]) -> None:
+        if self._trial.world_size == 1:
+            return
+        for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
+            alike = [tensor for tensor in tensors if tensor.dtype == dtype]
+            flat = torch.cat([tensor.reshape(-1) for tensor in alike])
+            dist.broadcast(flat.view(torch.uint8), src=0)
+            for tensor, value in zip(alike, _unflatten_dense_tensors(flat, alike), strict=True):
+                tensor.data.copy_(value)  # Through .data, since a graph kept for a second backward pass may hold it.
+
+
+def _add_pairs(rows: list[Tensor]) -> list[Tensor]:
+    return [rows[i] + rows[i + 1] if i + 1 < len(rows) else rows[i] for i in range(0, len(rows), 2)]
+
+
+class Wrapped(nn.Module):
+    """`module`, with gradients that are those of the global batch when `backward()` returns."""
+
+    def __init__(self, trial: Trial, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module.to(trial.device)
+        self._trial, self._reducer = trial, Reducer(trial, module)
+        self._calls, self._queued = 0, False
+        self._has_buffers = bool(self._reducer.buffers())
+        for parameter in module.parameters():
+            if trial.world_size > 1 and parameter.is_floating_point():
+                trained = parameter.requires_grad  # A frozen one takes no hook, but may be thawed later.
+                parameter.requires_grad_(True).register_post_accumulate_grad_hook(self._queue)
+                parameter.requires_grad_(trained)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.training or self._trial.world_size == 1:
+            return self.module(*args, **kwargs)
+        # All ranks start from one seed, and would otherwise drop the same units.
+        self._calls += 1
+        with seeded(self._trial.seed, "forward", self._calls, self._trial.rank, device=self._trial.device):
+            return self.module(*args, **kwargs)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A copy or pickle is the plain model, which needs no process group."""
+        return _unwrapped, (self.module,)
+
+    def _queue(self, _: Tensor) -> None:
+        if not self._queued:
+            self._queued = True
+            torch.autograd.Variable._execution_engine.queue_callback(self._reduce)
+
+    def _reduce(self) -> None:
+        # Gradients accumulated from earlier batches are equal on all ranks, so the mean leaves them as they are.
+        self._queued = False
+        self._reducer.take(self._trial.rank, part_sizes.get(self._trial, 1))
+        self._reducer.finish()
+        if self._has_buffers:
+            self._reducer.share_buffers()
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    return module
+
+
+def wrap(trial: Trial, model: nn.Module) -> Wrapped:
+    """Move `model` to this rank's device and reduce its gradients, weighted by the parts that `trial.shard` gave."""
+    if trial.shards is not None:
+        raise InputError(
+            "ddp.shards runs a step several times on a rank, which a plain loop does not. "
+            "Train with trial.trainer(), or leave ddp.shards unset."
+        )
+    return Wrapped(trial, model)
