@@ -72,18 +72,16 @@ class Encoding:
                 codes = _codes(getattr(panel, f"{role}_cat")[rows[role], column])
                 # pytorch-forecasting's rule, but wide enough to tell values apart after a layer norm.
                 categories.append(Category(name, role, column, codes, max(4, round(1.6 * len(codes) ** 0.56))))
-        windows = WindowSampler(panel, ends, count=int(np.clip(100_000 // schema.horizon, 512, 4096)), seed=0).draw()
-        weights = fit_weights(panel, *locate(panel, windows), ends).tolist()
         length = encoder_length or default_encoder_length(schema)
-        return cls(length, schema.horizon, schema.target, numbers, categories, weights)
+        return cls(length, schema.horizon, schema.target, numbers, categories, _linear_weights(panel, ends))
 
     def extended(self, panel: Panel, ends: np.ndarray) -> Encoding:
-        """Add the categories met before these later ends. The rest stays as trained weights expect it."""
+        """Add the categories met before these later ends, and refit the linear forecast. The scalers stay."""
         rows, categories = _rows_before(panel, ends), []
         for category in self.categories:
             met = _codes(getattr(panel, f"{category.role}_cat")[rows[category.role], category.column])
             categories.append(replace(category, codes=[*category.codes, *sorted(set(met) - set(category.codes))]))
-        return replace(self, categories=categories)
+        return replace(self, categories=categories, weights=_linear_weights(panel, ends))
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -98,6 +96,12 @@ class Encoding:
 def default_encoder_length(schema: Schema) -> int:
     """Two seasons or one horizon, within bounds: the profile already sums up what lies further back."""
     return int(np.clip(max(2 * schema.season, schema.horizon), 12, 96))
+
+
+def _linear_weights(panel: Panel, ends: np.ndarray) -> list[list[float]]:
+    # The seed is fixed, so that all trials correct the same linear forecast.
+    count = int(np.clip(100_000 // panel.schema.horizon, 512, 4096))
+    return fit_weights(panel, *locate(panel, WindowSampler(panel, ends, count, seed=0).draw()), ends).tolist()
 
 
 def _rows_before(panel: Panel, ends: np.ndarray) -> dict[str, np.ndarray | slice]:

@@ -103,6 +103,9 @@ def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> History:
         level - levels[:, -2:-1],
         filled.mean(axis=1, keepdims=True) - level,
         np.median(filled, axis=1, keepdims=True) - level,
+        # Growth that all series share. Without it, each series' own trend would stand in, and be carried too far.
+        unit,
+        np.clip(level, -5 * unit, 5 * unit) / 5,
     ]
     if cycle := long_cycle(panel.schema):
         # What followed this point of the last long cycle, against the season that led up to it.
@@ -122,7 +125,9 @@ def fit_weights(panel: Panel, series: np.ndarray, origins: np.ndarray, ends: np.
     term_parts, miss_parts = [], []
     for part in np.array_split(np.arange(len(series)), math.ceil(len(series) / 256)):
         history = summarise(panel, series[part], origins[part])
-        unit = np.where(history.unit > 0, history.unit, np.inf)
+        # A window after a flat stretch has a tiny unit, and would otherwise decide the weights alone.
+        unit = np.maximum(history.unit, np.abs(history.terms).mean(axis=(1, 2))[:, None])
+        unit = np.where(unit > 0, unit, np.inf)
         actual = observe(panel, series[part], origins[part, None] + np.arange(horizon), ends[series[part]])
         miss_parts.append((actual - history.seasonal(np.arange(horizon))) / unit)
         term_parts.append(history.terms / unit[..., None])
