@@ -14,13 +14,13 @@ from tftexp import __version__
 from tftexp.data.panel import Panel
 from tftexp.data.summary import count, describe
 from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, TITLES, Backtest, finite
+from tftexp.evaluate.explanation import GROUPS
 from tftexp.evaluate.fans import pack_fans
 from tftexp.evaluate.metrics import INTERVALS, coverages
 from tftexp.evaluate.search import describe_search, trial_curves
 from tftexp.evaluate.verdict import Verdict
 from tftexp.task import TrialRecord
 
-GROUPS = {"past": "From the past", "future": "Known in advance", "static": "Fixed for a series"}
 MAX_BARS = 10
 
 
@@ -33,7 +33,7 @@ class Findings:
     best: TrialRecord
     members: list[int]
     """The trials that the chosen model averages."""
-    procedure: str
+    procedure: str = ""
     """How the chosen model was made, in a sentence."""
     backtest: Backtest | None = None
     verdict: Verdict | None = None
@@ -70,7 +70,7 @@ def render(findings: Findings) -> str:
     )
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters.update(percent=_percent, fixed=_fixed, number=_number)
+    environment.filters.update(percent=_percent, fixed=fixed, number=_number)
     script = charts + wiring
     return environment.from_string(template).render(
         **_opening(findings),
@@ -151,7 +151,7 @@ def _percent(share: float | None, digits: int = 1, sign: str = "") -> str:
     return "n/a" if share is None else f"{share:{sign},.{digits}%}"
 
 
-def _fixed(score: float | None) -> str:
+def fixed(score: float | None) -> str:
     return "n/a" if score is None else f"{score:,.3f}"
 
 

@@ -1,0 +1,84 @@
+"""What validation decides, and the backtest of that decision. The test period plays no part until `run_backtest`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from tftexp.data.periods import Periods
+from tftexp.errors import SweepError
+from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, UNTUNED, Backtest
+from tftexp.evaluate.calibration import UNCALIBRATED, combine, fit_factors, never_negative
+from tftexp.evaluate.config import FinishConfig
+from tftexp.evaluate.ensemble import choose_members
+from tftexp.evaluate.metrics import Actuals
+from tftexp.task import TrialRecord
+from tftexp.tft.objective import SIZE, objectives, validation_loss
+from tftexp.tft.steps import Steps
+
+
+@dataclass(frozen=True)
+class Choice:
+    trials: list[TrialRecord]
+    """The members of the ensemble; the best trial is the first."""
+    factors: tuple[float, ...]
+    gain: float
+    """The share of the best trial's validation loss that averaging saved."""
+
+    def models(self, steps: Steps, settings: FinishConfig, until: Literal["test", "end"]) -> list[Path]:
+        return [steps.refit(trial, until) if settings.refit else steps.model(trial) for trial in self.trials]
+
+    def in_words(self, refitted: bool) -> str:
+        numbers = [str(trial.number) for trial in self.trials]
+        text = f"The chosen model is trial {numbers[0]}"
+        if len(numbers) > 1:
+            text = f"The chosen model averages trials {', '.join(numbers[:-1])} and {numbers[-1]}"
+            text += f" ({self.gain:.1%} less validation loss than trial {numbers[0]} alone)"
+        done = ["refitted on all history"] * refitted + ["calibrated on validation"] * (self.factors != UNCALIBRATED)
+        return f"{text}, {' and '.join(done)}." if done else f"{text}."
+
+
+def choose(steps: Steps, settings: FinishConfig, periods: Periods) -> Choice:
+    # An average of several networks would undo a search for a small one.
+    most = 1 if SIZE in objectives(steps.cfg) else settings.ensemble
+    candidates = steps.candidates(1 if most == 1 else 2 * most)
+    if len(candidates) == 1 and not settings.calibrate:
+        return Choice(candidates, UNCALIBRATED, 0.0)
+    actuals, floored = Actuals.cut(steps.panel, *periods.validation), never_negative(steps.panel, *periods.validation)
+    raw = steps.forecasts([steps.model(trial) for trial in candidates], *periods.validation)
+
+    def averaged(members: Sequence[int]) -> np.ndarray:
+        return combine([raw[member] for member in members], floored)
+
+    def loss(members: Sequence[int]) -> float:
+        return validation_loss(steps.cfg, actuals, averaged(members))
+
+    members = choose_members(range(len(candidates)), loss, most)
+    factors = fit_factors(actuals, averaged(members)) if settings.calibrate else UNCALIBRATED
+    gain = 1 - loss(members) / loss([0]) if len(members) > 1 else 0.0
+    return Choice([candidates[member] for member in members], factors, gain)
+
+
+def run_backtest(steps: Steps, settings: FinishConfig, periods: Periods, choice: Choice) -> tuple[Backtest, np.ndarray]:
+    """Score the choice as it would have been made before the test period. Also return its uncalibrated forecast."""
+    panel, members = steps.panel, choice.models(steps, settings, until="test")
+    # Tuning is judged between two single trials, neither refitted, so that only their settings differ.
+    singles = {}
+    if steps.sweep.searched and settings.untuned and (untuned := steps.untuned()):
+        singles = {BEST_TRIAL: steps.model(choice.trials[0]), UNTUNED: untuned}
+    factors = [UNCALIBRATED] * len(singles)
+    if settings.calibrate and singles:
+        actuals, floored = Actuals.cut(panel, *periods.validation), never_negative(panel, *periods.validation)
+        validated = steps.forecasts(list(singles.values()), *periods.validation)
+        factors = [fit_factors(actuals, combine([forecast], floored)) for forecast in validated]
+
+    raw, floored = steps.forecasts([*members, *singles.values()], *periods.test), never_negative(panel, *periods.test)
+    of_members, of_singles = raw[: len(members)], raw[len(members) :]
+    forecasts = {CHOSEN: combine(of_members, floored, choice.factors)}
+    for name, forecast, own_factors in zip(singles, of_singles, factors, strict=True):
+        forecasts[name] = combine([forecast], floored, own_factors)
+    if not np.isfinite(forecasts[CHOSEN]).all():
+        raise SweepError("The chosen model's test forecasts are not finite. Lower model.learning_rate.")
+    return Backtest.with_baselines(panel, Actuals.cut(panel, *periods.test), forecasts), combine(of_members, floored)

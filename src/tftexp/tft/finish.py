@@ -1,0 +1,146 @@
+"""After the search: choose, backtest, refit, forecast, explain, report and publish. It runs in the driver."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from omegaconf import DictConfig
+
+from tftexp.data.config import DataConfig
+from tftexp.data.panel import Panel
+from tftexp.data.periods import cut_periods
+from tftexp.data.summary import count
+from tftexp.evaluate import tables
+from tftexp.evaluate.backtest import CHOSEN, SEASONAL
+from tftexp.evaluate.calibration import MIN_POINTS, UNCALIBRATED, combine, never_negative
+from tftexp.evaluate.config import FinishConfig
+from tftexp.evaluate.explanation import attention_table, importance_table
+from tftexp.evaluate.report import Findings, fixed, render
+from tftexp.evaluate.search import parameter_importances
+from tftexp.evaluate.verdict import judge
+from tftexp.files import write_text
+from tftexp.task import Sweep
+from tftexp.tft.bundle import Bundle
+from tftexp.tft.choice import choose, run_backtest
+from tftexp.tft.config import read_group
+from tftexp.tft.forecaster import describe_missing
+from tftexp.tft.objective import objectives
+from tftexp.tft.publish import publish
+from tftexp.tft.steps import Steps
+
+OUTPUTS = (
+    *("backtest.csv", "scores/overall.csv", "scores/by_step.csv", "scores/by_series.csv"),
+    *("forecast.csv", "importances.csv", "attention.csv", "report.html"),
+)
+
+
+def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
+    """Write the results into the sweep's folder, and return the entries of summary.json with the last screen's lines."""
+    settings, panel = read_group(cfg, "finish", FinishConfig), Panel.load(panel_dir)
+    periods = cut_periods(panel, read_group(cfg, "data", DataConfig))
+    steps = Steps(cfg, sweep, panel, panel_dir)
+
+    choice = choose(steps, settings, periods)
+    numbers = [trial.number for trial in choice.trials]
+    findings = Findings(panel, sweep.trials, choice.trials[0], numbers, command=sweep.command(choice.trials[0]))
+    if settings.calibrate and choice.factors == UNCALIBRATED:
+        steps.warnings.append(f"The intervals are not calibrated: that takes {MIN_POINTS} validation points.")
+    if settings.backtest and len(periods.test.series):
+        backtest, raw = run_backtest(steps, settings, periods, choice)
+        verdict = judge(backtest, "wql" if objectives(cfg)[0] == "wql" else "mase")
+        uncalibrated = None if choice.factors == UNCALIBRATED else raw
+        findings = replace(findings, backtest=backtest, verdict=verdict, uncalibrated=uncalibrated)
+        if flat := backtest.series_without_scale:
+            steps.warnings.append(f"MASE leaves out {count(flat, 'series')} whose history never changes.")
+
+    models = choice.models(steps, settings, until="end")
+    best = sweep.dir / "best"
+    Bundle(panel.schema, choice.factors, numbers, models).write(best)
+    if settings.forecast:
+        findings = replace(findings, future=_forecast(steps, models, choice.factors))
+    if settings.explain:
+        explained = steps.explanations(models)
+        findings = replace(findings, importances=importance_table(explained), attention=attention_table(explained))
+
+    procedure = choice.in_words(refitted=models != [steps.model(trial) for trial in choice.trials])
+    findings = replace(findings, procedure=procedure, notices=[*steps.warnings, *panel.notices])
+    files = _write_results(findings, sweep, settings.report)
+    entries = _scores(findings)
+    figures = {
+        f"{group}.{name}": value
+        for group in ("test", "baseline")
+        for name, value in (entries[group] or {}).items()
+        if isinstance(value, float)
+    }
+    uris = publish(steps, settings, best, figures, [file for file in files if file.name == "report.html"])
+    return {
+        **entries,
+        "model": {"trials": numbers, **uris},
+        "warnings": steps.warnings,
+        "lines": _lines(findings, uris, steps.warnings),
+    }
+
+
+def _forecast(steps: Steps, models: list[Path], factors: tuple[float, ...]) -> dict[int, np.ndarray]:
+    """The real future of each series whose known inputs are given."""
+    panel = steps.panel
+    series = np.arange(len(panel))
+    if missing := describe_missing(panel):
+        series = np.setdiff1d(series, np.concatenate(list(panel.missing_future().values())))
+        outcome = "forecast.csv leaves them out" if len(series) else "So there is no forecast.csv"
+        steps.warnings.append(
+            f"{missing} {outcome}. Give them to `tftexp forecast` with --future FILE, or to a new sweep as data.future."
+        )
+    if not len(series):
+        return {}
+    origins = panel.lengths[series]
+    forecast = combine(steps.forecasts(models, series, origins), never_negative(panel, series, origins), factors)
+    return dict(zip(series.tolist(), forecast, strict=True))
+
+
+def _write_results(findings: Findings, sweep: Sweep, report: bool) -> list[Path]:
+    panel, backtest = findings.panel, findings.backtest
+    found = {"importances.csv": findings.importances, "attention.csv": findings.attention}
+    if backtest is not None:
+        found["backtest.csv"] = tables.backtest_table(panel, backtest)
+        found |= {f"scores/{name}.csv": table for name, table in tables.score_tables(panel, backtest).items()}
+    if findings.future:
+        series, forecast = np.array(list(findings.future)), np.stack(list(findings.future.values()))
+        found["forecast.csv"] = tables.forecast_table(panel, series, panel.lengths[series], forecast)
+    for name in OUTPUTS:
+        if (table := found.get(name)) is not None:
+            tables.write_table(table, sweep.dir / name)
+        elif name == "report.html" and report:
+            page = render(replace(findings, parameter_importances=parameter_importances(sweep.study)))
+            write_text(sweep.dir / name, page)
+        else:
+            # What an earlier run wrote may describe another model than best/ now holds.
+            (sweep.dir / name).unlink(missing_ok=True)
+    return [sweep.dir / name for name in OUTPUTS if (sweep.dir / name).exists()]
+
+
+def _scores(findings: Findings) -> dict[str, Any]:
+    backtest, verdict = findings.backtest, findings.verdict
+    if backtest is None or verdict is None:
+        return {"test": None, "baseline": None, "verdict": None}
+    counts = {"series": len(backtest.series), "series_without_mase": backtest.series_without_scale}
+    return {
+        "test": backtest.overall(CHOSEN) | counts,
+        "baseline": backtest.overall(SEASONAL),
+        "verdict": asdict(verdict),
+    }
+
+
+def _lines(findings: Findings, uris: dict[str, str], warnings: list[str]) -> list[str]:
+    lines = ["No backtest was run, so there is no test score."]
+    if findings.backtest is not None and findings.verdict is not None:
+        lines = [f"{'':<16}{'MASE':>10}{'WQL':>10}"]
+        for title, model in (("Test", CHOSEN), ("Seasonal naive", SEASONAL)):
+            scores = findings.backtest.overall(model)
+            lines.append(f"{title:<16}{fixed(scores['mase']):>10}{fixed(scores['wql']):>10}")
+        lines += findings.verdict.sentences
+    lines.append(findings.procedure)
+    if uris:
+        lines.append(f"MLflow model: {', '.join(uris.values())}")
+    return [*lines, *(f"Warning: {warning}" for warning in warnings)]
