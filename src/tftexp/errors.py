@@ -1,5 +1,13 @@
 """The errors that commands print as one message, without a traceback."""
 
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tftexp.redact import redact
+
 
 class InputError(ValueError):
     """A setting, file or argument cannot be used. The message names the cause and the fix."""
@@ -7,3 +15,17 @@ class InputError(ValueError):
 
 class SweepError(RuntimeError):
     """A sweep or run ended without a result. The message gives the first cause."""
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """For commands: exit with 2 on bad input, 1 on a failed sweep, and the shell's usual code on a signal."""
+    try:
+        yield
+    except (InputError, SweepError) as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        print(f"Error: {redact(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,6 +1,6 @@
 """What crosses processes: driver <-> fork server <-> ranks. Only the driver decides; the server relays."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -103,6 +103,7 @@ class Metrics:
 class Attribute:
     key: str
     value: Any
+    is_param: bool = False
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,8 @@ class Exited:
     """No process of the launch is left on this node."""
 
     launch: int
-    exit_codes: dict[int, int] = field(default_factory=dict)
+    agent_lost: bool
+    """The agent crashed, or someone other than its server killed it."""
+    exit_codes: dict[int, int]
     """Of the ranks that the agent found dead first."""
-    trails: dict[int, Trail] = field(default_factory=dict)
+    trails: dict[int, Trail]

@@ -33,7 +33,7 @@ class Attempt:
         self._exits: list[Exited] = []
         self._progressed_at = self._changed_at = time.monotonic()
         self._kill_at: float | None = None
-        self._released = self._killed = self._agent_lost = False
+        self._released = self._killed = False
         self._stalled: Literal["hung", "deadlocked"] | None = None
 
     def hear(self, rank: int, message: Hello | Pulse | Done | Failed) -> None:
@@ -56,8 +56,6 @@ class Attempt:
     def hear_exit(self, exited: Exited) -> None:
         self._exits.append(exited)
         if not self._released:
-            # An agent that ends unasked, with no dead rank to show for it, was itself killed.
-            self._agent_lost |= not exited.exit_codes and not self._killed
             self._kill_at = self._kill_at or time.monotonic() + _SETTLE_S
 
     def next_order(self) -> Release | Kill | None:
@@ -89,10 +87,11 @@ class Attempt:
         if self._stalled:
             return Outcome("failed", self._describe_stall(trails))
         codes = {rank: code for exited in self._exits for rank, code in exited.exit_codes.items()}
-        if self._agent_lost and all(failed.kind in ("died", "collective") for failed in self._failed.values()):
+        failures = self._failed or {rank: Failed(0, "died", "died") for rank in codes}
+        only_echoes = all(failed.kind in ("died", "collective") for failed in failures.values())
+        if not failures or (only_echoes and any(exited.agent_lost for exited in self._exits)):
             return Outcome("lost", "the torch elastic agent died")
         # A collective's error is usually the echo of a peer's, whichever the clocks put first.
-        failures = self._failed or {rank: Failed(0, "died", "died") for rank in codes}
         rank, first = min(failures.items(), key=lambda item: (item[1].kind == "collective", item[1].time))
         if first.kind == "non-finite":
             return Outcome("non-finite", first.cause)
@@ -122,7 +121,9 @@ class Attempt:
     def _describe_stall(self, trails: dict[int, Trail]) -> str:
         places = "; ".join(f"rank {rank} {self._place(rank)}" for rank in range(self.placement.world_size))
         if self._stalled == "hung":
-            return f"hung: no progress for {self._timeout_s:g} s (ddp.timeout): {places}. Stacks are in the ranks' logs."
+            return (
+                f"hung: no progress for {self._timeout_s:g} s (ddp.timeout): {places}. Stacks are in the ranks' logs."
+            )
         where = parting_point(trails, suspected=True)
         return f"the ranks diverged: {f'{where}. Then ' if where else ''}{places}. {ADVICE}"
 

@@ -26,4 +26,6 @@ def parting_point(trails: Mapping[int, Trail], *, suspected: bool) -> str | None
     point = lines_differ[-1] if lines_differ else clash
     if point is None:
         return None
-    return "; ".join(f"rank {rank} called {trails[rank][point][0]} at {trails[rank][point][1]}" for rank in sorted(trails))
+    return "; ".join(
+        f"rank {rank} called {trails[rank][point][0]} at {trails[rank][point][1]}" for rank in sorted(trails)
+    )

@@ -17,7 +17,19 @@ from tftexp.launch.attempt import Attempt, Outcome
 from tftexp.launch.config import DDPConfig
 from tftexp.launch.devices import plan_slots
 from tftexp.processes import kill_groups
-from tftexp.protocol import Attribute, Exited, FromRank, Goodbye, Launch, Metrics, Placement, Ready, Report, Spec, Verdict
+from tftexp.protocol import (
+    Attribute,
+    Exited,
+    FromRank,
+    Goodbye,
+    Launch,
+    Metrics,
+    Placement,
+    Ready,
+    Report,
+    Spec,
+    Verdict,
+)
 
 Event = Report | Metrics | Attribute | Outcome
 

@@ -22,7 +22,7 @@ from pathlib import Path
 
 from tftexp.launch.devices import count_cores
 from tftexp.processes import adopt_orphans, die_with_parent, kill_groups, reap_children
-from tftexp.protocol import Done, Exited, Failed, FromRank, Goodbye, Hello, Kill, Launch, Ready, Release, Verdict
+from tftexp.protocol import Exited, Failed, FromRank, Goodbye, Hello, Kill, Launch, Ready, Release, Verdict
 from tftexp.rank.trail import read_trail
 
 _AGENT_GRACE_S = 2.0
@@ -90,10 +90,11 @@ class Server:
             for inherited in (self._driver, self._listener, *self._ranks):
                 inherited.close()
             run_agent(launch.placement, self._node_rank, self._start, scratch)
+            os._exit(0)
         except BaseException:
             traceback.print_exc()
         finally:
-            os._exit(0)
+            os._exit(1)
 
     def _relay(self, connection: Connection) -> None:
         hello = self._ranks[connection]
@@ -110,7 +111,7 @@ class Server:
             return
         if isinstance(message, Hello):
             running.pids.append(message.pid)
-        if not running.closing or isinstance(message, Done):
+        if not running.closing:
             self._driver.send(FromRank(hello.launch, hello.rank, message))
 
     def _kill(self, running: _Running, dump_stacks: bool) -> None:
@@ -125,10 +126,12 @@ class Server:
 
     def _collect(self, launch: int) -> None:
         running = self._running[launch]
-        if running.kill_agent_at is not None and time.monotonic() >= running.kill_agent_at:
+        ended, status = os.waitpid(running.agent, os.WNOHANG)
+        if not ended:
+            if running.kill_agent_at is None or time.monotonic() < running.kill_agent_at:
+                return
             os.kill(running.agent, signal.SIGKILL)
-        if not os.waitpid(running.agent, os.WNOHANG)[0]:
-            return
+            os.waitpid(running.agent, 0)
         del self._running[launch]
         kill_groups(running.pids)
         # With no other launch running, whatever is left is this one's, even if it left its rank's process group.
@@ -138,7 +141,7 @@ class Server:
             codes = {int(rank): code for rank, code in json.loads((running.scratch / "exit_codes").read_text()).items()}
         trails = {int(path.name.removeprefix("trail")): read_trail(path) for path in running.scratch.glob("trail*")}
         shutil.rmtree(running.scratch, ignore_errors=True)
-        self._driver.send(Exited(launch, codes, trails))
+        self._driver.send(Exited(launch, status != 0, codes, trails))
 
 
 def main(descriptor: int, node_rank: int, start: str, preload: list[str]) -> int:

@@ -93,6 +93,10 @@ class Trial:
         """Store rank 0's JSON value with the trial in the study."""
         self._tell(Attribute(key, json.loads(json.dumps(value))))
 
+    def set_param(self, name: str, value: float) -> None:
+        """Store a number that training chose, such as a found learning rate, among the trial's parameters."""
+        self._tell(Attribute(name, _number(value), is_param=True))
+
     def trainer(self, **options: Any) -> Trainer:
         """A Lightning Trainer wired to this trial: sharding, exact validation, pruning, checkpoints and resume."""
         from tftexp.rank.lightning import make_trainer

@@ -1,0 +1,3 @@
+defaults:
+  - base_ddp
+  - _self_

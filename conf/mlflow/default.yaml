@@ -1,0 +1,3 @@
+defaults:
+  - base_mlflow
+  - _self_

@@ -1,0 +1,54 @@
+"""Run another sweeper's jobs, one after another, each on all ranks."""
+
+import itertools
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hydra.core.utils import JobReturn
+from omegaconf import DictConfig
+
+from tftexp.errors import SweepError
+from tftexp.launch.nodes import find_topology, follow
+from tftexp.plugins.hydra_app import HydraApp, job_return, scrub
+from tftexp.sweep.entry import check, execute_in, single_search
+from tftexp.sweep.plan import Job, Plan, Search
+from tftexp.sweep.session import open_session
+
+
+def launch_batch(app: HydraApp, job_overrides: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
+    scrub([app.dir / "multirun.yaml"])
+    numbered = [(number, app.load(number, overrides)) for number, overrides in enumerate(job_overrides, first)]
+    jobs = [(number, config, app.job(config)) for number, config in numbered]
+    planned = [(number, config, job, *_plan(app, config, job)) for number, config, job in jobs]
+    for *_, plan, search in planned:
+        check(plan, search)
+    returns = []
+    # Jobs with the same devices share a fork server.
+    for _, group in itertools.groupby(planned, key=lambda entry: entry[3].ddp):
+        entries = list(group)
+        shared = replace(entries[0][3], dir=app.dir)
+        topology = find_topology(shared.ddp)
+        if topology.node_rank:
+            follow(shared.ddp, topology, app.dir, shared.task.preload)
+            continue
+        with open_session(shared, topology) as session:
+            for number, config, job, plan, search in entries:
+                session.screen.say(f"Job {number}: {' '.join(config.hydra.overrides.task)}")
+                try:
+                    result = execute_in(session, plan, search)
+                    outcome = result if search is None else result.best_trials[0].values[0]
+                except SweepError as error:
+                    session.screen.say(f"Job {number}: {error}")
+                    outcome = error
+                if search is None:
+                    job.on_end(outcome)
+                returns.append(job_return(config, job, outcome))
+    if not returns:
+        sys.exit(0)  # A node other than 0 has no results for the sweeper to read.
+    return returns
+
+
+def _plan(app: HydraApp, config: DictConfig, job: Job) -> tuple[Plan, Search | None]:
+    plan = app.plan(config, lambda number, values: job, dir=job.dir, single=True)
+    return plan, single_search(plan) if app.has_tasks else None

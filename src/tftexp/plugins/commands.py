@@ -1,0 +1,48 @@
+"""Write values as Hydra overrides, and overrides as shell commands, so that text stays text."""
+
+import re
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from tftexp.redact import redact
+
+_BARE = re.compile(r"(?!(?:true|false|null|inf|nan)$)[a-z_/][\w./-]*", re.IGNORECASE | re.ASCII)
+
+
+def as_override_value(value: Any) -> str:
+    if isinstance(value, str):
+        return value if _BARE.fullmatch(value) else QuotedString(value, Quote.double).with_quotes()
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{as_override_value(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(as_override_value, value))}]"
+    return "null" if value is None else str(value)
+
+
+def _typed() -> tuple[list[str], list[str]]:
+    """The program as the user typed it, and its arguments."""
+    script = next((i for i, word in enumerate(sys.orig_argv) if i and not word.startswith("-")), 0)
+    program, arguments = sys.orig_argv[: script + 1], sys.orig_argv[script + 1 :]
+    if Path(program[-1]).name == "tftexp" and arguments[:1] == ["train"]:
+        return ["tftexp", "train"], arguments[1:]
+    return program, arguments
+
+
+def resume_hint(key: str, folder: Path) -> str:
+    program, arguments = _typed()
+    kept = [word for word in arguments if not word.startswith(f"{key}=")]
+    command = shlex.join([*program, *kept, f"{key}={as_override_value(str(folder))}"])
+    note = "" if redact(command) == command else " (with the password in place of ***)"
+    return f"To resume{note}:\n  {redact(command)}"
+
+
+def single_run_command(overrides: Sequence[str]) -> str:
+    """The user's program and flags, such as --config-dir, with these overrides and without the sweep."""
+    program, arguments = _typed()
+    flags = [w for w in arguments if w not in ("-m", "--multirun") and (w.startswith("-") or not {"=", "~"} & set(w))]
+    return redact(shlex.join([*program, *flags, *overrides]))

@@ -1,0 +1,167 @@
+"""A Hydra app as the driver needs it: jobs composed from overrides, and a task to send to the ranks.
+
+Hydra's `run_job` blocks, changes global state, and saves passwords. So its work is divided here: the driver saves
+the job's files and fires the callbacks, once a job, and each rank enters the job's config, logging and folder.
+"""
+
+import copy
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn, JobStatus, configure_log, setup_globals
+from hydra.errors import HydraException
+from hydra.types import HydraContext, TaskFunction
+from hydra.utils import execution_whitelist
+from omegaconf import DictConfig, OmegaConf, flag_override, open_dict
+from omegaconf.errors import OmegaConfBaseException
+
+from tftexp import files
+from tftexp.errors import InputError
+from tftexp.launch.config import DDPConfig
+from tftexp.plugins.commands import resume_hint
+from tftexp.redact import redact
+from tftexp.sweep.config import MLflowConfig, read_group
+from tftexp.sweep.plan import FunctionTask, Job, Plan, check_seed
+from tftexp.task import Task
+
+
+@dataclass(frozen=True)
+class HydraApp:
+    context: HydraContext
+    function: TaskFunction
+    config: DictConfig
+
+    @property
+    def dir(self) -> Path:
+        return Path(self.config.hydra.sweep.dir).expanduser().absolute()
+
+    @property
+    def has_tasks(self) -> bool:
+        """tftexp's own app chooses a `Task` from its config. Any other app's function is itself the task."""
+        return hasattr(self.function, "task_for")
+
+    def task(self, cfg: DictConfig) -> Task:
+        if self.has_tasks:
+            return self.function.task_for(cfg)  # type: ignore[attr-defined]
+        return FunctionTask(functools.partial(_call_app, self.function), getattr(self.function, "__name__", "the app"))
+
+    def load(self, number: int, overrides: Sequence[str]) -> DictConfig:
+        """The whole config of a job, with its `hydra` node."""
+        with explained():
+            config = self.context.config_loader.load_sweep_config(self.config, list(overrides))
+            with open_dict(config):
+                config.hydra.job.id, config.hydra.job.num = str(number), number
+                config.hydra.runtime.output_dir = str(self.dir / str(config.hydra.sweep.subdir))
+        return config
+
+    def job(self, config: DictConfig) -> Job:
+        with explained():
+            job = Job(
+                resolved(config),
+                Path(config.hydra.runtime.output_dir),
+                check_seed(config.hydra.launcher.seed or 0),
+                env={key: str(value) for key, value in config.hydra.job.env_set.items()},
+                context=functools.partial(_inside_job, config, self.context.execution_whitelist),
+            )
+
+        def on_start() -> None:
+            save_hydra_files(config, job.dir)
+            self.context.callbacks.on_job_start(config=config, task_function=self.function)
+
+        def on_end(outcome: Any) -> None:
+            self.context.callbacks.on_job_end(config=config, job_return=job_return(config, job, outcome))
+
+        return replace(job, on_start=on_start, on_end=on_end)
+
+    def plan(self, config: DictConfig, compose: Callable[[int, Mapping[str, Any]], Job], **rest: Any) -> Plan:
+        with explained():
+            cfg, launcher = resolved(config, partly=True), config.hydra.launcher
+            ddp = read_group(DDPConfig, "ddp", launcher.ddp)
+            mlflow = read_group(MLflowConfig, "mlflow", launcher.mlflow)
+        hint = resume_hint("hydra.sweep.dir", self.dir)
+        return Plan(self.task(cfg), cfg, rest.pop("dir", self.dir), ddp, mlflow, compose, hint, **rest)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Hydra's and OmegaConf's errors as one short message."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        cause = str(error.__cause__ or "").splitlines()[:1]
+        raise InputError(redact("\n".join(dict.fromkeys([str(error).strip(), *cause])))) from error
+
+
+def resolved(config: DictConfig, *, partly: bool = False) -> DictConfig:
+    """The app's part of a config, with no interpolation left; `partly` spares those of values yet to be searched."""
+    cfg = copy.deepcopy(config)
+    with flag_override(cfg, ["readonly", "struct"], False), _active(config):
+        del cfg["hydra"]
+        try:
+            OmegaConf.resolve(cfg)
+        except OmegaConfBaseException:
+            if not partly:
+                raise
+    return cfg
+
+
+def save_hydra_files(config: DictConfig, folder: Path) -> None:
+    if config.hydra.output_subdir is None:
+        return
+    app = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    nodes = {"config": app, "hydra": OmegaConf.masked_copy(config, "hydra"), "overrides": config.hydra.overrides.task}
+    for name, node in nodes.items():
+        files.write_text(folder / config.hydra.output_subdir / f"{name}.yaml", redact(OmegaConf.to_yaml(node)))
+
+
+def scrub(paths: Sequence[Path]) -> None:
+    """Remove passwords from files that Hydra has written by itself."""
+    for path in paths:
+        if path.is_file() and redact(text := path.read_text(encoding="utf-8")) != text:
+            files.write_text(path, redact(text))
+
+
+def job_return(config: DictConfig, job: Job, outcome: Any) -> JobReturn:
+    returned = JobReturn(
+        overrides=list(config.hydra.overrides.task),
+        cfg=job.cfg,
+        hydra_cfg=OmegaConf.masked_copy(config, "hydra"),
+        working_dir=str(job.dir if config.hydra.job.chdir else Path.cwd()),
+        task_name=config.hydra.job.name,
+        status=JobStatus.FAILED if isinstance(outcome, Exception) else JobStatus.COMPLETED,
+    )
+    returned.return_value = outcome
+    return returned
+
+
+@contextmanager
+def _active(config: DictConfig) -> Iterator[None]:
+    earlier = HydraConfig.instance().cfg
+    HydraConfig.instance().set_config(copy.deepcopy(config))
+    try:
+        yield
+    finally:
+        HydraConfig.instance().cfg = earlier
+
+
+def _call_app(function: TaskFunction, cfg: DictConfig, _trial: object) -> Any:
+    return function(cfg)
+
+
+@contextmanager
+def _inside_job(config: DictConfig, whitelist: Any) -> Iterator[None]:
+    setup_globals()
+    HydraConfig.instance().set_config(config)
+    if config.hydra.job.chdir:
+        os.chdir(config.hydra.runtime.output_dir)
+    with execution_whitelist(whitelist, reset=True):
+        # The job's log file is rank 0's. The others log to their own output.
+        logging = config.hydra.job_logging if os.environ["RANK"] == "0" else None
+        configure_log(logging, config.hydra.verbose, execution_whitelist=whitelist)  # type: ignore[arg-type]
+        yield

@@ -1,0 +1,159 @@
+"""A sweep from start to end: prepare, search, finish, and tell the user."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import optuna
+
+from tftexp.errors import SweepError
+from tftexp.protocol import Placement
+from tftexp.redact import redact
+from tftexp.sweep import results
+from tftexp.sweep.config import MLflowConfig
+from tftexp.sweep.handle import SweepHandle
+from tftexp.sweep.loop import Loop, no_result
+from tftexp.sweep.mlflow_store import is_server, tracking_uri
+from tftexp.sweep.plan import Plan, Search, task_name
+from tftexp.sweep.screen import show
+from tftexp.sweep.session import Session
+from tftexp.sweep.snapshot import flatten, plain
+from tftexp.sweep.study import open_ledger
+from tftexp.sweep.tracking import Tracker
+from tftexp.task import TrialRecord
+
+# Where a sweep runs and is recorded may change between resumes without a word. Shards change the numbers.
+_FREE_TO_CHANGE = ("ddp.", "mlflow.", "finish.")
+
+
+def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
+    sweep = SweepHandle(plan, search, session)
+    with open_ledger(search, plan.dir, seed=plan.compose(0, {}).seed, single=plan.single) as ledger:
+        sweep.ledger = ledger
+        facts = {"the task": task_name(plan.task), "ddp.shards": plan.ddp.shards, **plan.task.prepare(plan.cfg, sweep)}
+        config = flatten(plain(plan.cfg))
+        for change in ledger.bind(facts, {k: v for k, v in config.items() if not k.startswith(_FREE_TO_CHANGE)}):
+            sweep.say(f"Warning: {change}, so earlier trials may not compare with later ones.")
+        with tracked(plan, session, ledger.sweep_id, resumed=bool(ledger.records())) as tracker:
+            sweep.tracker = tracker
+            if not plan.single:
+                fixed = {key: value for key, value in config.items() if key not in search.space.parameters}
+                tracker.log_sweep(params={**fixed, **search.space.describe()}, tags=_describe(plan, ledger.study))
+            _search(plan, search, session, sweep)
+            lines = _finish(plan, search, session, sweep)
+    session.screen.close()
+    sweep.say("\n".join(["", *lines, *where_to_look(plan)]))
+    return ledger.study
+
+
+@contextmanager
+def tracked(plan: Plan, session: Session, sweep_id: str, *, resumed: bool) -> Iterator[Tracker]:
+    name = f"{'run' if plan.single else 'sweep'} {'/'.join(plan.dir.parts[-2:])}"
+    tracker = Tracker(plan.mlflow, sweep_id, name, session.screen.say, single=plan.single, resumed=resumed)
+    status, patience_s = "FAILED", 120.0
+    try:
+        yield tracker
+        status = "FINISHED"
+    except KeyboardInterrupt:
+        status, patience_s = "KILLED", 4.0
+        raise
+    finally:
+        tracker.close(status, patience_s)
+
+
+def describe_devices(slots: list[Placement]) -> str:
+    slot = slots[0]
+    kind = "GPU rank(s), NCCL" if slot.gpus else f"CPU rank(s) of {slot.threads} thread(s), gloo"
+    nodes = f", on {slot.nnodes} nodes" if slot.nnodes > 1 else ""
+    return f"{slot.world_size} {kind}{nodes}" + (f"; {len(slots)} trials at a time" if len(slots) > 1 else "")
+
+
+def where_to_look(plan: Plan) -> list[str]:
+    lines = [f"Files: {_short(plan.dir)}"]
+    if plan.mlflow.enabled:
+        uri, script = tracking_uri(plan.mlflow), Path(sys.executable).with_name("tftexp")
+        program = "tftexp" if shutil.which("tftexp") or not script.exists() else _short(script)
+        store = [] if uri == tracking_uri(MLflowConfig()) else [redact(uri)]
+        lines.append(f"MLflow UI: {redact(uri) if is_server(uri) else shlex.join([program, 'ui', *store])}")
+    return lines
+
+
+def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> None:
+    def write_trials() -> None:
+        results.write_trials(plan.dir, sweep.trials, len(search.directions), sweep.searched)
+
+    def on_change(trial: TrialRecord) -> None:
+        sweep.tracker.log_trial(trial)
+        if trial.state != "RUNNING":
+            write_trials()
+            _tidy(search, sweep)
+
+    earlier = [trial for trial in sweep.trials if "dir" in trial.attrs or "failure" in trial.attrs]
+    for trial in earlier:
+        sweep.tracker.log_trial(trial)
+    loop = Loop(plan, search, session, sweep.ledger, on_change)
+    if loop.has_work:
+        session.screen.status("starting the ranks' fork server")
+        slots = session.pool.slots(search.n_jobs)
+        count = "One run" if plan.single else f"{'Resuming, up to ' if earlier else ''}{search.n_trials} trials"
+        sweep.say(f"{count} on {describe_devices(slots)}, in {_short(plan.dir)}")
+        loop.run(slots)
+    write_trials()
+    _tidy(search, sweep)
+
+
+def _tidy(search: Search, sweep: SweepHandle) -> None:
+    if search.keep_checkpoints is not None:
+        winners = {trial.number for trial in sweep.best[: search.keep_checkpoints]}
+        winners |= {trial.number for trial in sweep.study.best_trials}
+        if winners:  # In a single run, a failed go shares its folder with the next.
+            kept = {trial.dir for trial in sweep.trials if trial.number in winners}
+            results.remove_losing_checkpoints([trial for trial in sweep.trials if trial.dir not in kept], winners)
+
+
+def _finish(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> list[str]:
+    trials = sweep.trials
+    if not sweep.best:
+        if failures := [trial for trial in trials if trial.state == "FAIL"]:
+            raise no_result(failures[-1:] if plan.single else failures, "No trial completed")
+        raise SweepError("Every trial was pruned, so there is no best one. Use a milder pruner, or more trials.")
+    best = sweep.best[0]
+    written = [plan.dir / "trials.csv", results.write_optimization_results(plan.dir, sweep.study)]
+    session.screen.status("finishing")
+    extra = dict(plan.task.finish(plan.cfg, sweep))
+    lines = extra.pop("lines", [])
+    written.append(results.write_summary(plan.dir, trials, best, extra))
+    tags = {"best_trial": best.number, **{f"best.{key}": value for key, value in plain(best.params).items()}}
+    sweep.tracker.log_sweep(metrics={"best_value": best.values[0]}, tags=tags, files=written)
+    return [*([] if plan.single else _describe_best(search, sweep)), *lines]
+
+
+def _describe_best(search: Search, sweep: SweepHandle) -> list[str]:
+    states, best = [trial.state for trial in sweep.trials], sweep.best[0]
+    counts = f"{states.count('COMPLETE')} complete, {states.count('PRUNED')} pruned, {states.count('FAIL')} failed"
+    lines = [f"Trials: {counts}", f"Best: trial {best.number}, value {show(best.values)}"]
+    lines += [f"  {key}={show(value)}" for key, value in best.params.items()]
+    if "checkpoint" in best.attrs:
+        lines.append(f"  checkpoint: {_short(Path(best.attrs['checkpoint']))}")
+    if len(search.directions) > 1:
+        lines.append("No other trial beats these on every objective:")
+        lines += [f"  trial {trial.number}: {show(tuple(trial.values))}" for trial in sweep.study.best_trials]
+    return lines
+
+
+def _describe(plan: Plan, study: optuna.Study) -> Mapping[str, Any]:
+    return {
+        "dir": plan.dir,
+        "optuna.study": study.study_name,
+        "optuna.sampler": type(study.sampler).__name__,
+        "optuna.pruner": type(study.pruner).__name__,
+        "optuna.direction": ", ".join(direction.name.lower() for direction in study.directions),
+    }
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

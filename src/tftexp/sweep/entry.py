@@ -1,0 +1,40 @@
+"""The one way into the driver, for every command and function, on every node."""
+
+from typing import Any
+
+import optuna
+
+from tftexp.launch.nodes import find_topology, follow
+from tftexp.sweep.driver import drive
+from tftexp.sweep.jobs import pack_work
+from tftexp.sweep.plan import Plan, Search
+from tftexp.sweep.session import Session, open_session
+from tftexp.sweep.single import run_once
+from tftexp.sweep.space import Space
+
+
+def execute(plan: Plan, search: Search | None) -> Any:
+    """Return the study, or with no search the task's own result. On nodes other than 0, return None."""
+    check(plan, search)
+    topology = find_topology(plan.ddp)
+    if topology.node_rank:
+        return follow(plan.ddp, topology, plan.dir, plan.task.preload)
+    with open_session(plan, topology) as session:
+        return execute_in(session, plan, search)
+
+
+def execute_in(session: Session, plan: Plan, search: Search | None) -> Any:
+    return run_once(plan, session) if search is None else drive(plan, search, session)
+
+
+def check(plan: Plan, search: Search | None) -> None:
+    """Refuse what would fail in every trial, or at an end of a searched range, before anything is started."""
+    for values in [{}] if search is None else search.space.extremes():
+        job = plan.compose(0, values)
+        plan.task.check(job.cfg)
+    pack_work(plan.task, job)
+
+
+def single_search(plan: Plan) -> Search:
+    """A search of one trial, so that a single run is prepared, recorded, resumed and finished as a sweep is."""
+    return Search(Space({}, plan.cfg), pruner=optuna.pruners.NopPruner())

@@ -1,0 +1,84 @@
+"""The `Sweep` that a task's `prepare` and `finish` are given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import optuna
+import yaml
+from omegaconf import DictConfig, OmegaConf, flag_override
+
+from tftexp.sweep.jobs import Execution, pack_work
+from tftexp.sweep.plan import Plan, Search
+from tftexp.sweep.session import Session
+from tftexp.sweep.snapshot import flatten, plain
+from tftexp.sweep.study import Ledger
+from tftexp.sweep.tracking import Tracker
+from tftexp.task import TaskFunction, TrialRecord
+
+
+class SweepHandle:
+    ledger: Ledger
+    tracker: Tracker
+
+    def __init__(self, plan: Plan, search: Search, session: Session) -> None:
+        self._plan, self._search, self._session = plan, search, session
+        self.dir = plan.dir
+        self.searched = list(search.space.parameters)
+
+    def say(self, text: str) -> None:
+        self._session.screen.say(text)
+
+    @property
+    def study(self) -> optuna.Study:
+        return self.ledger.study
+
+    @property
+    def trials(self) -> list[TrialRecord]:
+        return self.ledger.records()
+
+    @property
+    def best(self) -> list[TrialRecord]:
+        return self.ledger.best()
+
+    @property
+    def mlflow_run(self) -> tuple[str, str] | None:
+        return self.tracker.run
+
+    def config(self, trial: TrialRecord) -> DictConfig:
+        cfg = self._plan.compose(trial.number, self._values(trial)).cfg
+        if (trial.dir / "config.yaml").exists():  # A resume may since have changed a fixed setting.
+            now, then = flatten(plain(cfg)), flatten(yaml.safe_load((trial.dir / "config.yaml").read_text("utf-8")))
+            with flag_override(cfg, "readonly", False):
+                for key in now.keys() & then.keys():
+                    if now[key] != then[key]:
+                        OmegaConf.update(cfg, key, then[key], merge=False)
+        return cfg
+
+    def command(self, trial: TrialRecord) -> str | None:
+        return None if self._plan.command is None else self._plan.command(self._values(trial))
+
+    def run(self, function: TaskFunction, cfg: DictConfig, *, name: str) -> Any:
+        base = self._plan.compose(0, {})
+        seed = OmegaConf.select(cfg, "seed")
+        hooks: dict[str, Any] = {"on_start": lambda: None, "on_end": lambda outcome: None}
+        job = replace(base, cfg=cfg, dir=self.dir / name, seed=seed if type(seed) is int else base.seed, **hooks)
+        execution = Execution(
+            self._session,
+            name,
+            job,
+            pack_work(function, job),
+            # A trial's share of the devices, if that is what the user fixed; or else all of them.
+            self._session.pool.slots(1)[0],
+            shards=self._plan.ddp.shards,
+            direction=self._search.directions[0],
+            retries=self._search.retries,
+        )
+        return execution.result(execution.wait())
+
+    def log(self, metrics: Mapping[str, float] | None = None, artifacts: Sequence[Path] = ()) -> None:
+        self.tracker.log_sweep(metrics=metrics, files=artifacts)
+
+    def _values(self, trial: TrialRecord) -> dict[str, Any]:
+        return self._search.space.sample(optuna.trial.FixedTrial(trial.params, trial.number))

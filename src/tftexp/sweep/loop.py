@@ -1,0 +1,191 @@
+"""The search loop: fill each free slot with a trial, pass on verdicts, and end each trial once."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+
+from tftexp.errors import InputError, SweepError
+from tftexp.launch.attempt import Outcome
+from tftexp.launch.pool import Event
+from tftexp.protocol import Attribute, Placement, Report
+from tftexp.sweep.jobs import Execution, describe_work, pack_work
+from tftexp.sweep.plan import Plan, Search
+from tftexp.sweep.screen import duration, show
+from tftexp.sweep.session import Session
+from tftexp.sweep.study import Ledger
+from tftexp.sweep.values import to_values
+from tftexp.task import TrialRecord
+
+
+class Loop:
+    def __init__(
+        self, plan: Plan, search: Search, session: Session, ledger: Ledger, on_change: Callable[[TrialRecord], None]
+    ) -> None:
+        self._plan, self._search, self._session, self._ledger, self._on_change = (
+            plan,
+            search,
+            session,
+            ledger,
+            on_change,
+        )
+        self._running: dict[Execution, optuna.Trial] = {}
+        self._ended = [record for record in ledger.records() if record.state in ("COMPLETE", "PRUNED", "FAIL")]
+        self._new_failures: list[TrialRecord] = []
+        self._total = search.n_trials
+        if plan.single:  # The same command again gives a failed run another go.
+            self._total += sum(record.state == "FAIL" for record in self._ended)
+        self._deadline = time.monotonic() + (search.timeout or math.inf)
+
+    @property
+    def has_work(self) -> bool:
+        out_of_time = time.monotonic() >= self._deadline and bool(self._ended or self._running)
+        return len(self._ended) + len(self._running) < self._total and not out_of_time and not self._ledger.stopped
+
+    def run(self, slots: list[Placement]) -> None:
+        try:
+            while self._running or self.has_work:
+                self._session.interrupts.check()
+                free = [slot for slot in slots if all(slot is not busy.placement for busy in self._running)]
+                if free and self.has_work:
+                    self._start(free[0])
+                    continue
+                for launch, event in self._session.pool.events():
+                    self._handle(next(each for each in self._running if each.launch == launch), event)
+        finally:
+            for execution, trial in self._running.items():
+                with suppress(Exception):  # The storage may be what failed; a resume finds the trial either way.
+                    self._add_seconds(trial, execution)
+                    self._on_change(self._ledger.end(trial, TrialState.WAITING))
+        if len(self._ended) < self._total and not self._ledger.stopped:
+            self._session.screen.say(f"The time budget is spent after {len(self._ended)} of {self._total} trials.")
+
+    def _start(self, slot: Placement) -> None:
+        plan, search = self._plan, self._search
+        trial, values, resumed = self._ledger.ask()
+        try:
+            job = plan.compose(trial.number, values)
+            plan.task.check(job.cfg)
+        except InputError as error:
+            return self._end(trial, TrialState.FAIL, failure=str(error))
+        if "dir" not in trial.user_attrs and not plan.single and job.dir.exists():
+            # Another study's trial of this number: its checkpoints must be neither resumed from nor lost.
+            job.dir.rename(job.dir.with_name(f"{job.dir.name}.before-{time.time_ns()}"))
+        elif resumed:
+            self._session.screen.say(f"Continuing trial {trial.number}.")
+            earlier = self._ledger.record(trial).dir
+            if earlier != job.dir and earlier.exists() and not job.dir.exists():
+                job.dir.symlink_to(earlier)
+        trial.set_user_attr("dir", str(job.dir))
+        trial.set_user_attr("world_size", slot.world_size)
+        work = pack_work(plan.task, job, functools.partial(to_values, count=len(search.directions)))
+        execution = Execution(
+            self._session,
+            "the run" if plan.single else f"trial {trial.number}",
+            job,
+            work,
+            slot,
+            shards=plan.ddp.shards,
+            number=trial.number,
+            params=values,
+            direction=search.directions[0],
+            retries=search.retries,
+        )
+        self._running[execution] = trial
+        self._on_change(self._ledger.record(trial))
+        self._show_status()
+
+    def _handle(self, execution: Execution, event: Event) -> None:
+        trial = self._running[execution]
+        if isinstance(event, Outcome):
+            if not execution.relaunch(event):
+                self._conclude(execution, trial, event)
+        elif isinstance(event, Attribute) and event.is_param:
+            if event.key not in trial.params:
+                trial.suggest_float(event.key, event.value, event.value)
+        elif isinstance(event, Attribute):
+            trial.set_user_attr(event.key, event.value)
+        else:
+            execution.note(event)
+            if isinstance(event, Report):
+                self._session.pool.answer(execution.launch, self._ledger.report(trial, event.step, event.value))
+                self._show_status(news=True)
+            self._on_change(self._ledger.record(trial))
+
+    def _conclude(self, execution: Execution, trial: optuna.Trial, outcome: Outcome) -> None:
+        self._add_seconds(trial, execution)
+        if outcome.ranks:
+            trial.set_user_attr("ranks", describe_work(outcome))
+        values, failure = None, outcome.cause
+        # A task that swallows TrialPruned, as some trainers do with every exception, was pruned all the same.
+        pruned = outcome.state == "pruned" or "pruned_at" in trial.user_attrs
+        if outcome.state == "complete" and not pruned:
+            best = self._ledger.best_report(trial)
+            values = execution.result(outcome) or ([] if best is None else [best])
+            if not values:
+                failure = "the task returned no value and reported none"
+            elif not all(map(math.isfinite, values)):
+                values, failure = None, f"training diverged: the task returned {show(tuple(values))}"
+        state = TrialState.PRUNED if pruned else TrialState.COMPLETE if values else TrialState.FAIL
+        del self._running[execution]
+        execution.job.on_end(SweepError(failure) if state == TrialState.FAIL else _unwrapped(values))
+        self._end(trial, state, values or None, failure)
+
+    def _end(self, trial: optuna.Trial, state: TrialState, values: Any = None, failure: str = "") -> None:
+        if state == TrialState.FAIL:
+            trial.set_user_attr("failure", failure)
+        record = self._ledger.end(trial, state, values)
+        self._ended.append(record)
+        self._on_change(record)
+        self._session.screen.say(self._describe(record))
+        if state == TrialState.FAIL:
+            self._new_failures.append(record)
+            self._check_failures()
+
+    def _check_failures(self) -> None:
+        failed = sum(record.state == "FAIL" for record in self._ended)
+        if failed == len(self._ended) and len(self._new_failures) >= self._search.max_initial_failures:
+            raise no_result(self._new_failures, f"The first {failed} trials all failed")
+        if failed > self._search.max_failure_rate * self._total:
+            raise no_result(self._new_failures, f"{failed} trials failed, more than max_failure_rate allows")
+
+    def _add_seconds(self, trial: optuna.Trial, execution: Execution) -> None:
+        trial.set_user_attr("seconds", round(trial.user_attrs.get("seconds", 0) + execution.seconds, 3))
+
+    def _describe(self, record: TrialRecord) -> str:
+        name = "Run" if self._plan.single else f"Trial {record.number}"
+        if record.state == "FAIL":
+            return f"{name} failed: {record.attrs['failure']}"
+        how = f"pruned at epoch {max(record.curve, default=0)}" if record.state == "PRUNED" else "complete"
+        params = " ".join(f"{key}={show(value)}" for key, value in record.params.items())
+        line = f"{name} {how}: {show(record.values) or 'no value'} in {duration(record.seconds)}  {params}".rstrip()
+        if len(self._ended) == 1:  # Once on the screen, to show that every device works; always in the logs and runs.
+            line += "".join(f"\n  rank {rank} on {text}" for rank, text in record.attrs.get("ranks", {}).items())
+        return line
+
+    def _show_status(self, news: bool = False) -> None:
+        parts = [execution.status for execution in self._running]
+        if not self._plan.single:
+            parts.append(f"{len(self._ended)}/{self._total} done")
+        if complete := [record.values[0] for record in self._ended if record.state == "COMPLETE"]:
+            parts.append(f"best {show((min if self._search.directions[0] == 'minimize' else max)(complete))}")
+            each = sum(record.seconds for record in self._ended) / len(self._ended)
+            left = (
+                each * (self._total - len(self._ended)) - sum(e.seconds for e in self._running)
+            ) / self._search.n_jobs
+            parts.append(f"{duration(max(0, min(left, self._deadline - time.monotonic())))} left")
+        self._session.screen.status(" | ".join(parts), len(self._ended), self._total, news=news)
+
+
+def no_result(failures: list[TrialRecord], headline: str) -> SweepError:
+    first = failures[0]
+    return SweepError(f"{headline}. First cause: {first.attrs.get('failure', 'unknown')} (logs: {first.dir / 'logs'})")
+
+
+def _unwrapped(values: list[float] | None) -> Any:
+    return values[0] if values and len(values) == 1 else values

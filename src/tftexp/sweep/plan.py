@@ -1,0 +1,120 @@
+"""What the driver is asked to do. `tune`, `run` and the Hydra plugins each build a plan; nothing else differs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tftexp.errors import InputError
+from tftexp.task import Task, TaskFunction
+
+if TYPE_CHECKING:
+    import optuna
+    from omegaconf import DictConfig
+
+    from tftexp.launch.config import DDPConfig
+    from tftexp.rank.trial import Trial
+    from tftexp.sweep.config import MLflowConfig
+    from tftexp.sweep.space import Space
+
+
+@dataclass(frozen=True)
+class Job:
+    """One config, ready to run on all ranks."""
+
+    cfg: DictConfig
+    dir: Path
+    seed: int
+    env: dict[str, str] = field(default_factory=dict)
+    context: Callable[[], AbstractContextManager[Any]] = nullcontext
+    """Entered around the task in each rank."""
+    on_start: Callable[[], None] = lambda: None
+    on_end: Callable[[Any], None] = lambda outcome: None
+    """Given the job's value, or the exception that stands for its failure."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """How trials are chosen, judged and stored."""
+
+    space: Space
+    n_trials: int = 1
+    directions: Sequence[str] = ("minimize",)
+    sampler: optuna.samplers.BaseSampler | None = None
+    pruner: optuna.pruners.BasePruner | None = None
+    study: optuna.Study | None = None
+    storage: str | optuna.storages.BaseStorage | None = None
+    study_name: str | None = None
+    timeout: float | None = None
+    n_jobs: int = 1
+    retries: int = 0
+    keep_checkpoints: int | None = None
+    max_initial_failures: int = 3
+    max_failure_rate: float = 1.0
+    enqueue: Sequence[Mapping[str, Any]] = ()
+    callbacks: Sequence[Callable[[optuna.Study, optuna.trial.FrozenTrial], None]] = ()
+
+    def __post_init__(self) -> None:
+        least = {"n_trials": 1, "n_jobs": 1, "retries": 0, "keep_checkpoints": 1, "max_initial_failures": 1}
+        for key, minimum in least.items():
+            value = getattr(self, key)
+            if not (type(value) is int and value >= minimum) and not (value is None and key == "keep_checkpoints"):
+                raise InputError(f"{key}={value} is not possible. Use a whole number of {minimum} or more.")
+        if self.timeout is not None and not self.timeout > 0:
+            raise InputError(f"timeout={self.timeout} is not possible. Give the budget in seconds, or leave it out.")
+        if not 0 <= self.max_failure_rate <= 1:
+            raise InputError(f"max_failure_rate={self.max_failure_rate} is not possible. Use a share from 0 to 1.")
+        if not self.directions or not set(self.directions) <= {"minimize", "maximize"}:
+            raise InputError(f"direction={list(self.directions)} is not possible. Use minimize, maximize or a list.")
+        if len(self.directions) > 1 and type(self.pruner).__name__ not in ("NoneType", "NopPruner"):
+            raise InputError(
+                "Optuna cannot prune a search with several objectives. "
+                "Add hydra/sweeper/pruner=none, or leave `pruner` out in Python."
+            )
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: Task
+    cfg: DictConfig
+    """The config before any searched value is set."""
+    dir: Path
+    ddp: DDPConfig
+    mlflow: MLflowConfig
+    compose: Callable[[int, Mapping[str, Any]], Job]
+    """The job for a trial number and its sampled values."""
+    resume_hint: str
+    single: bool = False
+    """One run, whose files lie in `dir` itself and which is one MLflow run."""
+    command: Callable[[Mapping[str, Any]], str] | None = None
+    verbose: bool = True
+
+
+class FunctionTask(Task):
+    def __init__(self, function: TaskFunction, name: str | None = None) -> None:
+        self.function = function
+        self.name = name or getattr(function, "__name__", type(function).__name__)
+
+    def __call__(self, cfg: DictConfig, trial: Trial) -> Any:
+        return self.function(cfg, trial)
+
+
+def as_task(task: Any) -> Task:
+    if isinstance(task, type) and issubclass(task, Task):
+        return task()
+    if not callable(task):
+        raise InputError(f"The task must be a function task(cfg, trial) or a tftexp.Task; got {task!r}.")
+    return task if isinstance(task, Task) else FunctionTask(task)
+
+
+def task_name(task: Task) -> str:
+    return task.name if isinstance(task, FunctionTask) else type(task).__name__
+
+
+def check_seed(seed: Any) -> int:
+    if type(seed) is not int or not 0 <= seed < 2**32:
+        raise InputError(f"seed={seed} is not possible. Use a whole number from 0 to {2**32 - 1}.")
+    return seed

@@ -1,0 +1,97 @@
+"""What a driver holds while it runs: its folder's lock, the screen, the nodes, and the handling of signals."""
+
+import errno
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import optuna
+import sqlalchemy
+
+from tftexp.errors import InputError, SweepError
+from tftexp.launch.nodes import Topology
+from tftexp.launch.pool import Pool
+from tftexp.redact import redact
+from tftexp.sweep.plan import Plan
+from tftexp.sweep.screen import Screen
+from tftexp.sweep.storage import lock_file
+
+_STORAGE_ERRORS = (optuna.exceptions.StorageInternalError, sqlalchemy.exc.SQLAlchemyError)
+
+
+class Interrupts:
+    """SIGINT, SIGTERM and SIGHUP raise KeyboardInterrupt anywhere: what survives SIGKILL survives that too."""
+
+    def __init__(self) -> None:
+        self.signum: int | None = None
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        in_main = threading.current_thread() is threading.main_thread()
+        wanted = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if in_main else ()
+        # Under nohup, SIGHUP stays ignored.
+        signums = [s for s in wanted if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
+        earlier = {signum: signal.signal(signum, self._handle) for signum in signums}
+        try:
+            yield
+        finally:
+            for signum, handler in earlier.items():
+                signal.signal(signum, handler)
+
+    def check(self) -> None:
+        """Raise again, in case a finaliser or a broad `except` swallowed the first."""
+        if self.signum is not None:
+            raise KeyboardInterrupt
+
+    def _handle(self, signum: int, _frame: object) -> None:
+        # Schedulers send a signal to the group and to the process; only a person's second Ctrl-C cuts clean-up short.
+        first, self.signum = self.signum is None, self.signum or signum
+        if first or signum == signal.SIGINT:
+            raise KeyboardInterrupt
+
+
+@dataclass(frozen=True)
+class Session:
+    screen: Screen
+    pool: Pool
+    interrupts: Interrupts
+
+
+@contextmanager
+def open_session(plan: Plan, topology: Topology) -> Iterator[Session]:
+    interrupts = Interrupts()
+    with ExitStack() as stack:
+        stack.enter_context(interrupts.installed())
+        try:
+            plan.dir.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(lock_file(plan.dir / ".driver.lock", f"a sweep in {plan.dir}"))
+        except OSError as error:
+            raise InputError(f"Cannot write to {plan.dir}: {error.strerror}. Choose another folder.") from error
+        screen = Screen(plan.dir / "sweep.log", plan.verbose)
+        stack.callback(screen.close)
+        pool, succeeded = None, False
+        try:
+            if topology.nnodes > 1:
+                screen.say(f"Waiting for {topology.nnodes - 1} more node(s) to join.")
+            pool = Pool(plan.ddp, topology, plan.dir, plan.task.preload)
+            yield Session(screen, pool, interrupts)
+            succeeded = True
+        except KeyboardInterrupt:
+            screen.say(f"Interrupted. Everything finished is kept. {plan.resume_hint}")
+            if interrupts.signum not in (None, signal.SIGINT):
+                sys.exit(128 + int(interrupts.signum or 0))
+            raise
+        except (OSError, *_STORAGE_ERRORS) as error:
+            if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            cause = redact(str(error.__cause__ or error).splitlines()[0])
+            raise SweepError(
+                f"Results cannot be stored: {cause}. Everything finished is kept. Make room on the disk, "
+                f"or bring the database back. {plan.resume_hint}"
+            ) from None
+        finally:
+            if pool is not None:
+                pool.close(succeeded)

@@ -1,0 +1,40 @@
+"""A config as plain data without passwords, for files, MLflow and comparison."""
+
+import enum
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+
+from tftexp.redact import redact
+
+
+def plain(value: Any) -> Any:
+    if OmegaConf.is_config(value):
+        value = OmegaConf.to_container(value, resolve=False)
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, enum.Enum):
+        return value.name
+    if isinstance(value, str | PurePath):
+        return redact(str(value))
+    if value is None or type(value) in (bool, int, float):
+        return value
+    if getattr(value, "shape", None) == ():
+        return value.item()
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {prefix + key: value}
+    return flat
+
+
+def to_yaml(value: Any) -> str:
+    return str(yaml.safe_dump(plain(value), sort_keys=False, allow_unicode=True))

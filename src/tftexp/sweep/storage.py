@@ -1,0 +1,102 @@
+"""Open a study's storage, as its only driver."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import sqlalchemy
+from optuna.storages import BaseStorage, RDBStorage
+
+from tftexp.errors import InputError
+from tftexp.redact import redact
+
+_ADVISORY_LOCKS = {
+    "postgresql": "SELECT pg_try_advisory_lock(:key)",
+    "mysql": "SELECT GET_LOCK(:key, 0)",
+    "mariadb": "SELECT GET_LOCK(:key, 0)",
+}
+
+
+@contextmanager
+def lock_file(path: Path, what: str) -> Iterator[None]:
+    """The kernel drops the lock when its holder dies, so none is ever stale."""
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(timeout=1)
+    except filelock.Timeout:
+        raise InputError(_taken(what)) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def create_sqlite(path: Path, create: Callable[[str], object]) -> None:
+    """Have `create(uri)` build a missing database aside, so that neither a kill nor a rival sees half a schema."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists():
+        return
+    with filelock.FileLock(path.with_name(f".{path.name}.lock")):
+        if not path.exists():
+            with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
+                create(sqlite_uri(Path(scratch, "new.db")))
+                Path(scratch, "new.db").replace(path)
+
+
+def sqlite_uri(path: Path) -> str:
+    if "?" in str(path):
+        raise InputError(f"SQLite cannot be opened under a path with a question mark: {path}. Choose another folder.")
+    return f"sqlite:///{path}"
+
+
+@contextmanager
+def open_storage(storage: str | BaseStorage, study_name: str) -> Iterator[BaseStorage]:
+    if isinstance(storage, str):
+        storage = _connect(storage)
+    if not isinstance(storage, RDBStorage):
+        yield storage
+        return
+    url = storage.engine.url
+    what = f"the study '{study_name}' in {redact(url.render_as_string())}"
+    digest = hashlib.sha256(study_name.encode()).digest()
+    try:
+        if url.get_backend_name() == "sqlite" and url.database:
+            with lock_file(Path(url.database).with_name(f".{Path(url.database).name}.{digest.hex()[:8]}.lock"), what):
+                yield storage
+        elif query := _ADVISORY_LOCKS.get(url.get_backend_name()):
+            with storage.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+                connection.detach()  # Closing it then ends the session, and the lock with it.
+                if not connection.scalar(sqlalchemy.text(query), {"key": int.from_bytes(digest[:7])}):
+                    raise InputError(_taken(what))
+                yield storage
+        else:
+            yield storage
+    finally:
+        storage.remove_session()
+        storage.engine.dispose()
+
+
+def _connect(uri: str) -> RDBStorage:
+    try:
+        url = sqlalchemy.make_url(uri)
+        if url.get_backend_name() != "sqlite":
+            return RDBStorage(uri, engine_kwargs={"pool_pre_ping": True})
+        if url.database in (None, "", ":memory:"):
+            raise InputError("An in-memory study cannot be resumed. Leave the storage out, or name a file.")
+        create_sqlite(Path(str(url.database)).absolute(), lambda new: RDBStorage(new).engine.dispose())
+        return RDBStorage(uri, engine_kwargs={"connect_args": {"timeout": 60}})
+    except ImportError as error:
+        raise InputError(
+            f"The storage {redact(uri)} needs a database driver: {error.__cause__ or error}. "
+            "For PostgreSQL, install tftexp's `postgres` extra."
+        ) from None
+    except (sqlalchemy.exc.SQLAlchemyError, OSError, RuntimeError) as error:
+        cause = redact(str(error).splitlines()[0])
+        raise InputError(f"Cannot open the storage {redact(uri)}: {cause}. Check the URL and the server.") from None
+
+
+def _taken(what: str) -> str:
+    return f"Another driver is running {what}. Wait for it, stop it, or choose another."
