@@ -86,7 +86,7 @@ class DataConfig:
     batch_size: int = 64
     """Windows in a training step, over all devices together."""
     test_origins: int | None = None
-    """Back-to-back horizons held out at the end of each series. By default 1 for a built-in set, else up to 3."""
+    """Back-to-back horizons held out at the end of each series. By default 1 for a built-in set, else several."""
     validation_origins: int | None = None
     """Back-to-back horizons before the test period. By default, several where the history allows."""
 

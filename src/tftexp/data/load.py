@@ -1,109 +1,100 @@
-"""Read a table into a panel."""
+"""Read a table into a panel: for training, or as a saved model's training table was read."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from tftexp.data.assemble import KEPT_SETTINGS, assemble
 from tftexp.data.builtin import built_in_table
-from tftexp.data.calendar import calendar_categories, calendar_values, choose_calendar
 from tftexp.data.config import DataConfig
+from tftexp.data.inputs import trained_time
 from tftexp.data.panel import Panel
 from tftexp.data.periods import cut_periods
+from tftexp.data.reading import Reading
 from tftexp.data.schema import BLOCKS, Schema
-from tftexp.data.timeline import HOUR, Timeline
+from tftexp.data.sources import Source, read_table
+from tftexp.data.summary import some
+from tftexp.data.table import Table, coded_column
+from tftexp.errors import InputError
+
+# With a built-in set these could only be left over from a command that lost its data.path.
+_TABLE_SETTINGS = ("target", "time", "ids", "static", "known", "past", "future", "freq", "layout", "holidays")
 
 
 def load_panel(config: DataConfig, frame: pd.DataFrame | None = None) -> Panel:
-    built_in = frame is None and config.path is None
-    if built_in:
-        frame, horizon, season = built_in_table(config.name)
-        config = replace(config, time="step", ids="series", target="value", freq="step", season=season)
-        config = replace(config, horizon=config.horizon or horizon)
-    frame = _read(config.path if frame is None else frame)
-    timeline = {
-        "step": Timeline("step"),
-        "h": Timeline("tick", HOUR),
-        "D": Timeline("day"),
-        "B": Timeline("weekday"),
-        "MS": Timeline("month"),
-    }[config.freq]
-    season, ids = config.season or timeline.season, config.names("ids") or []
-    calendar = choose_calendar(timeline, season, len(frame), None, frame.columns)
-    categories = calendar_categories(calendar, season)
-    blocks = {block: [] for block in BLOCKS}
-    for role in ("static", "known", "past"):
-        for name in (ids if role == "static" and not built_in else []) + (config.names(role) or []):
-            real = name not in ids and pd.api.types.is_numeric_dtype(frame[name])
-            blocks[f"{role}_{'real' if real else 'cat'}"].append(name)
-            if not real:
-                categories[name] = sorted(set(frame[name].dropna().astype(str)))
-    for name in calendar:
-        blocks["known_cat" if name in categories else "known_real"].append(name)
-    schema = Schema(
-        timeline,
-        season,
-        config.horizon,
-        config.time,
-        ids,
-        config.target,
-        **blocks,
-        calendar=calendar,
-        categories=categories,
-    )
-    panel = load_like(schema, frame)
-    panel.facts["built_in"] = built_in
+    """Read `frame`, or else `config.path`, or else the built-in set, and check that it can be trained on."""
+    if config.horizon is None and (frame is not None or config.path is not None):
+        raise InputError("data.horizon is not set. Say how many steps to forecast, such as data.horizon=14.")
+    return inspect_table(config, frame)
+
+
+def inspect_table(config: DataConfig, frame: pd.DataFrame | None = None) -> Panel:
+    """As `load_panel`, but a horizon is optional. Without one the panel has no future rows and no periods."""
+    source = config.path if frame is None else frame
+    if source is None:
+        panel = _built_in(config)
+    else:
+        reading = Reading(config)
+        panel = assemble(read_table(source, reading), config.future, reading)
+    if not panel.schema.horizon:
+        return panel
     periods = cut_periods(panel, config)
-    panel.facts["periods"] = periods.summary
-    panel.notices.extend(periods.notices)
-    return panel
+    return replace(panel, facts={**panel.facts, "periods": periods.summary}, notices=panel.notices + periods.notices)
 
 
-def load_like(
-    schema: Schema, source: pd.DataFrame | str | Path, future: pd.DataFrame | str | Path | None = None
-) -> Panel:
-    frame = _read(source) if future is None else pd.concat([_read(source), _read(future)], ignore_index=True)
-    time = frame[schema.time]
-    instants = time.to_numpy() if schema.freq == "step" else pd.to_datetime(time).to_numpy("M8[us]").astype(np.int64)
-    frame = frame.assign(_point=schema.timeline.points(instants))
-    groups = list(frame.groupby(schema.ids, observed=True)) if schema.ids else [((), frame)]
-    parts, starts = [], []
-    for _, group in groups:
-        seen = group["_point"][group[schema.target].notna()]
-        starts.append(seen.min())
-        parts.append(group.set_index("_point").reindex(range(seen.min(), seen.max() + 1 + schema.horizon)))
-    rows, firsts = pd.concat(parts), pd.concat([part.iloc[:1] for part in parts])
-    sizes = np.array([len(part) for part in parts])
-    arrays = {}
-    for block in BLOCKS:
-        table = firsts if block.startswith("static") else rows
-        arrays[block] = np.zeros((len(table), len(getattr(schema, block))), np.int32 if "cat" in block else np.float32)
-        for index, name in enumerate(getattr(schema, block)):
-            if name in schema.calendar:
-                values = calendar_values(name, schema.timeline, rows.index.to_numpy(), schema.season, None)
-            elif name in schema.categories:
-                values = pd.Index(schema.categories[name]).get_indexer(table[name].astype(str)) + 1
-            else:
-                values = table[name]
-            arrays[block][:, index] = values
-    target, lengths = rows[schema.target].to_numpy(np.float64), sizes - schema.horizon
-    facts = {
-        "source": "table",
-        "first": schema.timeline.label(min(starts)),
-        "last": schema.timeline.label(frame["_point"].max()),
-        "series": len(parts),
-        "shortest": int(lengths.min()),
-        "longest": int(lengths.max()),
-        "missing_steps": max(0, int(lengths.sum()) - len(frame)),
-        "missing_values": int(frame[schema.target].isna().sum()),
-        "target_sum": float(np.nansum(target)),
+def load_like(schema: Schema, source: Source, future: Source | None = None) -> Panel:
+    """Read a later table with the columns, grid and category codes of `schema`. Any length and any series will do.
+
+    The table has the layout trained on, or is long with the columns that results have. Its format may differ.
+    """
+    settled = schema.reading
+    inputs = [name for block in BLOCKS for name in getattr(schema, block) if name not in schema.calendar]
+    inputs = [name for name in inputs if name not in schema.ids]
+    config = DataConfig(
+        known=inputs, target=schema.target, **{key: settled[key] for key in KEPT_SETTINGS if key in settled}
+    )
+    reading = Reading(config, schema)
+    table = read_table(source, reading)
+
+    layout = settled.get("layout", "long")
+    if table.get(schema.target) and all(map(table.get, schema.ids)):
+        layout = "long"
+    ids = schema.ids[:-1] if layout == "columns" else schema.ids
+    table = _with_lone_ids(table, ids, schema)
+    if lacking := [name for name in [*ids, *inputs, *[schema.target] * (layout == "long")] if not table.get(name)]:
+        raise InputError(
+            f"{table.source} lacks columns that the model was trained with: {some(lacking, 20)}. Its columns: "
+            f"{some(list(table.columns), 20)}."
+        )
+    time = [column.name for column in trained_time(table, schema, reading)] if layout in ("long", "columns") else None
+    reading = replace(reading, config=replace(config, layout=layout, ids=ids, time=time, static=inputs))
+    return assemble(table, future, reading)
+
+
+def _with_lone_ids(table: Table, ids: list[str], schema: Schema) -> Table:
+    """Supply an id column that the table lacks, if it had only one value in training."""
+    lone = schema.reading.get("lone_ids", {})
+    added = {
+        name: coded_column(name, np.zeros(len(table), np.int32), [str(lone[name])], typed=isinstance(lone[name], str))
+        for name in ids
+        if name in lone and not table.get(name)
     }
-    ids = {name: pd.Index([key[i] for key, _ in groups]).tolist() for i, name in enumerate(schema.ids)}
-    return Panel(schema, ids, np.append(0, np.cumsum(sizes)), lengths, np.array(starts), target, **arrays, facts=facts)
+    return replace(table, columns={**table.columns, **added})
 
 
-def _read(source: pd.DataFrame | str | Path) -> pd.DataFrame:
-    if isinstance(source, pd.DataFrame):
-        return source
-    return pd.read_parquet(source) if str(source).endswith(".parquet") else pd.read_csv(source)
+def _built_in(config: DataConfig) -> Panel:
+    if config.name is None:
+        raise InputError(
+            "There is no data. Set data.path to a table, or choose a built-in set such as data=m3_monthly."
+        )
+    if stray := [f"data.{key}" for key in _TABLE_SETTINGS if getattr(config, key) is not None]:
+        raise InputError(
+            f"{some(stray)} cannot apply to the built-in set {config.name}. Add data.path, or remove that."
+        )
+    frame, horizon, season = built_in_table(config.name)
+    settings = DataConfig(time="step", ids="series", target="value", freq="step")
+    reading = Reading(replace(settings, horizon=config.horizon or horizon, season=config.season or season))
+    # A competition's series names are labels: an embedding for each would only memorise.
+    panel = assemble(replace(read_table(frame, reading), source=config.name), None, reading, ids_are_inputs=False)
+    return replace(panel, facts={**panel.facts, "built_in": True, "guessed": [], "pin": []})

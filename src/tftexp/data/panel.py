@@ -82,8 +82,10 @@ class Panel:
                 absent = np.isnan(self.known_real[rows, self.schema.known_real.index(name)])
             else:
                 absent = self.known_cat[rows, self.schema.known_cat.index(name)] == 0
-            if absent.any():
-                missing[name] = np.flatnonzero(absent.any(axis=1))
+            # A category that training never saw has code 0 too, but it was given.
+            series = np.setdiff1d(np.flatnonzero(absent.any(axis=1)), self.facts.get("unseen_future", {}).get(name, []))
+            if len(series):
+                missing[name] = series
         return missing
 
     def fingerprint(self) -> dict[str, Any]:
@@ -98,7 +100,7 @@ class Panel:
             "series": len(self),
             "steps": int(self.lengths.sum()),
             "inputs": {block: getattr(schema, block) for block in BLOCKS},
-            "ids and times": _digest([json.dumps(self.ids).encode(), self.starts.data, self.lengths.data]),
+            "ids and times": _digest([json.dumps(self.labels).encode(), self.starts.data, self.lengths.data]),
             "target values": _digest([self.target.data]),
             "input values": _digest([*inputs, json.dumps(schema.categories).encode()]),
         }

@@ -40,8 +40,9 @@ def cut_periods(panel: Panel, config: DataConfig) -> Periods:
     horizon, lengths = panel.schema.horizon, np.asarray(panel.lengths)
     roomy = max(1, int(_HELD_OUT * np.median(lengths) / horizon))
     official = panel.facts.get("built_in", False)
-    n_test = config.test_origins if config.test_origins is not None else 1 if official else min(roomy, 3)
-    # Few series need more origins for a steady validation score.
+    # Few series need more origins for a steady score.
+    n_test = 1 if official else min(roomy, max(3, 12 // len(panel)))
+    n_test = n_test if config.test_origins is None else config.test_origins
     n_validation = config.validation_origins or min(roomy, max(2, 24 // len(panel)))
 
     least_train = max(horizon, 2)

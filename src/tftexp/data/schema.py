@@ -34,7 +34,7 @@ class Schema:
     """The values of each categorical input. Value i has code i + 1; code 0 is missing or unseen."""
     holidays: str | None = None
     reading: dict[str, Any] = field(default_factory=dict)
-    """How the table was read, as `DataConfig` fields."""
+    """How the table was read: `DataConfig` fields, and what else `load_like` needs to read another the same way."""
 
     @property
     def freq(self) -> str:
@@ -45,6 +45,16 @@ class Schema:
     def declared_known(self) -> list[str]:
         """The known inputs whose future values the user has to supply."""
         return [name for name in (*self.known_real, *self.known_cat) if name not in self.calendar]
+
+    @property
+    def source_columns(self) -> list[str]:
+        """The columns that `load_like` reads; empty when their names are not fixed, as in the wide layouts."""
+        time = self.reading.get("time", self.time)
+        time = [time] if isinstance(time, str) else time
+        if self.reading.get("layout", "long") != "long" or any(name.startswith("unnamed") for name in time):
+            return []
+        inputs = [name for block in BLOCKS for name in getattr(self, block) if name not in self.calendar]
+        return list(dict.fromkeys([*self.ids, *time, self.target, *inputs]))
 
     def cardinality(self, name: str) -> int:
         """How many codes a categorical input has, 0 included."""

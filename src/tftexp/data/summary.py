@@ -6,6 +6,13 @@ from typing import Any
 
 from tftexp.data.schema import Schema
 
+_LAYOUTS = {
+    "long": "long: a row for each series and time",
+    "columns": "columns: a column for each series",
+    "rows": "rows: a row for each series, with time along the header",
+    "grid": "grid: one part of the time down the rows, the other along the header",
+}
+
 
 def some(names: Sequence[Any], limit: int = 5) -> str:
     """The first few names, and how many more there are."""
@@ -26,18 +33,20 @@ def describe(schema: Schema, facts: dict[str, Any], notices: list[str]) -> str:
     statics = [name for name in (*schema.static_cat, *schema.static_real) if name not in schema.ids]
     by = f", by {', '.join(schema.ids)}" if schema.ids else ""
     gaps = f"{count(facts['missing_steps'], 'absent step')}, {count(facts['missing_values'], 'missing target value')}"
+    shortest = f"{facts['shortest']:,} to " if facts["shortest"] < facts["longest"] else ""
+    total = f"{facts['target_sum']:,.4f}".rstrip("0").rstrip(".")
     rows = [
         ("Data", facts["source"]),
-        ("Layout", facts.get("layout_in_words")),
+        ("Layout", _LAYOUTS.get(facts.get("layout", ""))),
         ("Time", f"{schema.time}: {facts['first']} to {facts['last']}, freq {schema.freq}, season {schema.season}"),
-        ("Series", f"{facts['series']:,}{by}; {facts['shortest']:,} to {count(facts['longest'], 'step')} each"),
-        ("Target", f"{schema.target}, sum {facts['target_sum']:,.12g}"),
+        ("Series", f"{facts['series']:,}{by}; {shortest}{count(facts['longest'], 'step')} long"),
+        ("Target", f"{schema.target}, sum {total}"),
         ("Static", some(statics, 20)),
         ("Known", some(schema.declared_known, 20)),
         ("Calendar", some(list(schema.calendar), 20)),
         ("Past only", some([*schema.past_real, *schema.past_cat], 20)),
         ("Gaps", gaps),
-        ("Periods", facts.get("periods")),
+        ("Periods", facts.get("periods", None if schema.horizon else "add data.horizon to see them")),
         *(("Note", notice) for notice in notices),
         ("Guessed", ", ".join(facts.get("guessed", []))),
         ("Pin with", " ".join(facts.get("pin", []))),

@@ -1,0 +1,214 @@
+"""Give each row its place in the panel: find each series' span, and deal with gaps and duplicates."""
+
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+import pandas as pd
+
+from tftexp.data.reading import Reading
+from tftexp.data.summary import count
+from tftexp.data.table import Table
+from tftexp.data.timeline import HOUR, Timeline
+from tftexp.errors import InputError
+
+MAX_STEPS = 300_000_000
+MAX_STEPS_A_ROW = 500
+"""Applies above 5 million steps. Sales tables that omit their zeros stay far below it."""
+# One zone for each rule of summer time in wide use.
+_ZONES = (
+    "America/New_York Europe/London Europe/Berlin Europe/Athens Europe/Moscow Australia/Sydney Pacific/Auckland "
+    "America/Mexico_City America/Sao_Paulo America/Santiago Asia/Jerusalem Asia/Tehran Africa/Cairo"
+)
+
+
+@dataclass(frozen=True)
+class Grid:
+    kept: np.ndarray
+    """The series that have an observed target. The arrays of one value a series cover only these."""
+    starts: np.ndarray
+    lengths: np.ndarray
+    offsets: np.ndarray
+    places: np.ndarray
+    """Each table row's row in the panel; one past the end if it lies outside its series' history and horizon."""
+    repeated: np.ndarray
+    """The table rows that share their place with another."""
+    absent_steps: int
+    last_point: int
+    first_point: int
+
+    @property
+    def size(self) -> int:
+        return int(self.offsets[-1])
+
+    @property
+    def future(self) -> np.ndarray:
+        """int64[S, horizon]: the panel rows after each history."""
+        ends = self.offsets[:-1] + self.lengths
+        return ends[:, None] + np.arange(self.offsets[1] - ends[0])
+
+    def spread(self, values: np.ndarray, dtype: type, merge: str) -> np.ndarray:
+        """Put each table row's value in its place. Empty places hold NaN, or 0 among category codes."""
+        is_real = np.issubdtype(dtype, np.floating)
+        spread: np.ndarray = np.full(self.size + 1, np.nan if is_real else 0, dtype)
+        spread[self.places] = values
+        if len(self.repeated):
+            groups = pd.Series(values[self.repeated]).groupby(self.places[self.repeated])
+            merged = groups.sum(min_count=1) if merge == "sum" else groups.agg(merge)
+            spread[merged.index] = merged
+        return spread[:-1]
+
+    def absent(self) -> np.ndarray:
+        """Which steps of history have no row in the table."""
+        absent = np.ones(self.size + 1, bool)
+        absent[self.places] = absent[self.future] = False
+        return absent[:-1]
+
+
+def lay_out(
+    table: Table,
+    series: np.ndarray,
+    points: np.ndarray,
+    observed: np.ndarray,
+    *,
+    labels: list[str],
+    timeline: Timeline,
+    horizon: int,
+    reading: Reading,
+) -> Grid:
+    first, last = _extent(series, points, len(labels))
+    spans = last - first + 1
+    _check_size(table, series, points, spans, horizon, labels, timeline, reading)
+    places = (np.cumsum(spans) - spans - first)[series]
+    places += points
+    taken = np.zeros(spans.sum(), bool)
+    taken[places] = True
+    distinct, repeated = int(np.count_nonzero(taken)), np.zeros(0, np.int64)
+    if distinct < len(places):
+        repeated = np.flatnonzero(pd.Series(places).duplicated(keep=False))
+        _check_duplicates(table, repeated, series, points, labels, timeline, reading)
+    del places, taken
+
+    starts, ends = (first, last) if observed.all() else _extent(series[observed], points[observed], len(labels))
+    kept = np.flatnonzero(starts <= ends)
+    if reading.config.fill == "zero" and timeline.unit != "step":
+        # A table that omits zeros also omits those after a series' last sale.
+        ends = np.where(ends == last, ends.max(), ends)
+    sizes = np.zeros(len(labels), np.int64)
+    sizes[kept] = ends[kept] - starts[kept] + 1 + horizon
+    if sizes.sum() > (reading.config.max_steps or MAX_STEPS):
+        raise InputError(
+            f"The series and their horizons span {sizes.sum():,} steps, over the limit. Lower data.horizon, choose a "
+            "coarser data.freq or raise data.max_steps."
+        )
+    offsets = np.append(0, np.cumsum(sizes[kept]))
+    starts = np.where(sizes > 0, starts, 0)
+    places = points - starts[series]
+    outside = (places < 0) | (places >= sizes[series]) if not observed.all() else slice(0)
+    places += (np.cumsum(sizes) - sizes)[series]
+    places[outside] = offsets[-1]
+    absent = int(spans.sum()) - distinct
+    return Grid(kept, starts[kept], sizes[kept] - horizon, offsets, places, repeated, absent, last.max(), first.min())
+
+
+def _extent(series: np.ndarray, points: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    first, last = np.full(size, 2**62), np.full(size, -(2**62))
+    np.minimum.at(first, series, points)
+    np.maximum.at(last, series, points)
+    return first, last
+
+
+def _check_size(
+    table: Table,
+    series: np.ndarray,
+    points: np.ndarray,
+    spans: np.ndarray,
+    horizon: int,
+    labels: list[str],
+    timeline: Timeline,
+    reading: Reading,
+) -> None:
+    """Refuse, before anything is allocated, a grid that is mostly the work of a mistyped date."""
+    total = int(spans.sum(dtype=np.float64))
+    if total <= len(points) or total <= (reading.config.max_steps or 0):
+        return
+    distinct = np.sort(pd.unique(points))
+    gaps = np.diff(distinct)
+    widest = int(gaps.argmax())
+    gap, rest = int(gaps[widest]), int(distinct[-1] - distinct[0] - gaps[widest])
+    stray = distinct[widest + (widest >= len(gaps) / 2)]
+    row = int(np.argmax(points == stray))
+    apart = min(widest + 1, len(gaps) - widest) <= max(3, len(distinct) // 100) and spans[series[row]] > gap
+    cause = (
+        f"{timeline.label(stray)} ({labels[series[row]]}, {table.where(row)} of {table.source}) lies "
+        f"{gap:,} steps of {timeline.freq} from the other times."
+    )
+    if apart and gap > max(3 * rest, 100):
+        raise reading.refuse(
+            cause,
+            f"Correct it if it is mistyped; if it is right, add data.max_steps={total + len(spans) * horizon}.",
+            "Correct or remove it.",
+        )
+    limit = reading.config.max_steps or min(MAX_STEPS, max(5_000_000, MAX_STEPS_A_ROW * len(points)))
+    if total > limit:
+        raise reading.refuse(
+            f"At frequency {timeline.freq}, the {len(points):,} rows of {table.source} would span {total:,} steps; the "
+            f"limit is {limit:,}. The longest gap starts at {timeline.label(distinct[widest])}.",
+            "Correct mistyped times, choose a coarser data.freq or raise data.max_steps.",
+            "Correct mistyped times.",
+        )
+    if apart and gap > max(rest / 10, 20):
+        reading.note(f"{cause} Check that it is not mistyped.")
+
+
+def _check_duplicates(
+    table: Table,
+    repeated: np.ndarray,
+    series: np.ndarray,
+    points: np.ndarray,
+    labels: list[str],
+    timeline: Timeline,
+    reading: Reading,
+) -> None:
+    rows = pd.DataFrame({"series": series[repeated], "point": points[repeated], "row": repeated})
+    groups = rows.groupby(["series", "point"])["row"].agg(["first", "last", "size"]).reset_index()
+    if (policy := reading.config.duplicates) != "error":
+        reading.note(
+            f"Merged by data.duplicates={policy}: {count(len(rows), 'row')} into {count(len(groups), 'step')}."
+        )
+        return
+    # Times that carry an offset are never ambiguous; those given a zone by the user still are.
+    local = timeline.unit == "tick" and timeline.stride <= HOUR and (not timeline.zone or reading.config.timezone)
+    changes = [point for point in groups["point"].unique()[:5000] if local and _clocks_go_back(timeline, point)]
+    true = groups[~groups["point"].isin(changes) | (groups["size"] > 2)]
+    if true.empty:
+        reading.note(
+            f"Averaged, as the hour that repeats when clocks go back: {count(len(groups), 'pair')} of rows, first at "
+            f"{timeline.label(min(changes))}."
+        )
+        return
+    first = true.iloc[0]
+    raise reading.refuse(
+        f"Duplicate rows in {table.source}: series {labels[first['series']]} has {first['size']} rows for "
+        f"{timeline.label(first['point'])} ({table.where(first['first'])} and {table.where(first['last'])}); "
+        f"{count(len(true), 'step')} in all.",
+        "If they are different series, name the columns that tell them apart in data.ids. Otherwise add "
+        "data.duplicates=sum, mean or last.",
+        f"Give one row for each series and step of frequency {timeline.freq}.",
+    )
+
+
+def _clocks_go_back(timeline: Timeline, point: int) -> bool:
+    time = timeline.times(np.array([point]))[0].tz_localize(None)
+    if 4 < time.hour < 23:
+        return False
+    for name in [timeline.zone] if timeline.zone else _ZONES.split():
+        try:
+            zone = ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError):
+            continue
+        # Some tables name an hour by its end.
+        for moment in (time.to_pydatetime(), (time - pd.Timedelta(timeline.stride, unit="us")).to_pydatetime()):
+            if moment.replace(tzinfo=zone).utcoffset() > moment.replace(tzinfo=zone, fold=1).utcoffset():
+                return True
+    return False

@@ -1,0 +1,154 @@
+"""Fill a panel's input arrays from the table, the calendar and a table of the future."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tftexp.data.calendar import calendar_values
+from tftexp.data.frequency import fit_timeline
+from tftexp.data.grid import Grid
+from tftexp.data.ids import id_texts
+from tftexp.data.numbers import Numbers
+from tftexp.data.oddities import note_marker
+from tftexp.data.reading import Reading
+from tftexp.data.schema import BLOCKS, Schema
+from tftexp.data.sources import Source, read_table
+from tftexp.data.summary import count, some
+from tftexp.data.table import Column, Table
+from tftexp.data.timecolumn import find_time, read_time
+from tftexp.errors import InputError
+
+UNSEEN = -1
+"""The code of a category that the schema lacks, until `fill_inputs`' caller has told it from a missing one."""
+
+
+def fill_inputs(
+    schema: Schema, table: Table, series: np.ndarray, points: np.ndarray, grid: Grid, numbers: Numbers, reading: Reading
+) -> dict[str, np.ndarray]:
+    arrays = {}
+    absent = grid.absent() if reading.config.fill == "zero" and schema.declared_known else None
+    for block in BLOCKS:
+        role, names = block.split("_")[0], getattr(schema, block)
+        dtype = np.float32 if block.endswith("real") else np.int32
+        array = arrays[block] = np.empty((len(grid.kept) if role == "static" else grid.size, len(names)), dtype)
+        for place, name in enumerate(names):
+            if name in schema.calendar:
+                array[:, place] = _calendar(schema, name, grid, dtype)
+                continue
+            values = _values(schema, name, table.find(name, "the model"), table, numbers, reading)
+            if role == "static":
+                array[:, place] = _latest(values, series, points)[grid.kept]
+                continue
+            merge = "last" if name in schema.categories or reading.config.duplicates == "last" else "mean"
+            spread = grid.spread(values, dtype, merge)
+            if role == "known" and absent is not None:
+                # Left missing, a known input would mark exactly the future steps whose target is zero.
+                spread = spread[np.maximum.accumulate(np.where(absent, 0, np.arange(grid.size)))]
+            array[:, place] = spread
+        if role == "past":
+            array[grid.future] = np.nan if dtype is np.float32 else 0
+    if absent is not None and absent.any():
+        reading.note("On the steps filled with zero, known inputs keep their previous value.")
+    return arrays
+
+
+def add_future(
+    source: Source, schema: Schema, ids: dict[str, list[Any]], grid: Grid, arrays: dict[str, np.ndarray], main: Reading
+) -> None:
+    """Write the known inputs of a second table over the rows after each history. Ids that it lacks match all series."""
+    if not schema.declared_known:
+        raise main.refuse(
+            "A table of the future was given, but no input is known.", "Name them in data.known.", "Omit it."
+        )
+    reading = main.for_another_file(schema)
+    table = read_table(source, reading)
+    stamps = read_time(trained_time(table, schema, reading), table, reading)
+    dated = np.flatnonzero(stamps.codes >= 0)
+    columns = {name: column for name in schema.declared_known if (column := table.get(name))}
+    if not columns or not len(dated):
+        raise InputError(f"{table.source} must have dated rows with the known inputs: {some(schema.declared_known)}.")
+    points = fit_timeline(stamps, np.zeros(0), reading)[1][stamps.codes[dated]]
+
+    shared = {name: column for name in ids if (column := table.get(name))}
+    given = [np.array([*map(_unpadded, id_texts(c)), ""], object)[c.codes[dated]] for c in shared.values()]
+    index = pd.MultiIndex.from_arrays([*given, points])
+    if not index.is_unique:
+        row = int(dated[index.duplicated().argmax()])
+        lacking = [name for name in ids if name not in shared]
+        raise InputError(
+            f"Duplicate rows in {table.source}: {table.where(row)} repeats the series and time of an earlier one. "
+            + (f"Add the id columns: {some(lacking)}." if lacking else "Remove it.")
+        )
+    wanted = [np.repeat([_unpadded(str(value)) for value in ids[name]], schema.horizon) for name in shared]
+    ahead = ((grid.starts + grid.lengths)[:, None] + np.arange(schema.horizon)).ravel()
+    found = index.get_indexer(pd.MultiIndex.from_arrays([*wanted, ahead]))
+    if schema.horizon and (found < 0).all():
+        raise InputError(
+            f"No row of {table.source} falls in a series' horizon, which starts at {schema.timeline.label(ahead[0])} "
+            "for the first series. Check its ids and times."
+        )
+    numbers, places = Numbers(table, reading), grid.future.ravel()[found >= 0]
+    for name, column in columns.items():
+        values = _values(schema, name, column, table, numbers, reading)[dated[found[found >= 0]]]
+        block = "known_cat" if name in schema.categories else "known_real"
+        filled = values != 0 if name in schema.categories else ~np.isnan(values)
+        arrays[block][places[filled], getattr(schema, block).index(name)] = values[filled]
+
+
+def trained_time(table: Table, schema: Schema, reading: Reading) -> list[Column]:
+    """The time columns of a later table: those trained on, or the one that results have."""
+    names = schema.reading.get("time", [])
+    for option in ([names] if isinstance(names, str) else names, [schema.time], ["unnamed"]):
+        parts = [column for name in option if (column := table.get(name))]
+        if option and len(parts) == len(option):
+            return parts
+    if schema.time != names and (parts := find_time(table, reading)):
+        return parts
+    return [table.find(schema.time, "the model")]
+
+
+def _values(schema: Schema, name: str, column: Column, table: Table, numbers: Numbers, reading: Reading) -> np.ndarray:
+    """A number or a category code for each row of the table."""
+    if name not in schema.categories:
+        values = numbers.read(column, table, strict=False)
+        note_marker(name, values, reading)
+        return values
+    known = {text: code for code, text in enumerate(schema.categories[name], start=1)}
+    # pandas and spreadsheets turn the id 007 into 7.
+    unpadded = {_unpadded(text): code for text, code in known.items()}
+    lookup = {**unpadded, **known} if len(unpadded) == len(known) else known
+    texts = id_texts(column)
+    codes = [lookup.get(text, UNSEEN) for text in texts]
+    if new := [text for text, code in zip(texts, codes, strict=True) if code == UNSEEN]:
+        reading.note(f"{name!r} has {count(len(new), 'value')} not seen in training, read as unknown: {some(new)}.")
+    return np.array([*codes, known.get("", 0)], np.int32)[column.codes]
+
+
+def _unpadded(text: str) -> str:
+    return text.lstrip("0") or "0" if text.isdecimal() else text
+
+
+def _latest(values: np.ndarray, series: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Each series' last filled value."""
+    is_real = values.dtype.kind == "f"
+    latest = np.full(series.max() + 1, np.nan if is_real else 0, values.dtype)
+    if not (filled := ~np.isnan(values) if is_real else values != 0).all():
+        values, series, points = values[filled], series[filled], points[filled]
+    latest[series] = values
+    if (latest[series] != values).any():
+        order = np.argsort(points, kind="stable")
+        latest[series[order]] = values[order]
+    return latest
+
+
+def _calendar(schema: Schema, name: str, grid: Grid, dtype: type) -> np.ndarray:
+    sizes = np.diff(grid.offsets)
+    low, high = grid.starts.min(), (grid.starts + sizes).max()
+    steps = np.repeat(grid.starts - low - grid.offsets[:-1], sizes)
+    steps += np.arange(grid.size)
+    # Series mostly share their times, so each time is worked out once.
+    shared = high - low < grid.size
+    points = np.arange(low, high) if shared else steps + low
+    values = calendar_values(schema.calendar[name], schema.timeline, points, schema.season, schema.holidays)
+    return values.astype(dtype)[steps] if shared else values
