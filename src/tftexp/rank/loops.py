@@ -135,7 +135,7 @@ class Optimization(_AutomaticOptimization):
         return Closure(step)
 
     def _run_parts(self, kwargs: OrderedDict, optimizer: Optimizer) -> ClosureResult:
-        """Forward and backward on each of this rank's parts, then one reduction. The loss returned is the global one."""
+        """Forward and backward on each of this rank's parts, then one reduction. It returns the global loss."""
         trainer = self.trainer
         strategy, trial = trainer.strategy, trainer.trial
         feed, reducer = strategy.feed, strategy.reducer

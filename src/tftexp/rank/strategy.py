@@ -49,10 +49,11 @@ class Feed:
             # Always epoch 0: any random windows are then the same in each validation, and values can be compared.
             yield from self.batches.steps(0, whole=self.whole)
             return
-        for self.step in self.batches.steps(self._trainer.current_epoch):
+        for step in self.batches.steps(self._trainer.current_epoch):
+            self.step = step
             # The batch hooks get the first part; the training loop takes the others from `step`.
-            self.reseed("transfer", self.step.parts[0].shard)
-            yield self.step.parts[0].batch
+            self.reseed("transfer", step.parts[0].shard)
+            yield step.parts[0].batch
 
     def reseed(self, *purpose: int | str) -> None:
         trial = self._trial
