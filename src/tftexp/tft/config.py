@@ -67,11 +67,11 @@ class ModelConfig:
 class TrainerConfig:
     """How long and how a trial trains, under Lightning's names."""
 
-    max_epochs: int = 5
+    max_epochs: int = 6
     """Each epoch ends with one validation, and so with one pruning decision."""
-    limit_train_batches: int | float = 80
+    limit_train_batches: int | float = 50
     """Batches an epoch. A fraction up to 1.0 is that share of the training windows."""
-    patience: int | None = 3
+    patience: int | None = 4
     """Stop after this many validations without a new best. Null never stops early."""
     gradient_clip_val: float | None = 1.0
     """Largest gradient norm. Null or 0 does not clip."""
