@@ -1,4 +1,6 @@
+import contextlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -20,3 +22,14 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real data files are absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def new_store(tmp_path_factory):
+    """Make an empty MLflow store in a folder, by copying one: its migrations take seconds."""
+    from mlflow import MlflowClient
+
+    template = tmp_path_factory.mktemp("store") / "mlflow.db"
+    with contextlib.chdir(template.parent):
+        MlflowClient(f"sqlite:///{template}").search_experiments()
+    return lambda folder: f"sqlite:///{shutil.copy(template, folder / 'mlflow.db')}"

@@ -1,10 +1,17 @@
 """Run commands as a user does, and read what they leave."""
 
+import contextlib
 import csv
+import os
+import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parents[1]
 TRAIN = [sys.executable, str(ROOT / "train.py")]
@@ -25,3 +32,50 @@ def wait_for(condition, what, timeout=120):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.05)
     return found
+
+
+def toy(function):
+    return f"task={ROOT / 'tests' / 'toy_tasks.py'}:{function}"
+
+
+def results(folder):
+    """trials.csv without the one column that may differ between equal sweeps."""
+    return [{key: value for key, value in row.items() if key != "seconds"} for row in read_trials(folder)]
+
+
+def mlflow_runs(uri, experiment="tftexp"):
+    """The client, the sweeps' runs, and the trials' runs in order."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri)
+    runs = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+    children = [run for run in runs if "mlflow.parentRunId" in run.data.tags]
+    parents = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    return client, parents, sorted(children, key=lambda run: int(run.data.tags["tftexp.trial"]))
+
+
+def alive(pids):
+    found = []
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [pid] if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE else []
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def started(command, cwd, **options):
+    """A running command, with its output in `.output`; it and all below it are gone after the block."""
+    with tempfile.NamedTemporaryFile("w") as log:
+        process = subprocess.Popen(command, cwd=cwd, stdout=log, stderr=log, start_new_session=True, **options)
+        process.output = Path(log.name).read_text
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()

@@ -1,5 +1,6 @@
 """The Hydra app behind `train.py` and `tftexp train`."""
 
+import functools
 import importlib
 import sys
 from importlib import resources
@@ -64,6 +65,7 @@ class App:
         return study and study.best_trials[0].values[0]
 
 
+@functools.cache
 def register_configs() -> None:
     store = ConfigStore.instance()
     for group, schema in GROUPS.items():

@@ -87,7 +87,8 @@ class Server:
         try:
             die_with_parent(signal.SIGKILL)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            for inherited in (self._driver, self._listener, *self._ranks):
+            self._listener.close()
+            for inherited in (self._driver, *self._ranks):
                 inherited.close()
             run_agent(launch.placement, self._node_rank, self._start, scratch)
             os._exit(0)

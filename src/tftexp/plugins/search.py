@@ -89,7 +89,7 @@ def _entries(node: Any, prefix: str = "") -> dict[str, Any]:
 def _sampler(node: DictConfig, space: Space, seed: int, as_grid: bool) -> optuna.samplers.BaseSampler:
     if as_grid:
         return optuna.samplers.GridSampler(space.grid(), seed=seed)
-    seeded = {"seed": seed} if "seed" in node and node.seed is None else {}
+    seeded: dict[str, Any] = {"seed": seed} if "seed" in node and node.seed is None else {}
     sampler = instantiate(node, _execution_whitelist_=_TRUSTED, _convert_="all", **seeded)
     return sampler(space.grid()) if isinstance(sampler, functools.partial) else sampler
 

@@ -36,7 +36,8 @@ class Watch:
         self.progress += 1
 
     def _run(self) -> None:
-        sent = position = None
+        sent: Pulse | None = None
+        position: object = None
         cpu_s = time.process_time()
         while True:
             time.sleep(_INTERVAL_S)

@@ -121,7 +121,8 @@ class Loop:
         self._add_seconds(trial, execution)
         if outcome.ranks:
             trial.set_user_attr("ranks", describe_work(outcome))
-        values, failure = None, outcome.cause
+        values: list[float] = []
+        failure = outcome.cause
         # A task that swallows TrialPruned, as some trainers do with every exception, was pruned all the same.
         pruned = outcome.state == "pruned" or "pruned_at" in trial.user_attrs
         if outcome.state == "complete" and not pruned:
@@ -130,7 +131,7 @@ class Loop:
             if not values:
                 failure = "the task returned no value and reported none"
             elif not all(map(math.isfinite, values)):
-                values, failure = None, f"training diverged: the task returned {show(tuple(values))}"
+                values, failure = [], f"training diverged: the task returned {show(tuple(values))}"
         state = TrialState.PRUNED if pruned else TrialState.COMPLETE if values else TrialState.FAIL
         del self._running[execution]
         execution.job.on_end(SweepError(failure) if state == TrialState.FAIL else _unwrapped(values))
@@ -187,5 +188,5 @@ def no_result(failures: list[TrialRecord], headline: str) -> SweepError:
     return SweepError(f"{headline}. First cause: {first.attrs.get('failure', 'unknown')} (logs: {first.dir / 'logs'})")
 
 
-def _unwrapped(values: list[float] | None) -> Any:
-    return values[0] if values and len(values) == 1 else values
+def _unwrapped(values: list[float]) -> Any:
+    return values[0] if len(values) == 1 else values or None

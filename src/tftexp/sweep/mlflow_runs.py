@@ -1,4 +1,4 @@
-"""Make a sweep's MLflow runs match what is on disk. Every step can be repeated, so any failure is mended by retrying."""
+"""Make a sweep's MLflow runs match what is on disk. Each step can be repeated, so a retry mends any failure."""
 
 from __future__ import annotations
 

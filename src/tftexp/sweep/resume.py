@@ -1,11 +1,15 @@
 """Carry a stored study on: check that it is the same experiment, and bring the sampler to where it was."""
 
+import io
 import json
+import pickle
+import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import cloudpickle
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
@@ -52,6 +56,18 @@ def changes_of_function(space: Space, trials: Sequence[FrozenTrial]) -> list[str
     return []
 
 
+class _Copier(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        return (threading.Lock, ()) if isinstance(obj, type(threading.Lock())) else super().reducer_override(obj)
+
+
+def copy_of(sampler: optuna.samplers.BaseSampler) -> Any:
+    """So that the caller's sampler is as fresh for a resume as for the start. Some hold a lock, which `copy` refuses."""
+    file = io.BytesIO()
+    _Copier(file).dump(sampler)
+    return pickle.loads(file.getvalue())
+
+
 def replay(study: optuna.Study, space: Space, trials: Sequence[FrozenTrial]) -> None:
     """Let the study's fresh sampler draw every earlier trial again, in memory, so that it goes on as if never stopped.
 
@@ -79,6 +95,8 @@ def replay(study: optuna.Study, space: Space, trials: Sequence[FrozenTrial]) -> 
             with suppress(RuntimeError):  # An exhausted grid's call of `Study.stop`.
                 copy.tell(again, trial.values if trial.state == TrialState.COMPLETE else None, trial.state)
         elif trial.params.items() <= again.params.items():
+            for key, attr in copy.trials[-1].system_attrs.items():
+                study._storage.set_trial_system_attr(trial._trial_id, key, attr)
             for name in again.params.keys() - trial.params.keys():
                 distribution = again.distributions[name]
                 value = distribution.to_internal_repr(again.params[name])

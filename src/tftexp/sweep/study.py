@@ -1,6 +1,5 @@
 """The Optuna study, which only the driver writes: ask, report, and the one place where a trial ends."""
 
-import copy
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -168,8 +167,7 @@ def _load_or_create(search: Search, storage: optuna.storages.BaseStorage, name: 
         storage=storage,
         study_name=name,
         directions=list(search.directions),  # type: ignore[arg-type]
-        # A copy, so that the caller's sampler is as fresh for a resume as it was for the start.
-        sampler=copy.deepcopy(search.sampler) or optuna.samplers.TPESampler(seed=seed),
+        sampler=resume.copy_of(search.sampler or optuna.samplers.TPESampler(seed=seed)),
         pruner=search.pruner or optuna.pruners.MedianPruner(),
         load_if_exists=True,
     )

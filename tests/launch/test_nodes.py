@@ -1,0 +1,128 @@
+"""One trial across two hosts, which are network namespaces joined by a cable."""
+
+import contextlib
+import json
+import os
+import pickle
+import shutil
+import socket
+import struct
+import subprocess
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+from support import TRAIN, alive, free_port, results, started, toy, train, wait_for
+
+from tftexp import InputError
+from tftexp.launch import network
+from tftexp.launch.config import DDPConfig
+from tftexp.launch.nodes import Topology, find_topology
+
+SWEEP = ["-m", toy("descend"), "+lr=tag(log,interval(0.001,0.4))", "hydra.sweeper.n_trials=6", "mlflow.enabled=false"]
+
+
+def ip(*arguments):
+    subprocess.run(["ip", *arguments], check=True, capture_output=True)
+
+
+@pytest.fixture
+def hosts():
+    names = [f"tftexp-{os.getpid()}-{node}" for node in (0, 1)]
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", name], capture_output=True).returncode:
+                pytest.skip("network namespaces cannot be made")
+            stack.callback(ip, "netns", "delete", name)
+        ip("link", "add", "cable", "netns", names[0], "type", "veth", "peer", "name", "cable", "netns", names[1])
+        for node, name in enumerate(names):
+            ip("-n", name, "address", "add", f"10.77.0.{node + 1}/24", "dev", "cable")
+            ip("-n", name, "link", "set", "cable", "up")
+            ip("-n", name, "link", "set", "lo", "up")
+        yield names
+
+
+@contextlib.contextmanager
+def on_both(hosts, folder, *overrides):
+    common = [*TRAIN, *overrides, "ddp.nproc=1", "ddp.nnodes=2", "ddp.rdzv_endpoint=10.77.0.1:29400"]
+    commands = [["ip", "netns", "exec", host, *common, f"ddp.node_rank={n}"] for n, host in enumerate(hosts)]
+    with started(commands[1], folder) as follower, started(commands[0], folder) as driver:
+        yield driver, follower
+
+
+def test_two_hosts_survive_a_cut_cable_and_equal_one_host(hosts, tmp_path):
+    assert train(*SWEEP, "ddp.nproc=2", "hydra.sweep.dir=one", cwd=tmp_path).returncode == 0
+    sweep = [*SWEEP, "hydra.sweep.dir=two", "+gate=[1,2]"]
+    with on_both(hosts, tmp_path, *sweep) as nodes:
+        wait_for(lambda: (tmp_path / "waiting").exists() or any(node.poll() for node in nodes), "the gate")
+        family = [child.pid for node in nodes for child in psutil.Process(node.pid).children(recursive=True)]
+        ip("-n", hosts[1], "link", "set", "cable", "down")
+        assert [node.wait(90) for node in nodes] == [1, 1]
+        assert "Node 1 was lost" in nodes[0].output() and "to resume" in nodes[1].output()
+        assert len(family) == 6 and not alive(family)
+    ip("-n", hosts[1], "link", "set", "cable", "up")
+    (tmp_path / "open").touch()
+    with on_both(hosts, tmp_path, *sweep) as nodes:
+        assert [node.wait(200) for node in nodes] == [0, 0], nodes[0].output()
+    assert results(tmp_path / "two") == results(tmp_path / "one")
+    assert "PRUNED" in {row["state"] for row in results(tmp_path / "two")}
+    assert json.loads((tmp_path / "two/1/rank1.json").read_text())["start"] == 2
+
+
+def test_a_failure_on_another_node_costs_one_trial(hosts, tmp_path):
+    sweep = ["-m", toy("scripted"), "+script=[good,memory,kill,good]", "hydra.sweeper.n_trials=4", "hydra.sweep.dir=s"]
+    with on_both(hosts, tmp_path, *sweep, "mlflow.enabled=false") as nodes:
+        assert [node.wait(200) for node in nodes] == [0, 0], nodes[0].output()
+        assert "Trial 1 failed: rank 1: MemoryError" in nodes[0].output()
+        assert "Trial 2 failed: rank 1: killed by SIGKILL" in nodes[0].output()
+    assert [row["state"] for row in results(tmp_path / "s")] == ["COMPLETE", "FAIL", "FAIL", "COMPLETE"]
+
+
+class Touches:
+    def __reduce__(self):
+        return Path.touch, (Path("unpickled").absolute(),)
+
+
+def test_only_a_holder_of_the_key_gets_in(tmp_path):
+    endpoint, joined = ("127.0.0.1", free_port()), []
+    (tmp_path / "ours").mkdir()
+    waiting = threading.Thread(target=lambda: joined.extend(network.accept_nodes(endpoint, 2, tmp_path / "ours")[0]))
+    waiting.daemon = True
+    waiting.start()
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs" / ".node-key").write_bytes(b"another key")
+    with pytest.raises(InputError, match="drives another sweep"):
+        network.join(endpoint, 1, tmp_path / "theirs")
+    with socket.create_connection(endpoint) as stranger:
+        payload = pickle.dumps(Touches())
+        stranger.sendall(struct.pack("!i", len(payload)) + payload)
+    connection, _ = network.join(endpoint, 1, tmp_path / "ours")
+    waiting.join(30)
+    connection.send("ready")
+    assert [node.recv() for node in joined] == ["ready"]
+    assert not Path("unpickled").exists()
+    assert (tmp_path / "ours" / ".node-key").stat().st_mode & 0o077 == 0
+
+
+def test_slurm_fills_in_what_the_config_leaves_open(monkeypatch):
+    for name, value in {"STEP_NUM_NODES": "3", "STEP_NUM_TASKS": "3", "NODEID": "2"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert find_topology(DDPConfig(rdzv_endpoint="head:2000")) == Topology(3, 2, ("head", 2000))
+    assert find_topology(DDPConfig(nnodes=1)) == Topology()
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "12")
+    with pytest.raises(InputError, match="ntasks-per-node=1"):
+        find_topology(DDPConfig())
+
+
+@pytest.mark.parametrize(
+    ("ddp", "message"),
+    [
+        ({"nnodes": 2}, "needs ddp.node_rank"),
+        ({"nnodes": 2, "node_rank": 2}, "must be below"),
+        ({"nnodes": 2, "node_rank": 0, "rdzv_endpoint": "head"}, "HOST:PORT"),
+    ],
+)
+def test_half_a_topology_is_refused(ddp, message):
+    with pytest.raises(InputError, match=message):
+        find_topology(DDPConfig(**ddp))

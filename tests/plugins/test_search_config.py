@@ -1,0 +1,59 @@
+"""Which search a command line means. Hydra composes it for real; nothing is launched."""
+
+import sys
+
+import pytest
+
+from tftexp import app
+from tftexp.plugins.config import PRUNERS
+from tftexp.sweep import entry
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    def plan(*overrides):
+        found = []
+        monkeypatch.setattr(entry, "execute", lambda plan, search: (entry.check(plan, search), found.append(search)))
+        monkeypatch.setattr(sys, "argv", ["train.py", "-m", *overrides])
+        app.main()
+        return found[0]
+
+    return plan
+
+
+def test_a_fixed_value_leaves_the_default_search_and_a_given_space_replaces_it(planned):
+    default = planned()
+    assert default.n_trials >= 8 and default.n_jobs == 1 and "model.learning_rate" in default.space.parameters
+    fixed = planned("model.learning_rate=0.003")
+    assert set(fixed.space.parameters) == set(default.space.parameters) - {"model.learning_rate"}
+    assert all("model.learning_rate" not in first for first in fixed.enqueue)
+    for given in (
+        "model.dropout=interval(0,0.2)",
+        "hydra.sweeper.params={model.dropout:'interval(0,0.2)'}",
+        "+hydra.sweeper.params={model.dropout:'interval(0,0.2)'}",
+        "+hydra.sweeper.params.model.dropout='interval(0,0.2)'",
+    ):
+        replaced = planned(given)
+        assert (list(replaced.space.parameters), replaced.enqueue) == (["model.dropout"], [])
+
+
+@pytest.mark.parametrize("name", PRUNERS)
+def test_each_pruner_can_be_chosen(planned, name):
+    extra = ["hydra.sweeper.pruner.upper=9"] if name == "threshold" else []
+    search = planned(f"hydra/sweeper/pruner={name}", "model.dropout=0,0.1", *extra)
+    assert type(search.pruner).__name__ == PRUNERS[name]["_target_"].rpartition(".")[2]
+
+
+@pytest.mark.parametrize("name", ["tpe", "random", "grid", "qmc", "nsgaii"])
+def test_the_stock_sweepers_samplers_can_be_chosen(planned, name):
+    search = planned(f"hydra/sweeper/sampler={name}", "model.dropout=0,0.1")
+    assert type(search.sampler).__name__.lower() == f"{name}sampler"
+    assert (search.n_trials == 2) == (name == "grid")
+
+
+@pytest.mark.parametrize("name", ["quick", "thorough", "grid", "multi-objective"])
+def test_each_template_is_a_usable_search(planned, name):
+    search = planned(f"template={name}")
+    assert search.space.parameters
+    assert len(search.directions) == (2 if name == "multi-objective" else 1)
+    assert (type(search.sampler).__name__ == "GridSampler") == (name == "grid")

@@ -1,0 +1,124 @@
+"""A study that is stopped and opened again, at any point, goes on as Optuna's own loop would have."""
+
+import json
+
+import optuna
+import pytest
+from omegaconf import OmegaConf
+from optuna import pruners, samplers
+from optuna.trial import TrialState
+
+from tftexp import InputError
+from tftexp.sweep.plan import Search
+from tftexp.sweep.space import Space, parse_parameter
+from tftexp.sweep.study import open_ledger
+
+SPACE = {"a": "range(0, 4)", "b": "choice(1, 2, 3)", "c": {"space": "range(0, 2)", "when": {"b": [2, 3]}}}
+TRIALS = 7
+SETUPS = {
+    "tpe": lambda: (samplers.TPESampler(seed=1, n_startup_trials=3), pruners.MedianPruner(n_startup_trials=2)),
+    "hyperband": lambda: (samplers.TPESampler(seed=1, n_startup_trials=2), pruners.HyperbandPruner(1, 4, 2)),
+    "halving": lambda: (samplers.RandomSampler(seed=1), pruners.SuccessiveHalvingPruner(1, 2)),
+    "grid": lambda: (samplers.GridSampler(space().grid(), seed=1), pruners.NopPruner()),
+    "nsga": lambda: (samplers.NSGAIISampler(seed=1, population_size=3), pruners.NopPruner()),
+}
+
+
+def space(specs=SPACE):
+    return Space({name: parse_parameter(name, spec) for name, spec in specs.items()}, OmegaConf.create())
+
+
+def curve(values):
+    return [(sum(values.values()) - 3.3) ** 2 + 1 / (step + 1) for step in range(3)]
+
+
+def summary(study):
+    return [(t.params, t.state, t.value, t.intermediate_values) for t in study.trials]
+
+
+def opened(folder, search):
+    return open_ledger(search, folder, seed=0, single=False)
+
+
+@pytest.mark.parametrize("setup", SETUPS)
+def test_a_study_stopped_within_and_between_all_trials_equals_plain_optuna(tmp_path, setup):
+    def objective(trial):
+        for step, value in enumerate(curve(space().sample(trial))):
+            trial.report(value, step)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+        return value
+
+    sampler, pruner = SETUPS[setup]()
+    plain = optuna.create_study(study_name="tftexp", sampler=sampler, pruner=pruner)
+    plain.optimize(objective, n_trials=TRIALS)
+
+    sampler, pruner = SETUPS[setup]()
+    search = Search(space(), sampler=sampler, pruner=pruner)
+    for number in range(TRIALS):
+        with opened(tmp_path, search) as ledger:
+            ledger.bind({}, {})
+            if number % 2:  # Killed after the first of its parameters.
+                ledger.study.ask().suggest_int("a", 0, 3)
+            else:  # Killed after two reports.
+                trial, values, _ = ledger.ask()
+                any(ledger.report(trial, step, value) for step, value in enumerate(curve(values)[:2]))
+        with opened(tmp_path, search) as ledger:
+            ledger.bind({}, {})
+            trial, values, resumed = ledger.ask()
+            assert (trial.number, resumed) == (number, True)
+            if any(ledger.report(trial, step, value) for step, value in enumerate(curve(values))):
+                ledger.end(trial, TrialState.PRUNED)
+            else:
+                ledger.end(trial, TrialState.COMPLETE, curve(values)[-1:])
+            found = summary(ledger.study)
+    assert found == summary(plain)
+
+
+def one_trial(folder, search, facts):
+    with opened(folder, search) as ledger:
+        changes = ledger.bind(facts, {"epochs": facts.get("epochs")})
+        ledger.end(ledger.ask()[0], TrialState.COMPLETE, [1.0])
+    return changes
+
+
+def drawing(high):
+    return Space({}, OmegaConf.create(), lambda trial: {"x": trial.suggest_float("x", 0, high)})
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "facts", "named"),
+    [
+        (Search(space()), Search(space()), {"data": "other"}, "data was same and is now other"),
+        (Search(space()), Search(space(), directions=["maximize"]), {"data": "same"}, "the direction was"),
+        (Search(space()), Search(space({**SPACE, "b": "choice(1, 2)"})), {"data": "same"}, "the space of b was"),
+        (Search(space()), Search(space({**SPACE, "a": "range(0, 5)"})), {"data": "same"}, "the space of a was"),
+        (Search(drawing(1)), Search(drawing(2)), {"data": "same"}, "the space of x was"),
+    ],
+)
+def test_a_changed_experiment_is_refused_by_name_and_nothing_is_lost(tmp_path, before, after, facts, named):
+    one_trial(tmp_path, before, {"data": "same"})
+    with pytest.raises(InputError, match=named):
+        one_trial(tmp_path, after, facts)
+    one_trial(tmp_path, before, {"data": "same"})
+    with opened(tmp_path, before) as ledger:
+        assert [trial.state for trial in ledger.records()] == ["COMPLETE", "COMPLETE"]
+
+
+def test_newer_formats_are_refused(tmp_path):
+    with opened(tmp_path, Search(space())) as ledger:
+        ledger.study.set_user_attr("tftexp", {"format_version": 99, "id": "a"})
+    with pytest.raises(InputError, match=r"The study 'tftexp' has format version 99.*Upgrade"):
+        one_trial(tmp_path, Search(space()), {})
+    (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match=r"sweep.json has format version 99"):
+        one_trial(tmp_path, Search(space()), {})
+
+
+def test_a_study_has_one_driver_whatever_its_folder(tmp_path):
+    search = Search(space(), storage=f"sqlite:///{tmp_path}/team.db", study_name="shared")
+    with (
+        opened(tmp_path / "a", search),
+        pytest.raises(InputError, match="Another driver is running the study 'shared'"),
+    ):
+        one_trial(tmp_path / "b", search, {})
