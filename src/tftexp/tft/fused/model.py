@@ -1,0 +1,158 @@
+"""The stock class with a second forward pass, and checkpoints that do not show which of the two was used."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import torch
+from pytorch_forecasting import TemporalFusionTransformer
+from torch import Tensor, nn
+
+from tftexp.tft.fused import blocks
+from tftexp.tft.fused.packing import Packing, Weights
+from tftexp.tft.fused.selection import Selection
+
+_SELECTIONS = ("static_variable_selection", "encoder_variable_selection", "decoder_variable_selection")
+_CONTEXTS = ("variable_selection", "initial_hidden_lstm", "initial_cell_lstm", "enrichment")
+# These treat each weight alone, so it cannot matter to them that all are in one tensor.
+_OPTIMIZERS = ("adam", "adamw", "sgd", "adadelta", "adagrad", "adamax", "nadam", "radam", "rmsprop")
+
+
+class FusableTFT(TemporalFusionTransformer):
+    """The stock model until `fuse` is called."""
+
+    packing: Packing | None = None
+    """Set once fused."""
+
+    def uncovered(self) -> str | None:
+        """What keeps this model from being fused, if anything."""
+        settings = self.hparams
+        optimizer = self.optimizer or settings["optimizer"]
+        reasons = {
+            "shared single-variable networks": settings["share_single_variable_networks"],
+            "numeric variables of different widths": len({one.out_features for one in self.prescalers.values()}) > 1,
+            "monotone constraints": settings["monotone_constraints"],
+            "windows with no history": (self.dataset_parameters or {}).get("min_encoder_length") == 0,
+            "a loss with weights of its own": list(self.loss.parameters()),
+            "frozen weights": not all(parameter.requires_grad for parameter in self.parameters()),
+            "an optimiser that may treat each tensor as a whole": str(optimizer).lower() not in _OPTIMIZERS,
+            "logging of gradients or embeddings": settings["log_interval"] > 0,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+    def fuse(self) -> Self:
+        """Swap the layers for one parameter, `flat`, unless `uncovered`. Call it before making an optimiser."""
+        if self.packing is not None or self.uncovered():
+            return self
+        selections = [Selection(self, name) for name in _SELECTIONS]
+        stacks: dict[str, Any] = {
+            "prescalers": list(self.prescalers.values()),
+            "static_contexts": [getattr(self, f"static_context_{name}") for name in _CONTEXTS],
+            "multihead_attn.q_layers": list(self.multihead_attn.q_layers),
+            "multihead_attn.k_layers": list(self.multihead_attn.k_layers),
+        }
+        for one in selections:
+            stacks[f"{one.name}.reals"] = [getattr(self, one.name).single_variable_grns[name] for name in one.reals]
+        self.packing = Packing(self, stacks)
+        flat = self.packing.pack(dict(self.named_parameters()))
+        for name in [name for name in self._modules if name not in ("loss", "logging_metrics")]:
+            delattr(self, name)
+        self.flat = nn.Parameter(flat)
+        self.selections = nn.ModuleList(selections).to(flat)
+        return self
+
+    def forward(self, x: dict[str, Tensor]) -> Any:
+        if self.packing is None:
+            return super().forward(x)
+        settings, weights = self.hparams, self.packing.weights(self.flat)
+        rate = settings["dropout"] if self.training else 0.0
+        back, horizon = x["encoder_cont"].shape[1], x["decoder_cont"].shape[1]
+        steps = torch.arange(max(back, horizon), device=self.flat.device)[:, None]
+        past_padding, future_padding = steps[:back] >= x["encoder_lengths"], steps[:horizon] >= x["decoder_lengths"]
+
+        # In full precision: these layers gain nothing from less, and some subtract nearly equal numbers.
+        with torch.autocast(self.flat.device.type, enabled=False):
+            select_static, select_past, select_future = self.selections
+            static, static_shares = select_static(
+                weights, x["encoder_cont"][:, :1], x["encoder_cat"][:, :1], None, rate
+            )
+            contexts = blocks.gated_residual(weights["static_contexts"], static.expand(len(_CONTEXTS), -1, -1), rate)
+            for_selection, hidden, cell, for_enrichment = contexts.unbind()
+            past, past_shares = select_past(weights, x["encoder_cont"], x["encoder_cat"], for_selection, rate)
+            future, future_shares = select_future(weights, x["decoder_cont"], x["decoder_cat"], for_selection, rate)
+
+        encoded, decoded = past, future
+        last = (x["encoder_lengths"] - 1)[None, :, None].expand(1, -1, past.shape[-1])
+        for depth in range(settings["lstm_layers"]):
+            if depth:
+                encoded, decoded = blocks.dropout(encoded, rate), blocks.dropout(decoded, rate)
+            encoded, last_cell = blocks.lstm(weights["lstm_encoder"], depth, encoded, past_padding, (hidden, cell))
+            state = encoded.gather(0, last)[0], last_cell
+            decoded, _ = blocks.lstm(weights["lstm_decoder"], depth, decoded, future_padding, state)
+        gate, add_norm = weights["post_lstm_gate_encoder"], weights["post_lstm_add_norm_encoder"]
+        encoded = blocks.gate_add_norm(gate, add_norm, encoded, past, rate)
+        decoded = blocks.gate_add_norm(gate, add_norm, decoded, future, rate)
+
+        enriched = blocks.gated_residual(
+            weights["static_enrichment"], torch.cat([encoded, decoded]), rate, for_enrichment
+        )
+        future_mask = (
+            steps[:horizon] <= steps[:horizon].T if settings["causal_attention"] else future_padding.T[:, None]
+        )
+        shape = (len(hidden), horizon, -1)
+        mask = torch.cat([past_padding.T[:, None].expand(shape), future_mask.expand(shape)], dim=2)
+        output, attention = blocks.attention(weights["multihead_attn"], enriched, mask, settings["mask_bias"], rate)
+        output = blocks.gate_norm(weights["post_attn_gate_norm"], output, enriched[back:], rate)
+        output = blocks.gated_residual(weights["pos_wise_ff"], output, rate)
+        output = blocks.gate_norm(weights["pre_output_gate_norm"], output, decoded, 0.0).transpose(0, 1)
+
+        return self.to_network_output(
+            prediction=self.transform_output(_project(weights["output_layer"], output), target_scale=x["target_scale"]),
+            encoder_attention=attention[..., :back],
+            decoder_attention=attention[..., back:],
+            static_variables=static_shares[:, 0] if select_static.count else static_shares[:, 0, 0],
+            encoder_variables=past_shares,
+            decoder_variables=future_shares,
+            decoder_lengths=x["decoder_lengths"],
+            encoder_lengths=x["encoder_lengths"],
+        )
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.packing is not None:
+            views = self.packing.unpack(destination.pop(f"{prefix}flat"))
+            destination.update({prefix + name: view for name, view in views.items()})
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+        if self.packing is not None:
+            _, _, missing, _, errors = arguments
+            state[f"{prefix}flat"] = flat = self.flat.detach().clone()
+            for name, view in self.packing.unpack(flat).items():
+                given = state.pop(prefix + name, None)
+                if given is None:
+                    missing.append(prefix + name)
+                elif given.shape != view.shape:
+                    errors.append(f"size mismatch for {prefix}{name}: got {given.shape}, the model has {view.shape}.")
+                else:
+                    view.copy_(given.detach())
+        super()._load_from_state_dict(state, prefix, *arguments)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Give the optimiser's state a part for each stock parameter, so that the stock class can train on from it."""
+        super().on_save_checkpoint(checkpoint)
+        if self.packing is not None and "optimizer_states" in checkpoint:
+            checkpoint["optimizer_states"] = [
+                self.packing.unpack_optimizer(one) for one in checkpoint["optimizer_states"]
+            ]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if self.packing is not None and "optimizer_states" in checkpoint:
+            checkpoint["optimizer_states"] = [
+                self.packing.pack_optimizer(one) for one in checkpoint["optimizer_states"]
+            ]
+
+
+def _project(layer: Weights, x: Tensor) -> Tensor | list[Tensor]:
+    """With several targets, there is an output layer for each."""
+    return blocks.linear(layer, x) if "weight" in layer else [blocks.linear(one, x) for one in layer.values()]
