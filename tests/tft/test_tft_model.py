@@ -34,7 +34,9 @@ def panel():
 
 
 @pytest.mark.filterwarnings("ignore:Attribute")
-@pytest.mark.parametrize("settings", [{}, {"hidden_size": 6, "lstm_layers": 2, "attention_head_size": 3}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"fused": False}, {"hidden_size": 6, "lstm_layers": 2, "attention_head_size": 3}]
+)
 def test_saved_weights_give_the_same_output_and_gradients_in_the_stock_class(panel, tmp_path, settings):
     model = new_model(panel, **settings)
     model.save(tmp_path / "model")
@@ -47,8 +49,11 @@ def test_saved_weights_give_the_same_output_and_gradients_in_the_stock_class(pan
     torch.testing.assert_close(*outputs, atol=1e-5, rtol=0)
     for output in outputs:
         quantile_loss(output, batch, torch.tensor(model.quantiles)).backward()
-    for ours, theirs in zip(model.network.parameters(), stock.parameters(), strict=True):
-        torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-5, rtol=0)
+    # A step of gradient descent compares the gradients under their stock names, however they are stored.
+    for network in (model.network, stock):
+        torch.optim.SGD(network.parameters(), lr=1).step()
+    torch.testing.assert_close(model.network.state_dict(), stock.state_dict(), atol=1e-5, rtol=0)
+    assert (model.network.packing is not None) == model.config.fused
 
 
 def test_a_moved_model_forecasts_the_same(panel, tmp_path):

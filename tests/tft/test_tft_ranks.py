@@ -1,7 +1,6 @@
 """Fits on real ranks. Each case is a trial, and one sweep holds them all, since a launch costs an import."""
 
 import json
-import math
 
 import numpy as np
 import optuna
@@ -91,6 +90,7 @@ def cases(tmp_path_factory):
         "only zeros": Case(table({"a": np.zeros(40)})),
         "only a constant": Case(table({"a": np.full(40, -3.0)})),
         "bf16": Case(millions, trainer={"precision": "bf16-mixed", "limit_train_batches": 10}),
+        "bf16, not fused": Case(millions, model={"fused": False}, trainer={"precision": "bf16-mixed"}),
         "options": Case(
             weekly(),
             model={"optimizer": "sgd", "lstm_layers": 2, "dropout": 0.1},
@@ -158,8 +158,9 @@ def test_the_test_period_reaches_only_the_last_refit(cases):
     assert np.isfinite(pair[1].load("end/model").predict(pair[1].panel, *pair[1].periods.test)).all()
 
 
-def test_bfloat16_keeps_the_digits_of_targets_in_the_millions(cases):
-    case = cases["bf16"]
+@pytest.mark.parametrize("name", ["bf16", "bf16, not fused"])
+def test_bfloat16_keeps_the_digits_of_targets_in_the_millions(cases, name):
+    case = cases[name]
     assert case.trial.value == pytest.approx(case.rescore()["blend"], rel=0.02)
 
 
@@ -184,7 +185,7 @@ def test_weekly_data_beats_the_last_value(cases):
     case = cases["weekly"]
     last = case.panel.target[case.panel.offsets[case.actuals.series] + case.actuals.origins - 1]
     baseline = score(case.actuals, np.broadcast_to(last[:, None, None], (len(last), 6, 9)))
-    assert case.rescore()["mase"] < min(1, baseline["mase"] / 4) < math.inf
+    assert case.rescore()["mase"] < min(1, baseline["mase"] / 4)
 
 
 def test_a_known_driver_is_learnt_and_ranks_first_among_the_columns(cases):

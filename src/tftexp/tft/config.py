@@ -38,6 +38,8 @@ class ModelConfig:
     momentum: float = 0.9
     """Read by sgd only."""
     weight_decay: float = 0.0
+    fused: bool = True
+    """Compute the network with tftexp's fused step. False runs pytorch-forecasting's: the same function, slower."""
 
     def __post_init__(self) -> None:
         for name in ("hidden_size", "hidden_continuous_size"):

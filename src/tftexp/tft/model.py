@@ -86,16 +86,16 @@ class Model:
         names = self.network.hparams
         variables = dict(zip([*names["x_reals"], *names["x_categoricals"]], [*reals, *categoricals], strict=True))
 
-        def by_label(selection: torch.nn.Module, weights: np.ndarray) -> dict[str, float]:
+        def by_label(group: list[str], weights: np.ndarray) -> dict[str, float]:
             labelled: dict[str, float] = {}
-            for name, weight in zip(selection.input_sizes, weights, strict=True):  # type: ignore[arg-type]
+            for name, weight in zip(group, weights, strict=True):
                 labelled[variables[name].label] = labelled.get(variables[name].label, 0.0) + float(weight)
             return labelled
 
         return Explanation(
-            by_label(self.network.static_variable_selection, static),
-            by_label(self.network.encoder_variable_selection, past),
-            by_label(self.network.decoder_variable_selection, future),
+            by_label(self.network.static_variables, static),
+            by_label(self.network.encoder_variables, past),
+            by_label(self.network.decoder_variables, future),
             attention[::-1].copy(),
         )
 
@@ -125,7 +125,7 @@ class Model:
 
     def _batches(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Iterator[Batch]:
         self.network.eval()
-        windows, device = Windows(panel, self.encoding), self.network.output_layer.weight.device
+        windows, device = Windows(panel, self.encoding), self.network.device
         series, origins = np.asarray(series, dtype=np.int64), np.asarray(origins, dtype=np.int64)
         for start in range(0, len(series), FORECAST_BATCH_SIZE):
             part = slice(start, start + FORECAST_BATCH_SIZE)

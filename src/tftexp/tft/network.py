@@ -1,7 +1,7 @@
 """pytorch-forecasting's TemporalFusionTransformer, sized for an encoding and fed with batches of windows.
 
-Two kinds of layer are swapped for quicker ones that compute the same function from the same weights, so the state
-dict loads into the stock class built with `stock_arguments`.
+Fused or not, it computes the stock function, and its state dict loads into the stock class built with
+`stock_arguments`.
 """
 
 from __future__ import annotations
@@ -11,11 +11,12 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 import torch
-from pytorch_forecasting import QuantileLoss, TemporalFusionTransformer
+from pytorch_forecasting import QuantileLoss
 from pytorch_forecasting.models.temporal_fusion_transformer.sub_modules import ResampleNorm
 from torch import nn
 
 from tftexp.evaluate.metrics import QUANTILES
+from tftexp.tft.fused import FusableTFT
 from tftexp.tft.windows import Batch, inputs
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from tftexp.tft.encoding import Encoding
 
 
-class Network(TemporalFusionTransformer):
+class Network(FusableTFT):
     def transform_output(self, prediction: torch.Tensor, target_scale: Any, loss: Any = None) -> torch.Tensor:
         """Leave the output scaled: the stock class rescales in the network's precision, where a million overflows."""
         return prediction
@@ -34,14 +35,17 @@ def build_network(config: ModelConfig, encoding: Encoding) -> Network:
         # The stock class saves its loss among its hyperparameters, and Lightning warns of that.
         warnings.filterwarnings("ignore", message="Attribute .* is an instance of `nn.Module`")
         network = Network(**stock_arguments(config, encoding))
-    for module in list(network.modules()):
-        if isinstance(module, ResampleNorm) and hasattr(module, "resample"):
-            module.resample = _Resample(module.resample(torch.eye(module.input_size)))
-    network.lstm_encoder, network.lstm_decoder = _FullLSTM(network.lstm_encoder), _FullLSTM(network.lstm_decoder)
     with torch.no_grad():
         # Start from the linear forecast with a plausible spread, so that even a short run gives a usable model.
         network.output_layer.weight.mul_(0.1)
         network.output_layer.bias.copy_(torch.tensor(QUANTILES) - 0.5)
+    if config.fused:
+        return network.fuse()
+    # These stock layers fail under mixed precision or `deterministic`.
+    for module in list(network.modules()):
+        if isinstance(module, ResampleNorm) and hasattr(module, "resample"):
+            module.resample = _Resample(module.resample(torch.eye(module.input_size)))
+    network.lstm_encoder, network.lstm_decoder = _FullLSTM(network.lstm_encoder), _FullLSTM(network.lstm_decoder)
     return network
 
 
@@ -62,6 +66,7 @@ def stock_arguments(config: ModelConfig, encoding: Encoding) -> dict[str, Any]:
         "attention_head_size": config.attention_head_size,
         "lstm_layers": config.lstm_layers,
         "dropout": config.dropout,
+        "optimizer": config.optimizer,
         "max_encoder_length": encoding.encoder_length,
         "embedding_sizes": {name: one.embedding for name, one in categoricals.items()},
         "embedding_paddings": list(categoricals),
@@ -112,6 +117,7 @@ class _FullLSTM(nn.LSTM):
 
     def __init__(self, stock: nn.LSTM) -> None:
         super().__init__(stock.input_size, stock.hidden_size, stock.num_layers, dropout=stock.dropout, batch_first=True)
+        self.load_state_dict(stock.state_dict())
 
     def forward(self, x: torch.Tensor, state: tuple[torch.Tensor, ...], **_: Any) -> Any:  # type: ignore[override]
         # In float32 under mixed precision too: oneDNN has no bfloat16 LSTM on most CPUs.
