@@ -43,7 +43,7 @@ def test_equally_good_models_are_rarely_told_apart(walks, make_backtest):
     assert outcomes.count("unclear") >= 35
 
 
-@pytest.mark.parametrize(("origins", "words"), [(6, "95% interval over 6 windows"), (2, "too little test data")])
+@pytest.mark.parametrize(("origins", "words"), [(6, "ahead on 6 of 6 windows"), (2, "too little test data")])
 def test_one_series_is_resampled_by_window_or_not_at_all(make_panel, origins, words):
     panel = make_panel({"only": np.arange(40.0) ** 1.5}, horizon=3)
     actuals = Actuals.cut(panel, np.zeros(origins, int), 40 - 3 * np.arange(origins, 0, -1))

@@ -74,6 +74,7 @@ def pack_fans(panel: Panel, backtest: Backtest | None, future: dict[int, np.ndar
     order = sorted(packed)
     return {
         "horizon": horizon,
+        "season": panel.schema.season,
         "levels": levels,
         "missing": MISSING,
         "axes": labels,

@@ -19,7 +19,8 @@ MAX_CURVES = 1000
 def parameter_importances(study: optuna.Study) -> dict[str, float]:
     """Optuna's estimate for the first objective, largest first; empty when the trials cannot tell."""
     complete = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
-    if len({trial.values[0] for trial in complete}) < MIN_TRIALS:
+    names = {name for trial in complete for name in trial.params}
+    if len({trial.values[0] for trial in complete}) < MIN_TRIALS or len(names) < 2:
         return {}
     # The default compares the best tenth with the rest, which in a short search is a single trial.
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=max(0.1, 2 / len(complete)))

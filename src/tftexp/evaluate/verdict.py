@@ -134,7 +134,11 @@ def _evidence(found: Comparison) -> str:
         spread = "too little test data for an interval"
     else:
         low, high = found.interval
-        spread = f"95% interval over {found.units:,} {found.resampled}: {_change(high)} to {_change(low)}"
+        ends = f"{_change(high)} to {_change(low)}"
+        if low * high > 0:
+            near, far = sorted((low, high), key=abs)
+            ends = f"{abs(near):.1%} to {_change(far)}"
+        spread = f"95% interval {ends}; ahead on {found.wins:,} of {found.units:,} {found.resampled}"
     return f"{found.metric.upper()} is {_change(found.gain)} ({spread})"
 
 

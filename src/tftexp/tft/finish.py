@@ -36,7 +36,7 @@ OUTPUTS = (
 
 
 def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
-    """Write the results into the sweep's folder, and return the entries of summary.json with the last screen's lines."""
+    """Write the results into the sweep's folder. Return the entries of summary.json and the last screen's lines."""
     settings, panel = read_group(cfg, "finish", FinishConfig), Panel.load(panel_dir)
     periods = cut_periods(panel, read_group(cfg, "data", DataConfig))
     steps = Steps(cfg, sweep, panel, panel_dir)

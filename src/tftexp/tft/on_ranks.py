@@ -16,7 +16,7 @@ from tftexp.files import atomic
 if TYPE_CHECKING:
     from omegaconf import DictConfig
 
-    from tftexp.rank.trial import Trial
+    from tftexp import Trial
 
 CHUNK = 256
 """Windows in a unit of work. It is fixed, so that the number of ranks changes no batch, and so no bit."""

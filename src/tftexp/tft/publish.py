@@ -29,7 +29,9 @@ def publish(
     results = digest(run_id, json.dumps(metrics), *(file.read_text(encoding="utf-8") for file in files))
     if done.get("results") != results:
         steps.sweep.log(metrics, files)
-        remember("results", results)
+        # Asking for the run again waits for the upload, so what a lost server missed is sent by a resume.
+        if run := steps.sweep.mlflow_run:
+            remember("results", results)
     if not settings.log_model:
         return {}
     if run is None:

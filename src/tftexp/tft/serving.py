@@ -95,6 +95,7 @@ def register_model(tracking_uri: str, run_id: str, model_id: str, name: str) -> 
     except MlflowException as error:
         if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
             raise
+    # Given a models:/ URI instead, a SQL registry would look the model up in the process's default store.
     source = client.get_logged_model(model_id).artifact_location
     return str(client.create_model_version(name, source, run_id=run_id, model_id=model_id).version)
 

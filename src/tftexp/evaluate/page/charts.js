@@ -35,7 +35,8 @@ function runs(values) {
 }
 
 // A layer has x, y, color and maybe: name (for the legend), low (makes a band), dots, line: false, dashed, width.
-// Options: height, xTitle, yTitle, xLabel(x), yLabel(y), xTicks, fromZero, most (cuts the y axis), marks, tip(x).
+// Options: height, xTitle, yTitle, xLabel(x), yLabel(y), xTicks(how many fit), fromZero,
+// most (cuts the y axis), marks, tip(x).
 function chart(box, layers, options = {}) {
   box.replaceChildren();
   const xs = layers.flatMap((layer) => layer.x);
@@ -61,7 +62,8 @@ function chart(box, layers, options = {}) {
   });
   const xLabel = options.xLabel ?? String;
   const room = 36 + 7 * xLabel(x1).length;
-  for (const x of options.xTicks ?? roundTicks(x0, x1, Math.max((right - left) / room, 1), 1).values) {
+  const fits = Math.max((right - left) / room, 1);
+  for (const x of options.xTicks?.(fits) ?? roundTicks(x0, x1, fits, 1).values) {
     if (x < x0 || x > x1) continue;
     add(svg, "line", { x1: px(x), x2: px(x), y1: bottom, y2: bottom + 4, stroke: "var(--other)" });
     add(svg, "text", { x: Math.min(px(x), width - 3.5 * xLabel(x).length), y: bottom + 18, ...middle }, xLabel(x));
@@ -75,7 +77,8 @@ function chart(box, layers, options = {}) {
 
   for (const layer of layers) drawLayer(svg, layer, px, py);
   const legend = add(box, "div", { class: "legend" });
-  for (const [name, layer] of new Map(layers.filter((layer) => layer.name).map((layer) => [layer.name, layer]))) {
+  // The layer drawn last lies on top, and is named first.
+  for (const [name, layer] of new Map(layers.filter((layer) => layer.name).reverse().map((layer) => [layer.name, layer]))) {
     const item = add(legend, "span");
     const shape = layer.low ? "height: 11px; opacity: .3" : layer.line === false ? "width: 9px; height: 9px; border-radius: 5px" : "";
     add(item, "i", { style: `background: ${layer.color}; ${shape}` });

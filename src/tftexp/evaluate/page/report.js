@@ -15,7 +15,7 @@ function unpack(series) {
 }
 
 function drawFan() {
-  const { horizon, levels, axes, ready } = data.fans;
+  const { horizon, season, levels, axes, ready } = data.fans;
   const series = data.fans.series[picked];
   const values = unpack(series);
   const actual = values.splice(0, series.history);
@@ -25,11 +25,11 @@ function drawFan() {
     return { origin, quantiles, title: future ? "Forecast" : "Backtest", color: color(future ? "model" : "test") };
   });
   const middle = (levels.length - 1) / 2;
-  const layers = fans.flatMap(({ origin, quantiles, title, color }) => {
+  const layers = fans.toReversed().flatMap(({ origin, quantiles, title, color }) => {
     const x = steps(origin, horizon);
     const bands = steps(0, middle).map((i) => ({ x, color, y: quantiles.at(-1 - i), low: quantiles[i] }));
     bands[0].name = `${title}: ${middle > 1 ? "80% and 40% ranges" : "80% range"}`;
-    return [{ x, color, y: quantiles[middle], name: `${title}: median` }, ...bands];
+    return [...bands, { x, color, y: quantiles[middle], name: `${title}: median` }];
   });
   layers.push({ x: steps(0, actual.length), y: actual, color: color("ink"), width: 1.5, name: "Actual" });
   const exact = (value) => show(value, Math.max(series.step * 10, Math.abs(value) / 1000));
@@ -43,7 +43,13 @@ function drawFan() {
     return lines;
   };
   const marks = fans.map((fan, i) => [fan.origin - 0.5, fans[i - 1]?.title === fan.title ? "" : fan.title]);
-  chart(byId("fan"), layers, { height: 320, xLabel: (x) => axes[series.axis][x], marks, tip });
+  // Ticks fall whole seasons from the forecast's start where they can, so that like is compared with like.
+  const xTicks = (fits) => {
+    const least = Math.ceil((series.history + horizon) / fits);
+    const stride = steps(least, least + 1).find((n) => n % season === 0 || season % n === 0) ?? least;
+    return steps(0, series.history + horizon).filter((x) => (x - series.history) % stride === 0);
+  };
+  chart(byId("fan"), layers, { height: 320, xLabel: (x) => axes[series.axis][x], xTicks, marks, tip });
   byId("series-name").textContent = series.name;
   byId("series-score").textContent = series.scores
     ? `Test ${data.metric} ${show(series.scores[0], 0.01)}; seasonal naive ${show(series.scores[1], 0.01)}`
@@ -78,7 +84,7 @@ function drawScores() {
   if (uncalibrated) layers.push({ x, y: uncalibrated, color: color("other"), width: 1.2, dots: true, name: "Before calibration" });
   layers.push({ x, y: achieved, color: color("model"), dots: true, name: "Chosen model" });
   chart(byId("coverage"), layers, {
-    xTicks: [0, ...x, 1], xLabel: percent, yLabel: percent, xTitle: "Promised", yTitle: "Achieved",
+    xTicks: () => [0, ...x, 1], xLabel: percent, yLabel: percent, xTitle: "Promised", yTitle: "Achieved",
     tip: (at) => [`Promised ${percent(at)}`, `Achieved ${percent(achieved[x.indexOf(at)] ?? at)}`],
   });
 }
