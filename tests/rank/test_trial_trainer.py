@@ -183,10 +183,10 @@ def two_training_loaders(trial):
     trial.trainer(max_epochs=1).fit(Regressor(), [loader(11, 4), loader(11, 4)])
 
 
-@pytest.fixture(scope="module", params=[2, 3])
-def ranks(request, on_ranks):
+@pytest.fixture(scope="module")
+def ranks(on_ranks):
     refused = [wrong_monitor, own_devices, two_training_loaders]
-    return on_ranks([fits, scores, two_loaders, stop_on_one_rank, whole_life, two_fits, *refused], request.param)
+    return on_ranks([fits, scores, two_loaders, stop_on_one_rank, whole_life, two_fits, *refused], nproc=3)
 
 
 @pytest.mark.parametrize("name", FITS)

@@ -44,6 +44,10 @@ class Keeper(Checkpoint):
         """Under Lightning's name, for `ckpt_path="best"`."""
         return str(self.folder / "best.ckpt") if self._saves and self.best_epoch is not None else ""
 
+    @property
+    def best_model_score(self) -> torch.Tensor | None:
+        return None if self.best_value is None else torch.tensor(self.best_value, dtype=torch.float64)
+
     def begin(self, trainer: Any, model: LightningModule) -> Path | None:
         """Collective, before a fit: the checkpoint to resume from, if any."""
         earlier = _keepers.setdefault(self._trial, [])

@@ -33,7 +33,9 @@ class Reducer:
         self._parameters = list(model.parameters())
         self._rows: dict[int, Tensor] = {}
         self._all_used = False
-        state = [*self._parameters, *model.buffers()]
+        state = [*self._parameters, *self.buffers()]
+        if any(map(nn.parameter.is_lazy, state)):
+            raise InputError("The model has lazy layers with no shape yet. Call it once on a batch before training.")
         layout = zlib.crc32(repr([(tensor.shape, tensor.dtype) for tensor in state]).encode())
         if len(trial.gather(layout).unique()) > 1:
             raise InputError("The ranks built different models. Build the model from cfg alone, the same on all ranks.")
@@ -44,7 +46,13 @@ class Reducer:
         self._broadcast(state)
 
     def buffers(self) -> list[Tensor]:
-        return list(self._model.buffers())
+        """Those that a checkpoint holds. The others are constants, or caches whose size may differ between ranks."""
+        return [
+            buffer
+            for module in self._model.modules()
+            for name, buffer in module._buffers.items()
+            if buffer is not None and name not in module._non_persistent_buffers_set
+        ]
 
     def share_buffers(self) -> None:
         """Collective: give every rank the buffers of rank 0, such as batch norm's running statistics."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import os
 from collections.abc import Iterator
@@ -87,6 +88,8 @@ class TrialStrategy(DDPStrategy):
     def configure_ddp(self) -> None:
         module = self.lightning_module
         assert module is not None
+        if "dataloader_iter" in inspect.signature(module.training_step).parameters:
+            raise InputError("training_step must take a batch, not dataloader_iter, for tftexp to weight its gradient.")
         if self.trial.shards is not None and not module.automatic_optimization:
             raise InputError(
                 "ddp.shards needs automatic optimization, since it runs training_step once for each shard."
