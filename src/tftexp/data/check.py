@@ -7,8 +7,8 @@ import sys
 from dataclasses import fields
 from typing import Any
 
-from tftexp.data.config import DataConfig
-from tftexp.data.summary import printable
+from tftexp.data.config import LISTS, DataConfig
+from tftexp.data.overrides import override
 from tftexp.errors import InputError
 
 _EXAMPLES = """examples:
@@ -28,17 +28,14 @@ def main(argv: list[str]) -> int:
     parser.add_argument("overrides", metavar="data.KEY=VALUE", nargs="*", help="as for training")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_intermixed_args(argv)
-    first = arguments.file if arguments.file.startswith("data.path=") else None
-    try:
-        config = _config(
-            None if first else arguments.file, [first, *arguments.overrides] if first else arguments.overrides
-        )
-        from tftexp.data.load import inspect_table
+    # The overrides that `check` prints start with data.path, and should work here too.
+    if arguments.file.startswith("data.path="):
+        config = _config(None, [arguments.file, *arguments.overrides])
+    else:
+        config = _config(arguments.file, arguments.overrides)
+    from tftexp.data.load import inspect_table
 
-        panel = inspect_table(config)
-    except InputError as error:
-        print(printable(f"Error: {error}"), file=sys.stderr)
-        return 1
+    panel = inspect_table(config)
     if arguments.json:
         schema = panel.schema
         facts = {key: value for key, value in panel.facts.items() if key != "unseen_future"}
@@ -74,18 +71,8 @@ def _config(path: str | None, arguments: list[str]) -> DataConfig:
             if parsed.is_sweep_override():
                 raise HydraException("a sweep")
         except HydraException as error:
-            from tftexp.data.overrides import override
-
             items = [item.strip() for item in text.strip("[]").split(",")]
-            takes_list = key in (
-                "data.target",
-                "data.time",
-                "data.ids",
-                "data.static",
-                "data.known",
-                "data.past",
-                "data.na_values",
-            )
+            takes_list = key[5:] in LISTS
             meant: Any = items if takes_list and (text.startswith("[") or len(items) > 1) else text
             raise InputError(f"Hydra cannot read {argument} as one value. Write {override(key[5:], meant)}") from error
         try:

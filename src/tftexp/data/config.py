@@ -6,6 +6,8 @@ from typing import Any
 from tftexp.errors import InputError
 
 BUILT_IN = ("tourism_monthly", "tourism_quarterly", "m3_monthly")
+LISTS = ("target", "time", "ids", "static", "known", "past", "na_values")
+"""The fields that take one value or a list."""
 _CHOICES = {
     "name": BUILT_IN,
     "layout": ("long", "columns", "rows", "grid"),
@@ -99,7 +101,7 @@ class DataConfig:
             value = getattr(self, key)
             if value is not None and value < least:
                 raise InputError(f"data.{key} must be at least {least}, not {value}.")
-        for key in ("target", "time", "ids", "static", "known", "past", "na_values"):
+        for key in LISTS:
             self.names(key)
 
     def names(self, key: str) -> list[str] | None:

@@ -40,14 +40,19 @@ class NotADate(Exception):
 
 
 def is_date(text: str) -> bool:
-    return bool(_readings(text)[1])
+    return bool(_readings(text)[1]) or _is_split_year(text)
+
+
+def _is_split_year(text: str) -> bool:
+    """A season or a fiscal year, such as 2019/20."""
+    years = re.fullmatch(r"(\d{4})[-/](\d\d|\d{4})", text)
+    return years is not None and int(years[2]) % 100 == (int(years[1]) + 1) % 100
 
 
 def read_dates(texts: Sequence[str], name: str, reading: Reading) -> np.ndarray:
     """Days since 1970 for distinct texts, given in the order in which the table has them."""
-    spans = [re.fullmatch(r"(\d{4})[-/](\d\d|\d{4})", text) for text in texts]
-    if len(texts) > 1 and all(span and int(span[2]) % 100 == (int(span[1]) + 1) % 100 for span in spans):
-        texts = [text[:4] for text in texts]  # Seasons or fiscal years: 2019/20.
+    if len(texts) > 1 and all(map(_is_split_year, texts)):
+        texts = [text[:4] for text in texts]
     shapes, options = zip(*map(_readings, texts), strict=True)
     if not all(options):
         raise NotADate([bool(option) for option in options].index(False))

@@ -75,7 +75,7 @@ def _separator(data: bytes, reading: Reading) -> str:
     if merits[best] > 0:
         return best
     spaced = [row for row in _top_rows(data[:20_000], " ")[0] if len(row) > 1]
-    return " " if len(spaced) > 2 and kind(spaced[len(spaced) // 2][-1]) == "number" else ","
+    return " " if len(spaced) > 2 and "number" in map(kind, spaced[len(spaced) // 2]) else ","
 
 
 def _top_rows(data: bytes, separator: str) -> tuple[list[list[str]], list[int]]:

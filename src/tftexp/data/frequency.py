@@ -109,6 +109,12 @@ def _choose(stamps: Stamps, series: np.ndarray, reading: Reading) -> Timeline:
         found = _ticks(np.unique(instants), steps)
     else:
         found = _days(np.unique(wall), np.round(steps / DAY).astype(np.int64))
+        clocks = set(np.unique(wall % DAY).tolist())
+        if zone == "UTC" and not reading.config.timezone and clocks in ({22 * HOUR, 23 * HOUR}, {23 * HOUR, 0}):
+            raise InputError(
+                "The times move by an hour with summer time, so they are probably local midnights written in UTC, a "
+                "day early. Name their zone, such as data.timezone=Europe/Berlin."
+            )
 
     if wanted is None and isinstance(found, str):
         raise InputError(

@@ -106,7 +106,7 @@ def _is_time_axis(row: Sequence[str], date_columns: list[int]) -> bool:
 
 def drop_debris(table: Table, reading: Reading) -> Table:
     """Drop empty rows, repeats of the header, comments, and the totals and notes below the data."""
-    table = table.only(name for name, column in table.columns.items() if column.sample or not UNNAMED.fullmatch(name))
+    table = table.only(name for name, column in table.columns.items() if not UNNAMED.fullmatch(name) or column.sample)
     columns = list(table.columns.values())
     if len(columns) < 2:
         return table

@@ -1,6 +1,7 @@
 """Find the columns that tell series apart, and number the series."""
 
 import re
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from tftexp.errors import InputError
 _KEYS = {"id", "code", "key", "sku", "ticker", "symbol", "nbr", "upc", "ean", "isin"}
 _THINGS = {"series", "store", "shop", "item", "product", "part", "article", "stock", "station", "site", "sensor"}
 _THINGS |= {"meter", "device", "machine", "country", "region", "state", "city", "zone", "dept", "department", "agency"}
-_SAMPLE_ROWS = 200_000
+_SAMPLE_ROWS = 50_000
+_BEAM = 8
 
 
 class _Split(NamedTuple):
@@ -27,47 +29,56 @@ class _Split(NamedTuple):
 
 
 def find_ids(columns: list[Column], times: np.ndarray) -> list[Column]:
-    """The fewest columns that leave each series one row for each time. `times` are ranks in time order."""
+    """The columns that best leave each series one row for each time. `times` are ranks in time order."""
     n_times = int(times.max()) + 1
-    if n_times == len(times):
-        named = [column for column in columns if _rank(column) < 2 and _may_be_id(column)]
-        return [column for column in named if _in_blocks(column.codes, times)][:3]
-    stride = max(1, min(len(times) // _SAMPLE_ROWS, n_times // 8))
-    rows = np.flatnonzero(times % stride == 0)
-    times = times[rows] // stride
-    codes = {column: column.codes[rows] + 1 for column in columns if _may_be_id(column)}
+    ids = _search(columns, times, n_times) if n_times < len(times) else []
+    named = (column for column in columns if is_named_as_id(column) and _may_be_id(column))
+    return ids or [column for column in named if _in_blocks(column.codes, times)][:3]
 
-    def split(chosen: list[Column]) -> _Split:
-        series = _combine([codes[column] for column in chosen]) if chosen else np.zeros(len(rows), np.int64)
-        first, last = np.full(series.max() + 1, n_times), np.zeros(series.max() + 1, np.int64)
+
+def _search(columns: list[Column], times: np.ndarray, n_times: int) -> list[Column]:
+    stride = max(1, min(len(times) // _SAMPLE_ROWS, n_times // 16))
+    rows = np.flatnonzero((np.arange(n_times) % stride == 0)[times])
+    times = times[rows] // stride
+
+    @cache
+    def codes(column: Column) -> np.ndarray:
+        return column.codes[rows] + 1
+
+    @cache
+    def split(chosen: frozenset[Column]) -> _Split:
+        series = _combine(list(map(codes, chosen))) if chosen else np.zeros(len(rows), np.int32)
+        first, last = np.full(series.max() + 1, n_times, times.dtype), np.zeros(series.max() + 1, times.dtype)
         np.minimum.at(first, series, times)
         np.maximum.at(last, series, times)
         return _Split(len(pd.unique(series.astype(np.int64) * n_times + times)), int((last - first + 1).sum()))
 
-    def helps(column: Column, before: _Split, after: _Split) -> bool:
-        gained, rank = after.cells - before.cells, _rank(column)
-        if after.cells < after.span * (0, 0, 0.02, 0.5 * before.cells / before.span)[rank] or not gained:
+    def helps(column: Column, chosen: frozenset[Column]) -> bool:
+        before, after, rank = split(chosen - {column}), split(chosen), _rank(column)
+        gained = after.cells - before.cells
+        if not gained or after.cells < after.span * (0, 0, 0.02, 0.5 * before.cells / before.span)[rank]:
             return False
         # A few true duplicates must not be explained away by a column in which they happen to differ.
         tidy = after.span - before.span <= 2 * gained and (gained > 2 or rank < 2)
         return tidy or gained >= (0.02 if rank < 2 else 0.2) * before.cells
 
-    chosen: list[Column] = []
-    now = split(chosen)
-    while now.cells < len(rows):
-        tried = {column: split([*chosen, column]) for column in codes if column not in chosen}
-        tried = {column: after for column, after in tried.items() if helps(column, now, after)}
-        if not tried:
+    def merit(chosen: frozenset[Column]) -> tuple[Any, ...]:
+        ranks, names = sorted(map(_rank, chosen)), sorted(column.name for column in chosen)
+        blanks = any(codes(column).min() == 0 for column in chosen)
+        return -split(chosen).cells, split(chosen).span, blanks, 3 in ranks, len(chosen), ranks, names
+
+    # Whole numbers with no telling name are tried last, and in a long table need never be looked at.
+    best: frozenset[Column] = frozenset()
+    for worst_rank in (1, 2, 3):
+        if split(best).cells == len(rows) and not any(codes(column).min() == 0 for column in best):
             break
-        densest = max(after.cells / after.span for after in tried.values())
-        dense = [c for c, after in tried.items() if after.cells / after.span > 0.7 * densest or _rank(c) < 2]
-        best = min(dense, key=lambda column: (_rank(column) == 3, -tried[column].cells, _rank(column)))
-        chosen, now = [*chosen, best], tried[best]
-    for column in sorted(chosen, key=lambda column: -_rank(column)):
-        rest = [other for other in chosen if other is not column]
-        if not helps(column, split(rest), split(chosen)):
-            chosen = rest
-    return [column for column in columns if column in chosen]
+        pool = [column for column in columns if _rank(column) <= worst_rank and _may_be_id(column)]
+        frontier: list[frozenset[Column]] = [frozenset()]
+        while frontier and split(frontier[0]).cells < len(rows):
+            wider = {chosen | {column} for chosen in frontier for column in pool if column not in chosen}
+            frontier = sorted((chosen for chosen in wider if all(helps(c, chosen) for c in chosen)), key=merit)[:_BEAM]
+            best = min([best, *frontier], key=merit)
+    return [column for column in columns if column in best]
 
 
 def is_named_as_id(column: Column) -> bool:
@@ -80,12 +91,15 @@ def number_series(ids: list[Column], table: Table) -> tuple[np.ndarray, dict[str
         return np.zeros(len(table), np.int32), {}
     ranks, values = [], []
     for column in ids:
-        if (blank := column.codes < 0).any():
+        # One part of a key may well be empty in many series, such as the province of a small country.
+        blank = column.codes < 0
+        optional = len(ids) > 1 and 0.1 < blank.mean() < 0.9
+        if blank.any() and not optional:
             raise InputError(
                 f"The id column {column.name!r} is empty in {np.count_nonzero(blank):,} rows of {table.source}, first "
                 f"on {table.where(int(blank.argmax()))}. Give every row its id, or choose others with data.ids."
             )
-        texts = id_texts(column)
+        texts = id_texts(column) + [""] * bool(optional)
         distinct = sorted(set(texts), key=natural)
         ranks.append(pd.Index(distinct).get_indexer(texts).astype(np.int32)[column.codes])
         whole = not (column.typed and column.is_text) and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", t) for t in distinct)
@@ -112,7 +126,8 @@ def natural(text: str) -> tuple[list[Any], str]:
 
 def _rank(column: Column) -> int:
     """How much a column looks like an id: 0 and 1 by its name, 2 for other text, 3 for other numbers."""
-    named = words(fold(column.name)) if column.name.islower() else [fold(word) for word in words(column.name)]
+    # Store 1 and sku_2 head the values of one series.
+    named = [] if re.search(r"\d", column.name) else [fold(word) for word in words(column.name)]
     if named and named[-1] in _KEYS and not {"weather", "status", "holiday", "promo", "event", "day"} & set(named):
         return 0
     if named and set(named) - {"name", "no", "number", "num"} <= _THINGS and set(named) & _THINGS:
@@ -130,11 +145,13 @@ def _may_be_id(column: Column) -> bool:
         > 0.2
     ):
         return False
-    return len(column.coded[1]) <= len(column.cells) / 2 and (column.codes < 0).mean() < 0.5
+    return len(column.coded[1]) <= len(column.cells) / 2 and (_rank(column) < 3 or (column.codes < 0).mean() < 0.5)
 
 
 def _in_blocks(codes: np.ndarray, times: np.ndarray) -> bool:
     """Whether each value has one long stretch of time to itself, as series that never overlap do."""
+    if len(times) > 1.1 * times.max() + 2:
+        return False
     changes = np.count_nonzero(np.diff(codes[np.argsort(times)]))
     return codes.min() >= 0 and changes == codes.max() and len(codes) >= 10 * changes
 

@@ -49,7 +49,7 @@ def read_rows(table: Table, numbers: Numbers, reading: Reading) -> Rows:
         if clash := [column.name for column in targets if column in parts]:
             raise InputError(f"{clash[0]!r} cannot be both the time and the target. Set data.time or data.target.")
     # A part of the time, such as the hour, may also be declared a known input.
-    known = [table.get(name) for name in config.names("known") or []]
+    known = [table.get(name) for name in config.names("known") or []] if len(parts) > 1 else []
     table = table.only(name for name, column in table.columns.items() if column not in parts or column in known)
 
     if (undated := stamps.codes < 0).all():
@@ -120,7 +120,8 @@ def _find_targets(table: Table, ids: list[Column], numbers: Numbers, reading: Re
     inputs = [table.get(name) for key in ("static", "known", "past") for name in config.names(key) or []]
     unused = [table.get(name) for name in reading.before("unused") or []]
     columns = [column for column in table.columns.values() if column not in (*ids, *inputs, *unused)]
-    found = [column for column in columns if numbers.holds_numbers(column) and not is_named_as_id(column)]
+    found = [column for column in columns if numbers.holds_numbers(column)]
+    found = [column for column in found if not is_named_as_id(column)] or found
     found = [column for column in found if not UNNAMED.fullmatch(column.name)] or found
     if config.layout != "columns":
         found = [column for column in found if column.name.lower() in ("y", "target")] or found

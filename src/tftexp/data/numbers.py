@@ -87,6 +87,8 @@ class Numbers:
         return values
 
     def _looks_numeric(self, column: Column) -> bool:
+        if all(text.replace(".", "", 1).removeprefix("-").isdecimal() for text in column.sample):
+            return True
         texts = _normalise(pa.array(column.sample, pa.string()))
         lower = pc.utf8_lower(texts)
         fits = pc.or_(pc.match_substring_regex(texts, _DRESSED), pc.is_in(lower, pa.array(list(_WORDS))))
@@ -164,10 +166,12 @@ class Numbers:
             # Commas between fields go with decimal points; where they do not, only a point has a usual meaning.
             usual = "point" if separator == "," or ("." in example and separator != ";") else None
             mark = self._table_mark or as_before or usual
+            if ("," in example) == (mark == "comma") and _straddles_a_thousand(digits):
+                mark = None
             if mark is None:
                 raise reading.refuse(
                     f"{example!r} in {column.name!r} of {self._table.source} may have a decimal mark or a thousands "
-                    "mark, and no other number tells which.",
+                    "mark, and the other numbers do not settle which.",
                     "Add data.decimal=comma or data.decimal=point.",
                     "Save the numbers without thousands marks, with commas between the fields.",
                 )
@@ -192,6 +196,12 @@ def _proven_mark(digits: pa.Array) -> str | None:
     if point != comma:
         return "point" if point > comma else "comma"
     return None
+
+
+def _straddles_a_thousand(digits: pa.Array) -> bool:
+    """Whether values such as 955 stand beside 1.040, which makes the mark unlikely to be a decimal one."""
+    hundreds, low = (_mask(pc.match_substring_regex(digits, pattern)) for pattern in (r"^\d{3}$", r"^\d[.,]\d{3}$"))
+    return bool(hundreds.any() and low.any() and not _mask(pc.match_substring_regex(digits, r"^\d{3}[.,]")).any())
 
 
 def _normalise(texts: pa.Array) -> pa.Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from tftexp.data.ids import id_texts, natural
+from tftexp.data.ids import id_texts, is_named_as_id, natural
 from tftexp.data.layouts import Rows
 from tftexp.data.numbers import Numbers
 from tftexp.data.reading import Reading
@@ -72,6 +72,8 @@ def assign_roles(
                     f"{name!r} is in data.static, but changes within series {labels[series[present[row]]]}. Move it to "
                     "data.known or data.past."
                 )
+        if role == "past" and not is_real and config.ids is None and name not in declared and is_named_as_id(column):
+            reading.note(f"{name!r} is taken as an input. If it tells series apart, name it in data.ids.")
         roles.blocks[f"{role}_{'real' if is_real else 'cat'}"].append(name)
         if not is_real:
             roles.categories[name] = _categories(column, points, role)

@@ -61,7 +61,7 @@ class Schema:
         return len(self.categories[name]) + 1
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": VERSION, **asdict(self)}
+        return {"format_version": VERSION, **vars(self), "timeline": asdict(self.timeline)}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Schema":

@@ -182,7 +182,7 @@ def _from_json(text: str, source: str) -> Table:
             records = json.loads(text)
         else:
             records = []
-            for line, record in enumerate(text.split("\n")):  # noqa: B007
+            for line, record in enumerate(re.split(r"\r\n?|\n", text)):  # noqa: B007
                 if record := record.strip().removesuffix(","):
                     records.append(json.loads(record))
     except json.JSONDecodeError as error:

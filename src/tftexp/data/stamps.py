@@ -42,11 +42,11 @@ def holds_dates(column: Column) -> bool:
     """Whether a column is plainly one of dates, whatever its name."""
     if not column.is_text:
         return column.is_time
-    filled = [text for text in column.sample if text.lower() not in MISSING]
+    filled = [text for text in column.sample[:: len(column.sample) // 40 + 1] if text.lower() not in MISSING]
     texts = [text for text in filled if not re.fullmatch(r"[-+($€£ ]*\d*[.,]?\d*[-)%€ ]*|[\d ]+,\d+|[\d,]+\.\d+", text)]
     if 2 * len(texts) <= len(filled):
         return False
-    dates = _split(pa.array(texts[:: len(texts) // 40 + 1]))["date"]
+    dates = _split(pa.array(texts))["date"]
     return bool(np.array(list(map(is_date, dates.texts)))[dates.codes].mean() > 0.7)
 
 

@@ -16,7 +16,7 @@ _LAYOUTS = {
 
 def some(names: Sequence[Any], limit: int = 5) -> str:
     """The first few names, and how many more there are."""
-    shown = ", ".join(map(str, names[:limit]))
+    shown = printable(", ".join(map(str, names[:limit])))
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 

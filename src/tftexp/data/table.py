@@ -156,6 +156,8 @@ def as_text(value: Any) -> str:
     """A cell as a text file would hold it, so that a table means the same in every format."""
     if value is None or value != value:
         return ""
+    if isinstance(value, str) and value.isascii():
+        return value.strip().strip("\x00")
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e18:
         return str(int(value))
     return unicodedata.normalize("NFC", str(value)).replace("\xa0", " ").strip().strip("\x00\ufeff")

@@ -50,22 +50,34 @@ def find_time(table: Table, reading: Reading) -> list[Column]:
     dates = [column for column in columns if holds_dates(column) and column not in clocks]
     if not dates or max(len(column.coded[1]) for column in dates) == 1:
         named = [column for column in columns if _named_as_time(column) and _holds_digits(column)]
-        dates += [column for column in named if min(map(len, column.sample)) >= 5]
+        finer = _within_year(parts, columns) if "year" in parts else []
+        dates += [column for column in named if min(map(len, column.sample)) >= 5 and (not finer or _is_whole(column))]
         if not dates and "year" in parts:
-            finer = next(
-                (names for names in (["month", "day"], ["week"], ["month"], ["quarter"]) if set(names) <= set(parts)),
-                [],
-            )
-            months = [column for column in columns if all(fold(text).rstrip(".") in MONTHS for text in column.sample)]
-            found = [parts[name] for name in finer] or months[:1]
-            return [parts["year"], *found, *(within_day if "day" in finer else [])]
+            return [parts["year"], *finer, *(within_day if len(finer) == 2 else [])]
         dates = dates or named or [column for column in columns[:1] if _counts_up(column)]
     if not dates:
         return []
     date = _choose(dates, table, reading)
     has_clock = any(re.search(r"[ T](?!00:00(:00)?\b)\d\d?[:.]\d\d", text) for text in date.sample)
-    is_step = _holds_digits(date) and min(map(len, date.sample)) < 5
-    return [date] if has_clock or is_step else [date, *within_day]
+    if has_clock or not within_day or (_holds_digits(date) and min(map(len, date.sample)) < 5):
+        return [date]
+    # One time a day, such as that of sunrise, is a measurement.
+    return [date, *within_day] if len(_pairs(date.codes, within_day[0].codes)[1]) > len(date.coded[1]) else [date]
+
+
+def _within_year(parts: dict[str | None, Column], columns: list[Column]) -> list[Column]:
+    for names in (["month", "day"], ["week"], ["month"], ["quarter"]):
+        if set(names) <= set(parts):
+            return [parts[name] for name in names]
+    return [
+        column
+        for column in columns
+        if all(fold(text).rstrip(".") in MONTHS or re.fullmatch(r"M[01]\d|Q0?[1-4]", text) for text in column.sample)
+    ][:1]
+
+
+def _is_whole(column: Column) -> bool:
+    return all(text.isdecimal() for text in column.sample)
 
 
 def read_time(parts: list[Column], table: Table, reading: Reading) -> Stamps:
@@ -124,7 +136,7 @@ def _holds_clocks(column: Column) -> bool:
     # 18.00 is a price unless the column's name says otherwise.
     named = bool({"time", "zeit", "uhrzeit"} & set(words(column.name))) or part_of_time(column.name) == "hour"
     texts = [text for text in column.sample if text.lower() not in MISSING]
-    fits = [read_clock(text) is not None and (named or ":" in text or text.count(".") == 2) for text in texts]
+    fits = [(named or ":" in text or text.count(".") == 2) and read_clock(text) is not None for text in texts]
     return bool(fits) and np.mean(fits) > 0.9
 
 
@@ -143,10 +155,10 @@ def _named_as_time(column: Column) -> bool:
 
 def _counts_up(column: Column) -> bool:
     """A first column of years or of row numbers, under no telling name."""
-    if not all(text.isdecimal() for text in column.sample) or not _holds_digits(column):
+    if not _is_whole(column):
         return False
     years = all(len(text) == 4 and "1700" <= text <= "2100" for text in column.sample)
-    digits = all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?", text) for text in column.sample)
+    digits = all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d(\d\d){0,3})?", text) for text in column.sample)
     return years or digits or (bool(UNNAMED.fullmatch(column.name)) and len(column.texts) == len(column.cells))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tftexp.data.cells import MONTHS, TOTAL, fold
+from tftexp.data.cells import MISSING, MONTHS, TOTAL, fold
 from tftexp.data.dates import is_date
 from tftexp.data.ids import is_named_as_id
 from tftexp.data.numbers import Numbers
@@ -83,6 +83,8 @@ def _find_rows(table: Table, *, forced: bool) -> Across | None:
     dated = [name for name in names if is_date(re.sub(r"[ T]\d\d?:\d\d.*| \(copy \d+\)", "", name))]
     plausible = [name for name in dated if not name.isdecimal() or "1500" <= name[:4] <= "2200"]
     numbered = [found for name in names if (found := re.fullmatch(r"(\D*)(\d+)", name))]
+    if numbered and not _is_digits(table.columns[numbered[0][0]]):
+        numbered = numbered[1:]  # The ids, under a header such as V1.
     if len(plausible) >= max(least, 0.9 * len(dated)):
         labels = {name: re.sub(r" \(copy \d+\)", "", name) for name in dated}
     else:
@@ -100,7 +102,9 @@ def _find_rows(table: Table, *, forced: bool) -> Across | None:
         is_years = all(map(is_date, labels.values()))
         for column in others:
             named = part_of_time(column.name) or {"time", "step", "t", "ds", "date"} & set(words(column.name))
-            if (holds_dates(column) or named) and len(column.coded[1]) > min(len(table) / 2, 20):
+            if (holds_dates(column) or (named and _is_digits(column))) and len(column.coded[1]) > min(
+                len(table) / 2, 20
+            ):
                 return None
         if not is_years and not any(is_named_as_id(c) or not _is_digits(c) for c in others):
             return None
@@ -108,7 +112,7 @@ def _find_rows(table: Table, *, forced: bool) -> Across | None:
 
 
 def _is_digits(column: Column) -> bool:
-    return all(re.fullmatch(r"[-+\d.,eE]+", text) for text in column.sample)
+    return all(re.fullmatch(r"[-+\d.,eE]+", text) or text.lower() in MISSING for text in column.sample)
 
 
 def melt_across(
