@@ -1,6 +1,7 @@
 """Send tasks and results between processes, with what scripts and notebook cells define."""
 
 import io
+import marshal
 import pickle
 import sys
 import types
@@ -29,6 +30,8 @@ class _Pickler(cloudpickle.Pickler):
                 if obj is getattr(sys, name):
                     return getattr, (sys, name)
             raise _Unsendable(f"an open file ({getattr(obj, 'name', type(obj).__name__)})")
+        if isinstance(obj, types.CodeType):  # cloudpickle would drop the file name that errors should show.
+            return marshal.loads, (marshal.dumps(obj),)
         torch = sys.modules.get("torch")
         is_tensor = torch is not None and isinstance(obj, torch.Tensor) and not torch.nn.parameter.is_lazy(obj)
         if torch is not None and is_tensor and obj.device.type not in ("cpu", "meta"):

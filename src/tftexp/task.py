@@ -48,10 +48,10 @@ class Sweep(Protocol):
     def say(self, text: str) -> None:
         """Show plain text to the user and add it to sweep.log."""
 
-    # The rest is for `finish`.
-
     @property
     def study(self) -> optuna.Study: ...
+
+    # The rest is for `finish`.
 
     @property
     def trials(self) -> list[TrialRecord]:

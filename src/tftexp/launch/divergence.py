@@ -6,7 +6,7 @@ from tftexp.protocol import Trail
 
 ADVICE = (
     "Every rank must make the same collective calls in the same order. Look for one in code that only some ranks run; "
-    "trainer.log_dir, save_checkpoint and trial.report are collectives too."
+    "trial.report, save_checkpoint and a stock Trainer's log_dir are collectives too."
 )
 
 

@@ -62,7 +62,7 @@ class _Copier(cloudpickle.Pickler):
 
 
 def copy_of(sampler: optuna.samplers.BaseSampler) -> Any:
-    """So that the caller's sampler is as fresh for a resume as for the start. Some hold a lock, which `copy` refuses."""
+    """So that the caller's sampler is as fresh for a resume as at the start. `copy` refuses the locks in some."""
     file = io.BytesIO()
     _Copier(file).dump(sampler)
     return pickle.loads(file.getvalue())
