@@ -16,14 +16,24 @@ def test_calibrated_intervals_hold_their_promise_on_new_data_of_any_scale(claime
     generator = np.random.default_rng(0)
 
     def period(level):
-        scale = level * generator.lognormal(size=(2000, 1))
+        scale = level * generator.lognormal(size=(20_000, 1))
         forecast = np.repeat(scale[..., None] * claimed * norm.ppf(QUANTILES), 4, axis=1)
-        return actuals_of(scale * generator.standard_t(4, size=(2000, 4))), forecast
+        return actuals_of(scale * generator.standard_t(4, size=(20_000, 4))), forecast
 
     factors = fit_factors(*period(1))
     test, raw = period(1e6)
     assert abs(coverages(test, raw)[0] - 0.8) > 0.15
-    assert coverages(test, combine([raw], np.zeros(2000, bool), factors)) == pytest.approx(INTERVALS, abs=0.02)
+    assert coverages(test, combine([raw], np.zeros(20_000, bool), factors)) == pytest.approx(INTERVALS, abs=0.02)
+
+
+@pytest.mark.parametrize(("spreads", "factor"), [((1.2, 1.2), 1.2), ((0.8, 1.7), 1.0), ((1.1,), 1.0)])
+def test_a_small_correction_needs_validation_origins_that_agree(spreads, factor):
+    noise = np.random.default_rng(0).normal(size=(3000, len(spreads), 4))
+    values = (noise * np.array(spreads)[:, None]).reshape(-1, 4)
+    series, origins = np.divmod(np.arange(len(values)), len(spreads))
+    actuals = Actuals(series, 10 + 4 * origins, values, np.ones(len(values)))
+    factors = fit_factors(actuals, np.broadcast_to(norm.ppf(QUANTILES), (*values.shape, 9)))
+    assert factors[0] == pytest.approx(factor, abs=0.02)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -37,8 +47,8 @@ def test_quantiles_never_cross_keep_their_median_and_respect_the_floor(seed):
 
 
 def test_ties_and_tiny_validation_periods_give_usable_factors():
-    assert fit_factors(actuals_of(np.zeros((30, 2))), np.zeros((30, 2, 9))) == (FACTOR_RANGE[0],) * 4
-    assert fit_factors(actuals_of(np.ones((30, 2))), np.zeros((30, 2, 9))) == (FACTOR_RANGE[1],) * 4
+    assert fit_factors(actuals_of(np.zeros((30, 2))), np.zeros((30, 2, 9))) == pytest.approx([0.25] * 4, rel=0.02)
+    assert fit_factors(actuals_of(np.ones((30, 2))), np.zeros((30, 2, 9))) == pytest.approx([10] * 4, rel=0.02)
     assert fit_factors(actuals_of(np.ones((3, 2))), np.zeros((3, 2, 9))) == UNCALIBRATED
 
 

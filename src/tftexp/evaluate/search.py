@@ -30,10 +30,13 @@ def parameter_importances(study: optuna.Study) -> dict[str, float]:
 
 
 def seconds_saved(trials: Sequence[TrialRecord]) -> float:
-    """How much longer the pruned trials would have run, at their own pace, to the epochs of a typical complete one."""
-    full = median(len(trial.curve) for trial in trials if trial.state == "COMPLETE")
+    """How much longer the pruned trials would have taken to reach the epochs of a typical complete one."""
+    complete = [trial for trial in trials if trial.state == "COMPLETE"]
+    epochs = median(len(trial.curve) for trial in complete)
+    # A short trial's own pace is inflated by its start-up, so it counts only where it is the faster.
+    pace = median(trial.seconds / max(len(trial.curve), 1) for trial in complete)
     pruned = [trial for trial in trials if trial.state == "PRUNED" and trial.curve]
-    return sum(trial.seconds * max(full / len(trial.curve) - 1, 0) for trial in pruned)
+    return sum(min(pace, trial.seconds / len(trial.curve)) * max(epochs - len(trial.curve), 0) for trial in pruned)
 
 
 def describe_search(trials: Sequence[TrialRecord]) -> str:

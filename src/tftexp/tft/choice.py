@@ -10,7 +10,7 @@ import numpy as np
 from tftexp.data.periods import Periods
 from tftexp.errors import SweepError
 from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, UNTUNED, Backtest
-from tftexp.evaluate.calibration import UNCALIBRATED, combine, fit_factors, never_negative
+from tftexp.evaluate.calibration import MIN_POINTS, UNCALIBRATED, combine, fit_factors, never_negative
 from tftexp.evaluate.config import FinishConfig
 from tftexp.evaluate.ensemble import choose_members
 from tftexp.evaluate.metrics import Actuals
@@ -23,6 +23,7 @@ from tftexp.tft.steps import Steps
 class Choice:
     trials: list[TrialRecord]
     """The members of the ensemble; the best trial is the first."""
+    calibrated: bool
     factors: tuple[float, ...]
     gain: float
     """The share of the best trial's validation loss that averaging saved."""
@@ -36,7 +37,7 @@ class Choice:
         if len(numbers) > 1:
             text = f"The chosen model averages trials {', '.join(numbers[:-1])} and {numbers[-1]}"
             text += f" ({self.gain:.1%} less validation loss than trial {numbers[0]} alone)"
-        done = ["refitted on all history"] * refitted + ["calibrated on validation"] * (self.factors != UNCALIBRATED)
+        done = ["refitted on all history"] * refitted + ["calibrated on validation"] * self.calibrated
         return f"{text}, {' and '.join(done)}." if done else f"{text}."
 
 
@@ -45,7 +46,7 @@ def choose(steps: Steps, settings: FinishConfig, periods: Periods) -> Choice:
     most = 1 if SIZE in objectives(steps.cfg) else settings.ensemble
     candidates = steps.candidates(1 if most == 1 else 2 * most)
     if len(candidates) == 1 and not settings.calibrate:
-        return Choice(candidates, UNCALIBRATED, 0.0)
+        return Choice(candidates, False, UNCALIBRATED, 0.0)
     actuals, floored = Actuals.cut(steps.panel, *periods.validation), never_negative(steps.panel, *periods.validation)
     raw = steps.forecasts([steps.model(trial) for trial in candidates], *periods.validation)
 
@@ -56,9 +57,10 @@ def choose(steps: Steps, settings: FinishConfig, periods: Periods) -> Choice:
         return validation_loss(steps.cfg, actuals, averaged(members))
 
     members = choose_members(range(len(candidates)), loss, most)
-    factors = fit_factors(actuals, averaged(members)) if settings.calibrate else UNCALIBRATED
+    calibrated = settings.calibrate and bool(actuals.observed.sum() >= MIN_POINTS)
+    factors = fit_factors(actuals, averaged(members)) if calibrated else UNCALIBRATED
     gain = 1 - loss(members) / loss([0]) if len(members) > 1 else 0.0
-    return Choice([candidates[member] for member in members], factors, gain)
+    return Choice([candidates[member] for member in members], calibrated, factors, gain)
 
 
 def run_backtest(steps: Steps, settings: FinishConfig, periods: Periods, choice: Choice) -> tuple[Backtest, np.ndarray]:
@@ -69,7 +71,7 @@ def run_backtest(steps: Steps, settings: FinishConfig, periods: Periods, choice:
     if steps.sweep.searched and settings.untuned and (untuned := steps.untuned()):
         singles = {BEST_TRIAL: steps.model(choice.trials[0]), UNTUNED: untuned}
     factors = [UNCALIBRATED] * len(singles)
-    if settings.calibrate and singles:
+    if choice.calibrated and singles:
         actuals, floored = Actuals.cut(panel, *periods.validation), never_negative(panel, *periods.validation)
         validated = steps.forecasts(list(singles.values()), *periods.validation)
         factors = [fit_factors(actuals, combine([forecast], floored)) for forecast in validated]

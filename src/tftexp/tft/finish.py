@@ -44,7 +44,7 @@ def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
     choice = choose(steps, settings, periods)
     numbers = [trial.number for trial in choice.trials]
     findings = Findings(panel, sweep.trials, choice.trials[0], numbers, command=sweep.command(choice.trials[0]))
-    if settings.calibrate and choice.factors == UNCALIBRATED:
+    if settings.calibrate and not choice.calibrated:
         steps.warnings.append(f"The intervals are not calibrated: that takes {MIN_POINTS} validation points.")
     if settings.backtest and len(periods.test.series):
         backtest, raw = run_backtest(steps, settings, periods, choice)

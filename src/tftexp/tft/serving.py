@@ -6,7 +6,7 @@ feet, and would run the model, and so import torch, in the driver.
 
 import shutil
 import tempfile
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -25,7 +25,10 @@ from tftexp.evaluate.tables import QUANTILE_COLUMNS
 from tftexp.tft.forecaster import Forecaster
 
 NAME = "forecaster"
-REQUIREMENTS = ("numpy", "pandas", "pyarrow", "pytorch-forecasting", "safetensors", "torch", "holidays")
+REQUIREMENTS = (
+    *("charset-normalizer", "holidays", "numpy", "omegaconf", "pandas", "pyarrow", "python-calamine"),
+    *("pytorch-forecasting", "safetensors", "torch"),
+)
 """What loading and forecasting import. tftexp's own code travels with the model, so pip never looks for it."""
 
 
@@ -67,7 +70,8 @@ def save_model(best: Path, panel: Panel, folder: Path, model: Model | None = Non
             code_paths=[str(code)],
             mlflow_model=model,
             signature=signature(panel),
-            pip_requirements=_requirements(),
+            # A local label such as +cpu names a build that PyPI does not have.
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
             # Left unset, MLflow attaches the lock file of whatever uv project the sweep was started in.
             uv_project_path=scratch,
         )
@@ -98,14 +102,3 @@ def register_model(tracking_uri: str, run_id: str, model_id: str, name: str) -> 
     # Given a models:/ URI instead, a SQL registry would look the model up in the process's default store.
     source = client.get_logged_model(model_id).artifact_location
     return str(client.create_model_version(name, source, run_id=run_id, model_id=model_id).version)
-
-
-def _requirements() -> list[str]:
-    pins = []
-    for package in REQUIREMENTS:
-        try:
-            # A local label such as +cpu names a build that PyPI does not have.
-            pins.append(f"{package}=={version(package).partition('+')[0]}")
-        except PackageNotFoundError:
-            continue
-    return pins
