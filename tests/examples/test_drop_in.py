@@ -9,7 +9,7 @@ import optuna
 import pandas as pd
 import pytest
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from pytorch_forecasting import MAE, MultiLoss, QuantileLoss, TemporalFusionTransformer, TimeSeriesDataSet
 from pytorch_forecasting.models.temporal_fusion_transformer import tuning
 from torch.utils.data import DataLoader
@@ -54,7 +54,15 @@ def test_a_given_study_gets_more_trials_with_several_targets_and_callbacks():
     study.add_trial(optuna.create_trial(value=99.0))
     study.enqueue_trial({"learning_rate": 0.01})
     study.enqueue_trial({"learning_rate": 90.0, "gradient_clip_val": 100.0})
-    callbacks = [EarlyStopping("val_loss"), ModelCheckpoint("own", monitor="val_loss")]
+
+    def peek(trainer, model):
+        Path(f"layers{trainer.global_rank}").write_text(str(model.lstm_encoder.num_layers))
+
+    callbacks = [
+        EarlyStopping("val_loss"),
+        ModelCheckpoint("own", monitor="val_loss"),
+        LambdaCallback(on_fit_start=peek),
+    ]
     returned = tftexp.optimize_hyperparameters(
         train,
         validation,
@@ -76,6 +84,7 @@ def test_a_given_study_gets_more_trials_with_several_targets_and_callbacks():
         good.value == min(good.intermediate_values.values()) == pytest.approx(stock_score(good, validation), rel=1e-5)
     )
     assert list(Path("models/trial_2").glob("*.ckpt")) and list(Path("own").glob("*.ckpt"))
+    assert Path("layers0").read_text() == Path("layers1").read_text() == "2"
     assert list(Path("lightning_logs/optuna/version_1").glob("events.*"))
 
 

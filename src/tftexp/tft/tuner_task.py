@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import LearningRateMonitor
+from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint, Timer, TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from omegaconf import DictConfig
-from pytorch_forecasting import TemporalFusionTransformer
 from pytorch_forecasting.models.temporal_fusion_transformer.sub_modules import TimeDistributedInterpolation
 from pytorch_forecasting.utils import apply_to_list, to_list
 from scipy.ndimage import gaussian_filter1d
@@ -26,12 +25,16 @@ from torch.utils.data import DataLoader
 
 import tftexp
 from tftexp.files import atomic
+from tftexp.tft.fused import FusableTFT
+from tftexp.tft.stock_batches import vectorised
 
 _MODEL_PARAMETERS = ("hidden_size", "hidden_continuous_size", "attention_head_size", "dropout", "learning_rate")
 _FINDER_STEPS = 100
+# Any other callback may reach into the stock layers, which a fused model does not have.
+_BLIND_TO_LAYERS = (EarlyStopping, LearningRateMonitor, ModelCheckpoint, Timer, TQDMProgressBar)
 
 
-class DividedTFT(TemporalFusionTransformer):
+class DividedTFT(FusableTFT):
     """The stock model and weights, made safe for divided batches and mixed precision."""
 
     may_diverge = False
@@ -80,11 +83,16 @@ class StockTask(tftexp.Task):
 
     preload = ("tftexp.tft.tuner_task", "tftexp.rank.lightning")
 
+    def __post_init__(self) -> None:
+        self._training, self._validation = vectorised(self.train_loader), vectorised(self.val_loader)
+
     def build(self, params: Mapping[Any, Any]) -> Any:
         options = {**copy.deepcopy(self.model_options), **{name: params[name] for name in _MODEL_PARAMETERS}}
         if str(self.trainer_options.get("precision")).startswith("16"):
             options.setdefault("mask_bias", -1e4)  # The stock value does not fit half precision.
         model = DividedTFT.from_dataset(self.train_loader.dataset, log_interval=-1, **options)
+        if all(type(callback) in _BLIND_TO_LAYERS for callback in self.trainer_options["callbacks"]):
+            model.fuse()
         for module in model.modules() if self.trainer_options.get("deterministic") else ():
             if type(module) is TimeDistributedInterpolation:
                 module.__class__ = _MatrixInterpolation
@@ -106,7 +114,7 @@ class StockTask(tftexp.Task):
         trainer: Any = trial.trainer(monitor="val_loss", **options)
         torch.manual_seed(trial.seed)
         try:
-            trainer.fit(self.build(params), self.train_loader, self.val_loader)
+            trainer.fit(self.build(params), self._training, self._validation)
         finally:  # A pruned trial has a checkpoint too.
             if trial.rank == 0 and trainer.best_path is not None and trainer.best_path.exists():
                 self._hand_over(trial, trainer.best_path, trainer.best_epoch)
@@ -130,7 +138,7 @@ class StockTask(tftexp.Task):
             enable_checkpointing=False,
             callbacks=[test],
         )
-        trainer.fit(model, self.train_loader)
+        trainer.fit(model, self._training)
         return steepest_rate(test.rates, np.array(test.losses))
 
     def _hand_over(self, trial: tftexp.Trial, best: Path, epoch: int) -> None:
