@@ -5,8 +5,10 @@ import pytest
 import torch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from lightning.pytorch import Trainer
 from pytorch_forecasting import MultiLoss, QuantileLoss, TemporalFusionTransformer
 from torch import nn
+from torch.utils.data import DataLoader
 
 from tftexp.tft.fused import FusableTFT, blocks
 
@@ -172,6 +174,31 @@ def test_weights_convert_both_ways():
     other, _ = pair(seed=1, group=True)
     nn.ModuleDict({"inner": fused}).load_state_dict(nn.ModuleDict({"inner": other}).state_dict())
     assert_same(other, fused, batch(other))
+
+
+@pytest.mark.filterwarnings("ignore:.*(workers|already exists|ModelCheckpoint|ReduceLROnPlateau|val_dataloader)")
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_either_model_trains_on_from_a_checkpoint_of_the_other(optimizer):
+    # Rounding noise is all the gradient of the keys' bias, and Adam's default epsilon would blow it up to whole steps.
+    options = {"adam": {"eps": 1e-3}, "sgd": {"momentum": 0.9}}[optimizer]
+    models = pair(optimizer=optimizer, optimizer_params=options, learning_rate=0.01)
+    x = batch(models[0]) | {"decoder_target": torch.randn(3, 3)}
+    loader = DataLoader([(x, (x["decoder_target"], None))], batch_size=None)
+
+    def train(model, epochs, start=None):
+        quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+        trainer = Trainer(accelerator="cpu", max_epochs=epochs, gradient_clip_val=0.5, **quiet)
+        trainer.fit(model := copy.deepcopy(model), loader, ckpt_path=start, weights_only=False)
+        trainer.save_checkpoint("last.ckpt")
+        return model.state_dict()
+
+    stock, fused = models
+    straight = train(fused, 3)
+    for first, then, tolerance in ((fused, fused, 0), (fused, stock, 1e-5), (stock, fused, 1e-5)):
+        train(first, 2)
+        torch.testing.assert_close(train(then, 3, "last.ckpt"), straight, atol=tolerance, rtol=0)
+    loaded = TemporalFusionTransformer.load_from_checkpoint("last.ckpt")
+    torch.testing.assert_close(loaded.state_dict(), straight, atol=1e-5, rtol=0)
 
 
 def test_weights_of_another_model_are_refused_by_name():

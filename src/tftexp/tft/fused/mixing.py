@@ -1,7 +1,7 @@
 """The wide end of all numeric variables' gated networks, and their weighted sum, with a hand-written backward.
 
 Its tensors of [variable, hidden size, position] are the largest in a step, so the time goes into passes over them.
-Autograd would make about twice as many.
+Autograd makes more of them, and takes about a quarter longer.
 """
 
 from __future__ import annotations

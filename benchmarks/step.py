@@ -1,0 +1,158 @@
+"""Milliseconds a training step, stock against fused, and where the time of a real trial goes.
+
+    python benchmarks/step.py DATA [--workload stallion] [--steps 8]
+
+DATA holds stallion.parquet and ETTh1.csv. A step is forward, backward, reduction, clipping and Adam, on a batch of a
+TimeSeriesDataSet. Both models run in tftexp's ranks, and so with its allocator settings. Making the batch is timed
+apart: with the stock loader for the stock model, and the vectorised one for the fused model.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from workloads import TRAIN, WORKLOADS, Workload, record
+
+import tftexp
+from tftexp.tft.task import ForecastTask
+
+WARM_UP = 2
+
+
+def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: int) -> list[dict[str, Any]]:
+    import torch
+
+    from tftexp.tft.fused import FusableTFT
+    from tftexp.tft.stock_batches import vectorised
+
+    def measure(loader: Any, model: Any) -> dict[str, float]:
+        wrapped, optimizer = trial.wrap(model), torch.optim.Adam(parameters := list(model.parameters()))
+        batches, batch_times, step_times = iter(trial.shard(loader)), [], []
+        for _ in range(WARM_UP + steps):
+            start = time.perf_counter()
+            x, (target, _) = next(batches)
+            made = time.perf_counter()
+            optimizer.zero_grad()
+            model.loss.loss(wrapped(x).prediction, target).mean().backward()
+            torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+            optimizer.step()
+            batch_times.append(made - start)
+            step_times.append(time.perf_counter() - made)
+        times = {"step_ms": step_times, "batch_ms": batch_times}
+        return {name: 1000 * statistics.median(found[WARM_UP:]) for name, found in times.items()}
+
+    results = []
+    for name, loader in loaders.items():
+        for threads in (1, 2) if trial.world_size == 1 else (1,):
+            torch.set_num_threads(threads)
+            build = partial(FusableTFT.from_dataset, loader.dataset, **WORKLOADS[name].model)
+            found = {"stock": measure(loader, build()), "fused": measure(vectorised(loader), build().fuse())}
+            results.append({"workload": name, "ranks": trial.world_size, "threads": threads, **found})
+    return results
+
+
+class TimedTrial(ForecastTask):
+    """train.py's trial, with a clock on each part of the real work. All that is left counts as overhead."""
+
+    def __call__(self, cfg: Any, trial: tftexp.Trial) -> Any:
+        import torch
+
+        from tftexp.rank.reduction import Reducer
+        from tftexp.tft.encoding import Encoding
+        from tftexp.tft.fused import FusableTFT
+        from tftexp.tft.model import Model
+        from tftexp.tft.windows import Windows
+
+        parts: dict[str, list[tuple[Any, str]]] = {
+            "set-up": [(Encoding, "fit"), (Model, "new")],
+            "batches": [(Windows, "__getitems__")],
+            "model": [(FusableTFT, "forward"), (torch.Tensor, "backward")],
+            "optimiser": [(torch.nn.utils, "clip_grad_norm_"), (sys.modules["torch.optim.adam"], "adam")],
+            "reduction and waiting": [(Reducer, "take"), (Reducer, "finish")],
+        }
+        seconds: Counter[str] = Counter()
+
+        def clocked(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
+            def call(*args: Any, **kwargs: Any) -> Any:
+                start = time.perf_counter()
+                result = function(*args, **kwargs)
+                seconds[part] += time.perf_counter() - start
+                return result
+
+            return call
+
+        for part, places in parts.items():
+            for owner, name in places:
+                setattr(owner, name, clocked(part, getattr(owner, name)))
+        value = clocked("trial", super().__call__)(cfg, trial)
+        total = seconds.pop("trial")
+        seconds["Lightning, logging, pruning and checkpoints"] = total - seconds.total()
+        if trial.rank == 0:
+            shares = {part: spent / total for part, spent in seconds.items()}
+            (trial.dir / "shares.json").write_text(json.dumps({"seconds": total, "shares": shares}))
+        return value
+
+    def finish(self, cfg: Any, sweep: Any) -> dict[str, Any]:
+        return {}
+
+
+def time_trial(workload: Workload, data: Path, epochs: int, batches: int) -> dict[str, Any]:
+    """One trial on all cores, with MLflow and the default pruner."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [
+            *(sys.executable, str(TRAIN), "-m", f"task.function='{Path(__file__).absolute()}:TimedTrial'"),
+            *("hydra.sweep.dir=sweep", "hydra.sweeper.n_trials=1", "model.learning_rate=choice(0.01)"),
+            *(f"trainer.max_epochs={epochs}", f"trainer.limit_train_batches={batches}", "trainer.patience=null"),
+            *("ddp.accelerator=cpu", *workload.overrides(data, Path(scratch))),
+        ]
+        done = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"The timed trial failed:\n{done.stdout}{done.stderr}")
+        return json.loads(next(Path(scratch).rglob("shares.json")).read_text())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--steps", type=int, default=8, help="timed steps of each kind; the median counts")
+    parser.add_argument("--epochs", type=int, default=2, help="of the timed trial")
+    parser.add_argument("--batches", type=int, default=50, help="in each of those epochs")
+    options = parser.parse_args()
+    os.environ.pop("OMP_NUM_THREADS", None)
+
+    loaders = {name: WORKLOADS[name].loaders(options.data)[0] for name in options.workload}
+    print("workload  ranks threads   stock ms + batch   fused ms + batch   step ratio   batch share")
+    for ranks in (1, 2):
+        with tempfile.TemporaryDirectory() as scratch:
+            task = partial(time_steps, loaders=loaders, steps=options.steps)
+            quiet: dict[str, Any] = {"ddp": {"accelerator": "cpu"}, "mlflow": {"enabled": False}, "verbose": False}
+            for result in tftexp.run(task, nproc=ranks, dir=scratch, **quiet):
+                record("step", **result)
+                (stock, stock_batch), (fused, fused_batch) = result["stock"].values(), result["fused"].values()
+                share = fused_batch / (fused + fused_batch)
+                print(
+                    f"{result['workload']:9} {ranks:5} {result['threads']:7} {stock:10.1f} {stock_batch:7.1f}"
+                    f" {fused:10.1f} {fused_batch:7.1f} {stock / fused:12.2f} {share:13.1%}"
+                )
+    for name in options.workload:
+        result = time_trial(WORKLOADS[name], options.data, options.epochs, options.batches)
+        record("trial", workload=name, epochs=options.epochs, batches=options.batches, **result)
+        shares = "; ".join(f"{part} {share:.1%}" for part, share in result["shares"].items())
+        print(f"{name}: a trial of train.py took {result['seconds']:.1f} s: {shares}")
+
+
+if __name__ == "__main__":
+    main()
