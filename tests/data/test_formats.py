@@ -111,7 +111,7 @@ def test_any_way_of_saving_text_gives_the_same_panel(
         [*LINES[:41], ",Subtotal,4321,,,", *LINES[41:]],
         [LINES[0], *(line + "," for line in LINES[1:])],
     ],
-    ids="sep comments groups units blanks two-headers total subtotal trailing".split(),
+    ids=["sep", "comments", "groups", "units", "blanks", "two-headers", "total", "subtotal", "trailing"],
 )
 def test_what_surrounds_a_table_is_left_out(lines):
     assert same("\n".join(lines))

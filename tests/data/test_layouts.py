@@ -122,7 +122,7 @@ def test_ids_are_found_among_whole_numbers_with_no_telling_name(seed):
 def test_a_duplicate_is_not_explained_away_by_another_column(stores):
     frame = sales(stores=stores).assign(visitors=lambda frame: np.arange(len(frame)) % 7)
     again = frame.iloc[[5]].assign(weather="hail", visitors=99)
-    with pytest.raises(InputError, match="Duplicate.*series north has 2 rows for 2024-01-06"):
+    with pytest.raises(InputError, match=r"Duplicate.*series north has 2 rows for 2024-01-06"):
         read(pd.concat([frame, again]), target="units")
 
 
@@ -134,7 +134,7 @@ def test_series_that_never_overlap_stay_apart():
 def test_an_empty_id_is_refused():
     frame = sales()
     frame.loc[7, "store"] = None
-    with pytest.raises(InputError, match="'store' is empty.*row 8"):
+    with pytest.raises(InputError, match=r"'store' is empty.*row 8"):
         read(frame, target="units")
 
 
@@ -142,3 +142,24 @@ def test_ids_keep_their_type_and_na_is_a_name():
     assert read(sales(stores=(10, 2)).to_csv(), target="units").ids == {"store": [2, 10]}
     assert read(sales(stores=("10", "2")), target="units").ids == {"store": ["2", "10"]}
     assert read(sales(stores=("NA", "ZA")).to_csv(), target="units").ids == {"store": ["NA", "ZA"]}
+
+
+def test_numbered_names_head_series_and_not_ids():
+    assert read(WIDE.round().astype(int).set_axis(["Store 1", "Store 2", "sku_3"], axis=1)).facts["series"] == 3
+
+
+def test_a_code_that_some_series_lack_is_not_the_id():
+    frame = LONG.assign(code=LONG.store.map({"a": "A", "c": "C"})).rename(columns={"store": "Entity"})
+    assert read(frame).schema.ids == ["Entity"]
+
+
+def test_one_part_of_a_key_may_be_empty():
+    keys = pd.MultiIndex.from_tuples([("", "Chad"), ("", "Peru"), ("Yukon", "Canada"), ("Quebec", "Canada")])
+    frame = pd.DataFrame(np.ones((4, 36)), keys.set_names(["Province", "Country"]), WIDE.index)
+    assert read(frame.to_csv()).labels == [" / Chad", " / Peru", "Quebec / Canada", "Yukon / Canada"]
+
+
+def test_ragged_rows_under_a_header_that_numbers_the_ids_too():
+    header = ",".join(f"V{number}" for number in range(1, 12))
+    panel = read(f"{header}\nM1,{','.join('1234567891')}\nM2,{','.join('1234567')}\n")
+    assert (panel.labels, panel.lengths.tolist()) == (["M1", "M2"], [10, 7])

@@ -34,6 +34,12 @@ def test_absent_steps_are_masked_or_zero_and_empty_cells_always_masked():
     assert zero.known_real[3:6, 0].tolist() == [np.float32(frame.price[2])] * 3
 
 
+def test_zeros_after_the_last_sale_reach_up_to_the_future_rows():
+    frame = sales().assign(units=lambda frame: frame.units.mask(frame.date > "2024-02-06")).drop([35, 36])
+    panel = read(frame, target="units", known="price", fill="zero", horizon=3)
+    assert (panel.lengths.tolist(), panel.history(0)[-2:].tolist(), panel.missing_future()) == ([37, 37], [0, 0], {})
+
+
 @pytest.mark.parametrize(("policy", "expected"), [("sum", 40), ("mean", 20), ("last", 30)])
 def test_duplicate_policies(policy, expected):
     frame = sales()

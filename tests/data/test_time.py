@@ -17,7 +17,33 @@ def times_of(panel, steps=None):
 
 @pytest.mark.parametrize(
     "freq",
-    "30s min 15min h 6h D 2D B W-SUN W-WED 2W-MON 4W-FRI MS ME BME BMS 2MS QS QE QS-FEB 2QS YS YE YE-JUN 5YS".split(),
+    [
+        "30s",
+        "min",
+        "15min",
+        "h",
+        "6h",
+        "D",
+        "2D",
+        "B",
+        "W-SUN",
+        "W-WED",
+        "2W-MON",
+        "4W-FRI",
+        "MS",
+        "ME",
+        "BME",
+        "BMS",
+        "2MS",
+        "QS",
+        "QE",
+        "QS-FEB",
+        "2QS",
+        "YS",
+        "YE",
+        "YE-JUN",
+        "5YS",
+    ],
 )
 def test_the_grid_is_found_and_continued_despite_gaps_and_disorder(freq):
     full = pd.date_range("1901-01-01" if "Y" in freq else "2021-01-01", periods=45, freq=freq)
@@ -75,6 +101,7 @@ def test_other_ways_to_write_a_time(cells, first, freq):
         ({"date": "%Y-%m-%d", "hour": "%H"}, "h"),
         ({"Year": "%Y", "Month": "%B"}, "MS"),
         ({"month": "%m", "year": "%Y"}, "MS"),
+        ({"Year": "%Y", "Period": "M%m"}, "MS"),
         ({"year": "%G", "week": "%V"}, "W-MON"),
         ({"year": "%Y", "month": "%m", "day": "%d", "hour": "%H"}, "h"),
     ],
@@ -146,7 +173,7 @@ def test_the_repeated_hour_is_averaged_only_when_clocks_go_back():
     local = AUTUMN.tz_localize(None)
     panel = read(table(local))
     assert panel.history(0)[25:28].tolist() == [25.5, 27, 28.5] and noted(panel, "clocks go back")
-    with pytest.raises(InputError, match="Duplicate.*2023-07-09 02:00"):
+    with pytest.raises(InputError, match=r"Duplicate.*2023-07-09 02:00"):
         read(table(local - pd.Timedelta(weeks=16)))
 
 
@@ -186,3 +213,15 @@ def test_holidays_are_a_known_input_into_the_future():
     assert monthly.known_real[:, 0].tolist() == [1, 0, 0, 2, 3, 0, 0, 0, 0, 1, 0, 2]
     with pytest.raises(InputError, match="ISO code"):
         read(table(pd.date_range("2024-01-01", periods=9)), holidays="Atlantis")
+
+
+def test_local_midnights_written_in_utc_need_their_zone():
+    frame = table(pd.date_range("2021-03-01", periods=24, freq="MS", tz="Europe/Berlin").tz_convert("UTC"))
+    with pytest.raises(InputError, match=r"data\.timezone"):
+        read(frame)
+    assert read(frame, timezone="Europe/Berlin").facts["first"] == "2021-03-01"
+
+
+def test_one_time_of_day_for_each_date_is_no_part_of_the_time():
+    frame = table(pd.date_range("2024-01-01", periods=30), sunrise=[f"07:{59 - day}" for day in range(30)])
+    assert read(frame, target="y").schema.time == "when"

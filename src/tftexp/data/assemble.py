@@ -8,7 +8,7 @@ import numpy as np
 
 from tftexp.data.calendar import calendar_categories, choose_calendar
 from tftexp.data.frequency import fit_timeline
-from tftexp.data.grid import Grid, lay_out
+from tftexp.data.grid import Grid, lay_out, narrow
 from tftexp.data.ids import number_series
 from tftexp.data.inputs import UNSEEN, add_future, fill_inputs
 from tftexp.data.layouts import Rows, read_rows
@@ -39,13 +39,14 @@ def assemble(table: Table, future: Source | None, reading: Reading, *, ids_are_i
     series, ids = number_series(rows.ids, rows.table)
     labels = series_labels(ids, rows.target_name)
     timeline, points, off_grid = fit_timeline(rows.stamps, series, reading)
-    points = points[rows.stamps.codes]
+    points = narrow(points)[rows.stamps.codes]
     horizon = trained.horizon if trained else config.horizon or 0
     grid = lay_out(
         rows.table, series, points, observed, labels=labels, timeline=timeline, horizon=horizon, reading=reading
     )
 
-    target = grid.spread(rows.target, np.float64, "mean" if config.duplicates == "error" else config.duplicates)
+    merge = "mean" if config.duplicates == "error" else config.duplicates
+    target = grid.spread(rows.target, merge, np.empty(grid.size + 1))
     if config.fill == "zero":
         target[grid.absent()] = 0
     note_series(target, grid, labels, timeline.unit != "step", reading)

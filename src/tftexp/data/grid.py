@@ -1,6 +1,7 @@
 """Give each row its place in the panel: find each series' span, and deal with gaps and duplicates."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -47,16 +48,25 @@ class Grid:
         ends = self.offsets[:-1] + self.lengths
         return ends[:, None] + np.arange(self.offsets[1] - ends[0])
 
-    def spread(self, values: np.ndarray, dtype: type, merge: str) -> np.ndarray:
-        """Put each table row's value in its place. Empty places hold NaN, or 0 among category codes."""
-        is_real = np.issubdtype(dtype, np.floating)
-        spread: np.ndarray = np.full(self.size + 1, np.nan if is_real else 0, dtype)
+    def spread(self, values: np.ndarray, merge: str, spread: np.ndarray) -> np.ndarray:
+        """Put each table row's value in its place in `spread`, which has one place to spare, and drop that place.
+
+        Empty places hold NaN, or 0 among category codes.
+        """
+        spread[:] = np.nan if spread.dtype.kind == "f" else 0
         spread[self.places] = values
         if len(self.repeated):
             groups = pd.Series(values[self.repeated]).groupby(self.places[self.repeated])
             merged = groups.sum(min_count=1) if merge == "sum" else groups.agg(merge)
             spread[merged.index] = merged
         return spread[:-1]
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """For each panel row, how many steps it lies after the earliest start."""
+        steps = np.repeat(narrow(self.starts - self.starts.min() - self.offsets[:-1]), np.diff(self.offsets))
+        steps += np.arange(self.size, dtype=np.int32 if self.size < 2**30 else np.int64)
+        return steps
 
     def absent(self) -> np.ndarray:
         """Which steps of history have no row in the table."""
@@ -79,8 +89,7 @@ def lay_out(
     first, last = _extent(series, points, len(labels))
     spans = last - first + 1
     _check_size(table, series, points, spans, horizon, labels, timeline, reading)
-    places = (np.cumsum(spans) - spans - first)[series]
-    places += points
+    places = _places(series, points, first, spans)
     taken = np.zeros(spans.sum(), bool)
     taken[places] = True
     distinct, repeated = int(np.count_nonzero(taken)), np.zeros(0, np.int64)
@@ -93,7 +102,9 @@ def lay_out(
     kept = np.flatnonzero(starts <= ends)
     if reading.config.fill == "zero" and timeline.unit != "step":
         # A table that omits zeros also omits those after a series' last sale.
-        ends = np.where(ends == last, ends.max(), ends)
+        left_empty = np.zeros(len(labels), bool)
+        left_empty[series[~observed & (points == ends.max())]] = True
+        ends = np.where(left_empty, ends, ends.max())
     sizes = np.zeros(len(labels), np.int64)
     sizes[kept] = ends[kept] - starts[kept] + 1 + horizon
     if sizes.sum() > (reading.config.max_steps or MAX_STEPS):
@@ -103,19 +114,31 @@ def lay_out(
         )
     offsets = np.append(0, np.cumsum(sizes[kept]))
     starts = np.where(sizes > 0, starts, 0)
-    places = points - starts[series]
-    outside = (places < 0) | (places >= sizes[series]) if not observed.all() else slice(0)
-    places += (np.cumsum(sizes) - sizes)[series]
-    places[outside] = offsets[-1]
+    places = _places(series, points, starts, sizes)
+    if not observed.all():
+        places[(points < starts[series]) | (points >= (starts + sizes)[series])] = offsets[-1]
     absent = int(spans.sum()) - distinct
     return Grid(kept, starts[kept], sizes[kept] - horizon, offsets, places, repeated, absent, last.max(), first.min())
 
 
+def narrow(numbers: np.ndarray) -> np.ndarray:
+    """The numbers in 32 bits if sums of two still fit, which halves the arrays that have one for each row."""
+    return numbers.astype(np.int32) if np.abs(numbers).max(initial=0) < 2**30 else numbers
+
+
+def _places(series: np.ndarray, points: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    shifts = np.cumsum(sizes) - sizes - starts
+    places = (narrow(shifts) if points.dtype == np.int32 else shifts)[series]
+    places += points
+    return places
+
+
 def _extent(series: np.ndarray, points: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    first, last = np.full(size, 2**62), np.full(size, -(2**62))
+    """Each series' first and last point. The first lies after the last for a series with none."""
+    first, last = np.full(size, points.max() + 1), np.full(size, points.min() - 1)
     np.minimum.at(first, series, points)
     np.maximum.at(last, series, points)
-    return first, last
+    return first.astype(np.int64), last.astype(np.int64)
 
 
 def _check_size(

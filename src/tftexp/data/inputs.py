@@ -26,26 +26,30 @@ UNSEEN = -1
 def fill_inputs(
     schema: Schema, table: Table, series: np.ndarray, points: np.ndarray, grid: Grid, numbers: Numbers, reading: Reading
 ) -> dict[str, np.ndarray]:
+    """The six blocks. The table's input columns are released on the way, and cannot be read again."""
     arrays = {}
     absent = grid.absent() if reading.config.fill == "zero" and schema.declared_known else None
     for block in BLOCKS:
         role, names = block.split("_")[0], getattr(schema, block)
         dtype = np.float32 if block.endswith("real") else np.int32
-        array = arrays[block] = np.empty((len(grid.kept) if role == "static" else grid.size, len(names)), dtype)
+        padded = np.empty((1 + (len(grid.kept) if role == "static" else grid.size), len(names)), dtype)
+        array = arrays[block] = padded[:-1]
         for place, name in enumerate(names):
             if name in schema.calendar:
                 array[:, place] = _calendar(schema, name, grid, dtype)
                 continue
-            values = _values(schema, name, table.find(name, "the model"), table, numbers, reading)
+            column = table.find(name, "the model")
+            values = _values(schema, name, column, table, numbers, reading)
             if role == "static":
                 array[:, place] = _latest(values, series, points)[grid.kept]
-                continue
-            merge = "last" if name in schema.categories or reading.config.duplicates == "last" else "mean"
-            spread = grid.spread(values, dtype, merge)
+            else:
+                merge = "last" if name in schema.categories or reading.config.duplicates == "last" else "mean"
+                grid.spread(values, merge, padded[:, place])
             if role == "known" and absent is not None:
                 # Left missing, a known input would mark exactly the future steps whose target is zero.
-                spread = spread[np.maximum.accumulate(np.where(absent, 0, np.arange(grid.size)))]
-            array[:, place] = spread
+                array[:, place] = array[np.maximum.accumulate(np.where(absent, 0, np.arange(grid.size))), place]
+            del values
+            column.release()
         if role == "past":
             array[grid.future] = np.nan if dtype is np.float32 else 0
     if absent is not None and absent.any():
@@ -143,12 +147,9 @@ def _latest(values: np.ndarray, series: np.ndarray, points: np.ndarray) -> np.nd
 
 
 def _calendar(schema: Schema, name: str, grid: Grid, dtype: type) -> np.ndarray:
-    sizes = np.diff(grid.offsets)
-    low, high = grid.starts.min(), (grid.starts + sizes).max()
-    steps = np.repeat(grid.starts - low - grid.offsets[:-1], sizes)
-    steps += np.arange(grid.size)
+    low, high = grid.starts.min(), (grid.starts + np.diff(grid.offsets)).max()
     # Series mostly share their times, so each time is worked out once.
     shared = high - low < grid.size
-    points = np.arange(low, high) if shared else steps + low
+    points = np.arange(low, high) if shared else grid.steps.astype(np.int64) + low
     values = calendar_values(schema.calendar[name], schema.timeline, points, schema.season, schema.holidays)
-    return values.astype(dtype)[steps] if shared else values
+    return values.astype(dtype)[grid.steps] if shared else values

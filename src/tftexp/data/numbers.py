@@ -41,6 +41,8 @@ class Numbers:
         markers = reading.config.names("na_values") or []
         self._missing = pa.array(sorted(MISSING | {marker.strip().lower() for marker in markers}))
         self._markers = [float(marker) for marker in markers if re.fullmatch(r"-?\d*\.?\d+(e[-+]?\d+)?", marker)]
+        # Taken now, since columns are released as they are used.
+        self._samples = [column.sample for column in table.columns.values() if column.is_text]
         self._parsed: dict[Column, _Parsed] = {}
 
     def holds_numbers(self, column: Column) -> bool:
@@ -60,8 +62,7 @@ class Numbers:
             values, bad = self._parse(column)
             self._parsed.pop(column)
         else:
-            cells = column.cells.cast(column.type)
-            values, bad = cells.cast(pa.float64(), safe=False).to_numpy(), np.zeros(1, bool)
+            values, bad = column.cells.cast(column.type).to_numpy().astype(np.float64, copy=False), np.zeros(1, bool)
         if bad.any():
             row = int(bad.argmax())
             cause = (
@@ -184,7 +185,7 @@ class Numbers:
 
     @cached_property
     def _table_mark(self) -> str | None:
-        samples = [_normalise(pa.array(c.sample, pa.string())) for c in self._table.columns.values() if c.is_text]
+        samples = [_normalise(pa.array(sample, pa.string())) for sample in self._samples]
         digits = [pc.struct_field(pc.extract_regex(texts, _DRESSED), "digits") for texts in samples]
         marks = {_proven_mark(part) for part in digits if part.null_count <= len(part) / 2} - {None}
         return marks.pop() if len(marks) == 1 else None

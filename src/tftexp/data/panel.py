@@ -89,7 +89,7 @@ class Panel:
         return missing
 
     def fingerprint(self) -> dict[str, Any]:
-        """Named facts that differ whenever a model would see other data. The file's name and format are not among them."""
+        """Named facts that differ whenever a model would see other data, whatever the file's name and format."""
         schema = self.schema
         inputs = [np.ascontiguousarray(getattr(self, block)).reshape(-1).data for block in BLOCKS]
         return {

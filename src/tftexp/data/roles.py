@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from tftexp.data.ids import id_texts, is_named_as_id, natural
@@ -106,17 +107,11 @@ def _guess_role(
     if not is_real and holds_dates(column):
         return None, "further dates"
     if _varies(values, series, n_series) is None:
-        distinct = np.unique(values)
+        distinct = np.sort(pd.unique(values))
         numbered = not is_real or (np.diff(distinct) == 1).all()
-        is_alias = numbered and len(distinct) == np.count_nonzero(np.bincount(series)) >= 10
+        is_alias = numbered and len(distinct) == len(pd.unique(series)) >= 10
         return (None, "another name for the series") if is_alias else ("static", None)
-    if (
-        is_real
-        and len(values) > 5
-        and values[1] - values[0] == 1
-        and values[0] in (0, 1)
-        and (np.diff(values) == 1).all()
-    ):
+    if is_real and values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1 and (np.diff(values) == 1).all():
         return None, "row numbers"
     if UNNAMED.fullmatch(column.name):
         return None, "having no name"
@@ -131,7 +126,9 @@ def _varies(values: np.ndarray, series: np.ndarray, n_series: int) -> int | None
         one = np.zeros(n_series, values.dtype)
         one[series[:end]] = values[:end]
         usual = one[series[:end]]
-        differs = (usual != values[:end]) & ((usual == usual) | (values[:end] == values[:end]))
+        differs = usual != values[:end]
+        if values.dtype.kind == "f":
+            differs &= ~(np.isnan(usual) & np.isnan(values[:end]))
         if differs.any():
             return int(differs.argmax())
     return None
@@ -142,8 +139,8 @@ def _categories(column: Column, points: np.ndarray, role: str) -> list[str]:
     if role == "static":
         return sorted(set(texts), key=natural)
     # In order of first appearance, so that a value first seen in a later period changes no earlier code.
-    first = np.full(len(texts) + 1, 2**62)
+    first = np.full(len(texts) + 1, never := points.max() + 1)
     np.minimum.at(first, column.codes, points)
     # In a known input such as a holiday's name, an empty cell is knowledge too: there is none.
-    texts = [*texts, ""] if role == "known" and first[-1] < 2**62 else texts
+    texts = [*texts, ""] if role == "known" and first[-1] < never else texts
     return list(dict.fromkeys(text for _, text in sorted(zip(first.tolist(), texts, strict=False))))

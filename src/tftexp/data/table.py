@@ -37,7 +37,12 @@ class Column:
         """An index into the distinct values for each row, or -1 for an empty cell; and those values, text trimmed."""
         cells = self.cells if pa.types.is_dictionary(self.cells.type) else self.cells.dictionary_encode()
         merged = cells.unify_dictionaries().combine_chunks()
-        codes = merged.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+        indices = merged.indices.cast(pa.int32())
+        codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
+        if self.is_time or cells is self.cells:
+            # Keep one copy of a long column, the smaller.
+            self.cells, cells = pa.chunked_array([merged]), None
+            pa.default_memory_pool().release_unused()
         used = np.zeros(len(merged.dictionary) + 1, bool)
         used[codes] = True
         values = _trim(merged.dictionary) if self.is_text else merged.dictionary
@@ -66,6 +71,12 @@ class Column:
 
     def cell(self, row: int) -> str:
         return as_text(self.cells[int(row)].as_py())
+
+    def release(self) -> None:
+        """Free the cells of a column that has been used, so that a long table and its panel are never both whole."""
+        del self.cells
+        vars(self).pop("coded", None)
+        pa.default_memory_pool().release_unused()
 
     def take(self, rows: np.ndarray) -> "Column":
         if not self.is_text:

@@ -42,9 +42,7 @@ def read_workbook(data: bytes, source: str, reading: Reading) -> Table:
             for name, sheet in sheets.items()
         }
     except CalamineError as error:
-        raise InputError(
-            f"{source} cannot be opened as a workbook: {error}. Save it again, with no password."
-        ) from error
+        raise InputError(f"{source} cannot be opened as a workbook: {error}. Save it with no password.") from error
     if not sheets:
         raise InputError(f"{source} is empty. Export it again.")
     name = _choose_sheet(tops, source, reading)
