@@ -10,13 +10,12 @@ import pandas as pd
 
 from tftexp.data.load import load_like
 from tftexp.data.panel import Panel
+from tftexp.data.sources import Source
 from tftexp.data.summary import count, some
 from tftexp.errors import InputError
 from tftexp.evaluate.calibration import combine, never_negative
 from tftexp.evaluate.tables import forecast_table
 from tftexp.tft.bundle import Bundle
-
-Rows = pd.DataFrame | str | Path
 
 
 class Forecaster:
@@ -33,7 +32,7 @@ class Forecaster:
     def load(cls, folder: str | Path) -> Forecaster:
         return cls(Bundle.read(Path(folder).expanduser()))
 
-    def predict(self, frame: Rows, future: Rows | None = None) -> pd.DataFrame:
+    def predict(self, frame: Source, future: Source | None = None) -> pd.DataFrame:
         """Forecast each series from its last observed target: the id columns, the time column and q0.1 ... q0.9.
 
         `frame` is a DataFrame or a file. Known future inputs come from its later rows or from `future`; a missing
@@ -51,7 +50,7 @@ class Forecaster:
         return forecast_table(panel, series, origins, forecast)
 
 
-def read_rows(bundle: Bundle, frame: Rows, future: Rows | None) -> Panel:
+def read_rows(bundle: Bundle, frame: Source, future: Source | None) -> Panel:
     panel = load_like(bundle.schema, frame, future)
     if missing := describe_missing(panel):
         raise InputError(

@@ -56,7 +56,7 @@ def signature(panel: Panel) -> ModelSignature:
     outputs += [ColSpec("double", name) for name in QUANTILE_COLUMNS]
     # Inputs are raw cells. With fixed types MLflow would refuse whole numbers for a target, or dates given as text.
     inputs = [ColSpec(AnyType(), name) for name in schema.source_columns]
-    return ModelSignature(Schema(inputs) if inputs else None, Schema(outputs))
+    return ModelSignature(Schema([*inputs]) if inputs else None, Schema([*outputs]))
 
 
 def save_model(best: Path, panel: Panel, folder: Path, model: Model | None = None) -> None:
