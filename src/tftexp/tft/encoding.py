@@ -90,7 +90,7 @@ class Encoding:
     def from_json(cls, content: dict[str, Any]) -> Encoding:
         numbers = [Number(**number) for number in content["numbers"]]
         categories = [Category(**category) for category in content["categories"]]
-        return cls(**content | {"numbers": numbers, "categories": categories})
+        return replace(cls(**content), numbers=numbers, categories=categories)
 
 
 def default_encoder_length(schema: Schema) -> int:

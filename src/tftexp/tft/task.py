@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,12 +42,12 @@ class ForecastTask(Task):
             )
 
     def prepare(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
-        for key in (key.lstrip("+") for key in sweep.searched):
-            if key.partition(".")[0] in ("data", "task") and key != "data.batch_size":
-                raise InputError(
-                    f"{key} cannot be searched: all trials must be scored on the same points and the same scale. "
-                    "Run one sweep for each value. Of the data and task settings, only data.batch_size can be searched."
-                )
+        _refuse_searching(key.lstrip("+") for key in sweep.searched)
+        names = objectives(cfg)
+        if [direction.name for direction in sweep.study.directions] != ["MINIMIZE"] * len(names):
+            wanted = "minimize" if len(names) == 1 else f"[{','.join(['minimize'] * len(names))}], with -m"
+            raise InputError(f"task.objective={cfg.task.objective} needs hydra.sweeper.direction={wanted}.")
+        self._scoring = _scoring_settings(cfg)
         data = read_group(cfg, "data", DataConfig)
         panel = load_panel(data)
         sweep.say(panel.describe())
@@ -61,16 +62,30 @@ class ForecastTask(Task):
         self.panel_dir = sweep.dir.absolute() / "data" / digest[:12]
         if not self.panel_dir.exists():
             panel.save(self.panel_dir)
-        return {**facts, "task.objective": objectives(cfg)}
+        return {**facts, "task.objective": names}
 
     def __call__(self, cfg: DictConfig, trial: Trial) -> float | list[float]:
         from tftexp.tft.training import fit
 
-        if trial.direction != "minimize":
-            raise InputError("task.objective is an error, so lower is better. Set hydra.sweeper.direction=minimize.")
+        # A space that is a function does not name its keys beforehand.
+        _refuse_searching(key for key, value in _scoring_settings(cfg).items() if value != self._scoring[key])
         return fit(cfg, trial, self.panel_dir)
 
     def finish(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
         from tftexp.tft.finish import finish
 
         return finish(cfg, sweep, self.panel_dir)
+
+
+def _scoring_settings(cfg: DictConfig) -> dict[str, Any]:
+    data = asdict(read_group(cfg, "data", DataConfig))
+    return {"task.objective": objectives(cfg), **{f"data.{key}": value for key, value in data.items()}}
+
+
+def _refuse_searching(keys: Iterable[str]) -> None:
+    for key in keys:
+        if key.partition(".")[0] in ("data", "task") and key != "data.batch_size":
+            raise InputError(
+                f"{key} cannot be searched: all trials must be scored on the same points and the same scale. "
+                "Run one sweep for each value. Of the data and task settings, only data.batch_size can be searched."
+            )

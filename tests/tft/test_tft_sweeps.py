@@ -1,0 +1,98 @@
+"""Whole sweeps through train.py: the same bits on any number of ranks, a resume after a kill, and the templates."""
+
+import csv
+import subprocess
+from dataclasses import asdict
+
+import pytest
+import yaml
+from support import ROOT, TRAIN, read_trials, train, wait_for
+from tft.tft_panels import weekly
+
+from tftexp.tft.config import ModelConfig
+
+SEARCH_ONLY = [f"finish.{step}=false" for step in ("calibrate", "refit", "backtest", "forecast", "explain", "report")]
+SMALL = ["-m", "data.path=../sales.csv", "data.target=sales", "data.horizon=6", "data.batch_size=10", *SEARCH_ONLY]
+SMALL += ["finish.ensemble=1", "mlflow.enabled=false", "hydra.sweep.dir=sweep"]
+SHARDED = [*SMALL, "ddp.shards=4", "model.dropout=0.2", "model.hidden_size=8", "trainer.loggers=[csv]"]
+SHARDED += ["trainer.max_epochs=6", "trainer.limit_train_batches=3", "hydra.sweeper.n_trials=4"]
+SHARDED += ["model.learning_rate=tag(log,interval(1e-5,0.1))", "hydra.sweeper.pruner.n_startup_trials=1"]
+
+
+@pytest.fixture(scope="module")
+def new_folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tft_sweeps")
+    weekly((100, 100, 70)).to_csv(root / "sales.csv", index=False)
+
+    def make(name):
+        (root / name).mkdir()
+        return root / name
+
+    return make
+
+
+def sweep(folder, *overrides):
+    result = train(*overrides, cwd=folder)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return [{key: value for key, value in row.items() if key != "seconds"} for row in read_trials(folder / "sweep")]
+
+
+@pytest.fixture(scope="module")
+def on_one_rank(new_folder):
+    rows = sweep(new_folder("one"), *SHARDED, "ddp.nproc=1")
+    assert {row["state"] for row in rows} == {"COMPLETE", "PRUNED"}
+    return rows
+
+
+def test_a_sharded_sweep_gives_the_same_bits_on_four_ranks(new_folder, on_one_rank):
+    assert sweep(new_folder("four"), *SHARDED, "ddp.nproc=4") == on_one_rank
+
+
+def test_a_sharded_sweep_on_two_ranks_killed_in_a_trial_resumes_to_the_same_bits(new_folder, on_one_rank):
+    folder = new_folder("two")
+    first = folder / "sweep" / "0"
+    with subprocess.Popen([*TRAIN, *SHARDED, "ddp.nproc=2"], cwd=folder, stdout=subprocess.DEVNULL) as driver:
+        try:
+            wait_for((first / "checkpoints" / "last.ckpt").exists, "the first epoch", timeout=240)
+        finally:
+            driver.kill()
+    assert not (first / "checkpoints" / "model").exists()
+
+    assert sweep(folder, *SHARDED, "ddp.nproc=2") == on_one_rank
+    with (first / "csv" / "version_1" / "metrics.csv").open() as file:
+        assert min(int(row["epoch"]) for row in csv.DictReader(file)) > 0
+
+
+def test_the_multi_objective_template_weighs_error_against_size(new_folder):
+    folder = new_folder("pareto")
+    short = ["trainer.max_epochs=1", "trainer.limit_train_batches=2", "hydra.sweeper.n_trials=3", "ddp.nproc=2"]
+    rows = sweep(folder, *SMALL, *short, "template=multi-objective")
+    assert [row["state"] for row in rows] == ["COMPLETE"] * 3
+    front = yaml.safe_load((folder / "sweep" / "optimization_results.yaml").read_text())["solutions"]
+    assert front and all(error < 1 and size > 100 for error, size in (solution["values"] for solution in front))
+
+
+@pytest.mark.parametrize(
+    ("template", "mistake", "message"),
+    [
+        ("quick", "data.validation_origins=1,2", "data.validation_origins cannot be searched"),
+        ("grid", "task.objective=wql,mase", "task.objective cannot be searched"),
+        ("thorough", "hydra.sweeper.direction=maximize", "needs hydra.sweeper.direction=minimize"),
+    ],
+)
+def test_a_valid_template_with_a_mistake_is_refused_before_any_trial(new_folder, template, mistake, message):
+    """These refusals come after the template's own space has been checked."""
+    folder = new_folder(template)
+    result = train(*SMALL, f"template={template}", mistake, cwd=folder)
+    assert result.returncode != 0
+    assert message in result.stdout + result.stderr
+    assert not (folder / "sweep" / "0").exists()
+
+
+@pytest.mark.parametrize(
+    "path", ["conf/search/tftexp/tft", "multirun_templates/thorough", "multirun_templates/multi-objective"]
+)
+def test_a_first_trial_is_the_untuned_model(path):
+    defaults = {f"model.{key}": value for key, value in asdict(ModelConfig()).items()}
+    (first,) = yaml.safe_load((ROOT / f"{path}.yaml").read_text())["hydra"]["sweeper"]["enqueue"]
+    assert first.items() <= defaults.items()
