@@ -9,8 +9,11 @@ import time
 from pathlib import Path
 
 import psutil
-import torch
-import torch.distributed as dist
+
+# Only in a rank, so that the drivers of these tasks start as fast as the forecaster's, and as free of torch.
+if "RANK" in os.environ:
+    import torch
+    import torch.distributed as dist
 
 
 def descend(cfg, trial):

@@ -115,6 +115,12 @@ def test_slurm_fills_in_what_the_config_leaves_open(monkeypatch):
         find_topology(DDPConfig())
 
 
+def test_a_driver_under_torchrun_is_refused(monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none")
+    with pytest.raises(InputError, match="not torchrun"):
+        find_topology(DDPConfig())
+
+
 @pytest.mark.parametrize(
     ("ddp", "message"),
     [

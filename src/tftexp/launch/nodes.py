@@ -39,6 +39,11 @@ class Topology:
 def find_topology(ddp: DDPConfig) -> Topology:
     """From the config, and for what it leaves open from the Slurm step that this process is in."""
     env = os.environ
+    if "TORCHELASTIC_RUN_ID" in env:
+        raise InputError(
+            "tftexp starts its own ranks, but this process is one already. Run it with python, not torchrun, "
+            "and do not start a sweep from a task or at the top of a module that a task imports."
+        )
     if int(env.get("SLURM_STEP_NUM_TASKS", "1")) > int(env.get("SLURM_STEP_NUM_NODES", "1")) and ddp.nnodes is None:
         raise InputError("tftexp starts its own ranks, so it needs one Slurm task a node. Use --ntasks-per-node=1.")
     nnodes = ddp.nnodes or int(env.get("SLURM_STEP_NUM_NODES", "1"))

@@ -46,6 +46,7 @@ class Pool:
         self._attempts: dict[int, Attempt] = {}
         self._launches = itertools.count()
         self._address = "127.0.0.1"
+        self._loss: SweepError | None = None
         if topology.endpoint is not None:
             others, self._address = network.accept_nodes(topology.endpoint, topology.nnodes, folder)
             for node, connection in enumerate(others, start=1):
@@ -59,6 +60,8 @@ class Pool:
         return plan_slots(self._ddp, list(self._ready.values()), count, self._topology.endpoint)
 
     def start(self, spec: Spec, placement: Placement) -> int:
+        if self._loss is not None:  # A task's `finish` may have caught it the first time.
+            raise self._loss
         launch = next(self._launches)
         self._attempts[launch] = Attempt(launch, placement, self._ddp.timeout)
         self._send(Launch(launch, spec, placement))
@@ -114,7 +117,8 @@ class Pool:
             last = "".join(log.read_text(errors="replace").strip().splitlines()[-1:]) if log.exists() else ""
             raise SweepError(f"The fork server of node {node} did not start: {last} (see {log})")
         if self._topology.nnodes > 1:
-            raise SweepError(f"Node {node} was lost. Nothing finished is lost: run the same command on every node.")
+            self._loss = SweepError(f"Node {node} was lost. All that finished is kept: run the same commands again.")
+            raise self._loss
         if self._ready.pop(0, None) is None and len(self._readers) > 3:
             raise SweepError(f"The fork server keeps being killed as it starts, perhaps for lack of memory (see {log})")
         lost, self._attempts = self._attempts, {}
