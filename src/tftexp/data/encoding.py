@@ -39,13 +39,13 @@ def to_utf8(data: bytes, source: str, reading: Reading) -> bytes:
 
 
 def _guess(data: bytes, reading: Reading) -> str:
-    for mark, encoding in _MARKS:
+    for mark, name in _MARKS:
         if data.startswith(mark):
-            return encoding
+            return name
     top = data[:400]
-    for zeros, encoding in ((top[1::2], "utf-16-le"), (top[::2], "utf-16-be")):
+    for zeros, name in ((top[1::2], "utf-16-le"), (top[::2], "utf-16-be")):
         if len(top) / 4 < zeros.count(0) >= 0.9 * top.count(0):
-            return encoding
+            return name
     if data.isascii() or _decode(data, "utf-8"):
         return "utf-8"
 
@@ -54,6 +54,7 @@ def _guess(data: bytes, reading: Reading) -> str:
     fitting = {encoding: text for encoding in _LEGACY if (text := _decode(sample, encoding))}
     wanted = [name.casefold() for name in reading.named_columns() if not name.isascii()]
     proven = [encoding for encoding, text in fitting.items() if any(name in text.casefold() for name in wanted)]
+    encoding: str | None
     if reading.before("encoding") in fitting:
         encoding = reading.before("encoding")
     elif proven:
@@ -75,7 +76,8 @@ def _guess(data: bytes, reading: Reading) -> str:
 
 def _around_accents(data: bytes) -> bytes:
     """The first few hundred lines that are not plain ASCII."""
-    lines, start, accent = [], 0, re.compile(rb"[\x80-\xff]")
+    lines: list[bytes] = []
+    start, accent = 0, re.compile(rb"[\x80-\xff]")
     while len(lines) < 300 and (found := accent.search(data, start)):
         begin = max(data.rfind(b"\n", start, found.start()) + 1, start, found.start() - 200)
         end = data.find(b"\n", found.start(), found.start() + 2000)

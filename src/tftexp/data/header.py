@@ -65,7 +65,7 @@ def _guess(rows: Sequence[Sequence[str]], kinds: list[list[str]], filled: list[i
     values = [place for place, found in usual.items() if found != "word"]
     dates = [place for place in values if usual[place] == "date"]
 
-    candidates = []
+    candidates: list[int] = []
     for index in filled:
         row, cells = rows[index], dict(enumerate(kinds[index]))
         named = sum(place < len(row) and bool(row[place].strip()) for place in usual)

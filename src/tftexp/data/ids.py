@@ -140,10 +140,7 @@ def _may_be_id(column: Column) -> bool:
         return False
     if is_named_as_id(column) and (column.is_text or not pa.types.is_floating(column.type)):
         return True
-    if (
-        np.mean([bool(re.fullmatch(r"\W*\d[\d.,' ]*[.,]\d*[1-9]\d*(e[-+]?\d+)?\W*|-?\.\d+", t)) for t in column.sample])
-        > 0.2
-    ):
+    if column.share(r"\W*\d[\d.,' ]*[.,]\d*[1-9]\d*(e[-+]?\d+)?\W*|-?\.\d+") > 0.2:  # Fractions.
         return False
     return len(column.coded[1]) <= len(column.cells) / 2 and (_rank(column) < 3 or (column.codes < 0).mean() < 0.5)
 
@@ -153,7 +150,7 @@ def _in_blocks(codes: np.ndarray, times: np.ndarray) -> bool:
     if len(times) > 1.1 * times.max() + 2:
         return False
     changes = np.count_nonzero(np.diff(codes[np.argsort(times)]))
-    return codes.min() >= 0 and changes == codes.max() and len(codes) >= 10 * changes
+    return bool(codes.min() >= 0 and changes == codes.max() and len(codes) >= 10 * changes)
 
 
 def _combine(columns: list[np.ndarray]) -> np.ndarray:

@@ -52,7 +52,7 @@ class Numbers:
         if not self._looks_numeric(column):
             return False
         values, bad = self._parse(column)
-        return np.count_nonzero(~np.isnan(values)) > 4 * np.count_nonzero(bad)
+        return bool(np.count_nonzero(~np.isnan(values)) > 4 * np.count_nonzero(bad))
 
     def read(self, column: Column, table: Table, *, strict: bool) -> np.ndarray:
         """float64, NaN where missing. A cell that is no number is an error if `strict`, else missing with a notice."""

@@ -122,7 +122,9 @@ class Panel:
         """Map a saved panel read-only, so that all processes share one copy."""
         content = read_json(Path(folder) / "panel.json", version=VERSION)
         # Plain views index faster than numpy's memmap subclass.
-        arrays = {name: np.asarray(np.load(Path(folder) / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS}
+        arrays: dict[str, Any] = {
+            name: np.asarray(np.load(Path(folder) / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS
+        }
         return cls(schema=Schema.from_json(content.pop("schema")), **content, **arrays)
 
 

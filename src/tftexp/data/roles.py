@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tftexp.data.config import DataConfig
 from tftexp.data.ids import id_texts, is_named_as_id, natural
 from tftexp.data.layouts import Rows
 from tftexp.data.numbers import Numbers
@@ -33,22 +34,9 @@ def assign_roles(
 ) -> Roles:
     """Follow the user's lists. Of the other columns, those fixed within each series are static and the rest past."""
     table, config = rows.table, reading.config
-    declared: dict[str, str] = {}
-    for role in ("static", "known", "past"):
-        for name in config.names(role) or []:
-            if table.get(name) is None and name.strip().casefold() in (
-                rows.target_name.casefold(),
-                rows.time_name.casefold(),
-            ):
-                raise InputError(
-                    f"{name!r} is the target or the time, so it cannot be in data.{role}. Remove it there."
-                )
-            column = table.find(name, f"data.{role}")
-            if declared.setdefault(column.name, role) != role or (column in rows.ids and role != "static"):
-                other = "ids" if column in rows.ids else declared[column.name]
-                raise InputError(f"{column.name!r} is in both data.{other} and data.{role}. Give it one role.")
-
-    roles, unused = Roles(), {}
+    declared = _declared(rows, config)
+    roles = Roles()
+    unused: dict[str, str] = {}
     # Rows for the future often leave the other columns empty, so only rows with a target are judged.
     judged = slice(None) if not np.isnan(rows.target).any() else np.flatnonzero(~np.isnan(rows.target))
     # By name, so that the order of the columns has no effect on the model.
@@ -87,6 +75,24 @@ def assign_roles(
         names = sorted(roles.blocks[f"{role}_real"] + roles.blocks[f"{role}_cat"], key=list(table.columns).index)
         reading.settled[role] = [name for name in names if name not in ids]
     return roles
+
+
+def _declared(rows: Rows, config: DataConfig) -> dict[str, str]:
+    """The role that the user gave each column."""
+    table = rows.table
+    declared: dict[str, str] = {}
+    for key in ("static", "known", "past"):
+        for name in config.names(key) or []:
+            if table.get(name) is None and name.strip().casefold() in (
+                rows.target_name.casefold(),
+                rows.time_name.casefold(),
+            ):
+                raise InputError(f"{name!r} is the target or the time, so it cannot be in data.{key}. Remove it there.")
+            column = table.find(name, f"data.{key}")
+            if declared.setdefault(column.name, key) != key or (column in rows.ids and key != "static"):
+                other = "ids" if column in rows.ids else declared[column.name]
+                raise InputError(f"{column.name!r} is in both data.{other} and data.{key}. Give it one role.")
+    return declared
 
 
 def _is_real(column: Column, numbers: Numbers) -> bool:

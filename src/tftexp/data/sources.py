@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 import pandas as pd
@@ -25,7 +25,7 @@ from tftexp.data.table import Table, as_text, name_columns
 from tftexp.data.workbook import read_workbook
 from tftexp.errors import InputError
 
-Source = pd.DataFrame | str | Path
+Source: TypeAlias = pd.DataFrame | str | Path
 
 MAX_TEXT_BYTES = 8_000_000_000
 MAX_PACKING = 300

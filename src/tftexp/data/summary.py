@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tftexp.data.schema import Schema
 
 _LAYOUTS = {
@@ -20,7 +22,7 @@ def some(names: Sequence[Any], limit: int = 5) -> str:
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
-def count(number: int, noun: str) -> str:
+def count(number: int | np.integer, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 or noun == 'series' else 's'}"
 
 

@@ -69,6 +69,10 @@ class Column:
         spread = self.cells.take(np.unique(np.linspace(0, size - 1, min(size, _SAMPLE)).astype(np.int64)))
         return [text for value in spread.to_pylist() if (text := as_text(value))] or self.texts[:_SAMPLE]
 
+    def share(self, pattern: str) -> float:
+        """The part of the sample that matches a pattern."""
+        return sum(bool(re.fullmatch(pattern, text)) for text in self.sample) / max(len(self.sample), 1)
+
     def cell(self, row: int) -> str:
         return as_text(self.cells[int(row)].as_py())
 

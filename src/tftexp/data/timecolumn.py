@@ -15,6 +15,7 @@ from tftexp.data.table import UNNAMED, Column, Table, coded_column, words
 from tftexp.data.timeline import DAY, HOUR, SECOND
 from tftexp.errors import InputError
 
+YEAR = r"[12]\d{3}(\.0)?"
 _PARTS = {
     "year": "year yr yyyy jahr annee ano anno jaar",
     "quarter": "quarter qtr quartal trimestre",
@@ -125,9 +126,8 @@ def _choose(dates: list[Column], table: Table, reading: Reading) -> Column:
 def _is_part(column: Column) -> bool:
     part = part_of_time(column.name)
     if part == "year":
-        return np.mean([bool(re.fullmatch(r"[12]\d{3}(\.0)?", text)) for text in column.sample]) > 0.8
-    pattern = r"[a-zA-Z]{0,2}\d\d?(\.0)?"
-    return bool(part) and np.mean([bool(re.fullmatch(pattern, t)) or fold(t) in MONTHS for t in column.sample]) > 0.8
+        return column.share(YEAR) > 0.8
+    return bool(part) and (column.share(r"[a-zA-Z]{0,2}\d\d?(\.0)?") > 0.8 or fold(column.sample[0]) in MONTHS)
 
 
 def _holds_clocks(column: Column) -> bool:
@@ -137,11 +137,11 @@ def _holds_clocks(column: Column) -> bool:
     named = bool({"time", "zeit", "uhrzeit"} & set(words(column.name))) or part_of_time(column.name) == "hour"
     texts = [text for text in column.sample if text.lower() not in MISSING]
     fits = [(named or ":" in text or text.count(".") == 2) and read_clock(text) is not None for text in texts]
-    return bool(fits) and np.mean(fits) > 0.9
+    return sum(fits) > 0.9 * len(fits)
 
 
 def _holds_digits(column: Column) -> bool:
-    return np.mean([bool(re.fullmatch(r"-?\d+(\.\d+)?", text)) for text in column.sample]) > 0.9
+    return column.share(r"-?\d+(\.\d+)?") > 0.9
 
 
 def _named_as_time(column: Column) -> bool:

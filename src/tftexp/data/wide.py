@@ -15,7 +15,7 @@ from tftexp.data.reading import Reading
 from tftexp.data.stamps import holds_dates, read_clock
 from tftexp.data.summary import some
 from tftexp.data.table import UNNAMED, Column, Table, coded_column, words
-from tftexp.data.timecolumn import part_of_time
+from tftexp.data.timecolumn import YEAR, part_of_time
 from tftexp.errors import InputError
 
 
@@ -53,7 +53,7 @@ def _find_grid(table: Table) -> Across | None:
         column
         for column in table.columns.values()
         if (part_of_time(column.name) == "year" or column.name in (next(iter(names)), "unnamed"))
-        and np.mean([bool(re.fullmatch(r"[12]\d{3}(\.0)?", text)) for text in column.sample] or [0]) > 0.8
+        and column.share(YEAR) > 0.8
     ]
     months = {name: MONTHS[word] for name, word in names.items() if word in MONTHS}
     numbered = {name: int(found[1]) for name, word in names.items() if (found := re.fullmatch(r"m?(\d\d?)", word))}

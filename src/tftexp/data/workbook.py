@@ -59,7 +59,7 @@ def _check_size(data: bytes, source: str) -> None:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if (size := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
             raise InputError(
-                f"{source} unpacks to {size / 1e9:.1f} GB; the limit for a workbook is {MAX_UNPACKED_BYTES / 1e9:g} GB. "
+                f"{source} unpacks to {size / 1e9:.1f} GB; a workbook's limit is {MAX_UNPACKED_BYTES / 1e9:g} GB. "
                 "Save the sheet as CSV or Parquet."
             )
         for member in archive.namelist():
