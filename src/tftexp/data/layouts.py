@@ -121,7 +121,7 @@ def _find_targets(table: Table, ids: list[Column], numbers: Numbers, reading: Re
     unused = [table.get(name) for name in reading.before("unused") or []]
     columns = [column for column in table.columns.values() if column not in (*ids, *inputs, *unused)]
     found = [column for column in columns if numbers.holds_numbers(column)]
-    found = [column for column in found if not is_named_as_id(column)] or found
+    found = [column for column in found if not is_named_as_id(column) or column.share(r"\d+") < 1] or found
     found = [column for column in found if not UNNAMED.fullmatch(column.name)] or found
     if config.layout != "columns":
         found = [column for column in found if column.name.lower() in ("y", "target")] or found
