@@ -176,7 +176,7 @@ def test_weights_convert_both_ways():
     assert_same(other, fused, batch(other))
 
 
-@pytest.mark.filterwarnings("ignore:.*(workers|already exists|ModelCheckpoint|ReduceLROnPlateau|val_dataloader)")
+@pytest.mark.filterwarnings("ignore:.*(workers|ModelCheckpoint|ReduceLROnPlateau|val_dataloader|srun|LeafSpec)")
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_either_model_trains_on_from_a_checkpoint_of_the_other(optimizer):
     # Rounding noise is all the gradient of the keys' bias, and Adam's default epsilon would blow it up to whole steps.
@@ -199,6 +199,17 @@ def test_either_model_trains_on_from_a_checkpoint_of_the_other(optimizer):
         torch.testing.assert_close(train(then, 3, "last.ckpt"), straight, atol=tolerance, rtol=0)
     loaded = TemporalFusionTransformer.load_from_checkpoint("last.ckpt")
     torch.testing.assert_close(loaded.state_dict(), straight, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["AdamW", "Adadelta", "Adagrad", "Adamax", "NAdam", "RAdam", "RMSprop"])
+def test_the_state_of_each_covered_optimiser_survives_a_checkpoint(name):
+    stock, fused = pair(reals=["known"], categoricals=[], optimizer=name)
+    first, second, plain = (getattr(torch.optim, name)(model.parameters()) for model in (fused, fused, stock))
+    fused.flat.grad = torch.randn_like(fused.flat)
+    first.step()
+    plain.load_state_dict(fused.packing.unpack_optimizer(first.state_dict()))
+    second.load_state_dict(fused.packing.pack_optimizer(plain.state_dict()))
+    torch.testing.assert_close(second.state_dict()["state"], first.state_dict()["state"], atol=0, rtol=0)
 
 
 def test_weights_of_another_model_are_refused_by_name():

@@ -123,7 +123,7 @@ class FusableTFT(TemporalFusionTransformer):
             views = self.packing.unpack(destination.pop(f"{prefix}flat"))
             destination.update({prefix + name: view for name, view in views.items()})
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: Any, prefix: str, *arguments: Any) -> None:
         if self.packing is not None:
             _, _, missing, _, errors = arguments
             state[f"{prefix}flat"] = flat = self.flat.detach().clone()

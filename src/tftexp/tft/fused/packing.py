@@ -5,7 +5,6 @@ A stock TFT has hundreds of tiny parameters, and backward, clipping, reduction a
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -67,10 +66,11 @@ class Packing:
         """The state dict of an optimiser of the flat tensor, as that of an optimiser of the stock parameters."""
         state: dict[int, dict[str, Any]] = {}
         for key, value in saved["state"].get(0, {}).items():
-            views = self.unpack(value) if _is_moment(value) else None
+            # Counts go as plain numbers, which optimisers turn back into tensors and which are much quicker to save.
+            shared = value.item() if isinstance(value, Tensor) and not _is_moment(value) else value
+            parts = self.unpack(value) if _is_moment(value) else dict.fromkeys(self.parameter_names, shared)
             for index, name in enumerate(self.parameter_names):
-                # Counts of steps are updated in place, so each parameter needs its own.
-                state.setdefault(index, {})[key] = views[name] if views else copy.deepcopy(value)
+                state.setdefault(index, {})[key] = parts[name]
         return {"state": state, "param_groups": _one_group(saved, len(self.parameter_names))}
 
     def pack_optimizer(self, saved: Mapping[str, Any]) -> dict[str, Any]:
