@@ -16,6 +16,7 @@ import tftexp
 @hydra.main(config_path=".", config_name="config")
 def main(cfg):
     trial = tftexp.current_trial()
+    torch.manual_seed(trial.seed)  # Ranks start seeded, but a run without -m does not.
     images, labels = load_digits(return_X_y=True)
     digits = TensorDataset(torch.tensor(images / 16).float().to(trial.device), torch.tensor(labels).to(trial.device))
     train = trial.shard(DataLoader(TensorDataset(*digits[:1400]), cfg.batch_size, shuffle=True))

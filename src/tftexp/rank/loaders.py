@@ -40,7 +40,7 @@ def check_loader(loader: Any, name: str = "The loader") -> None:
 def samplers(loader: DataLoader) -> list[Any]:
     """The loader's batch sampler and the samplers nested in it."""
     found: list[Any] = []
-    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    sampler: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     while sampler is not None and not any(sampler is earlier for earlier in found):
         found.append(sampler)
         sampler = getattr(sampler, "sampler", None)

@@ -1,0 +1,28 @@
+"""A whole TFT sweep, with dropout and pruning, replayed on other numbers of ranks."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from support import read_trials, train
+
+
+def test_four_shards_write_the_same_files_on_1_2_and_4_ranks():
+    noise = np.random.default_rng(0).normal(size=(5, 60))
+    rows = [(f"s{i}", t, 10 + i + 3 * np.sin(t) + noise[i, t]) for i in range(5) for t in range(60)]
+    pd.DataFrame(rows, columns=["shop", "step", "units"]).to_csv("table.csv", index=False)
+    overrides = [
+        *("data.path=table.csv", "data.time=step", "data.target=units", "data.horizon=4", "data.batch_size=18"),
+        *("model.hidden_size=8", "model.dropout=0.2", "model.learning_rate=tag(log,interval(1e-5,0.05))"),
+        *("trainer.max_epochs=3", "trainer.limit_train_batches=4", "hydra.sweeper.n_trials=5", "ddp.shards=4"),
+        *("hydra.sweeper.pruner.n_startup_trials=1", "hydra.sweeper.pruner.n_warmup_steps=0"),
+        *("mlflow.enabled=false", "finish.untuned=false", "finish.report=false", "finish.ensemble=1"),
+    ]
+    found = []
+    for nproc in (1, 2, 4):
+        done = train("-m", *overrides, f"ddp.nproc={nproc}", f"hydra.sweep.dir=on{nproc}", cwd=".")
+        assert done.returncode == 0, done.stdout + done.stderr
+        trials = [{**row, "seconds": None} for row in read_trials(f"on{nproc}")]
+        found.append((trials, *(Path(f"on{nproc}", name).read_text() for name in ("backtest.csv", "forecast.csv"))))
+    assert {row["state"] for row in found[0][0]} == {"COMPLETE", "PRUNED"}
+    assert found[0] == found[1] == found[2]
