@@ -39,6 +39,11 @@ def build_network(config: ModelConfig, encoding: Encoding) -> Network:
         # Start from the linear forecast with a plausible spread, so that even a short run gives a usable model.
         network.output_layer.weight.mul_(0.1)
         network.output_layer.bias.copy_(torch.tensor(QUANTILES) - 0.5)
+        # Start with nearly equal selection weights. Later layers make up for random ones, which would then survive
+        # training and pass for importances.
+        for name, parameter in network.named_parameters():
+            if name.endswith("flattened_grn.gate_norm.add_norm.norm.weight"):
+                parameter.fill_(0.1)
     if config.fused:
         return network.fuse()
     # These stock layers fail under mixed precision or `deterministic`.
