@@ -247,6 +247,7 @@ def test_a_single_run_finishes_without_a_test_period_and_without_torch_in_the_dr
     summary = summary_of(tmp_path / "run")
     assert (summary["test"], summary["model"]["trials"]) == (None, [0])
     assert summary["model"]["mlflow"].startswith("models:/")
+    assert "UserWarning" not in done.stderr
     assert "(west)" in summary["warnings"][0]
     assert pd.read_csv("run/forecast.csv")["store"].nunique() == len(STORES) - 1
     assert "This model has not been tested" in Path("run/report.html").read_text()

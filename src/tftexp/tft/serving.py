@@ -59,7 +59,7 @@ def signature(panel: Panel) -> ModelSignature:
     return ModelSignature(Schema([*inputs]) if inputs else None, Schema([*outputs]))
 
 
-def save_model(best: Path, panel: Panel, folder: Path, model: Model | None = None) -> None:
+def save_model(best: Path, model: Model, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         code = Path(scratch) / "tftexp"
         shutil.copytree(Path(tftexp.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
@@ -69,7 +69,6 @@ def save_model(best: Path, panel: Panel, folder: Path, model: Model | None = Non
             data_path=str(best),
             code_paths=[str(code)],
             mlflow_model=model,
-            signature=signature(panel),
             # A local label such as +cpu names a build that PyPI does not have.
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
             # Left unset, MLflow attaches the lock file of whatever uv project the sweep was started in.
@@ -83,8 +82,9 @@ def log_model(tracking_uri: str, run_id: str, best: Path, panel: Panel) -> str:
     logged = client.create_logged_model(client.get_run(run_id).info.experiment_id, NAME, source_run_id=run_id)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / NAME
-        described = Model(artifact_path=logged.artifact_location, run_id=run_id, model_id=logged.model_id)
-        save_model(best, panel, folder, described)
+        # Given to `save_model` itself, a signature brings a warning that asks for some of the user's rows.
+        model = Model(logged.artifact_location, run_id, signature=signature(panel), model_id=logged.model_id)
+        save_model(best, model, folder)
         client.log_model_artifacts(logged.model_id, str(folder))
     client.finalize_logged_model(logged.model_id, "READY")
     client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step=0)])
