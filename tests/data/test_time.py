@@ -225,3 +225,9 @@ def test_local_midnights_written_in_utc_need_their_zone():
 def test_one_time_of_day_for_each_date_is_no_part_of_the_time():
     frame = table(pd.date_range("2024-01-01", periods=30), sunrise=[f"07:{59 - day}" for day in range(30)])
     assert read(frame, target="y").schema.time == "when"
+
+
+def test_calendar_inputs_of_series_far_apart():
+    times = pd.date_range("1990-03-01", periods=30).append(pd.date_range("2024-01-01", periods=30))
+    panel = read(table(times, store=np.repeat(["old", "new"], 30)), ids="store")
+    assert panel.known_cat[:, 0].tolist() == np.roll(times.dayofweek + 1, 30).tolist()

@@ -1,7 +1,6 @@
 """Give each row its place in the panel: find each series' span, and deal with gaps and duplicates."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -60,13 +59,6 @@ class Grid:
             merged = groups.sum(min_count=1) if merge == "sum" else groups.agg(merge)
             spread[merged.index] = merged
         return spread[:-1]
-
-    @cached_property
-    def steps(self) -> np.ndarray:
-        """For each panel row, how many steps it lies after the earliest start."""
-        steps = np.repeat(narrow(self.starts - self.starts.min() - self.offsets[:-1]), np.diff(self.offsets))
-        steps += np.arange(self.size, dtype=np.int32 if self.size < 2**30 else np.int64)
-        return steps
 
     def absent(self) -> np.ndarray:
         """Which steps of history have no row in the table."""

@@ -34,9 +34,10 @@ def fill_inputs(
         dtype = np.float32 if block.endswith("real") else np.int32
         padded = np.empty((1 + (len(grid.kept) if role == "static" else grid.size), len(names)), dtype)
         array = arrays[block] = padded[:-1]
+        if schema.calendar.keys() & names:
+            _fill_calendar(array, names, schema, grid)
         for place, name in enumerate(names):
             if name in schema.calendar:
-                array[:, place] = _calendar(schema, name, grid, dtype)
                 continue
             column = table.find(name, "the model")
             values = _values(schema, name, column, table, numbers, reading)
@@ -146,10 +147,21 @@ def _latest(values: np.ndarray, series: np.ndarray, points: np.ndarray) -> np.nd
     return latest
 
 
-def _calendar(schema: Schema, name: str, grid: Grid, dtype: type) -> np.ndarray:
-    low, high = grid.starts.min(), (grid.starts + np.diff(grid.offsets)).max()
+def _fill_calendar(array: np.ndarray, names: list[str], schema: Schema, grid: Grid) -> None:
+    """Write whole rows of a block, its other columns as zeros."""
+    sizes = np.diff(grid.offsets)
     # Series mostly share their times, so each time is worked out once.
-    shared = high - low < grid.size
-    points = np.arange(low, high) if shared else grid.steps.astype(np.int64) + low
-    values = calendar_values(schema.calendar[name], schema.timeline, points, schema.season, schema.holidays)
-    return values.astype(dtype)[grid.steps] if shared else values
+    spans = np.unique(np.stack([grid.starts, sizes]), axis=1)
+    low, high = grid.starts.min(), (grid.starts + sizes).max()
+    points = (
+        np.arange(low, high)
+        if high - low <= spans[1].sum()
+        else np.unique(np.concatenate([start + np.arange(size) for start, size in spans.T]))
+    )
+    rows = np.zeros((len(points), len(names)), array.dtype)
+    for place, name in enumerate(names):
+        if kind := schema.calendar.get(name):
+            rows[:, place] = calendar_values(kind, schema.timeline, points, schema.season, schema.holidays)
+    firsts = np.searchsorted(points, grid.starts).tolist()
+    for offset, first, size in zip(grid.offsets.tolist(), firsts, sizes.tolist(), strict=False):
+        array[offset : offset + size] = rows[first : first + size]

@@ -111,7 +111,7 @@ def _from_parquet(files: list[Path], folder: Path, source: str) -> Table:
     for file in files:
         text = [field.name for field in pq.read_schema(file) if field.type in (pa.string(), pa.large_string())]
         with pq.ParquetFile(file, read_dictionary=text) as parquet:
-            part = parquet.read(use_threads=False)  # Threads would each keep their own freed memory.
+            part = parquet.read()
         # Partition values stay text, where Arrow's own discovery would turn the store 007 into 7.
         for name, _, value in (piece.partition("=") for piece in file.relative_to(folder).parts[:-1]):
             if value and name not in part.column_names:
