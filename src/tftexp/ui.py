@@ -26,13 +26,24 @@ def main(arguments: list[str]) -> int:
     if uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).is_file():
         raise InputError(f"There is no MLflow store at {uri}. Run this where you ran the sweep, or name the store.")
     port = _free_port(options.port)
-    print(f"The MLflow UI will answer at http://{_HOST}:{port} in a few seconds. Ctrl-C stops it.")
-    print(f"From another machine, first run there: ssh -L {port}:{_HOST}:{port} {socket.gethostname()}", flush=True)
     quiet_mlflow()
+    print(f"In a few seconds the runs are at http://{_HOST}:{port}/{_page_of_runs(uri)}\nCtrl-C stops the UI.")
+    print(f"From another machine, first run there: ssh -L {port}:{_HOST}:{port} {socket.gethostname()}", flush=True)
     # The URI goes through the environment, where other users cannot read a password in it.
     env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ, "MLFLOW_BACKEND_STORE_URI": uri}
     command = [sys.executable, "-m", "mlflow", "ui", "--host", _HOST, "--port", str(port), "--workers", "1"]
     os.execve(sys.executable, command, env)
+
+
+def _page_of_runs(uri: str) -> str:
+    """The newest experiment's table of runs, which is several clicks from the UI's front page."""
+    from mlflow import MlflowClient
+
+    try:
+        newest = MlflowClient(uri).search_experiments(max_results=1, order_by=["creation_time DESC"])
+    except Exception as error:
+        raise InputError(f"Cannot open the MLflow store {redact(uri)}: {str(error).splitlines()[0]}") from None
+    return f"#/experiments/{newest[0].experiment_id}/runs?workflowType=machine_learning" if newest else ""
 
 
 def _free_port(asked: int | None) -> int:

@@ -116,3 +116,13 @@ def test_the_parameter_that_matters_ranks_first():
     assert parameter_importances(study) == {}
     study.optimize(lambda trial: 0 * trial.suggest_float("idle", 0, 1) + trial.suggest_float("key", 0, 1), n_trials=40)
     assert list(parameter_importances(study)) == ["key", "idle"]
+
+
+def test_pruned_trials_count_towards_the_ranking():
+    def objective(trial):
+        trial.report(0 * trial.suggest_float("idle", 0, 1) + trial.suggest_float("key", 0, 1), step=0)
+        raise optuna.TrialPruned
+
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
+    study.optimize(objective, n_trials=40)
+    assert list(parameter_importances(study)) == ["key", "idle"]

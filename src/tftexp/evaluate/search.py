@@ -12,21 +12,29 @@ import optuna
 from tftexp.task import TrialRecord
 
 MIN_TRIALS = 3
-"""Complete trials needed before parameters are ranked."""
+"""Trials with a value needed before parameters are ranked."""
 MAX_CURVES = 1000
 
 
 def parameter_importances(study: optuna.Study) -> dict[str, float]:
-    """Optuna's estimate for the first objective, largest first; empty when the trials cannot tell."""
-    complete = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
-    names = {name for trial in complete for name in trial.params}
-    if len({trial.values[0] for trial in complete}) < MIN_TRIALS or len(names) < 2:
+    """Optuna's estimate for the first objective, largest first; empty when the trials cannot tell.
+
+    Optuna reads complete trials only, of which a short search has few. So pruned ones count too, with their last value.
+    """
+    scored = [
+        optuna.trial.create_trial(params=trial.params, distributions=trial.distributions, value=trial.values[0])
+        for trial in study.get_trials(deepcopy=False)
+        if trial.values and math.isfinite(trial.values[0])
+    ]
+    if len({trial.value for trial in scored}) < MIN_TRIALS or len({name for t in scored for name in t.params}) < 2:
         return {}
+    copy = optuna.create_study(direction=study.directions[0])
+    copy.add_trials(scored)
     # The default compares the best tenth with the rest, which in a short search is a single trial.
-    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=max(0.1, 2 / len(complete)))
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=max(0.1, 2 / len(scored)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return optuna.importance.get_param_importances(study, evaluator=evaluator, target=lambda t: t.values[0])
+        return optuna.importance.get_param_importances(copy, evaluator=evaluator)
 
 
 def seconds_saved(trials: Sequence[TrialRecord]) -> float:

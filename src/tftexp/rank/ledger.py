@@ -50,7 +50,7 @@ class Ledger(_ResultCollection):
     def __bool__(self) -> bool:
         return True
 
-    def log(self, fx: str, name: str, value: Any, **options: Any) -> None:  # type: ignore[override]
+    def log(self, fx: str, name: str, value: Any, **options: Any) -> None:
         if self.muted:
             return
         suffix = ""

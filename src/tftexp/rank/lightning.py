@@ -29,7 +29,7 @@ class TrialTrainer(Trainer):
         self._shared_log_dir: str | None = None
         strategy = TrialStrategy(trial)
         super().__init__(strategy=strategy, num_nodes=strategy.nodes, use_distributed_sampler=False, **options)
-        if self._val_check_time_interval is not None:
+        if self._val_check_time_interval is not None:  # type: ignore[attr-defined]
             raise InputError("val_check_interval is a time, which each rank would read differently. Count batches.")
         loops.install(self)
         # Lightning's handler of SIGTERM broadcasts, which pairs with whatever collective the other ranks are in.

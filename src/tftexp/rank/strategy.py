@@ -72,7 +72,7 @@ class TrialStrategy(DDPStrategy):
         """Of the training loader."""
         self.draws_to_replay: list[list[int]] = []
 
-    @property  # type: ignore[misc]
+    @property
     def checkpoint_io(self) -> Any:
         if self._checkpoint_io is None:
             self._checkpoint_io = _AtomicIO()

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _SQLITE = "sqlite:///"
+_KIND = "custom_model_development"
 _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_DISABLE_AGENT_HINT": "1",
@@ -61,7 +62,9 @@ def open_experiment(uri: str, name: str) -> tuple[MlflowClient, str]:
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
         try:
-            return client, client.create_experiment(name, None if is_server(uri) else (home / "mlartifacts").as_uri())
+            artifacts = None if is_server(uri) else (home / "mlartifacts").as_uri()
+            # Without the tag, the UI opens the experiment on its pages for language models, which show no runs.
+            return client, client.create_experiment(name, artifacts, {"mlflow.experimentKind": _KIND})
         except MlflowException:
             if (experiment := client.get_experiment_by_name(name)) is None:  # Or else a rival sweep was faster.
                 raise
