@@ -141,6 +141,8 @@ class Failed:
 class Ready:
     gpus: int
     cores: int
+    scratch: Path | None = None
+    """The server's temporary folder, which it cannot remove if it is killed."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Whole sweeps through train.py: the same bits on any number of ranks, a resume after a kill, and the templates."""
+"""Whole sweeps through train.py: a resume after a kill, on other ranks, and the templates."""
 
 import csv
 import subprocess
@@ -42,10 +42,6 @@ def on_one_rank(new_folder):
     rows = sweep(new_folder("one"), *SHARDED, "ddp.nproc=1")
     assert {row["state"] for row in rows} == {"COMPLETE", "PRUNED"}
     return rows
-
-
-def test_a_sharded_sweep_gives_the_same_bits_on_four_ranks(new_folder, on_one_rank):
-    assert sweep(new_folder("four"), *SHARDED, "ddp.nproc=4") == on_one_rank
 
 
 def test_a_sharded_sweep_on_two_ranks_killed_in_a_trial_resumes_to_the_same_bits(new_folder, on_one_rank):

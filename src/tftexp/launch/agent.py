@@ -14,7 +14,7 @@ from tftexp.launch.network import listen
 from tftexp.protocol import Placement
 from tftexp.rank.main import main as rank_main
 
-_POLL_S = 0.05
+_POLL_S = 0.025
 
 
 def run_agent(placement: Placement, node_rank: int, start: str, scratch: Path) -> None:

@@ -12,9 +12,13 @@ from tftexp.errors import InputError, SweepError
 from tftexp.launch import network
 from tftexp.launch.config import DDPConfig
 
-_ALWAYS_PRELOADED = ("torch._dynamo", "tftexp.rank.trial", "tftexp.rank.watch")
+_ALWAYS_PRELOADED = ("torch._dynamo", "tftexp.rank.trial", "tftexp.rank.watch", "tftexp.rank.reduction")
 """Optimisers import `torch._dynamo` on first use, which would cost each trial over a second."""
-_PRELOADED_IF_USED = ("lightning", "pytorch_lightning", "pytorch_forecasting", "sklearn", "pandas", "torchvision")
+_PRELOADED_IF_USED = (
+    *("lightning", "pytorch_lightning", "pytorch_forecasting", "sklearn", "pandas", "torchvision"),
+    *("tftexp.plugins.config", "tftexp.plugins.hydra_app"),
+)
+_WITH_LIGHTNING = ("tftexp.rank.lightning", "torch.distributed.algorithms.ddp_comm_hooks")
 _SERVER_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # Keeps glibc from returning each large tensor to the kernel, only to fault it in again at the next step.
@@ -81,6 +85,8 @@ def start_server(
     interface = network.interface_of(address)
     interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), interface) if interface else {}
     modules = [*_ALWAYS_PRELOADED, *(name for name in _PRELOADED_IF_USED if name in sys.modules), *preload]
+    if any(module.startswith("lightning") for module in modules):
+        modules += _WITH_LIGHTNING
     arguments = [str(driver.fileno()), str(node_rank), ddp.start, *modules]
     log = server_log(folder, node_rank)
     log.parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import itertools
 import os
 import queue
+import shutil
 import socket
 import threading
 from collections.abc import Iterator, Sequence
@@ -136,6 +137,8 @@ class Pool:
         nodes.stop_server(self._server)
         # A server that was killed could not end what its ranks had started.
         kill_groups(pid for attempt in self._attempts.values() for pid in attempt.local_pids)
+        if 0 in self._ready and (scratch := self._ready[0].scratch):
+            shutil.rmtree(scratch, ignore_errors=True)
 
     def _attach(self, node: int, connection: Connection) -> None:
         def read() -> None:

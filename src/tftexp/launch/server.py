@@ -157,7 +157,7 @@ def main(descriptor: int, node_rank: int, start: str, preload: list[str]) -> int
     scratch = Path(tempfile.mkdtemp(prefix="tftexp-", dir=None if len(tempfile.gettempdir()) < 70 else "/tmp"))
     try:
         server = Server(driver, node_rank, start, scratch)
-        driver.send(Ready(sys.modules["torch"].cuda.device_count(), count_cores()))
+        driver.send(Ready(sys.modules["torch"].cuda.device_count(), count_cores(), scratch))
         return server.serve()
     except (EOFError, ConnectionError, TimeoutError):
         print("The connection to the driver was lost.", file=sys.stderr)

@@ -73,6 +73,7 @@ class Runs:
         if first:
             config = yaml.safe_load(config_file.read_text(encoding="utf-8")) if config_file.exists() else {}
             params = {**flatten(config), **params}
+        if run.data.tags.get("optuna.state") != "RUNNING":
             self._client.update_run(run.info.run_id, "RUNNING")
         new = points[self._points_sent.get(trial.number, 0) :]
         if trial.values:

@@ -1,23 +1,34 @@
 """One run on all devices with no study, whose return value may be anything, such as a trained model."""
 
-import hashlib
+import uuid
 from dataclasses import replace
 from typing import Any
 
+from tftexp import files
 from tftexp.protocol import Attribute, Report
 from tftexp.sweep.driver import describe_devices, tracked, where_to_look
 from tftexp.sweep.jobs import Execution, describe_work, pack_work
 from tftexp.sweep.plan import Plan
 from tftexp.sweep.screen import duration
 from tftexp.sweep.session import Session
+from tftexp.sweep.snapshot import to_yaml
 from tftexp.task import TrialRecord
+
+_FORMAT_VERSION = 1
 
 
 def run_once(plan: Plan, session: Session) -> Any:
     job = plan.compose(0, {})
     work = pack_work(plan.task, job)
-    run_id = hashlib.sha256(str(plan.dir).encode()).hexdigest()[:32]
-    with tracked(plan, session, run_id, resumed=(job.dir / "config.yaml").exists()) as tracker:
+    # Only an unfinished run with the same config goes on. Any other is a new MLflow run with curves of its own.
+    marker, config = job.dir / "unfinished.json", to_yaml(job.cfg)
+    earlier = files.read_json(marker, version=_FORMAT_VERSION) if marker.exists() else {}
+    resumed = earlier.get("config") == config
+    run_id = earlier["id"] if resumed else uuid.uuid4().hex
+    if not resumed:
+        (job.dir / "metrics.jsonl").unlink(missing_ok=True)
+        files.write_json(marker, {"id": run_id, "config": config}, version=_FORMAT_VERSION)
+    with tracked(plan, session, run_id, resumed=resumed) as tracker:
         slots = session.pool.slots(1)
         session.screen.say(f"One run on {describe_devices(slots)}")
         execution = Execution(session, "the run", job, work, slots[0], shards=plan.ddp.shards)
@@ -36,6 +47,7 @@ def run_once(plan: Plan, session: Session) -> Any:
         finally:
             tracker.log_trial(replace(record, state=state))
         result = execution.result(outcome)
+    marker.unlink()
     ranks = [f"  rank {rank} on {text}" for rank, text in describe_work(outcome).items()]
     session.screen.say("\n".join([f"Run complete in {duration(execution.seconds)}", *ranks, *where_to_look(plan)]))
     return result

@@ -50,6 +50,8 @@ class Ledger:
             resume.refuse_changes(resume.changes_of_function(space, started))
             resume.replay(self.study, space, started)
         self.study.set_user_attr("tftexp", {**stored, "facts": facts, "config": dict(config)})
+        for trial in self._unfinished:  # Left RUNNING by a kill, and perhaps beyond this command's budget.
+            self.study._storage.set_trial_state_values(trial._trial_id, TrialState.WAITING)
         for params in self._search.enqueue:
             self.study.enqueue_trial(dict(params), skip_if_exists=True)
         return changes

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tftexp.files import read_json, write_json
 from tftexp.tft.history import fit_weights
 from tftexp.tft.sampling import WindowSampler, locate
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from tftexp.data.panel import Panel
     from tftexp.data.schema import Schema
 
+_PREPARED, _PREPARED_VERSION = "encoding.json", 1
 ROLES = ("static", "known", "past")
 
 
@@ -91,6 +94,19 @@ class Encoding:
         numbers = [Number(**number) for number in content["numbers"]]
         categories = [Category(**category) for category in content["categories"]]
         return replace(cls(**content), numbers=numbers, categories=categories)
+
+
+def prepare_encoding(panel: Panel, panel_dir: Path, ends: np.ndarray) -> None:
+    """Fit once a sweep: only the look-back differs between trials, and nothing fitted depends on it."""
+    if not (panel_dir / _PREPARED).exists():
+        write_json(panel_dir / _PREPARED, Encoding.fit(panel, ends, None).to_json(), version=_PREPARED_VERSION)
+
+
+def training_encoding(panel: Panel, panel_dir: Path, ends: np.ndarray, encoder_length: int | None) -> Encoding:
+    if not (panel_dir / _PREPARED).exists():
+        return Encoding.fit(panel, ends, encoder_length)
+    encoding = Encoding.from_json(read_json(panel_dir / _PREPARED, version=_PREPARED_VERSION))
+    return replace(encoding, encoder_length=encoder_length or encoding.encoder_length)
 
 
 def default_encoder_length(schema: Schema) -> int:

@@ -17,6 +17,7 @@ from tftexp.launch.devices import has_gpus
 from tftexp.rank.loggers import check_loggers
 from tftexp.task import Sweep, Task
 from tftexp.tft.config import ModelConfig, TrainerConfig, read_group
+from tftexp.tft.encoding import prepare_encoding
 from tftexp.tft.objective import objectives
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class ForecastTask(Task):
-    preload = ("lightning.pytorch", "tftexp.tft.training")
+    preload = ("lightning.pytorch", "tftexp.tft.task", "tftexp.tft.training", "tftexp.evaluate.config")
     panel_dir: Path
 
     def check(self, cfg: DictConfig) -> None:
@@ -62,6 +63,7 @@ class ForecastTask(Task):
         self.panel_dir = sweep.dir.absolute() / "data" / digest[:12]
         if not self.panel_dir.exists():
             panel.save(self.panel_dir)
+        prepare_encoding(panel, self.panel_dir, periods.train_end)
         return {**facts, "task.objective": names}
 
     def __call__(self, cfg: DictConfig, trial: Trial) -> float | list[float]:

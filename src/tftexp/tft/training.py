@@ -18,7 +18,7 @@ from tftexp.data.periods import cut_periods
 from tftexp.errors import InputError
 from tftexp.evaluate.metrics import Actuals
 from tftexp.tft.config import ModelConfig, TrainerConfig, read_group
-from tftexp.tft.encoding import Encoding
+from tftexp.tft.encoding import training_encoding
 from tftexp.tft.model import FORECAST_BATCH_SIZE, Model
 from tftexp.tft.module import ForecastModule, Validation
 from tftexp.tft.objective import SIZE, losses, objectives
@@ -40,7 +40,7 @@ def fit(cfg: DictConfig, trial: Trial, panel_dir: Path) -> float | list[float]:
     panel = Panel.load(panel_dir)
     periods = cut_periods(panel, data)
     names, actuals = objectives(cfg), Actuals.cut(panel, *periods.validation)
-    model = Model.new(config, Encoding.fit(panel, periods.train_end, config.max_encoder_length))
+    model = Model.new(config, training_encoding(panel, panel_dir, periods.train_end, config.max_encoder_length))
 
     batches = _batches_per_epoch(panel, periods.train_end, data, settings)
     steps = settings.max_epochs * batches
