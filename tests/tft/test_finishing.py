@@ -26,8 +26,9 @@ NOISE = ["noise_a", "noise_b", "noise_c"]
 DATA = ["data.path=sales.csv", "data.time=day", "data.ids=store", "data.target=sales", "data.freq=D", "data.horizon=7"]
 DATA += ["data.known=[noise_a,noise_b,discount,noise_c]", "data.test_origins=2", "data.validation_origins=3"]
 SMALL = ["model.hidden_size=8", "model.max_encoder_length=7", "trainer.max_epochs=2", "ddp.nproc=2"]
-SWEEP = ["-m", *DATA, *SMALL, "trainer.limit_train_batches=40", "model.learning_rate=0.025", "hydra.sweep.dir=sweep"]
-# Trial 1 has the default settings. Two seeds of one model make an ensemble that helps.
+SWEEP = ["-m", *DATA, *SMALL, "trainer.limit_train_batches=80", "model.learning_rate=0.025", "hydra.sweep.dir=sweep"]
+# Trial 1 has the default settings. Small batches leave each seed errors of its own, so that an ensemble helps.
+SWEEP += ["data.batch_size=16"]
 SWEEP += ["seed=choice(0,1)", "hydra.sweeper.enqueue=[{seed:1},{seed:0}]", "hydra/sweeper/pruner=none"]
 WHOLE = [*SWEEP, "hydra.sweeper.n_trials=2", "finish.register=sales"]
 
