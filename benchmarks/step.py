@@ -58,7 +58,8 @@ def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: in
         for threads in (1, 2) if trial.world_size == 1 else (1,):
             torch.set_num_threads(threads)
             build = partial(FusableTFT.from_dataset, loader.dataset, **WORKLOADS[name].model)
-            found = {"stock": measure(loader, build()), "fused": measure(vectorised(loader), build().fuse())}
+            with (fused := build().fuse()).fitting(replay=True, compact=False):
+                found = {"stock": measure(loader, build()), "fused": measure(vectorised(loader), fused)}
             results.append({"workload": name, "ranks": trial.world_size, "threads": threads, **found})
     return results
 
@@ -77,7 +78,7 @@ class TimedTrial(ForecastTask):
 
         parts: dict[str, list[tuple[Any, str]]] = {
             "set-up": [(Encoding, "fit"), (Model, "new")],
-            "batches": [(Windows, "__getitems__")],
+            "batches": [(Windows, "cut")],
             "model": [(FusableTFT, "forward"), (torch.Tensor, "backward")],
             "optimiser": [(torch.nn.utils, "clip_grad_norm_"), (sys.modules["torch.optim.adam"], "adam")],
             "reduction and waiting": [(Reducer, "take"), (Reducer, "finish")],

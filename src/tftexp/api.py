@@ -13,7 +13,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from tftexp.errors import InputError
 from tftexp.launch.config import DDPConfig
-from tftexp.sweep.config import MLflowConfig, read_group
+from tftexp.settings import read_group
+from tftexp.sweep.config import MLflowConfig
 from tftexp.sweep.entry import execute
 from tftexp.sweep.plan import Job, Plan, Search, as_task, check_seed
 from tftexp.sweep.space import Space, parse_parameter

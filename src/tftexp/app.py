@@ -17,7 +17,8 @@ from tftexp.errors import InputError, exit_on_error
 from tftexp.evaluate.config import FinishConfig
 from tftexp.launch.config import DDPConfig
 from tftexp.plugins.commands import as_override_value, resume_hint, single_run_command
-from tftexp.sweep.config import MLflowConfig, read_group
+from tftexp.settings import read_group
+from tftexp.sweep.config import MLflowConfig
 from tftexp.sweep.plan import Job, Plan, as_task, check_seed
 from tftexp.task import Task
 from tftexp.tft.config import ModelConfig, TrainerConfig

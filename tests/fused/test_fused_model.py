@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from tftexp.tft.fused import FusableTFT, blocks
+from tftexp.tft.fused.replay import Replays
 
 pytestmark = pytest.mark.filterwarnings("ignore:Attribute .* is an instance of `nn.Module`")
 
@@ -259,3 +260,47 @@ def test_mixed_precision_stays_close():
     prediction.sum().backward()
     assert fused.flat.grad.isfinite().all()
     torch.testing.assert_close(prediction.float(), stock(x).prediction, atol=0.1, rtol=0)
+
+
+@settings(QUICK, max_examples=12)
+@given(models(least_width=1), LENGTHS)
+@pytest.mark.filterwarnings("error:The training step cannot be played back")
+def test_a_played_back_step_gives_the_same_bits(options, lengths):
+    _, fused = pair(dropout=0.1, **options)
+    played = copy.deepcopy(fused)
+    with played.fitting(replay=True, compact=False):
+        for turn, x in enumerate([batch(fused, lengths), batch(fused, lengths[::-1]), batch(fused)]):
+            found = []
+            for model in (fused, played):
+                torch.manual_seed(turn)
+                found.append(outputs_and_gradients(model, x))
+                model.flat.data -= 0.1 * model.flat.grad.sign()
+            torch.testing.assert_close(*found, atol=0, rtol=0)
+
+
+def test_a_backward_pass_whose_recording_was_overwritten_is_refused():
+    _, fused = pair()
+    with fused.fitting(replay=True, compact=False):
+        first, _ = fused(batch(fused)), fused(batch(fused))
+        with pytest.raises(RuntimeError, match="later forward pass"):
+            first.prediction.sum().backward()
+
+
+def test_what_cannot_be_played_back_is_computed_as_usual():
+    replays, flat = Replays(), torch.ones(2, requires_grad=True)
+
+    def reads_a_value(weights, x):
+        return (weights * float(x.sum()),)
+
+    with pytest.warns(UserWarning, match="cannot be played back"):
+        replays(reads_a_value, flat, torch.ones(3))
+    assert replays(reads_a_value, flat, torch.zeros(3))[0].tolist() == [0, 0]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_graphs_compute_the_same_step():
+    fused = pair()[1].cuda()
+    graphed = copy.deepcopy(fused)
+    with graphed.fitting(replay=True, compact=False), torch.device("cuda"):
+        for x in (batch(fused), batch(fused)):
+            torch.testing.assert_close(outputs_and_gradients(graphed, x), outputs_and_gradients(fused, x))

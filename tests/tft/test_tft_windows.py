@@ -6,8 +6,11 @@ import torch
 from tft.tft_panels import WEEK, data_config, every_kind, panel_of, table, weekly
 
 from tftexp.data.periods import cut_periods
+from tftexp.rank.batches import cut
+from tftexp.tft.drawn import DrawnWindows
 from tftexp.tft.encoding import Encoding
 from tftexp.tft.sampling import WindowSampler, locate
+from tftexp.tft.smoothing import smooth
 from tftexp.tft.windows import Windows, inputs
 
 
@@ -36,7 +39,7 @@ def test_training_reads_nothing_from_later_periods():
     for version in (frame, spoilt(frame, later)):
         panel = panel_of(version, **roles)
         ends = cut_periods(panel, data_config()).train_end
-        rows = [*WindowSampler(panel, ends, 200, seed=0), *(panel.offsets[:-1] + ends - 1)]
+        rows = [*WindowSampler(panel, ends, 200, seed=0).draw(), *(panel.offsets[:-1] + ends - 1)]
         batches.append(Windows(panel, Encoding.fit(panel, ends, None), ends).__getitems__(rows))
     assert_same(*batches)
     assert batches[0].observed[-1].tolist() == [True, False, False, False, False, False]
@@ -62,7 +65,7 @@ def test_a_batch_equals_its_windows_cut_one_by_one():
     frame.loc[20:30, "sales"] = np.nan
     panel = panel_of(frame, **roles)
     windows = Windows(panel, Encoding.fit(panel, panel.lengths, None), panel.lengths)
-    rows = [1, 25, 33, *WindowSampler(panel, panel.lengths, 20, seed=1)]
+    rows = [1, 25, 33, *WindowSampler(panel, panel.lengths, 20, seed=1).draw()]
     assert_same(windows.__getitems__(rows), map(torch.cat, zip(*(windows[row] for row in rows), strict=True)))
 
 
@@ -96,9 +99,7 @@ def test_the_order_of_windows_follows_the_seed_and_the_epoch():
     ends = cut_periods(panel, data_config()).train_end
 
     def order(seed, epoch):
-        sampler = WindowSampler(panel, ends, 2000, seed)
-        sampler.set_epoch(epoch)
-        return list(sampler)
+        return WindowSampler(panel, ends, 2000, seed).draw(epoch).tolist()
 
     assert order(0, 3) == order(0, 3)
     assert order(0, 3) != order(0, 4) != order(1, 4)
@@ -120,3 +121,38 @@ def test_the_linear_forecast_is_about_as_good_as_the_right_simple_rule(kind):
     origins = panel.lengths - 6
     base = Windows(panel, Encoding.fit(panel, origins, None)).cut(np.arange(40), origins).base.numpy()
     assert np.abs(base - values[:, 194:]).mean() < 1.1 * np.abs(rule - values[:, 194:]).mean()
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_cutting_ahead_gives_each_rank_the_windows_that_were_drawn(ranks):
+    panel = panel_of(weekly((100, 60)))
+    windows = Windows(panel, Encoding.fit(panel, panel.lengths, None), panel.lengths)
+    sampler = WindowSampler(panel, panel.lengths, 12 * 64, seed=0)
+    drawn = DrawnWindows(windows, sampler, 64)
+    for epoch in (0, 1):
+        sampler.set_epoch(epoch)
+        batches = zip(np.reshape(list(sampler), (12, 64)), sampler.draw(epoch).reshape(12, 64), strict=True)
+        for number, (keys, rows) in enumerate(batches):
+            own = cut(64, ranks, number)[-1]
+            assert_same(drawn.__getitems__(keys[own].tolist()), windows.__getitems__(rows[own]))
+
+
+def test_smoothing_tells_noise_from_a_walk_and_a_season_from_none():
+    noise = np.random.default_rng(0).normal(size=(50, 96))
+    plain, walk, seasonal = (
+        smooth(values, np.ones(noise.shape, dtype=bool), season=12, horizon=12)
+        for values in (100 + noise, 100 + noise.cumsum(axis=1), 100 + noise + np.resize(np.arange(12.0), 96))
+    )
+    assert plain.rate.mean() < 0.25 and walk.rate.mean() > 0.7
+    assert plain.strength.mean() < 0.25 and seasonal.strength.min() > 0.9
+    assert np.abs(plain.forecast - 100).mean() < 0.4
+    assert np.abs(seasonal.forecast - 100 - np.arange(12)).mean() < 0.6
+
+
+@pytest.mark.parametrize("season", [1, 2, 7, 12])
+def test_smoothing_carries_a_line_on_and_keeps_a_constant(season):
+    steps = np.arange(8.0 * 12 * season)
+    values = np.stack([5 + 0 * steps, 0 * steps, steps - 40])
+    forecast = smooth(values, np.ones(values.shape, dtype=bool), season, horizon=3).forecast
+    assert forecast[:2] == pytest.approx(values[:2, :3], abs=1e-12)
+    assert forecast[2] - values[2, -1] == pytest.approx([0.7, 1.4, 2.1], abs=0.3)

@@ -9,6 +9,7 @@ from typing import Any
 
 import optuna
 
+from tftexp.durations import duration
 from tftexp.task import TrialRecord
 
 MIN_TRIALS = 3
@@ -48,13 +49,13 @@ def seconds_saved(trials: Sequence[TrialRecord]) -> float:
 
 
 def describe_search(trials: Sequence[TrialRecord]) -> str:
-    took = _duration(sum(trial.seconds for trial in trials))
+    took = duration(sum(trial.seconds for trial in trials))
     if len(trials) == 1:
         return f"One model trained in {took}."
     states = Counter(trial.state for trial in trials)
     words = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}
     counts = ", ".join(f"{states[state]} {word}" for state, word in words.items() if states[state])
-    saved = f" Pruning saved about {_duration(seconds_saved(trials))}." if states["PRUNED"] else ""
+    saved = f" Pruning saved about {duration(seconds_saved(trials))}." if states["PRUNED"] else ""
     return f"{len(trials)} trials took {took}: {counts}.{saved}"
 
 
@@ -82,9 +83,3 @@ def _short(value: Any) -> Any:
     if not isinstance(value, float):
         return value
     return float(f"{value:.5g}") if math.isfinite(value) else None
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

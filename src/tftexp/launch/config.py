@@ -1,9 +1,10 @@
 """The `ddp` config group."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from tftexp.errors import InputError
+from tftexp.settings import require
 
 
 @dataclass
@@ -28,16 +29,13 @@ class DDPConfig:
     """`host:port` of node 0."""
 
     def __post_init__(self) -> None:
-        def require(key: str, holds: bool, allowed: str) -> None:
-            if not holds:
-                raise InputError(f"ddp.{key}={getattr(self, key)} is not possible. Use {allowed}.")
-
-        require("nproc", self.nproc == "auto" or (type(self.nproc) is int and self.nproc > 0), "auto, or 1 or more")
-        require("accelerator", self.accelerator in ("auto", "cpu", "cuda"), "auto, cpu or cuda")
+        check = partial(require, "ddp", self)
+        check("nproc", self.nproc == "auto" or (type(self.nproc) is int and self.nproc > 0), "auto, or 1 or more")
+        check("accelerator", self.accelerator in ("auto", "cpu", "cuda"), "auto, cpu or cuda")
         distinct = self.gpus is None or (0 < len(set(self.gpus)) == len(self.gpus) and min(self.gpus) >= 0)
-        require("gpus", distinct, "a list of distinct device numbers, such as [0,1]")
-        require("shards", self.shards is None or self.shards > 0, "null, or 1 or more")
-        require("start", self.start in ("warm", "exec"), "warm or exec")
-        require("timeout", self.timeout > 0, "a positive number of seconds")
-        require("nnodes", self.nnodes is None or self.nnodes > 0, "null, or 1 or more")
-        require("node_rank", self.node_rank is None or self.node_rank >= 0, "0 to ddp.nnodes - 1")
+        check("gpus", distinct, "a list of distinct device numbers, such as [0,1]")
+        check("shards", self.shards is None or self.shards > 0, "null, or 1 or more")
+        check("start", self.start in ("warm", "exec"), "warm or exec")
+        check("timeout", self.timeout > 0, "a positive number of seconds")
+        check("nnodes", self.nnodes is None or self.nnodes > 0, "null, or 1 or more")
+        check("node_rank", self.node_rank is None or self.node_rank >= 0, "0 to ddp.nnodes - 1")

@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
+from tftexp.imports import collector_paused
 from tftexp.launch.devices import count_cores
 from tftexp.processes import adopt_orphans, die_with_parent, kill_groups, reap_children
 from tftexp.protocol import Exited, Failed, FromRank, Goodbye, Hello, Kill, Launch, Ready, Release, Verdict
@@ -149,9 +150,10 @@ def main(descriptor: int, node_rank: int, start: str, preload: list[str]) -> int
     die_with_parent(signal.SIGTERM)
     adopt_orphans()
     driver = Connection(descriptor)
-    for module in ["tftexp.launch.agent", *(preload if start == "warm" else [])]:
-        importlib.import_module(module)
-    gc.freeze()  # The ranks' collector then leaves the shared pages alone.
+    with collector_paused():
+        for module in ["tftexp.launch.agent", *(preload if start == "warm" else [])]:
+            importlib.import_module(module)
+        gc.freeze()  # The ranks' collector then leaves the shared pages alone.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     # A socket's path holds about 100 bytes, and some systems' temporary folders take most of that.
     scratch = Path(tempfile.mkdtemp(prefix="tftexp-", dir=None if len(tempfile.gettempdir()) < 70 else "/tmp"))

@@ -26,7 +26,8 @@ from tftexp.errors import InputError
 from tftexp.launch.config import DDPConfig
 from tftexp.plugins.commands import resume_hint
 from tftexp.redact import redact
-from tftexp.sweep.config import MLflowConfig, read_group
+from tftexp.settings import read_group
+from tftexp.sweep.config import MLflowConfig
 from tftexp.sweep.plan import FunctionTask, Job, Plan, check_seed
 from tftexp.task import Task
 

@@ -1,15 +1,8 @@
-"""The `mlflow` config group, and how any group's values become a checked object."""
+"""The `mlflow` config group."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, TypeVar, cast
-
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from dataclasses import dataclass
 
 from tftexp.errors import InputError
-
-Group = TypeVar("Group")
 
 
 @dataclass
@@ -24,11 +17,3 @@ class MLflowConfig:
     def __post_init__(self) -> None:
         if not self.experiment.strip():
             raise InputError("mlflow.experiment is empty. Give the experiment a name.")
-
-
-def read_group(schema: type[Group], name: str, values: Mapping[Any, Any] | None) -> Group:
-    try:
-        return cast(Group, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), dict(values or {}))))
-    except (OmegaConfBaseException, TypeError) as error:
-        keys = ", ".join(field.name for field in fields(cast(Any, schema)))
-        raise InputError(f"{name}: {str(error).splitlines()[0]} (its keys are {keys})") from error

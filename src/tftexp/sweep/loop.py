@@ -10,13 +10,14 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
+from tftexp.durations import duration
 from tftexp.errors import InputError, SweepError
 from tftexp.launch.attempt import Outcome
 from tftexp.launch.pool import Event
 from tftexp.protocol import Attribute, Placement, Report
 from tftexp.sweep.jobs import Execution, describe_work, pack_work
 from tftexp.sweep.plan import Plan, Search
-from tftexp.sweep.screen import duration, show
+from tftexp.sweep.screen import show
 from tftexp.sweep.session import Session
 from tftexp.sweep.study import Ledger
 from tftexp.sweep.values import to_values

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tftexp.errors import InputError
+from tftexp.imports import collector_paused
 from tftexp.sweep.config import MLflowConfig
 from tftexp.sweep.storage import create_sqlite, sqlite_uri
 
@@ -47,6 +48,7 @@ def is_server(uri: str) -> bool:
     return uri.startswith(("http", "databricks"))
 
 
+@collector_paused()
 def open_experiment(uri: str, name: str) -> tuple[MlflowClient, str]:
     quiet_mlflow()
     from mlflow import MlflowClient

@@ -57,12 +57,6 @@ class Screen:
                 self._console.print(text)
 
 
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
-
-
 def show(value: object) -> str:
     if isinstance(value, tuple):
         return ", ".join(map(show, value))

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from functools import partial
 
-from omegaconf import DictConfig, OmegaConf
-
-from tftexp.errors import InputError
-
-Group = TypeVar("Group")
+from tftexp.settings import require
 
 OPTIMIZERS = ("adam", "adamw", "sgd")
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
@@ -42,27 +38,26 @@ class ModelConfig:
     """Compute the network with tftexp's fused step. False runs pytorch-forecasting's: the same function, slower."""
 
     def __post_init__(self) -> None:
+        check = partial(require, "model", self)
         for name in ("hidden_size", "hidden_continuous_size"):
             # Layer norm maps a single feature to a constant, so a width of 1 would ignore every input.
-            _require(self, name, getattr(self, name) >= 2, "2 or more")
-        _require(
-            self,
+            check(name, getattr(self, name) >= 2, "2 or more")
+        check(
             "attention_head_size",
             1 <= self.attention_head_size <= self.hidden_size,
-            f"from 1 to model.hidden_size ({self.hidden_size})",
+            f"1 to model.hidden_size ({self.hidden_size})",
         )
-        _require(self, "lstm_layers", self.lstm_layers >= 1, "1 or more")
-        _require(self, "dropout", 0 <= self.dropout < 1, "at least 0 and below 1")
-        _require(
-            self,
+        check("lstm_layers", self.lstm_layers >= 1, "1 or more")
+        check("dropout", 0 <= self.dropout < 1, "at least 0 and below 1")
+        check(
             "max_encoder_length",
             self.max_encoder_length is None or 1 <= self.max_encoder_length <= MAX_ENCODER_LENGTH,
-            f"from 1 to {MAX_ENCODER_LENGTH}, or null",
+            f"1 to {MAX_ENCODER_LENGTH}, or null",
         )
-        _require(self, "optimizer", self.optimizer in OPTIMIZERS, f"one of {', '.join(OPTIMIZERS)}")
-        _require(self, "learning_rate", 0 < self.learning_rate < math.inf, "a number above 0")
-        _require(self, "momentum", 0 <= self.momentum < 1, "at least 0 and below 1")
-        _require(self, "weight_decay", 0 <= self.weight_decay < math.inf, "0 or more")
+        check("optimizer", self.optimizer in OPTIMIZERS, f"one of {', '.join(OPTIMIZERS)}")
+        check("learning_rate", 0 < self.learning_rate < math.inf, "a number above 0")
+        check("momentum", 0 <= self.momentum < 1, "at least 0 and below 1")
+        check("weight_decay", 0 <= self.weight_decay < math.inf, "0 or more")
 
 
 @dataclass
@@ -81,38 +76,26 @@ class TrainerConfig:
     """32-true, bf16-mixed or 16-mixed. 16-mixed needs a GPU."""
     deterministic: bool = False
     """Use only reproducible CUDA kernels. Training on CPU is always reproducible."""
+    tf32: bool = False
+    """Let a GPU round the inputs of float32 matrix products to 10 bits, which is quicker for a wide network."""
+    cuda_graphs: bool = False
+    """On a GPU in 32-true, launch the fused model's training passes as CUDA graphs."""
     loggers: list[str] = field(default_factory=list)
     """Lightning loggers besides MLflow: any of csv, tensorboard and wandb (offline)."""
 
     def __post_init__(self) -> None:
-        batches = self.limit_train_batches
-        _require(self, "max_epochs", self.max_epochs >= 1, "1 or more")
-        _require(
-            self,
+        check, batches = partial(require, "trainer", self), self.limit_train_batches
+        check("max_epochs", self.max_epochs >= 1, "1 or more")
+        check(
             "limit_train_batches",
             batches >= 1 if isinstance(batches, int) else 0 < batches <= 1,
             "a whole number of batches, or a fraction above 0 and up to 1.0",
         )
-        _require(self, "patience", self.patience is None or self.patience >= 1, "1 or more, or null")
-        _require(self, "gradient_clip_val", 0 <= (self.gradient_clip_val or 0) < math.inf, "0 or more, or null")
-        _require(self, "precision", self.lightning_precision in PRECISIONS, f"one of {', '.join(PRECISIONS)}")
+        check("patience", self.patience is None or self.patience >= 1, "1 or more, or null")
+        check("gradient_clip_val", 0 <= (self.gradient_clip_val or 0) < math.inf, "0 or more, or null")
+        check("precision", self.lightning_precision in PRECISIONS, f"one of {', '.join(PRECISIONS)}")
 
     @property
     def lightning_precision(self) -> str:
         """`precision` with Lightning's short spellings written out."""
         return {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}.get(self.precision, self.precision)
-
-
-def read_group(cfg: DictConfig, name: str, kind: type[Group]) -> Group:
-    """A config group as its dataclass, checked. It also reads the plain config that ranks receive."""
-    values: Any = OmegaConf.to_container(cfg[name], resolve=True)
-    known = [one.name for one in fields(kind)]  # type: ignore[arg-type]
-    if unknown := [key for key in values if key not in known]:
-        raise InputError(f"There is no setting {name}.{unknown[0]}. The {name} group has {', '.join(known)}.")
-    return kind(**values)
-
-
-def _require(config: ModelConfig | TrainerConfig, name: str, holds: bool, allowed: str) -> None:
-    if not holds:
-        group = "model" if isinstance(config, ModelConfig) else "trainer"
-        raise InputError(f"{group}.{name} is {getattr(config, name)!r}, but it must be {allowed}.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tftexp.files import read_json, write_json
-from tftexp.tft.history import fit_weights
+from tftexp.tft.linear import fit_weights
 from tftexp.tft.sampling import WindowSampler, locate
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Encoding:
     numbers: list[Number]
     categories: list[Category]
     weights: list[list[float]]
-    """[horizon, k]: see `history.fit_weights`."""
+    """[horizon, k]: see `linear.fit_weights`."""
 
     @classmethod
     def fit(cls, panel: Panel, ends: np.ndarray, encoder_length: int | None) -> Encoding:
@@ -116,7 +116,7 @@ def default_encoder_length(schema: Schema) -> int:
 
 def _linear_weights(panel: Panel, ends: np.ndarray) -> list[list[float]]:
     # The seed is fixed, so that all trials correct the same linear forecast.
-    count = int(np.clip(100_000 // panel.schema.horizon, 512, 4096))
+    count = int(np.clip(200_000 // panel.schema.horizon, 1024, 8192))
     return fit_weights(panel, *locate(panel, WindowSampler(panel, ends, count, seed=0).draw()), ends).tolist()
 
 

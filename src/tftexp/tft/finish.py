@@ -20,10 +20,10 @@ from tftexp.evaluate.report import Findings, fixed, render
 from tftexp.evaluate.search import parameter_importances
 from tftexp.evaluate.verdict import judge
 from tftexp.files import write_text
+from tftexp.settings import read_group
 from tftexp.task import Sweep
 from tftexp.tft.bundle import Bundle
 from tftexp.tft.choice import choose, run_backtest
-from tftexp.tft.config import read_group
 from tftexp.tft.forecaster import describe_missing
 from tftexp.tft.objective import objectives
 from tftexp.tft.publish import publish
@@ -37,8 +37,8 @@ OUTPUTS = (
 
 def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
     """Write the results into the sweep's folder. Return the entries of summary.json and the last screen's lines."""
-    settings, panel = read_group(cfg, "finish", FinishConfig), Panel.load(panel_dir)
-    periods = cut_periods(panel, read_group(cfg, "data", DataConfig))
+    settings, panel = read_group(FinishConfig, "finish", cfg.finish), Panel.load(panel_dir)
+    periods = cut_periods(panel, read_group(DataConfig, "data", cfg.data))
     steps = Steps(cfg, sweep, panel, panel_dir)
 
     choice = choose(steps, settings, periods)

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tftexp.tft.smoothing import Smoothed, smooth
+
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
     from tftexp.data.schema import Schema
@@ -22,7 +24,7 @@ _DECAY = 0.7
 
 @dataclass(frozen=True)
 class History:
-    """Summaries of n windows. Each array but the last two has the shape [n, 1]."""
+    """Summaries of n windows. The first three have the shape [n, 1]."""
 
     level: np.ndarray
     """The mean of the last season."""
@@ -33,14 +35,15 @@ class History:
     profile: np.ndarray
     """[n, season]: a typical season at the current level. Column 0 is the origin's place in the season."""
     terms: np.ndarray
-    """[n, horizon, k]: differences whose weighted sum corrects the profile."""
+    """[n, horizon, k]: differences whose weighted sum corrects the profile. The first leads to `smoothed`."""
+    smoothed: Smoothed
 
     def seasonal(self, steps: np.ndarray) -> np.ndarray:
         """The profile at these distances from the origin."""
         return self.profile[:, steps % self.profile.shape[1]]
 
     def forecast(self, weights: np.ndarray) -> np.ndarray:
-        """The linear forecast [n, horizon], given the weights [horizon, k] from `fit_weights`."""
+        """The linear forecast [n, horizon], given the weights [horizon, k] from `linear.fit_weights`."""
         return self.seasonal(np.arange(len(weights))) + (self.terms * weights).sum(axis=-1)
 
 
@@ -67,7 +70,7 @@ def long_cycle(schema: Schema) -> int | None:
 
 def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> History:
     season, horizon = panel.schema.season, panel.schema.horizon
-    seasons = max(4, math.ceil(max(48, 2 * horizon) / season))
+    seasons = max(8, math.ceil(max(96, 2 * horizon) / season))
     raw = observe(panel, series, origins[:, None] + np.arange(-seasons * season, 0), origins)
     for row in np.flatnonzero(np.isnan(raw).all(axis=1)):
         earlier = panel.history(series[row])[: origins[row]]
@@ -85,7 +88,8 @@ def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> History:
     profile = np.where(grows, shape * (level / np.where(grows, shape_level, 1)), shape - shape_level + level)
 
     swing = np.abs(filled[:, -max(2 * season, 12) :] - level).mean(axis=1, keepdims=True)
-    change = _mean(np.abs(raw[:, season:] - raw[:, :-season]), otherwise=swing + 0.05 * np.abs(level))
+    half = seasons // 2 * season
+    change = _mean(np.abs(raw[:, season - half :] - raw[:, -half:-season]), otherwise=swing + 0.05 * np.abs(level))
     # The last term keeps both scales above zero on a flat stretch.
     size = swing + change + 1e-6 * np.abs(filled).max(axis=1, keepdims=True)
     # With no season, the change over one step understates the miss over a whole horizon.
@@ -94,15 +98,17 @@ def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> History:
     ahead, recent = np.arange(horizon), np.arange(-max(3, season // 4), 0)
     expected = profile[:, ahead % season]
     surprise = filled[:, recent] - profile[:, recent % season]
+    smoothed = smooth(filled, ~np.isnan(raw), season, horizon)
+    first, second, third = (by_season[:, back, ahead % season] for back in (-1, -2, -3))
     terms = [
-        by_season[:, -1, ahead % season] - expected,
+        smoothed.forecast - expected,
+        first - expected,
+        np.clip(third, np.minimum(first, second), np.maximum(first, second)) - expected,  # Their median.
         level - expected,
-        surprise[:, -1:],
         surprise.mean(axis=1, keepdims=True),
         filled[:, -1:] - level,
         level - levels[:, -2:-1],
-        filled.mean(axis=1, keepdims=True) - level,
-        np.median(filled, axis=1, keepdims=True) - level,
+        filled[:, -half:].mean(axis=1, keepdims=True) - level,
         # Growth that all series share. Without it, each series' own trend would stand in, and be carried too far.
         unit,
         np.clip(level, -5 * unit, 5 * unit) / 5,
@@ -112,40 +118,7 @@ def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> History:
         before = observe(panel, series, origins[:, None] - cycle + np.arange(-season, 0), origins)
         after = last_cycle(panel, series, origins, ahead, cycle)
         terms += [np.nan_to_num(after - expected), np.nan_to_num(after - before[:, ahead % season])]
-    return History(level, size, unit, profile, np.stack(np.broadcast_arrays(*terms), axis=-1))
-
-
-def fit_weights(panel: Panel, series: np.ndarray, origins: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Weights [horizon, k] for `History.terms` with the least absolute error on these windows, up to `ends[series]`.
-
-    This is what adapts one recipe to the data: a random walk gets its last value, a seasonal series its profile, and
-    a mostly zero one its median.
-    """
-    horizon = panel.schema.horizon
-    term_parts, miss_parts = [], []
-    for part in np.array_split(np.arange(len(series)), math.ceil(len(series) / 256)):
-        history = summarise(panel, series[part], origins[part])
-        # A window after a flat stretch has a tiny unit, and would otherwise decide the weights alone.
-        unit = np.maximum(history.unit, np.abs(history.terms).mean(axis=(1, 2))[:, None])
-        unit = np.where(unit > 0, unit, np.inf)
-        actual = observe(panel, series[part], origins[part, None] + np.arange(horizon), ends[series[part]])
-        miss_parts.append((actual - history.seasonal(np.arange(horizon))) / unit)
-        term_parts.append(history.terms / unit[..., None])
-    misses = np.concatenate(miss_parts).T
-    terms = np.concatenate(term_parts).transpose(1, 2, 0) * ~np.isnan(misses)[:, None]
-    misses = np.nan_to_num(misses)
-
-    # Overlapping windows repeat the same evidence. The less there is, the closer the forecast stays to the profile.
-    evidence = min(len(series), max(1.0, 4 * ends.sum() / (horizon + 3)))
-    ridge = 4 * len(series) / evidence * np.eye(terms.shape[1])
-    weights = np.zeros(terms.shape[:2])
-    # Iteratively reweighted least squares. einsum, unlike BLAS, adds in the same order with any number of threads.
-    for _ in range(8):
-        residual = misses - np.einsum("hkn,hk->hn", terms, weights)
-        weighted = terms / np.maximum(np.abs(residual), 0.05)[:, None]
-        normal = np.einsum("hkn,hjn->hkj", weighted, terms) + ridge
-        weights = np.linalg.solve(normal, np.einsum("hkn,hn->hk", weighted, misses)[..., None])[..., 0]
-    return weights
+    return History(level, size, unit, profile, np.stack(np.broadcast_arrays(*terms), axis=-1), smoothed)
 
 
 def _fill(by_season: np.ndarray) -> np.ndarray:

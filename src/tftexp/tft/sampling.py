@@ -15,7 +15,7 @@ class WindowSampler:
     """Draws `count` windows an epoch, with replacement, whose origins lie before `ends[series]`.
 
     A window is named by the panel row of its origin. One whose horizon runs past the end is trained on up to there,
-    so the latest steps are used as well.
+    so the latest steps are used as well. As a loader's sampler it yields `epoch * count + place in the draw`.
     """
 
     def __init__(self, panel: Panel, ends: np.ndarray, count: int, seed: int) -> None:
@@ -34,13 +34,13 @@ class WindowSampler:
         return self._count
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self.draw().tolist())
+        return iter(range(self._epoch * self._count, (self._epoch + 1) * self._count))
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
 
-    def draw(self) -> np.ndarray:
-        random = np.random.default_rng([self._seed % 2**63, self._epoch])
+    def draw(self, epoch: int = 0) -> np.ndarray:
+        random = np.random.default_rng([self._seed % 2**63, epoch])
         series = random.choice(len(self._chances), self._count, p=self._chances)
         return self._first_row[series] + random.integers(self._choices[series])
 

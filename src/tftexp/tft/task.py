@@ -15,8 +15,9 @@ from tftexp.data.periods import cut_periods
 from tftexp.errors import InputError
 from tftexp.launch.devices import has_gpus
 from tftexp.rank.loggers import check_loggers
+from tftexp.settings import read_group
 from tftexp.task import Sweep, Task
-from tftexp.tft.config import ModelConfig, TrainerConfig, read_group
+from tftexp.tft.config import ModelConfig, TrainerConfig
 from tftexp.tft.encoding import prepare_encoding
 from tftexp.tft.objective import objectives
 
@@ -31,10 +32,10 @@ class ForecastTask(Task):
     panel_dir: Path
 
     def check(self, cfg: DictConfig) -> None:
-        read_group(cfg, "data", DataConfig)
-        read_group(cfg, "model", ModelConfig)
+        read_group(DataConfig, "data", cfg.data)
+        read_group(ModelConfig, "model", cfg.model)
         objectives(cfg)
-        settings = read_group(cfg, "trainer", TrainerConfig)
+        settings = read_group(TrainerConfig, "trainer", cfg.trainer)
         check_loggers(settings.loggers)
         if settings.lightning_precision == "16-mixed" and (cfg.ddp.accelerator == "cpu" or not has_gpus()):
             raise InputError(
@@ -49,7 +50,7 @@ class ForecastTask(Task):
             wanted = "minimize" if len(names) == 1 else f"[{','.join(['minimize'] * len(names))}], with -m"
             raise InputError(f"task.objective={cfg.task.objective} needs hydra.sweeper.direction={wanted}.")
         self._scoring = _scoring_settings(cfg)
-        data = read_group(cfg, "data", DataConfig)
+        data = read_group(DataConfig, "data", cfg.data)
         panel = load_panel(data)
         sweep.say(panel.describe())
         periods = cut_periods(panel, data)
@@ -80,7 +81,7 @@ class ForecastTask(Task):
 
 
 def _scoring_settings(cfg: DictConfig) -> dict[str, Any]:
-    data = asdict(read_group(cfg, "data", DataConfig))
+    data = asdict(read_group(DataConfig, "data", cfg.data))
     return {"task.objective": objectives(cfg), **{f"data.{key}": value for key, value in data.items()}}
 
 

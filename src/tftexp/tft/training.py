@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
 from omegaconf import DictConfig
+from optuna import TrialPruned
 from torch.utils.data import DataLoader
 
 from tftexp.data.config import DataConfig
@@ -17,7 +19,9 @@ from tftexp.data.panel import Panel
 from tftexp.data.periods import cut_periods
 from tftexp.errors import InputError
 from tftexp.evaluate.metrics import Actuals
-from tftexp.tft.config import ModelConfig, TrainerConfig, read_group
+from tftexp.settings import read_group
+from tftexp.tft.config import ModelConfig, TrainerConfig
+from tftexp.tft.drawn import DrawnWindows
 from tftexp.tft.encoding import training_encoding
 from tftexp.tft.model import FORECAST_BATCH_SIZE, Model
 from tftexp.tft.module import ForecastModule, Validation
@@ -35,8 +39,8 @@ _REFIT_RATE = 0.3
 
 def fit(cfg: DictConfig, trial: Trial, panel_dir: Path) -> float | list[float]:
     """Train on the training period, leave the best epoch's model in `checkpoint_dir/model`, and return its value."""
-    data, settings = read_group(cfg, "data", DataConfig), read_group(cfg, "trainer", TrainerConfig)
-    config = read_group(cfg, "model", ModelConfig)
+    data, settings = read_group(DataConfig, "data", cfg.data), read_group(TrainerConfig, "trainer", cfg.trainer)
+    config = read_group(ModelConfig, "model", cfg.model)
     panel = Panel.load(panel_dir)
     periods = cut_periods(panel, data)
     names, actuals = objectives(cfg), Actuals.cut(panel, *periods.validation)
@@ -46,11 +50,12 @@ def fit(cfg: DictConfig, trial: Trial, panel_dir: Path) -> float | list[float]:
     steps = settings.max_epochs * batches
     trainer = _trainer(trial, settings, monitor="val_loss", mode="min", patience=settings.patience)
     rows = (panel.offsets[actuals.series] + actuals.origins).tolist()
-    trainer.fit(
-        ForecastModule(model, trial, steps, config.learning_rate, Validation(actuals, names[0])),
-        _training_loader(panel, model, periods.train_end, batches, data.batch_size, trial.seed),
-        _loader(Windows(panel, model.encoding), rows, FORECAST_BATCH_SIZE),
-    )
+    with _fitting(model, trial, settings):
+        trainer.fit(
+            ForecastModule(model, trial, steps, config.learning_rate, Validation(actuals, names[0])),
+            _training_loader(panel, model, periods.train_end, batches, data.batch_size, trial.seed),
+            _loader(Windows(panel, model.encoding), rows, FORECAST_BATCH_SIZE),
+        )
     trial.set_user_attr("best_epoch", trainer.best_epoch)
     _keep(model, trial)
 
@@ -63,7 +68,7 @@ def fit(cfg: DictConfig, trial: Trial, panel_dir: Path) -> float | list[float]:
 
 def refit(cfg: DictConfig, trial: Trial, panel_dir: Path, source: Path, until: Literal["test", "end"]) -> None:
     """Go on training the model in `source` on all history before the test period, or on all of it."""
-    data, settings = read_group(cfg, "data", DataConfig), read_group(cfg, "trainer", TrainerConfig)
+    data, settings = read_group(DataConfig, "data", cfg.data), read_group(TrainerConfig, "trainer", cfg.trainer)
     panel = Panel.load(panel_dir)
     periods = cut_periods(panel, data)
     ends = {"test": periods.test_start, "end": panel.lengths}[until]
@@ -74,10 +79,11 @@ def refit(cfg: DictConfig, trial: Trial, panel_dir: Path, source: Path, until: L
     per_epoch = _batches_per_epoch(panel, periods.train_end, data, settings)
     epochs = max(1, round(_REFIT_STEPS * settings.max_epochs))
     batches = math.ceil(_REFIT_STEPS * settings.max_epochs * per_epoch / epochs)
-    _trainer(trial, settings, monitor=None, max_epochs=epochs).fit(
-        ForecastModule(model, trial, epochs * batches, _REFIT_RATE * model.config.learning_rate),
-        _training_loader(panel, model, ends, batches, data.batch_size, trial.seed + 1),
-    )
+    with _fitting(model, trial, settings):
+        _trainer(trial, settings, monitor=None, max_epochs=epochs).fit(
+            ForecastModule(model, trial, epochs * batches, _REFIT_RATE * model.config.learning_rate),
+            _training_loader(panel, model, ends, batches, data.batch_size, trial.seed + 1),
+        )
     if not all(parameter.isfinite().all() for parameter in model.network.parameters()):
         raise FloatingPointError("The refit diverged: its weights are not finite. Lower model.learning_rate.")
     _keep(model, trial)
@@ -87,6 +93,24 @@ def _batches_per_epoch(panel: Panel, ends: np.ndarray, data: DataConfig, setting
     if isinstance(settings.limit_train_batches, int):
         return settings.limit_train_batches
     return math.ceil(settings.limit_train_batches * origin_range(panel, ends)[1].sum() / data.batch_size)
+
+
+@contextmanager
+def _fitting(model: Model, trial: Trial, settings: TrainerConfig) -> Iterator[None]:
+    if settings.tf32:
+        torch.backends.cuda.matmul.fp32_precision = "tf32"
+
+    def expand_best() -> None:
+        if trial.rank == 0 and (best := trial.checkpoint_dir / "best.ckpt").exists():
+            model.network.expand(best, best, optimizer=False)
+
+    try:
+        with model.network.fitting(replay=trial.device.type == "cpu" or settings.cuda_graphs, compact=True):
+            yield
+    except TrialPruned:
+        expand_best()
+        raise
+    expand_best()
 
 
 def _trainer(trial: Trial, settings: TrainerConfig, **options: Any) -> Any:
@@ -107,11 +131,12 @@ def _training_loader(
     panel: Panel, model: Model, ends: np.ndarray, batches: int, batch_size: int, seed: int
 ) -> DataLoader:
     sampler = WindowSampler(panel, ends, batches * batch_size, seed)
-    return _loader(Windows(panel, model.encoding, ends), sampler, batch_size)
+    drawn = DrawnWindows(Windows(panel, model.encoding, ends), sampler, batch_size)
+    return _loader(drawn, sampler, batch_size)
 
 
-def _loader(windows: Windows, rows: WindowSampler | Sequence[int], batch_size: int) -> DataLoader:
-    return DataLoader(windows, batch_size, sampler=rows, collate_fn=_already_cut)  # type: ignore[arg-type]
+def _loader(windows: Windows | DrawnWindows, keys: Iterable[int], batch_size: int) -> DataLoader:
+    return DataLoader(windows, batch_size, sampler=keys, collate_fn=_already_cut)  # type: ignore[arg-type]
 
 
 def _already_cut(batch: Batch) -> Batch:

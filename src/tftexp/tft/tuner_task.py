@@ -24,7 +24,6 @@ from scipy.ndimage import gaussian_filter1d
 from torch.utils.data import DataLoader
 
 import tftexp
-from tftexp.files import atomic
 from tftexp.tft.fused import FusableTFT
 from tftexp.tft.stock_batches import vectorised
 
@@ -113,11 +112,14 @@ class StockTask(tftexp.Task):
             options["callbacks"] = [*options["callbacks"], LearningRateMonitor()]
         trainer: Any = trial.trainer(monitor="val_loss", **options)
         torch.manual_seed(trial.seed)
+        model = self.build(params)
+        compact = not any(isinstance(callback, ModelCheckpoint) for callback in options["callbacks"])
         try:
-            trainer.fit(self.build(params), self._training, self._validation)
+            with model.fitting(replay=trial.device.type == "cpu", compact=compact):
+                trainer.fit(model, self._training, self._validation)
         finally:  # A pruned trial has a checkpoint too.
             if trial.rank == 0 and trainer.best_path is not None and trainer.best_path.exists():
-                self._hand_over(trial, trainer.best_path, trainer.best_epoch)
+                self._hand_over(trial, model, trainer.best_path, trainer.best_epoch)
         if trainer.best_value is None:
             raise tftexp.InputError("Training ended before any validation. Check the limits in trainer_kwargs.")
         return float(trainer.best_value)
@@ -138,16 +140,16 @@ class StockTask(tftexp.Task):
             enable_checkpointing=False,
             callbacks=[test],
         )
-        trainer.fit(model, self._training)
+        with model.fitting(replay=trial.device.type == "cpu", compact=False):
+            trainer.fit(model, self._training)
         return steepest_rate(test.rates, np.array(test.losses))
 
-    def _hand_over(self, trial: tftexp.Trial, best: Path, epoch: int) -> None:
+    def _hand_over(self, trial: tftexp.Trial, model: DividedTFT, best: Path, epoch: int) -> None:
         """Move the checkpoint to where the original puts it, beside any from an earlier study."""
         folder = self.model_path / f"trial_{trial.number}"
         names = (f"epoch={epoch}{f'-v{version}' if version else ''}.ckpt" for version in itertools.count())
         target = next(folder / name for name in names if not (folder / name).exists())
-        with atomic(target) as scratch:
-            shutil.copyfile(best, scratch)
+        model.expand(best, target, optimizer=True)
         shutil.rmtree(trial.checkpoint_dir)
         trial.set_user_attr("checkpoint", str(target))
 

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Self
 
 import torch
 from pytorch_forecasting import TemporalFusionTransformer
 from torch import Tensor, nn
 
+from tftexp.files import atomic
 from tftexp.tft.fused import blocks
 from tftexp.tft.fused.packing import Packing, Weights
+from tftexp.tft.fused.replay import Replays
 from tftexp.tft.fused.selection import Selection
 
 _SELECTIONS = ("static_variable_selection", "encoder_variable_selection", "decoder_variable_selection")
+_INPUTS = ("encoder_cont", "encoder_cat", "encoder_lengths", "decoder_cont", "decoder_cat", "decoder_lengths")
 _CONTEXTS = ("variable_selection", "initial_hidden_lstm", "initial_cell_lstm", "enrichment")
 # These treat each weight alone, so it cannot matter to them that all are in one tensor.
 _OPTIMIZERS = ("adam", "adamw", "sgd", "adadelta", "adagrad", "adamax", "nadam", "radam", "rmsprop")
@@ -23,6 +29,8 @@ class FusableTFT(TemporalFusionTransformer):
 
     packing: Packing | None = None
     """Set once fused."""
+    _replays: Replays | None = None
+    _compact = False
 
     def uncovered(self) -> str | None:
         """What keeps this model from being fused, if anything."""
@@ -61,17 +69,65 @@ class FusableTFT(TemporalFusionTransformer):
         self.selections = nn.ModuleList(selections).to(flat)
         return self
 
+    @contextmanager
+    def fitting(self, *, replay: bool, compact: bool) -> Iterator[None]:
+        """Two shortcuts for a fused model, while a trainer that suits them runs.
+
+        With `replay`, training passes in full precision are recorded and played back. With `compact`, checkpoints hold
+        the one flat tensor, which is ten times as quick to save; `expand` turns one into the stock form.
+        """
+        self._replays, self._compact = Replays() if replay else None, compact
+        try:
+            yield
+        finally:
+            self._replays, self._compact = None, False
+
+    def expand(self, source: Path, target: Path, *, optimizer: bool) -> None:
+        """Copy a checkpoint of this model with the weights, and perhaps the optimiser's state, in the stock form."""
+        checkpoint = torch.load(source, "cpu", weights_only=False)
+        if self.packing is not None and self.packing.name in checkpoint["state_dict"]:
+            checkpoint["state_dict"].update(self.packing.unpack(checkpoint["state_dict"].pop(self.packing.name)))
+            if optimizer:
+                checkpoint["optimizer_states"] = list(
+                    map(self.packing.unpack_optimizer, checkpoint["optimizer_states"])
+                )
+        with atomic(target) as scratch, scratch.open("wb") as file:
+            torch.save(checkpoint, file)
+
     def forward(self, x: dict[str, Tensor]) -> Any:
         if self.packing is None:
             return super().forward(x)
-        settings, weights = self.hparams, self.packing.weights(self.flat)
+        inputs = [x[name] for name in _INPUTS]
+        training = self.training and torch.is_grad_enabled()
+        if self._replays is not None and training and not torch.is_autocast_enabled(self.flat.device.type):
+            output, attention, static, past, future = self._replays(self._compute, self.flat, *inputs)
+        else:
+            output, attention, static, past, future = self._compute(self.flat, *inputs)
+        sizes, back = self.hparams["output_size"], x["encoder_cont"].shape[1]
+        prediction = list(output.split(list(sizes), dim=-1)) if self.n_targets > 1 else output
+        return self.to_network_output(
+            prediction=self.transform_output(prediction, target_scale=x["target_scale"]),
+            encoder_attention=attention[..., :back],
+            decoder_attention=attention[..., back:],
+            static_variables=static[:, 0] if self.selections[0].count else static[:, 0, 0],
+            encoder_variables=past,
+            decoder_variables=future,
+            decoder_lengths=x["decoder_lengths"],
+            encoder_lengths=x["encoder_lengths"],
+        )
+
+    def _compute(self, flat: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """All targets' outputs side by side, the attention, and the static, past and future selection weights."""
+        assert self.packing is not None
+        x = dict(zip(_INPUTS, inputs, strict=True))
+        settings, weights = self.hparams, self.packing.weights(flat)
         rate = settings["dropout"] if self.training else 0.0
         back, horizon = x["encoder_cont"].shape[1], x["decoder_cont"].shape[1]
-        steps = torch.arange(max(back, horizon), device=self.flat.device)[:, None]
+        steps = torch.arange(max(back, horizon), device=flat.device)[:, None]
         past_padding, future_padding = steps[:back] >= x["encoder_lengths"], steps[:horizon] >= x["decoder_lengths"]
 
         # In full precision: these layers gain nothing from less, and some subtract nearly equal numbers.
-        with torch.autocast(self.flat.device.type, enabled=False):
+        with torch.autocast(flat.device.type, enabled=False):
             select_static, select_past, select_future = self.selections
             static, static_shares = select_static(
                 weights, x["encoder_cont"][:, :1], x["encoder_cat"][:, :1], None, rate
@@ -105,26 +161,19 @@ class FusableTFT(TemporalFusionTransformer):
         output = blocks.gate_norm(weights["post_attn_gate_norm"], output, enriched[back:], rate)
         output = blocks.gated_residual(weights["pos_wise_ff"], output, rate)
         output = blocks.gate_norm(weights["pre_output_gate_norm"], output, decoded, 0.0).transpose(0, 1)
-
-        return self.to_network_output(
-            prediction=self.transform_output(_project(weights["output_layer"], output), target_scale=x["target_scale"]),
-            encoder_attention=attention[..., :back],
-            decoder_attention=attention[..., back:],
-            static_variables=static_shares[:, 0] if select_static.count else static_shares[:, 0, 0],
-            encoder_variables=past_shares,
-            decoder_variables=future_shares,
-            decoder_lengths=x["decoder_lengths"],
-            encoder_lengths=x["encoder_lengths"],
-        )
+        return _project(weights["output_layer"], output), attention, static_shares, past_shares, future_shares
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if self.packing is not None:
-            views = self.packing.unpack(destination.pop(f"{prefix}flat"))
+            flat = destination.pop(f"{prefix}flat")
+            views = {self.packing.name: flat} if self._compact else self.packing.unpack(flat)
             destination.update({prefix + name: view for name, view in views.items()})
 
     def _load_from_state_dict(self, state: Any, prefix: str, *arguments: Any) -> None:
-        if self.packing is not None:
+        if self.packing is not None and prefix + self.packing.name in state:
+            state[f"{prefix}flat"] = state.pop(prefix + self.packing.name)
+        elif self.packing is not None:
             _, _, missing, _, errors = arguments
             state[f"{prefix}flat"] = flat = self.flat.detach().clone()
             for name, view in self.packing.unpack(flat).items():
@@ -140,19 +189,21 @@ class FusableTFT(TemporalFusionTransformer):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Give the optimiser's state a part for each stock parameter, so that the stock class can train on from it."""
         super().on_save_checkpoint(checkpoint)
-        if self.packing is not None and "optimizer_states" in checkpoint:
+        if self.packing is not None and "optimizer_states" in checkpoint and not self._compact:
             checkpoint["optimizer_states"] = [
                 self.packing.unpack_optimizer(one) for one in checkpoint["optimizer_states"]
             ]
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        if self.packing is not None and "optimizer_states" in checkpoint:
+        if self.packing and "optimizer_states" in checkpoint and self.packing.name not in checkpoint["state_dict"]:
             checkpoint["optimizer_states"] = [
                 self.packing.pack_optimizer(one) for one in checkpoint["optimizer_states"]
             ]
 
 
-def _project(layer: Weights, x: Tensor) -> Tensor | list[Tensor]:
+def _project(layer: Weights, x: Tensor) -> Tensor:
     """With several targets, there is an output layer for each."""
-    return blocks.linear(layer, x) if "weight" in layer else [blocks.linear(one, x) for one in layer.values()]
+    if "weight" in layer:
+        return blocks.linear(layer, x)
+    return torch.cat([blocks.linear(one, x) for one in layer.values()], dim=-1)

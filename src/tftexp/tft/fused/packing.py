@@ -5,6 +5,7 @@ A stock TFT has hundreds of tiny parameters, and backward, clipping, reduction a
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,6 +37,9 @@ class Packing:
             start += member.numel()
         self._places = {name: places[id(one)] for name, one in model.named_parameters(remove_duplicate=False)}
         self.size = start
+        layout = [(name, span.start, *shape) for name, (span, shape) in self._places.items()]
+        self.name = f"flat-{zlib.crc32(repr(layout).encode()):08x}"
+        """Of the flat tensor in a checkpoint. One that was laid out differently can then never be taken for it."""
         self.parameter_names = [name for name, _ in model.named_parameters()]
         """In the order of the stock `parameters()`, which lists a shared parameter once."""
 
