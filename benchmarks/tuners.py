@@ -8,6 +8,7 @@ and model size, search the learning rate, never prune, and validate on one horiz
     stock           optimize_hyperparameters, at the quickest of a few settings, which a short run finds first
     stock-parallel  the same in one process for each core, each with one thread and its share of the trials
     train           python train.py -m, with MLflow, and without the finishing steps that the others lack
+    train-parallel  the same with one trial on each core at a time
     drop-in         tftexp.optimize_hyperparameters on the loaders that stock gets
 """
 
@@ -26,7 +27,7 @@ from typing import Any, NamedTuple
 
 from workloads import ALLOCATOR, CORES, TRAIN, WORKLOADS, Workload, record
 
-CONTESTANTS = ("stock", "train", "drop-in", "stock-parallel")
+CONTESTANTS = ("stock", "train", "drop-in", "stock-parallel", "train-parallel")
 RATES = (0.001, 0.03)
 FINISHING = ("calibrate", "refit", "backtest", "untuned", "forecast", "explain", "report", "log_model")
 
@@ -113,7 +114,7 @@ def best_setting(workload: Workload, data: Path, size: Size) -> dict[str, int]:
     return dict(zip(("threads", "workers"), min(seconds, key=seconds.__getitem__), strict=True))
 
 
-def run_train(workload: Workload, data: Path, size: Size) -> tuple[float, int]:
+def run_train(workload: Workload, data: Path, size: Size, jobs: int = 1) -> tuple[float, int]:
     """The wall time and the number of complete trials."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -122,21 +123,21 @@ def run_train(workload: Workload, data: Path, size: Size) -> tuple[float, int]:
             f"model.learning_rate=tag(log, interval{RATES})",
             *(f"hydra.sweeper.n_trials={size.trials}", "hydra/sweeper/pruner=none", "trainer.patience=null"),
             *(f"trainer.max_epochs={size.epochs}", f"trainer.limit_train_batches={size.batches}"),
-            *("finish.ensemble=1", *(f"finish.{step}=false" for step in FINISHING)),
+            *(f"hydra.sweeper.n_jobs={jobs}", "finish.ensemble=1", *(f"finish.{step}=false" for step in FINISHING)),
         ]
         seconds = timed([command], folder, {})
         return seconds, json.loads((folder / "sweep" / "summary.json").read_text())["trials"]["complete"]
 
 
 def compare(workload: Workload, data: Path, contestants: list[str], size: Size, repeats: int) -> None:
-    settings = {"stock-parallel": {"threads": 1, "processes": CORES}}
+    settings = {"stock-parallel": {"threads": 1, "processes": CORES}, "train-parallel": {"jobs": CORES}}
     if "stock" in contestants:
         settings["stock"] = best_setting(workload, data, size)
     times: dict[str, list[float]] = {name: [] for name in contestants}
     for name in contestants * repeats:  # In turn, so that a slow spell of the machine falls on all alike.
         setting = settings.get(name, {})
-        if name == "train":
-            seconds, complete = run_train(workload, data, size)
+        if name.startswith("train"):
+            seconds, complete = run_train(workload, data, size, **setting)
         else:
             seconds, trials = run_script(name.removesuffix("-parallel"), workload, data, size, **setting)
             complete = len(trials)

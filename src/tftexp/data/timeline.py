@@ -87,7 +87,7 @@ class Timeline:
             return units
         if self.unit == "month":
             first, following = (months.astype("M8[M]").astype("M8[D]") for months in (units, units + 1))
-            dates = np.minimum(first + (self.day - 1), following - 1)
+            dates = np.minimum(first + np.timedelta64(self.day - 1, "D"), following - np.timedelta64(1, "D"))
             if self.business:
                 dates = np.busday_offset(dates, 0, roll="modifiedfollowing")
         else:

@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from tftexp.sweep.mlflow_runs import Runs
 from tftexp.sweep.mlflow_store import is_server, tracking_uri
 from tftexp.task import TrialRecord
 
-_INTERVAL_S = 2.0
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 2.0, 10.0
 
 
 class Tracker:
@@ -85,8 +86,12 @@ class Tracker:
                 self._pending[key] = action
 
     def _work(self) -> None:
-        while not self._closing.wait(_INTERVAL_S):
+        spent_s = 0.0
+        # A local store is written on cores that the ranks are using, so the dearer an update, the longer the pause.
+        while not self._closing.wait(min(_SHORTEST_PAUSE_S + 30 * spent_s, _LONGEST_PAUSE_S)):
+            start = time.thread_time()
             self._flush()
+            spent_s = time.thread_time() - start
         self._flush()
 
     def _flush(self) -> bool:

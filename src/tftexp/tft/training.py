@@ -54,7 +54,7 @@ def fit(cfg: DictConfig, trial: Trial, panel_dir: Path) -> float | list[float]:
         trainer.fit(
             ForecastModule(model, trial, steps, config.learning_rate, Validation(actuals, names[0])),
             _training_loader(panel, model, periods.train_end, batches, data.batch_size, trial.seed),
-            _loader(Windows(panel, model.encoding), rows, FORECAST_BATCH_SIZE),
+            _loader(Windows(panel, model.encoding), rows, _even_batch_size(len(rows))),
         )
     trial.set_user_attr("best_epoch", trainer.best_epoch)
     _keep(model, trial)
@@ -87,6 +87,11 @@ def refit(cfg: DictConfig, trial: Trial, panel_dir: Path, source: Path, until: L
     if not all(parameter.isfinite().all() for parameter in model.network.parameters()):
         raise FloatingPointError("The refit diverged: its weights are not finite. Lower model.learning_rate.")
     _keep(model, trial)
+
+
+def _even_batch_size(windows: int) -> int:
+    """Validation deals whole batches to the ranks, so their number should divide by the usual counts of ranks."""
+    return math.ceil(windows / (4 * math.ceil(windows / (4 * FORECAST_BATCH_SIZE))))
 
 
 def _batches_per_epoch(panel: Panel, ends: np.ndarray, data: DataConfig, settings: TrainerConfig) -> int:

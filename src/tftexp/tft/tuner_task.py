@@ -80,7 +80,7 @@ class StockTask(tftexp.Task):
     model_path: Path
     log_dir: Path
 
-    preload = ("tftexp.tft.tuner_task", "tftexp.rank.lightning")
+    preload = ("tftexp.tft.tuner_task", "tftexp.tft.tuner_preload", "tftexp.rank.lightning")
 
     def __post_init__(self) -> None:
         self._training, self._validation = vectorised(self.train_loader), vectorised(self.val_loader)

@@ -35,6 +35,16 @@ def linear(layer: Weights, x: Tensor) -> Tensor:
     return F.linear(x, layer["weight"], layer.get("bias"))
 
 
+def interpolation(size: int, new_size: int) -> Tensor:
+    """The stock model's linear interpolation as a matrix, [size, new size]."""
+    return F.interpolate(torch.eye(size)[:, None], new_size, mode="linear", align_corners=True)[:, 0]
+
+
+def resampler(layer: Weights, matrix: Tensor) -> Tensor:
+    """All that a ResampleNorm, or each of a stack, does before its norm, given its `interpolation`."""
+    return matrix * (2 * layer["mask"].sigmoid())[..., None, :]
+
+
 def gate_add_norm(gate: Weights, add_norm: Weights, x: Tensor, skip: Tensor, rate: float) -> Tensor:
     total = F.glu(linear(gate["fc"], dropout(x, rate))) + skip
     scale, shift = add_norm["norm"]["weight"], add_norm["norm"]["bias"]

@@ -19,14 +19,13 @@ def mix(gate: Tensor, hidden: Tensor, basis: Tensor, terms: Tensor, scale: Tenso
     """The sum over variables of `shares * scale * normalised(glu(gate @ hidden) + basis @ terms)`: [width, position].
 
     The shapes are gate [variable, 2 * width, i], hidden [variable, i, position], basis [variable, width, j],
-    terms [variable, j, position], scale [variable, width] and shares [variable, position].
+    terms [variable, j, position], scale [variable, width] and shares [variable, position]. Each column of the basis
+    must have a mean of zero.
     """
-    return _Mix.apply(gate, hidden, basis - basis.mean(dim=1, keepdim=True), terms, scale, shares)
+    return _Mix.apply(gate, hidden, basis, terms, scale, shares)
 
 
 class _Mix(torch.autograd.Function):
-    """`mix` for a basis whose columns have a mean of zero."""
-
     @staticmethod
     def forward(
         ctx: Any, gate: Tensor, hidden: Tensor, basis: Tensor, terms: Tensor, scale: Tensor, shares: Tensor

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,12 +14,15 @@ from torch import Tensor, nn
 
 from tftexp.files import atomic
 from tftexp.tft.fused import blocks
+from tftexp.tft.fused.numbers import Folded, fold
 from tftexp.tft.fused.packing import Packing, Weights
 from tftexp.tft.fused.replay import Replays
 from tftexp.tft.fused.selection import Selection
 
 _SELECTIONS = ("static_variable_selection", "encoder_variable_selection", "decoder_variable_selection")
 _INPUTS = ("encoder_cont", "encoder_cat", "encoder_lengths", "decoder_cont", "decoder_cat", "decoder_lengths")
+# Recording holds all of a step's tensors at once, here some 300 MB. A larger step is nearly all arithmetic anyway.
+_LARGEST_TAPED = 6_000_000
 _CONTEXTS = ("variable_selection", "initial_hidden_lstm", "initial_cell_lstm", "enrichment")
 # These treat each weight alone, so it cannot matter to them that all are in one tensor.
 _OPTIMIZERS = ("adam", "adamw", "sgd", "adadelta", "adagrad", "adamax", "nadam", "radam", "rmsprop")
@@ -29,6 +33,9 @@ class FusableTFT(TemporalFusionTransformer):
 
     packing: Packing | None = None
     """Set once fused."""
+    selections: Any
+    prescaler_order: Tensor
+    widening: Tensor
     _replays: Replays | None = None
     _compact = False
 
@@ -59,14 +66,20 @@ class FusableTFT(TemporalFusionTransformer):
             "multihead_attn.q_layers": list(self.multihead_attn.q_layers),
             "multihead_attn.k_layers": list(self.multihead_attn.k_layers),
         }
-        for one in selections:
-            stacks[f"{one.name}.reals"] = [getattr(self, one.name).single_variable_grns[name] for name in one.reals]
+        reals = [(one.name, name) for one in selections for name in one.reals]
+        stacks["numbers"] = [getattr(self, selection).single_variable_grns[name] for selection, name in reals]
+        order = torch.tensor([list(self.prescalers).index(name) for _, name in reals], device=self.device)
+        size = next((one.out_features for one in self.prescalers.values()), 1)
         self.packing = Packing(self, stacks)
         flat = self.packing.pack(dict(self.named_parameters()))
         for name in [name for name in self._modules if name not in ("loss", "logging_metrics")]:
             delattr(self, name)
         self.flat = nn.Parameter(flat)
         self.selections = nn.ModuleList(selections).to(flat)
+        self.register_buffer("prescaler_order", order, persistent=False)
+        self.register_buffer(
+            "widening", blocks.interpolation(size, self.hparams["hidden_size"]).to(flat), persistent=False
+        )
         return self
 
     @contextmanager
@@ -98,8 +111,7 @@ class FusableTFT(TemporalFusionTransformer):
         if self.packing is None:
             return super().forward(x)
         inputs = [x[name] for name in _INPUTS]
-        training = self.training and torch.is_grad_enabled()
-        if self._replays is not None and training and not torch.is_autocast_enabled(self.flat.device.type):
+        if self._replays is not None and self._suits_replay(x):
             output, attention, static, past, future = self._replays(self._compute, self.flat, *inputs)
         else:
             output, attention, static, past, future = self._compute(self.flat, *inputs)
@@ -116,6 +128,13 @@ class FusableTFT(TemporalFusionTransformer):
             encoder_lengths=x["encoder_lengths"],
         )
 
+    def _suits_replay(self, x: dict[str, Tensor]) -> bool:
+        if not (self.training and torch.is_grad_enabled()) or torch.is_autocast_enabled(self.flat.device.type):
+            return False
+        windows, back, variables = x["encoder_cont"].shape
+        size = windows * (back + x["decoder_cont"].shape[1]) * self.hparams["hidden_size"] * (variables + 8)
+        return self.flat.is_cuda or size <= _LARGEST_TAPED
+
     def _compute(self, flat: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
         """All targets' outputs side by side, the attention, and the static, past and future selection weights."""
         assert self.packing is not None
@@ -128,14 +147,14 @@ class FusableTFT(TemporalFusionTransformer):
 
         # In full precision: these layers gain nothing from less, and some subtract nearly equal numbers.
         with torch.autocast(flat.device.type, enabled=False):
-            select_static, select_past, select_future = self.selections
-            static, static_shares = select_static(
-                weights, x["encoder_cont"][:, :1], x["encoder_cat"][:, :1], None, rate
+            select_static, select_past, select_future = map(
+                partial, self.selections, [weights] * 3, self._fold(weights)
             )
+            static, static_shares = select_static(x["encoder_cont"][:, :1], x["encoder_cat"][:, :1], None, rate)
             contexts = blocks.gated_residual(weights["static_contexts"], static.expand(len(_CONTEXTS), -1, -1), rate)
             for_selection, hidden, cell, for_enrichment = contexts.unbind()
-            past, past_shares = select_past(weights, x["encoder_cont"], x["encoder_cat"], for_selection, rate)
-            future, future_shares = select_future(weights, x["decoder_cont"], x["decoder_cat"], for_selection, rate)
+            past, past_shares = select_past(x["encoder_cont"], x["encoder_cat"], for_selection, rate)
+            future, future_shares = select_future(x["decoder_cont"], x["decoder_cat"], for_selection, rate)
 
         encoded, decoded = past, future
         last = (x["encoder_lengths"] - 1)[None, :, None].expand(1, -1, past.shape[-1])
@@ -162,6 +181,13 @@ class FusableTFT(TemporalFusionTransformer):
         output = blocks.gated_residual(weights["pos_wise_ff"], output, rate)
         output = blocks.gate_norm(weights["pre_output_gate_norm"], output, decoded, 0.0).transpose(0, 1)
         return _project(weights["output_layer"], output), attention, static_shares, past_shares, future_shares
+
+    def _fold(self, weights: Weights) -> Sequence[Folded | None]:
+        """For each selection."""
+        if "numbers" not in weights:
+            return [None] * len(_SELECTIONS)
+        folded = fold(weights["numbers"], weights["prescalers"], self.prescaler_order, self.widening)
+        return folded.split([len(one.reals) for one in self.selections])
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)

@@ -1,4 +1,4 @@
-"""A variable selection network with all its numeric variables in one batched product.
+"""A variable selection network: its categorical variables, its selection weights, and their sum with the numbers.
 
 Tensors here are [features, position], because the features are too few to fill a CPU's vector loops. A position is
 `time * batch size + window`.
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tftexp.tft.fused import blocks
-from tftexp.tft.fused.mixing import mix
+from tftexp.tft.fused.numbers import Folded, mix_numbers
 from tftexp.tft.fused.packing import Weights
 
 
@@ -21,7 +21,6 @@ class Selection(nn.Module):
     """It holds only constants: which columns are read, and the stock interpolations as matrices."""
 
     real_columns: Tensor
-    real_prescalers: Tensor
 
     def __init__(self, model: Any, name: str) -> None:
         super().__init__()
@@ -38,17 +37,14 @@ class Selection(nn.Module):
         """The columns of each; those of a group have their embeddings added up."""
         self.padded = set(settings.embedding_paddings) - set(settings.categorical_groups)
         self.count = stock.num_inputs
-        for buffer, order in (("real_columns", settings.x_reals), ("real_prescalers", list(model.prescalers))):
-            self.register_buffer(
-                buffer, torch.tensor([order.index(one) for one in self.reals]).long(), persistent=False
-            )
-        resampled = {(size, self.width) for size in stock.input_sizes.values()}
+        columns = torch.tensor([settings.x_reals.index(one) for one in self.reals]).long()
+        self.register_buffer("real_columns", columns, persistent=False)
+        resampled = {(stock.input_sizes[variable], self.width) for variable in self.categoricals}
         for sizes in [*sorted(resampled), (stock.input_size_total, self.count)] if self.count else ():
-            matrix = F.interpolate(torch.eye(sizes[0])[:, None], sizes[1], mode="linear", align_corners=True)[:, 0]
-            self.register_buffer("from_{}_to_{}".format(*sizes), matrix, persistent=False)
+            self.register_buffer("from_{}_to_{}".format(*sizes), blocks.interpolation(*sizes), persistent=False)
 
     def forward(
-        self, weights: Weights, reals: Tensor, codes: Tensor, context: Tensor | None, rate: float
+        self, weights: Weights, folded: Folded | None, reals: Tensor, codes: Tensor, context: Tensor | None, rate: float
     ) -> tuple[Tensor, Tensor]:
         """From [batch, time, column] to the embedding, [time, batch, width], and shares, [batch, time, 1, variable]."""
         batch, steps, _ = reals.shape
@@ -57,18 +53,15 @@ class Selection(nn.Module):
         shares = output.new_ones(self.count, steps * batch)
         own = weights.get(self.name, {})
         x = reals.permute(2, 1, 0).index_select(0, self.real_columns).flatten(1).to(dtype)
-        prescalers = None
-        if self.reals:
-            slopes, offsets = weights["prescalers"]["weight"], weights["prescalers"]["bias"]
-            prescalers = torch.cat([slopes, offsets[..., None]], dim=2).index_select(0, self.real_prescalers)
+        prescalers = folded.prescalers if folded is not None and self.reals else None
         embedded = [self._embed(weights, variable, codes) for variable in self.categoricals]
 
         if self.count > 1:
             inputs = torch.cat([*(vectors.T for vectors, _ in embedded), x])
             shares = self._shares(own["flattened_grn"], inputs, prescalers, context, rate)
         category_shares, real_shares = shares.split([len(embedded), len(self.reals)])
-        if prescalers is not None:
-            output = self._mix_reals(own["reals"], x, prescalers, real_shares, rate)
+        if folded is not None and self.reals:
+            output = mix_numbers(folded, x, real_shares, rate)
         for (_, values), share in zip(embedded, category_shares, strict=True):
             output = torch.addcmul(output, values, share[:, None])
         return output.view(steps, batch, self.width), shares.view(self.count, 1, steps, batch).permute(3, 2, 1, 0)
@@ -109,45 +102,9 @@ class Selection(nn.Module):
         gated = F.glu(_linear(layer["gate_norm"]["glu"]["fc"], hidden), dim=0)
         return _norm(layer["gate_norm"]["add_norm"]["norm"], gated + skip).softmax(dim=0)
 
-    def _mix_reals(self, layer: Weights, x: Tensor, prescalers: Tensor, shares: Tensor, rate: float) -> Tensor:
-        """Each number through its own gated network, and their weighted sum: [position, width]."""
-        ones = torch.ones_like(x)
-        line = torch.stack([x, ones], dim=1)
-        first = torch.baddbmm(F.pad(layer["fc1"]["bias"][..., None], (1, 0)), layer["fc1"]["weight"], prescalers)
-        hidden = F.elu(torch.bmm(first, line), inplace=True)
-        hidden = blocks.dropout(torch.baddbmm(layer["fc2"]["bias"][..., None], layer["fc2"]["weight"], hidden), rate)
-        basis, terms = (
-            self._skip(layer["resample_norm"], x, prescalers) if "resample_norm" in layer else (prescalers, line)
-        )
-        gate, norm = layer["gate_norm"]["glu"]["fc"], layer["gate_norm"]["add_norm"]["norm"]
-        mixed = mix(
-            torch.cat([gate["weight"], gate["bias"][..., None]], dim=2),
-            torch.cat([hidden, ones[:, None]], dim=1),
-            basis,
-            terms,
-            norm["weight"],
-            shares,
-        )
-        return torch.addmm(mixed.T, shares.T, norm["bias"])
-
-    def _skip(self, layer: Weights, x: Tensor, prescalers: Tensor) -> tuple[Tensor, Tensor]:
-        """The skip path as `basis @ terms`: it normalises `slope * x + offset`, whose variance is a parabola in x."""
-        line = prescalers.mT @ self._resampler(layer, prescalers.shape[1], self.width)
-        slope, offset = (line - line.mean(dim=2, keepdim=True)).unbind(1)
-        # Any shift of x gives the same function. One to near the parabola's vertex keeps its terms from cancelling.
-        with torch.no_grad():
-            shift = _mean(slope * offset) / (_mean(slope.square() + 1e-3 * offset.square()) + blocks.EPSILON)
-        x, offset = x + shift, offset - shift * slope
-        variance = torch.addcmul(2 * _mean(slope * offset), _mean(slope.square()), x) * x + _mean(offset.square())
-        inverse = (variance + blocks.EPSILON).rsqrt()
-        scale, bias = layer["norm"]["weight"], layer["norm"]["bias"]
-        basis = torch.stack([slope * scale, offset * scale, bias], dim=2)
-        return basis, torch.stack([x * inverse, inverse, torch.ones_like(x)], dim=1)
-
     def _resampler(self, layer: Weights | None, size: int, new_size: int) -> Tensor:
-        """[size, new size]: all that a ResampleNorm, or each of a stack, does before its norm."""
         matrix = getattr(self, f"from_{size}_to_{new_size}")
-        return matrix if layer is None else matrix * (2 * layer["mask"].sigmoid())[..., None, :]
+        return matrix if layer is None else blocks.resampler(layer, matrix)
 
 
 def _linear(layer: Weights, x: Tensor) -> Tensor:
@@ -158,7 +115,3 @@ def _norm(layer: Weights, x: Tensor) -> Tensor:
     centred = x - x.mean(dim=0)
     normalised = centred * ((centred * centred).mean(dim=0) + blocks.EPSILON).rsqrt()
     return torch.addcmul(layer["bias"][:, None], normalised, layer["weight"][:, None])
-
-
-def _mean(x: Tensor) -> Tensor:
-    return x.mean(dim=1, keepdim=True)
