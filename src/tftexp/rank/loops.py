@@ -82,7 +82,9 @@ class EpochLoop(_TrainingEpochLoop):
     def advance(self, data_fetcher: Any) -> None:
         self.trainer._results.start_step()
         super().advance(data_fetcher)
-        agree_to_stop(self.trainer)
+        # A collective after each step costs a small model 4%, so the built-in ones say when they have no use for it.
+        if not getattr(self.trainer.lightning_module, "_ranks_stop_alike", False):
+            agree_to_stop(self.trainer)
 
     def _broadcast_sigterm_tensor(self) -> None:
         """The driver stops ranks, so Lightning's poll for a signal is a collective wasted."""

@@ -57,6 +57,8 @@ def _call_task(launch: Launch, rank: int, link: Link, trail: TrailWriter) -> Non
     device = torch.device("cuda", placement.gpus[local_rank]) if placement.gpus else torch.device("cpu")
     if placement.gpus:
         torch.cuda.set_device(device)
+    else:
+        _stop_threads_interrupting()
     # Lightning reads the rank when it is imported, which in a warm start was before there was one.
     if (utilities := sys.modules.get("lightning_utilities.core.rank_zero")) is not None:
         utilities.rank_zero_only.rank = rank
@@ -86,6 +88,18 @@ def _call_task(launch: Launch, rank: int, link: Link, trail: TrailWriter) -> Non
     link.send(Done(pruned, result, processed, str(device)))
     link.receive()
     group.close()
+
+
+def _stop_threads_interrupting() -> None:
+    """Keep a woken thread from taking a busy core. Threads started later inherit this.
+
+    With every core in use, gloo's socket thread would displace the thread whose lock it needs, and spin until the
+    kernel's next tick. That makes a small collective take five times as long.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _open_log(path: Path) -> None:

@@ -91,7 +91,7 @@ class StockTask(tftexp.Task):
             options.setdefault("mask_bias", -1e4)  # The stock value does not fit half precision.
         model = DividedTFT.from_dataset(self.train_loader.dataset, log_interval=-1, **options)
         if all(type(callback) in _BLIND_TO_LAYERS for callback in self.trainer_options["callbacks"]):
-            model.fuse()
+            model.fuse()._ranks_stop_alike = True
         for module in model.modules() if self.trainer_options.get("deterministic") else ():
             if type(module) is TimeDistributedInterpolation:
                 module.__class__ = _MatrixInterpolation
