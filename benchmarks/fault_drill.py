@@ -23,6 +23,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+from saving import record
 
 TRAIN = Path(__file__).parents[1] / "train.py"
 VICTIMS = ("driver", "rank", "agent", "fork server", "driver", "rank", "agent")
@@ -108,7 +109,7 @@ def outcome(home: Path, name: str) -> dict:
     }
 
 
-def drill(home: Path, kills: int, trials: int, seed: int, save: Path | None) -> dict:
+def drill(home: Path, kills: int, trials: int, seed: int, save: bool) -> dict:
     write_table(home / "table.csv")
     began = time.monotonic()
     assert start(home, "peace", trials).wait() == 0, (home / "peace.log").read_text()
@@ -152,8 +153,7 @@ def drill(home: Path, kills: int, trials: int, seed: int, save: Path | None) -> 
         report = {"kills": dict(killed), **totals}
         print(json.dumps(report), flush=True)
         if save:
-            save.parent.mkdir(exist_ok=True)
-            save.write_text(json.dumps(report, indent=2))
+            record("fault_drill", **report)
     return totals
 
 
@@ -164,9 +164,8 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dir", type=Path, help="keep the sweeps in this empty folder, and save no result")
     options = parser.parse_args()
-    save = None if options.dir else Path(__file__).parent / "results" / "fault_drill.json"
     with tempfile.TemporaryDirectory() as scratch:
-        totals = drill(options.dir or Path(scratch), options.kills, options.trials, options.seed, save)
+        totals = drill(options.dir or Path(scratch), options.kills, options.trials, options.seed, not options.dir)
     return int(any(count for name, count in totals.items() if name != "sweeps"))
 
 

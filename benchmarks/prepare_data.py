@@ -9,15 +9,15 @@ the peer is given every role, and a ready time index. Needs Linux, for the memor
 """
 
 import argparse
-import json
 import multiprocessing
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from saving import record
+
 STEPS, LOOK_BACK, HORIZON = 1000, 56, 14
-RESULTS = Path(__file__).parent / "results" / "prepare_data.json"
 
 
 def write_table(path: Path, rows: int) -> None:
@@ -102,12 +102,9 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=10_000_000, help="the largest size, at which the peer runs too")
     parser.add_argument("--no-peer", action="store_true")
     arguments = parser.parse_args()
-    results = {}
 
-    def record(name: str, figures: dict[str, float]) -> None:
-        results[name] = figures
-        RESULTS.parent.mkdir(exist_ok=True)
-        RESULTS.write_text(json.dumps(results, indent=2) + "\n")
+    def report(name: str, figures: dict[str, float]) -> None:
+        record("prepare_data", name=name, **figures)
         print(f"{name:<40}", "  ".join(f"{key} {value:,.2f}" for key, value in figures.items()), flush=True)
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -116,12 +113,12 @@ def main() -> None:
             in_fresh_process(write_table, table, rows)
             own = in_fresh_process(ours, table, folder)
             per_million = {f"{key}_per_million": own[key] * 1e6 / rows for key in ("seconds", "added_mb")}
-            record(f"tftexp, {rows:,} rows", own | per_million)
-        record("a further rank", in_fresh_process(further_rank, folder))
+            report(f"tftexp, {rows:,} rows", own | per_million)
+        report("a further rank", in_fresh_process(further_rank, folder))
         if not arguments.no_peer:
             theirs = in_fresh_process(peer, table)
-            record(f"TimeSeriesDataSet, {rows:,} rows", theirs)
-            record("TimeSeriesDataSet over tftexp", {key: theirs[key] / own[key] for key in theirs})
+            report(f"TimeSeriesDataSet, {rows:,} rows", theirs)
+            report("TimeSeriesDataSet over tftexp", {key: theirs[key] / own[key] for key in theirs})
 
 
 if __name__ == "__main__":

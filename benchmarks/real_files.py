@@ -7,7 +7,6 @@ exits 0 with a finite validation value and finite forecasts. This shows that the
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from saving import record
 
 ROOT = Path(__file__).resolve().parents[1]
 FILES = {
@@ -88,8 +88,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help=f"only these of: {', '.join(FILES)}")
     arguments = parser.parse_args()
-    results, output = {}, ROOT / "benchmarks/results/real_files.json"
-    output.parent.mkdir(exist_ok=True)
+    results = {}
     for name in arguments.names or FILES:
         with tempfile.TemporaryDirectory() as scratch:
             path = (arguments.folder / name).resolve()
@@ -100,7 +99,7 @@ def main() -> int:
                 continue
             results[name] = run(path, FILES[name], Path(scratch))
         print(f"{name}: {results[name]}", flush=True)
-        output.write_text(json.dumps(results, indent=2) + "\n")
+        record("real_files", file=name, **results[name])
     return 0 if all(result["passed"] for result in results.values()) else 1
 
 

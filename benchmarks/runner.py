@@ -17,12 +17,12 @@ import time
 from pathlib import Path
 
 import psutil
+from saving import record
 
 import tftexp
 from tftexp.tft.task import ForecastTask
 
 HERE = Path(__file__).absolute()
-RESULTS = HERE.parent / "results"
 
 
 class Stamped(ForecastTask):
@@ -96,9 +96,6 @@ def leaks():
 
 if __name__ == "__main__":
     (name,) = sys.argv[1:] or sys.exit(__doc__)
-    RESULTS.mkdir(exist_ok=True)
-    results = {}
     for label, figures in {"gap": gap, "slots": slots, "leaks": leaks}[name]():
-        results[label] = {key: round(value, 2) for key, value in figures.items()}
-        print(label, results[label], flush=True)
-        (RESULTS / f"runner_{name}.json").write_text(json.dumps(results, indent=2))
+        record(f"runner_{name}", label=label, **figures)
+        print(label, {key: round(value, 2) for key, value in figures.items()}, flush=True)

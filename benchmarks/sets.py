@@ -21,6 +21,10 @@ FILES = {
         *("data.past=[industry_volume,soda_volume,avg_max_temp]", "data.horizon=6", "data.test_origins=1"),
     ),
     "etth1": ("ETTh1.csv", "data.horizon=48", "data.test_origins=20"),
+    # No season, two seasons, and mostly zeros.
+    "shares": ("dash-stock-ticker-demo.csv", "data.target=Close", "data.horizon=10", "data.season=1"),
+    "load": ("EKPC_hourly.csv", "data.horizon=24", "data.test_origins=56", "data.validation_origins=56"),
+    "carparts": ("carparts.csv", "data.horizon=6", "data.test_origins=1"),
 }
 SETS = (*BUILT_IN, *FILES)
 
@@ -32,13 +36,21 @@ def data_overrides(name: str, folder: Path) -> list[str]:
     return [f"data.path='{folder.absolute() / file}'", *roles]
 
 
-def sweep(name: str, folder: Path, overrides: Sequence[str]) -> dict[str, Any]:
-    """The whole command's seconds, and what its summary.json says of the trials and the test period."""
-    with tempfile.TemporaryDirectory() as home:
-        start = time.perf_counter()
-        command = [sys.executable, TRAIN, "-m", *data_overrides(name, folder), *overrides, "hydra.sweep.dir=s"]
-        subprocess.run(command, cwd=home, check=True, stdout=subprocess.DEVNULL)
-        seconds = round(time.perf_counter() - start, 1)
-        summary = json.loads(Path(home, "s", "summary.json").read_text())
-    found = {key: summary[key] for key in ("trials", "test", "baseline")}
-    return {"seconds": seconds, **found, "members": summary["model"]["trials"], "tuning": summary["verdict"]["tuning"]}
+def sweep(overrides: Sequence[str], home: Path | None = None) -> dict[str, Any]:
+    """The whole command's seconds, and its trials and test scores. The same `home` again resumes it."""
+    if home is None:
+        with tempfile.TemporaryDirectory() as scratch:
+            return sweep(overrides, Path(scratch))
+    home.mkdir(exist_ok=True)
+    start = time.perf_counter()
+    command = [sys.executable, TRAIN, "-m", *overrides, "ddp.accelerator=cpu", "hydra.sweep.dir=s"]
+    subprocess.run(command, cwd=home, check=True, stdout=subprocess.DEVNULL)
+    seconds = round(time.perf_counter() - start, 1)
+    summary = json.loads((home / "s" / "summary.json").read_text())
+    return {
+        "seconds": seconds,
+        **{key: summary[key] for key in ("trials", "best_params", "test", "baseline")},
+        "members": summary["model"]["trials"],
+        "verdict": summary["verdict"]["sentences"],
+        "scores": (home / "s" / "scores" / "overall.csv").read_text(),
+    }

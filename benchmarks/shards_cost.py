@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from saving import record
+
 from tftexp.tft.task import ForecastTask
 
 HERE = Path(__file__).absolute()
@@ -52,8 +54,7 @@ if __name__ == "__main__":
         without, sharded = measure(nproc, "null"), measure(nproc, 4)
         ratio = round(sharded["ms_a_step"] / without["ms_a_step"], 2)
         results[f"{nproc} rank(s)"] = {"without": without, "shards=4": sharded, "ratio": ratio}
-    print(text := json.dumps(results, indent=2))
-    (HERE.parent / "results").mkdir(exist_ok=True)
-    (HERE.parent / "results" / "shards_cost.json").write_text(text + "\n")
+    print(json.dumps(results, indent=2))
+    record("shards_cost", **results)
     if len({each["shards=4"]["value"] for each in results.values()}) > 1:
         sys.exit("With ddp.shards=4 the value depended on the number of ranks.")

@@ -23,7 +23,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from workloads import TRAIN, WORKLOADS, Workload, record
+from saving import record
+from workloads import TRAIN, WORKLOADS, Workload
 
 import tftexp
 from tftexp.tft.task import ForecastTask
@@ -70,18 +71,31 @@ class TimedTrial(ForecastTask):
     def __call__(self, cfg: Any, trial: tftexp.Trial) -> Any:
         import torch
 
+        from tftexp.evaluate.metrics import Actuals
+        from tftexp.rank.group import Group
         from tftexp.rank.reduction import Reducer
-        from tftexp.tft.encoding import Encoding
+        from tftexp.tft import module
         from tftexp.tft.fused import FusableTFT
         from tftexp.tft.model import Model
+        from tftexp.tft.sampling import WindowSampler
         from tftexp.tft.windows import Windows
 
         parts: dict[str, list[tuple[Any, str]]] = {
-            "set-up": [(Encoding, "fit"), (Model, "new")],
+            "set-up and saving the model": [
+                (Model, "new"),
+                (Model, "save"),
+                (WindowSampler, "__init__"),
+                (Actuals, "cut"),
+            ],
             "batches": [(Windows, "cut")],
-            "model": [(FusableTFT, "forward"), (torch.Tensor, "backward")],
+            "model": [
+                (FusableTFT, "forward"),
+                (torch.Tensor, "backward"),
+                (module, "quantile_loss"),
+                (module, "losses"),
+            ],
             "optimiser": [(torch.nn.utils, "clip_grad_norm_"), (sys.modules["torch.optim.adam"], "adam")],
-            "reduction and waiting": [(Reducer, "take"), (Reducer, "finish")],
+            "reduction and waiting": [(Reducer, "take"), (Reducer, "finish"), (Group, "exchange")],
         }
         seconds: Counter[str] = Counter()
 
@@ -129,7 +143,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--steps", type=int, default=8, help="timed steps of each kind; the median counts")
-    parser.add_argument("--epochs", type=int, default=2, help="of the timed trial")
+    parser.add_argument("--epochs", type=int, default=4, help="of the timed trial")
     parser.add_argument("--batches", type=int, default=50, help="in each of those epochs")
     options = parser.parse_args()
     os.environ.pop("OMP_NUM_THREADS", None)

@@ -20,8 +20,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from sets import sweep
-from workloads import ALLOCATOR, CORES, record
+from saving import CORES, record
+from sets import data_overrides, sweep
+from workloads import ALLOCATOR
 
 SETS = ("tourism_monthly", "stallion")
 CONTESTANTS = ("stock", "autotft", "tftexp")
@@ -72,7 +73,7 @@ def main() -> None:
                     keep(**labels, **run_peer(contestant, name, options.data.absolute(), options.minutes, seed))
                     continue
                 for run in options.run:
-                    found = sweep(name, options.data, [*RUNS[run], f"seed={seed}", "ddp.accelerator=cpu"])
+                    found = sweep([*data_overrides(name, options.data), *RUNS[run], f"seed={seed}"])
                     keep(**labels, run=run, curve=[{"seconds": found["seconds"], **found["test"]}])
 
 

@@ -25,7 +25,8 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workloads import ALLOCATOR, CORES, TRAIN, WORKLOADS, Workload, record
+from saving import CORES, record
+from workloads import ALLOCATOR, TRAIN, WORKLOADS, Workload
 
 CONTESTANTS = ("stock", "train", "drop-in", "stock-parallel", "train-parallel")
 RATES = (0.001, 0.03)

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import os
-import platform
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-RESULTS = Path(__file__).parent / "results"
 TRAIN = Path(__file__).absolute().parents[1] / "train.py"
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
@@ -133,11 +127,3 @@ def _hourly(path: Path) -> pd.DataFrame:
     wide = pd.read_csv(path, parse_dates=["date"]).rename_axis("time_idx").reset_index()
     table = wide.melt(["date", "time_idx"], var_name="series")
     return table.assign(hour=table.date.dt.hour.astype(str), weekday=table.date.dt.weekday.astype(str))
-
-
-def record(benchmark: str, **result: Any) -> None:
-    """Append a result to results/<benchmark>.jsonl at once, so that an interrupted run keeps what it has."""
-    RESULTS.mkdir(exist_ok=True)
-    machine = {"at": time.strftime("%F %T"), "machine": platform.platform(), "cores": CORES}
-    with (RESULTS / f"{benchmark}.jsonl").open("a") as file:
-        print(json.dumps(result | machine), file=file)
