@@ -1,4 +1,4 @@
-# The fields and their defaults are in docs/model.md and tftexp/tft/config.py.
+# The fields and their defaults are in docs/reference.md.
 defaults:
   - base_trainer
   - _self_

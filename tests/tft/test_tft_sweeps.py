@@ -6,10 +6,10 @@ from dataclasses import asdict
 
 import pytest
 import yaml
-from support import ROOT, TRAIN, read_trials, train, wait_for
+from support import ROOT, TRAIN, results, train, wait_for
 from tft.tft_panels import weekly
 
-from tftexp.tft.config import ModelConfig
+from tftexp.tft.config import ModelConfig, TrainerConfig
 
 SEARCH_ONLY = [f"finish.{step}=false" for step in ("calibrate", "refit", "backtest", "forecast", "explain", "report")]
 SMALL = ["-m", "data.path=../sales.csv", "data.target=sales", "data.horizon=6", "data.batch_size=10", *SEARCH_ONLY]
@@ -34,7 +34,7 @@ def new_folder(tmp_path_factory):
 def sweep(folder, *overrides):
     result = train(*overrides, cwd=folder)
     assert result.returncode == 0, result.stdout + result.stderr
-    return [{key: value for key, value in row.items() if key != "seconds"} for row in read_trials(folder / "sweep")]
+    return results(folder / "sweep")
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +89,7 @@ def test_a_valid_template_with_a_mistake_is_refused_before_any_trial(new_folder,
     "path", ["conf/search/tftexp/tft", "multirun_templates/thorough", "multirun_templates/multi-objective"]
 )
 def test_a_first_trial_is_the_untuned_model(path):
-    defaults = {f"model.{key}": value for key, value in asdict(ModelConfig()).items()}
+    groups = {"model": ModelConfig(), "trainer": TrainerConfig()}
+    defaults = {f"{name}.{key}": value for name, group in groups.items() for key, value in asdict(group).items()}
     (first,) = yaml.safe_load((ROOT / f"{path}.yaml").read_text())["hydra"]["sweeper"]["enqueue"]
     assert first.items() <= defaults.items()

@@ -143,16 +143,15 @@ def test_smoothing_tells_noise_from_a_walk_and_a_season_from_none():
         smooth(values, np.ones(noise.shape, dtype=bool), season=12, horizon=12)
         for values in (100 + noise, 100 + noise.cumsum(axis=1), 100 + noise + np.resize(np.arange(12.0), 96))
     )
-    assert plain.rate.mean() < 0.25 and walk.rate.mean() > 0.7
-    assert plain.strength.mean() < 0.25 and seasonal.strength.min() > 0.9
-    assert np.abs(plain.forecast - 100).mean() < 0.4
-    assert np.abs(seasonal.forecast - 100 - np.arange(12)).mean() < 0.6
+    assert np.abs(walk[:, 0] - 100 - noise.sum(axis=1)).mean() < 0.5
+    assert np.abs(plain - 100).mean() < 0.4
+    assert np.abs(seasonal - 100 - np.arange(12)).mean() < 0.6
 
 
 @pytest.mark.parametrize("season", [1, 2, 7, 12])
 def test_smoothing_carries_a_line_on_and_keeps_a_constant(season):
     steps = np.arange(8.0 * 12 * season)
     values = np.stack([5 + 0 * steps, 0 * steps, steps - 40])
-    forecast = smooth(values, np.ones(values.shape, dtype=bool), season, horizon=3).forecast
+    forecast = smooth(values, np.ones(values.shape, dtype=bool), season, horizon=3)
     assert forecast[:2] == pytest.approx(values[:2, :3], abs=1e-12)
     assert forecast[2] - values[2, -1] == pytest.approx([0.7, 1.4, 2.1], abs=0.3)

@@ -90,10 +90,10 @@ class Keeper(Checkpoint):
         self._judge(trainer, step)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: LightningModule) -> None:
-        ledger, step = trainer._results, self._first_step + trainer.current_epoch
-        ledger.settle(pl_module)
-        last_step = {k: v for k, v in ledger.metrics(on_step=True)["log"].items() if not k.endswith("_step")}
-        values = {**last_step, **ledger.metrics(on_step=False)["log"]}
+        logged, step = trainer._results, self._first_step + trainer.current_epoch
+        logged.settle(pl_module)
+        last_step = {k: v for k, v in logged.metrics(on_step=True)["log"].items() if not k.endswith("_step")}
+        values = {**last_step, **logged.metrics(on_step=False)["log"]}
         self._trial.log({name.removesuffix("_epoch"): value for name, value in values.items()}, step)
         validates = trainer.enable_validation and any(trainer.num_val_batches)
         if not validates and self.monitor in trainer.callback_metrics:

@@ -1,6 +1,6 @@
 """Lightning's loops, changed where a global batch reaches a rank as several parts or as none.
 
-This module, `ledger` and `strategy` are what relies on Lightning's private names.
+This module, `logged` and `strategy` are what relies on Lightning's private names.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from torch.optim import Optimizer
 
 from tftexp.errors import InputError
 from tftexp.rank.batches import Part, Step
-from tftexp.rank.ledger import Ledger
+from tftexp.rank.logged import LoggedValues
 from tftexp.rank.randomness import reseed, seeded
 
 if TYPE_CHECKING:
@@ -31,10 +31,10 @@ def install(trainer: TrialTrainer) -> None:
     """Change the class of the trainer's loops in place, since its constructor has spread settings over them."""
     fit, epoch = trainer.fit_loop, trainer.fit_loop.epoch_loop
     fit.__class__, epoch.__class__, epoch.automatic_optimization.__class__ = FitLoop, EpochLoop, Optimization
-    epoch._results = Ledger(trainer.trial, training=True)
+    epoch._results = LoggedValues(trainer.trial, training=True)
     for loop in (epoch.val_loop, trainer.validate_loop, trainer.test_loop):
         loop.__class__ = EvaluationLoop
-        loop._results = Ledger(trainer.trial, training=False)
+        loop._results = LoggedValues(trainer.trial, training=False)
 
 
 def agree_to_stop(trainer: TrialTrainer) -> None:
@@ -58,11 +58,11 @@ class FitLoop(_FitLoop):
         super().on_advance_start()
 
     def advance(self) -> None:
-        trainer, ledger = self.trainer, self.trainer._results
+        trainer, logged = self.trainer, self.trainer._results
         samples = trainer.trial.processed["samples"]
         super().advance()
-        ledger.weight = trainer.trial.processed["samples"] - samples
-        ledger.settle(trainer.lightning_module)
+        logged.weight = trainer.trial.processed["samples"] - samples
+        logged.settle(trainer.lightning_module)
         trainer.strategy.reducer.share_buffers()
 
     def on_advance_end(self) -> None:
@@ -186,7 +186,7 @@ class Optimization(_AutomaticOptimization):
 
 class EvaluationLoop(_EvaluationLoop):
     trainer: Any
-    _results: Ledger
+    _results: LoggedValues
 
     def reset(self) -> None:
         assert self._combined_loader is not None

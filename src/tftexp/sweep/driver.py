@@ -32,7 +32,7 @@ _FREE_TO_CHANGE = ("ddp.", "mlflow.", "finish.")
 
 def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
     sweep = SweepHandle(plan, search, session)
-    with open_ledger(search, plan.dir, seed=plan.compose(0, {}).seed, single=plan.single) as ledger:
+    with open_ledger(search, plan.dir, seed=sweep.base.seed, single=plan.single) as ledger:
         sweep.ledger = ledger
         facts = {"the task": task_name(plan.task), "ddp.shards": plan.ddp.shards, **plan.task.prepare(plan.cfg, sweep)}
         config = flatten(plain(plan.cfg))
@@ -111,8 +111,9 @@ def _tidy(search: Search, sweep: SweepHandle) -> None:
         winners = {trial.number for trial in sweep.best[: search.keep_checkpoints]}
         winners |= {trial.number for trial in sweep.study.best_trials}
         if winners:  # In a single run, a failed go shares its folder with the next.
-            kept = {trial.dir for trial in sweep.trials if trial.number in winners}
-            results.remove_losing_checkpoints([trial for trial in sweep.trials if trial.dir not in kept], winners)
+            trials = sweep.trials
+            kept = {trial.dir for trial in trials if trial.number in winners}
+            results.remove_checkpoints([trial for trial in trials if trial.dir not in kept])
 
 
 def _finish(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> list[str]:

@@ -26,6 +26,8 @@ class SweepHandle:
         self._plan, self._search, self._session = plan, search, session
         self.dir = plan.dir
         self.searched = list(search.space.parameters)
+        self.base = plan.compose(0, {})
+        """The job with no searched value set."""
 
     def say(self, text: str) -> None:
         self._session.screen.say(text)
@@ -60,8 +62,7 @@ class SweepHandle:
         return None if self._plan.command is None else self._plan.command(self._values(trial))
 
     def run(self, function: TaskFunction, cfg: DictConfig, *, name: str) -> Any:
-        base = self._plan.compose(0, {})
-        seed = OmegaConf.select(cfg, "seed")
+        base, seed = self.base, OmegaConf.select(cfg, "seed")
         hooks: dict[str, Any] = {"on_start": lambda: None, "on_end": lambda outcome: None}
         job = replace(base, cfg=cfg, dir=self.dir / name, seed=seed if type(seed) is int else base.seed, **hooks)
         execution = Execution(

@@ -62,7 +62,7 @@ def write_summary(folder: Path, trials: Sequence[TrialRecord], best: TrialRecord
     return folder / "summary.json"
 
 
-def remove_losing_checkpoints(trials: Sequence[TrialRecord], winners: set[int]) -> None:
+def remove_checkpoints(trials: Sequence[TrialRecord]) -> None:
     for trial in trials:
-        if trial.state in ("COMPLETE", "PRUNED", "FAIL") and trial.number not in winners and "dir" in trial.attrs:
+        if trial.state in ("COMPLETE", "PRUNED", "FAIL") and "dir" in trial.attrs:
             shutil.rmtree(trial.dir / "checkpoints", ignore_errors=True)

@@ -10,7 +10,7 @@ import numpy as np
 from tftexp.tft.sampling import WindowSampler
 from tftexp.tft.windows import Batch, Windows
 
-_WINDOWS_A_CUT = 384
+_STEPS_A_CUT = 60_000
 
 
 class DrawnWindows:
@@ -34,7 +34,7 @@ class DrawnWindows:
             # An uneven batch's runs shift from step to step, and then what was cut ahead is never asked for.
             self._shifting |= any(start < first for start, _ in self._ready)
             self._ready = {key: batch for key, batch in self._ready.items() if key[0] > first}
-            self._cut(first, size, 1 if self._shifting else max(1, _WINDOWS_A_CUT // size))
+            self._cut(first, size, 1 if self._shifting else max(1, _STEPS_A_CUT // (size * self._windows.steps_read)))
         return self._ready.pop((first, size))
 
     def _cut(self, first: int, size: int, batches: int) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tftexp.tft.smoothing import Smoothed, smooth
+from tftexp.tft.smoothing import smooth
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
@@ -35,8 +35,7 @@ class History:
     profile: np.ndarray
     """[n, season]: a typical season at the current level. Column 0 is the origin's place in the season."""
     terms: np.ndarray
-    """[n, horizon, k]: differences whose weighted sum corrects the profile. The first leads to `smoothed`."""
-    smoothed: Smoothed
+    """[n, horizon, k]: differences whose weighted sum corrects the profile. The first leads to `smooth`'s forecast."""
 
     def seasonal(self, steps: np.ndarray) -> np.ndarray:
         """The profile at these distances from the origin."""
@@ -68,9 +67,14 @@ def long_cycle(schema: Schema) -> int | None:
     return steps if steps > schema.season else None
 
 
+def span(schema: Schema) -> int:
+    """The steps before an origin that `summarise` reads."""
+    return schema.season * max(8, math.ceil(max(96, 2 * schema.horizon) / schema.season))
+
+
 def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> History:
     season, horizon = panel.schema.season, panel.schema.horizon
-    seasons = max(8, math.ceil(max(96, 2 * horizon) / season))
+    seasons = span(panel.schema) // season
     raw = observe(panel, series, origins[:, None] + np.arange(-seasons * season, 0), origins)
     for row in np.flatnonzero(np.isnan(raw).all(axis=1)):
         earlier = panel.history(series[row])[: origins[row]]
@@ -98,10 +102,9 @@ def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> History:
     ahead, recent = np.arange(horizon), np.arange(-max(3, season // 4), 0)
     expected = profile[:, ahead % season]
     surprise = filled[:, recent] - profile[:, recent % season]
-    smoothed = smooth(filled, ~np.isnan(raw), season, horizon)
     first, second, third = (by_season[:, back, ahead % season] for back in (-1, -2, -3))
     terms = [
-        smoothed.forecast - expected,
+        smooth(filled, ~np.isnan(raw), season, horizon) - expected,
         first - expected,
         np.clip(third, np.minimum(first, second), np.maximum(first, second)) - expected,  # Their median.
         level - expected,
@@ -118,7 +121,7 @@ def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> History:
         before = observe(panel, series, origins[:, None] - cycle + np.arange(-season, 0), origins)
         after = last_cycle(panel, series, origins, ahead, cycle)
         terms += [np.nan_to_num(after - expected), np.nan_to_num(after - before[:, ahead % season])]
-    return History(level, size, unit, profile, np.stack(np.broadcast_arrays(*terms), axis=-1), smoothed)
+    return History(level, size, unit, profile, np.stack(np.broadcast_arrays(*terms), axis=-1))
 
 
 def _fill(by_season: np.ndarray) -> np.ndarray:

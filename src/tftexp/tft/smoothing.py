@@ -6,8 +6,6 @@ season, drift and speed of forgetting. Nothing is iterated, so a whole batch tak
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 # How much less each older season counts in the seasonal indices, and each older step in the drift and the errors.
@@ -19,34 +17,24 @@ _GROWTH = (1 - _RATES[:, None]) ** -np.arange(_SMOOTHED_STEPS)
 _TINY = 1e-300
 
 
-class Smoothed(NamedTuple):
-    forecast: np.ndarray
-    """[n, horizon]"""
-    strength: np.ndarray
-    """[n, 1], from 0 to 1: how far the season stands out from the noise."""
-    rate: np.ndarray
-    """[n, 1], from 0 to 1: how much of a surprise lasts."""
-
-
-def smooth(values: np.ndarray, seen: np.ndarray, season: int, horizon: int) -> Smoothed:
-    """`values` is [n, steps] with its gaps filled, and covers whole seasons. `seen` marks what was observed."""
-    factors, offsets, strength = _season(values, seen, season)
+def smooth(values: np.ndarray, seen: np.ndarray, season: int, horizon: int) -> np.ndarray:
+    """The forecast [n, horizon] from `values`: whole seasons with their gaps filled. `seen` marks the others."""
+    factors, offsets = _season(values, seen, season)
     plain = ((values.reshape(len(values), -1, season) - offsets[:, None]) / factors[:, None]).reshape(values.shape)
     steps = np.arange(1.0 - values.shape[1], 1.0)
     drift = _DRIFT_KEPT * _slope(plain, steps, seen * _DRIFT_DECAY**-steps)
 
     last = slice(-_SMOOTHED_STEPS, None)
-    level, rate = _level(plain[:, last] - drift * steps[last], seen[:, last] * _ERROR_DECAY ** -steps[last])
+    level = _level(plain[:, last] - drift * steps[last], seen[:, last] * _ERROR_DECAY ** -steps[last])
     ahead = np.arange(horizon)
-    forecast = (level + drift * (ahead + 1)) * factors[:, ahead % season] + offsets[:, ahead % season]
-    return Smoothed(forecast, strength, rate)
+    return (level + drift * (ahead + 1)) * factors[:, ahead % season] + offsets[:, ahead % season]
 
 
-def _season(values: np.ndarray, seen: np.ndarray, season: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Factors and offsets, [n, season], and the strength. A positive series gets factors, any other offsets."""
+def _season(values: np.ndarray, seen: np.ndarray, season: int) -> tuple[np.ndarray, np.ndarray]:
+    """Factors and offsets, [n, season]. A positive series gets factors, any other offsets."""
     count, length = values.shape
     if season == 1:
-        return np.ones((count, 1)), np.zeros((count, 1)), np.zeros((count, 1))
+        return np.ones((count, 1)), np.zeros((count, 1))
     # A centred moving average over one season, held level at both ends.
     sums = np.cumsum(values, axis=1)
     means = sums[:, season:] - sums[:, :-season]
@@ -63,9 +51,8 @@ def _season(values: np.ndarray, seen: np.ndarray, season: int) -> tuple[np.ndarr
     noise = np.einsum("nkp,nkp,nkp->n", weights, scatter, scatter) / totals.sum(axis=1) / np.maximum(repeats - 1, 0.25)
     indices -= indices.mean(axis=1, keepdims=True)
     # James-Stein shrinkage: indices no larger than their own standard error vanish.
-    strength = (1 - noise / np.maximum((indices**2).mean(axis=1), noise + _TINY))[:, None]
-    indices *= strength
-    return np.where(positive, np.maximum(1 + indices, 0.05), 1), np.where(positive, 0, indices), strength
+    indices *= (1 - noise / np.maximum((indices**2).mean(axis=1), noise + _TINY))[:, None]
+    return np.where(positive, np.maximum(1 + indices, 0.05), 1), np.where(positive, 0, indices)
 
 
 def _slope(values: np.ndarray, steps: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -76,7 +63,7 @@ def _slope(values: np.ndarray, steps: np.ndarray, weights: np.ndarray) -> np.nda
     return (np.einsum("nt,nt->n", weighted, values - values[:, -1:]) / spread)[:, None]
 
 
-def _level(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _level(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Exponential smoothing at several rates, averaged by how likely each made the values that followed."""
     last = values[:, -1:]
     moves = (values - last)[:, None]
@@ -84,4 +71,4 @@ def _level(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
     errors = np.einsum("nrt,nt->nr", np.abs(moves[..., 1:] - levels[..., :-1]), weights[:, 1:]) + _TINY
     chances = (errors.min(axis=1, keepdims=True) / errors) ** (weights.sum(axis=1, keepdims=True) / 2)
     chances /= chances.sum(axis=1, keepdims=True)
-    return last + (chances * levels[..., -1]).sum(axis=1, keepdims=True), (chances * _RATES).sum(axis=1, keepdims=True)
+    return last + (chances * levels[..., -1]).sum(axis=1, keepdims=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 
-from tftexp.tft.history import last_cycle, observe, summarise
+from tftexp.tft.history import last_cycle, observe, span, summarise
 from tftexp.tft.sampling import locate
 
 if TYPE_CHECKING:
@@ -83,6 +83,8 @@ class Windows:
     def __init__(self, panel: Panel, encoding: Encoding, ends: np.ndarray | None = None) -> None:
         self._panel, self._encoding, self._ends = panel, encoding, ends
         self._weights = np.array(encoding.weights)
+        self.steps_read = span(panel.schema) + encoding.encoder_length + encoding.horizon
+        """For each window."""
         self._embedding_rows = []
         for category in encoding.categories:
             # The last entry stays 0, and stands for every higher code.

@@ -34,7 +34,7 @@ class _Entry:
     weights: list[float] = field(default_factory=list)
 
 
-class Ledger(_ResultCollection):
+class LoggedValues(_ResultCollection):
     def __init__(self, trial: Trial, training: bool) -> None:
         super().__init__(training)
         self.weight = 1.0
