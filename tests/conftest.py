@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,19 @@ def new_store(tmp_path_factory):
     with contextlib.chdir(template.parent):
         MlflowClient(f"sqlite:///{template}").search_experiments()
     return lambda folder: f"sqlite:///{shutil.copy(template, folder / 'mlflow.db')}"
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """The search that a command line means. Hydra composes it and it is checked for real; nothing is launched."""
+    from tftexp import app
+    from tftexp.sweep import entry
+
+    def plan(*overrides, multirun=True):
+        found = []
+        monkeypatch.setattr(entry, "execute", lambda plan, search: entry.check(plan, search) or found.append(search))
+        monkeypatch.setattr(sys, "argv", ["train.py", *["-m"] * multirun, *overrides])
+        app.main()
+        return found[0]
+
+    return plan

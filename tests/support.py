@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -19,6 +20,11 @@ TRAIN = [sys.executable, str(ROOT / "train.py")]
 
 def train(*overrides, cwd, timeout=300, env=None):
     return subprocess.run([*TRAIN, *overrides], cwd=cwd, env=env, capture_output=True, text=True, timeout=timeout)
+
+
+def blocks(page, language):
+    """The code blocks of a page of the manual."""
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
 def read_trials(folder):

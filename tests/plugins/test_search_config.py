@@ -1,24 +1,8 @@
 """Which search a command line means. Hydra composes it for real; nothing is launched."""
 
-import sys
-
 import pytest
 
-from tftexp import app
 from tftexp.plugins.config import PRUNERS
-from tftexp.sweep import entry
-
-
-@pytest.fixture
-def planned(monkeypatch):
-    def plan(*overrides):
-        found = []
-        monkeypatch.setattr(entry, "execute", lambda plan, search: (entry.check(plan, search), found.append(search)))
-        monkeypatch.setattr(sys, "argv", ["train.py", "-m", *overrides])
-        app.main()
-        return found[0]
-
-    return plan
 
 
 def test_a_fixed_value_leaves_the_default_search_and_a_given_space_replaces_it(planned):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from support import read_trials, train
+from support import results, train
 
 
 def test_four_shards_write_the_same_files_on_1_2_and_4_ranks():
@@ -22,7 +22,7 @@ def test_four_shards_write_the_same_files_on_1_2_and_4_ranks():
     for nproc in (1, 2, 4):
         done = train("-m", *overrides, f"ddp.nproc={nproc}", f"hydra.sweep.dir=on{nproc}", cwd=".")
         assert done.returncode == 0, done.stdout + done.stderr
-        trials = [{**row, "seconds": None} for row in read_trials(f"on{nproc}")]
+        trials = results(f"on{nproc}")
         found.append((trials, *(Path(f"on{nproc}", name).read_text() for name in ("backtest.csv", "forecast.csv"))))
     assert {row["state"] for row in found[0][0]} == {"COMPLETE", "PRUNED"}
     assert found[0] == found[1] == found[2]

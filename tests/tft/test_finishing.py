@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +14,7 @@ import psutil
 import pytest
 import requests
 from mlflow import MlflowClient
-from support import train, wait_for
+from support import blocks, free_port, train, wait_for
 
 import tftexp
 from tftexp.evaluate.tables import QUANTILE_COLUMNS
@@ -166,9 +165,7 @@ def test_the_registered_model_answers_under_mlflow_models_serve(sweep, tmp_path)
     assert (stored / "code" / "tftexp" / "tft" / "serving.py").exists()
     assert "discount" in (stored / "MLmodel").read_text().partition("signature:")[2]
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    tools = Path(sys.executable).parent
+    port, tools = free_port(), Path(sys.executable).parent
     command = [
         tools / "mlflow",
         "models",
@@ -192,6 +189,8 @@ def test_the_registered_model_answers_under_mlflow_models_serve(sweep, tmp_path)
     try:
         [answer] = wait_for(lambda: post(sweep.table), "the model server", timeout=240)
         [refusal] = post(sweep.table.dropna())
+        (snippet,) = (code for code in blocks("docs/forecasts.md", "python") if "requests" in code)
+        exec(snippet.replace(":5000", f":{port}"), documented := {"frame": sweep.table})
     finally:
         processes = [*server.children(recursive=True), server]
         for process in processes:
@@ -199,6 +198,7 @@ def test_the_registered_model_answers_under_mlflow_models_serve(sweep, tmp_path)
         psutil.wait_procs(processes, timeout=10)
     assert answer.status_code == 200, answer.text
     assert_same_numbers(pd.DataFrame(answer.json()["predictions"]), sweep.forecast)
+    assert documented["rows"] == answer.json()["predictions"]
     assert (refusal.status_code, "discount" in refusal.json()["message"]) == (400, True)
 
 

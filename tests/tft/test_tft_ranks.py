@@ -194,3 +194,13 @@ def test_a_known_driver_is_learnt_and_ranks_first_among_the_columns(cases):
     assert case.rescore()["mase"] < 0.45
     weights = case.load().explain(case.panel, *case.periods.validation).future
     assert weights["promo.depth"] == max(weights.values())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_each_gpu_setting_trains_a_model_that_scores_the_same_on_the_cpu(tmp_path):
+    millions = weekly((100, 40, 9)).assign(sales=lambda rows: 1e5 * rows["sales"])
+    settings = [{}, {"precision": "16-mixed"}, {"tf32": True}, {"cuda_graphs": True}, {"deterministic": True}]
+    cases = {f"gpu{i}": Case(millions, trainer={"limit_train_batches": 10, **one}) for i, one in enumerate(settings)}
+    for case in sweep(cases, "auto", tmp_path).values():
+        assert "cuda" in case.trial.user_attrs["ranks"]["0"]
+        assert case.trial.value == pytest.approx(case.rescore()["blend"], rel=0.02)
