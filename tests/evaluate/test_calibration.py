@@ -3,6 +3,7 @@ import pytest
 from scipy.stats import norm
 
 from tftexp.evaluate.calibration import FACTOR_RANGE, UNCALIBRATED, combine, fit_factors, never_negative
+from tftexp.evaluate.doubt import clearly_better
 from tftexp.evaluate.ensemble import choose_members
 from tftexp.evaluate.metrics import INTERVALS, QUANTILES, Actuals, coverages
 
@@ -66,3 +67,14 @@ def test_a_trial_joins_the_ensemble_only_if_it_helps():
     assert choose_members(list(misses), loss, most=4) == [7, 5, 3]
     assert choose_members(list(misses), loss, most=2) == [7, 5]
     assert choose_members([7, 3, 9], loss, most=3) == [7]
+
+
+def test_only_a_gain_beyond_the_noise_is_clear():
+    random = np.random.default_rng(0)
+    actuals = Actuals(np.arange(20), np.zeros(20, int), random.normal(size=(20, 5)), np.ones(20))
+
+    def off_by(spread):
+        return np.repeat((actuals.values + spread * random.normal(size=(20, 5)))[..., None], 9, axis=-1)
+
+    assert clearly_better(actuals, off_by(0.5), off_by(1))
+    assert sum(clearly_better(actuals, off_by(1), off_by(1)) for _ in range(100)) < 10

@@ -3,13 +3,19 @@
 import csv
 import subprocess
 from dataclasses import asdict
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import yaml
 from support import ROOT, TRAIN, results, train, wait_for
-from tft.tft_panels import weekly
+from tft.tft_panels import table, weekly
 
+from tftexp.data.panel import Panel
 from tftexp.tft.config import ModelConfig, TrainerConfig
+from tftexp.tft.model import Model
+from tftexp.tft.windows import Windows
 
 SEARCH_ONLY = [f"finish.{step}=false" for step in ("calibrate", "refit", "backtest", "forecast", "explain", "report")]
 SMALL = ["-m", "data.path=../sales.csv", "data.target=sales", "data.horizon=6", "data.batch_size=10", *SEARCH_ONLY]
@@ -57,6 +63,22 @@ def test_a_sharded_sweep_on_two_ranks_killed_in_a_trial_resumes_to_the_same_bits
     assert sweep(folder, *SHARDED, "ddp.nproc=2") == on_one_rank
     with (first / "csv" / "version_1" / "metrics.csv").open() as file:
         assert min(int(row["epoch"]) for row in csv.DictReader(file)) > 0
+
+
+def test_a_small_table_of_random_walks_keeps_the_linear_median(tmp_path):
+    walks = 100 + np.random.default_rng(0).normal(size=(4, 200)).cumsum(axis=1)
+    table({f"s{i}": walk for i, walk in enumerate(walks)}).to_csv("walks.csv", index=False)
+    overrides = ["data.path=walks.csv", "data.horizon=6", "trainer.max_epochs=2", "mlflow.enabled=false"]
+    done = train(*overrides, "data.test_origins=8", "hydra.run.dir=run", cwd=tmp_path)
+    assert "Its median is the linear forecast" in done.stdout, done.stdout + done.stderr
+    mase = pd.read_csv("run/scores/overall.csv", index_col="model")["mase"]
+    assert mase["chosen"] < 1.1 * mase["last_value"]
+
+    panel, model = Panel.load(next(Path("run/data").iterdir())), Model.load("run/best/members/0")
+    linear = Windows(panel, model.encoding).cut(np.arange(4), panel.lengths).base
+    forecast = pd.read_csv("run/forecast.csv")
+    assert forecast["q0.5"].to_numpy() == pytest.approx(linear.flatten().numpy(), rel=1e-5)
+    assert (forecast["q0.9"] > forecast["q0.1"] + 1).all()
 
 
 def test_the_multi_objective_template_weighs_error_against_size(new_folder):

@@ -1,7 +1,7 @@
 """What validation decides, and the backtest of that decision. The test period plays no part until `run_backtest`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +12,7 @@ from tftexp.errors import SweepError
 from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, UNTUNED, Backtest
 from tftexp.evaluate.calibration import MIN_POINTS, UNCALIBRATED, combine, fit_factors, never_negative
 from tftexp.evaluate.config import FinishConfig
+from tftexp.evaluate.doubt import clearly_better, in_doubt
 from tftexp.evaluate.ensemble import choose_members
 from tftexp.evaluate.metrics import Actuals
 from tftexp.task import TrialRecord
@@ -27,9 +28,12 @@ class Choice:
     factors: tuple[float, ...]
     gain: float
     """The share of the best trial's validation loss that averaging saved."""
+    linear_median: bool = False
 
-    def models(self, steps: Steps, settings: FinishConfig, until: Literal["test", "end"]) -> list[Path]:
-        return [steps.refit(trial, until) if settings.refit else steps.model(trial) for trial in self.trials]
+    def models(self, steps: Steps, until: Literal["test", "end"] | None) -> list[Path]:
+        """Refitted up to `until`; with None, as the trials left them."""
+        found = [steps.refit(trial, until) if until else steps.model(trial) for trial in self.trials]
+        return list(map(steps.with_linear_median, found)) if self.linear_median else found
 
     def in_words(self, refitted: bool) -> str:
         numbers = [str(trial.number) for trial in self.trials]
@@ -38,14 +42,21 @@ class Choice:
             text = f"The chosen model averages trials {', '.join(numbers[:-1])} and {numbers[-1]}"
             text += f" ({self.gain:.1%} less validation loss than trial {numbers[0]} alone)"
         done = ["refitted on all history"] * refitted + ["calibrated on validation"] * self.calibrated
-        return f"{text}, {' and '.join(done)}." if done else f"{text}."
+        text = f"{text}, {' and '.join(done)}." if done else f"{text}."
+        if self.linear_median:
+            text += (
+                " Its median is the linear forecast, which the network did not clearly beat on this small table;"
+                " the network gives the intervals."
+            )
+        return text
 
 
 def choose(steps: Steps, settings: FinishConfig, periods: Periods) -> Choice:
     # An average of several networks would undo a search for a small one.
     most = 1 if SIZE in objectives(steps.cfg) else settings.ensemble
     candidates = steps.candidates(1 if most == 1 else 2 * most)
-    if len(candidates) == 1 and not settings.calibrate:
+    doubted = in_doubt(steps.panel, periods.train_end)
+    if len(candidates) == 1 and not (settings.calibrate or doubted):
         return Choice(candidates, False, UNCALIBRATED, 0.0)
     actuals, floored = Actuals.cut(steps.panel, *periods.validation), never_negative(steps.panel, *periods.validation)
     raw = steps.forecasts([steps.model(trial) for trial in candidates], *periods.validation)
@@ -57,15 +68,21 @@ def choose(steps: Steps, settings: FinishConfig, periods: Periods) -> Choice:
         return validation_loss(steps.cfg, actuals, averaged(members))
 
     members = choose_members(range(len(candidates)), loss, most)
-    calibrated = settings.calibrate and bool(actuals.observed.sum() >= MIN_POINTS)
-    factors = fit_factors(actuals, averaged(members)) if calibrated else UNCALIBRATED
     gain = 1 - loss(members) / loss([0]) if len(members) > 1 else 0.0
-    return Choice([candidates[member] for member in members], calibrated, factors, gain)
+    choice, forecast = Choice([candidates[member] for member in members], False, UNCALIBRATED, gain), averaged(members)
+    if doubted:
+        plain = replace(choice, linear_median=True)
+        linear = combine(steps.forecasts(plain.models(steps, None), *periods.validation), floored)
+        if not clearly_better(actuals, forecast, linear):
+            choice, forecast = plain, linear
+    if settings.calibrate and actuals.observed.sum() >= MIN_POINTS:
+        return replace(choice, calibrated=True, factors=fit_factors(actuals, forecast))
+    return choice
 
 
 def run_backtest(steps: Steps, settings: FinishConfig, periods: Periods, choice: Choice) -> tuple[Backtest, np.ndarray]:
     """Score the choice as it would have been made before the test period. Also return its uncalibrated forecast."""
-    panel, members = steps.panel, choice.models(steps, settings, until="test")
+    panel, members = steps.panel, choice.models(steps, "test" if settings.refit else None)
     # Tuning is judged between two single trials, neither refitted, so that only their settings differ.
     singles = {}
     if steps.sweep.searched and settings.untuned and (untuned := steps.untuned()):

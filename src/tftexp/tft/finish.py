@@ -54,7 +54,7 @@ def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
         if flat := backtest.series_without_scale:
             steps.warnings.append(f"MASE leaves out {count(flat, 'series')} whose history never changes.")
 
-    models = choice.models(steps, settings, until="end")
+    models = choice.models(steps, "end" if settings.refit else None)
     best = sweep.dir / "best"
     Bundle(panel.schema, choice.factors, numbers, models).write(best)
     if settings.forecast:
@@ -63,7 +63,7 @@ def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
         explained = steps.explanations(models)
         findings = replace(findings, importances=importance_table(explained), attention=attention_table(explained))
 
-    procedure = choice.in_words(refitted=models != [steps.model(trial) for trial in choice.trials])
+    procedure = choice.in_words(refitted=models != choice.models(steps, None))
     findings = replace(findings, procedure=procedure, notices=[*steps.warnings, *panel.notices])
     files = _write_results(findings, sweep, settings.report)
     entries = _scores(findings)

@@ -15,7 +15,7 @@ from pytorch_forecasting import QuantileLoss
 from pytorch_forecasting.models.temporal_fusion_transformer.sub_modules import ResampleNorm
 from torch import nn
 
-from tftexp.evaluate.metrics import QUANTILES
+from tftexp.evaluate.metrics import MEDIAN, QUANTILES
 from tftexp.tft.fused import FusableTFT
 from tftexp.tft.windows import Batch, inputs
 
@@ -98,9 +98,11 @@ def stock_input(batch: Batch) -> dict[str, Any]:
     }
 
 
-def forecast(network: Network, batch: Batch) -> torch.Tensor:
+def forecast(network: Network, batch: Batch, linear_median: bool = False) -> torch.Tensor:
     """float64[n, horizon, quantile] in the target's own units, sorted so that quantiles never cross."""
     output = network(stock_input(batch)).prediction.double().sort(dim=-1).values
+    if linear_median:
+        output = output - output[..., MEDIAN, None]
     return batch.base[..., None] + batch.unit[..., None] * output
 
 

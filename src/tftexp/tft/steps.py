@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from tftexp.errors import InputError, SweepError
 from tftexp.evaluate.explanation import recent_windows
-from tftexp.files import read_json, write_json
+from tftexp.files import atomic, read_json, write_json, write_text
 from tftexp.tft import on_ranks
 
 if TYPE_CHECKING:
@@ -83,6 +84,15 @@ class Steps:
         history = "all history" if until == "end" else "the history before the test period"
         what = f"trial {trial.number} on {history}"
         return self._train(name, f"Refitting {what}", on_ranks.refit, cfg, source=source, until=until) or source
+
+    def with_linear_median(self, model: Path) -> Path:
+        """A copy of the model that has `Model.linear_median` set."""
+        copy = self.dir / f"linear-{self._key(model)}"
+        if not copy.is_dir():
+            with atomic(copy) as scratch:
+                file = shutil.copytree(model, scratch) / "model.json"
+                write_text(file, json.dumps(json.loads(file.read_text("utf-8")) | {"linear_median": True}, indent=2))
+        return copy
 
     def untuned(self) -> Path | None:
         """The model of the default settings: a trial's if one ran them. None if they fail to train."""
