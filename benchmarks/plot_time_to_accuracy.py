@@ -27,7 +27,7 @@ def main(target: Path) -> None:
             (handles[label],) = axes.step(seconds, scores, where="post", color=colour, marker="o", linestyle=line)
         axes.axvline(120, color="grey", linestyle=":", linewidth=1)
         axes.set(title=title, xscale="log", xlim=(15, 1500), ylabel=f"Test {score.upper()} (lower is better)")
-        axes.set_xlabel("Seconds since the command began (dotted: a tenth of 20 minutes)")
+        axes.set_xlabel("Seconds (dotted: a tenth of 20 minutes)")
         axes.set_xticks([20, 60, 120, 300, 600, 1200], minor=False)
         axes.xaxis.set(major_formatter=ticker.ScalarFormatter(), minor_locator=ticker.NullLocator())
         axes.spines[["top", "right"]].set_visible(False)

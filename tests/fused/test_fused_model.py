@@ -269,7 +269,7 @@ def test_a_played_back_step_gives_the_same_bits(options, lengths):
     _, fused = pair(dropout=0.1, **options)
     played = copy.deepcopy(fused)
     with played.fitting(replay=True, compact=False):
-        for turn, x in enumerate([batch(fused, lengths), batch(fused, lengths[::-1]), batch(fused)]):
+        for turn, x in enumerate([batch(fused, lengths), batch(fused), *(batch(fused, lengths[::i]) for i in (1, -1))]):
             found = []
             for model in (fused, played):
                 torch.manual_seed(turn)
@@ -281,7 +281,7 @@ def test_a_played_back_step_gives_the_same_bits(options, lengths):
 def test_a_backward_pass_whose_recording_was_overwritten_is_refused():
     _, fused = pair()
     with fused.fitting(replay=True, compact=False):
-        first, _ = fused(batch(fused)), fused(batch(fused))
+        _, first, _ = (fused(batch(fused)) for _ in range(3))
         with pytest.raises(RuntimeError, match="later forward pass"):
             first.prediction.sum().backward()
 
@@ -292,6 +292,7 @@ def test_what_cannot_be_played_back_is_computed_as_usual():
     def reads_a_value(weights, x):
         return (weights * float(x.sum()),)
 
+    replays(reads_a_value, flat, torch.ones(3))
     with pytest.warns(UserWarning, match="cannot be played back"):
         replays(reads_a_value, flat, torch.ones(3))
     assert replays(reads_a_value, flat, torch.zeros(3))[0].tolist() == [0, 0]
@@ -302,5 +303,5 @@ def test_cuda_graphs_compute_the_same_step():
     fused = pair()[1].cuda()
     graphed = copy.deepcopy(fused)
     with graphed.fitting(replay=True, compact=False), torch.device("cuda"):
-        for x in (batch(fused), batch(fused)):
+        for x in (batch(fused) for _ in range(3)):
             torch.testing.assert_close(outputs_and_gradients(graphed, x), outputs_and_gradients(fused, x))

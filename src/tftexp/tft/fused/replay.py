@@ -23,11 +23,14 @@ class Replays:
 
     def __init__(self) -> None:
         self._recorded: dict[Any, Function] = {}
+        self._seen: set[Any] = set()
 
     def __call__(self, function: Function, flat: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
         key = (flat.data_ptr(), *((one.shape, one.dtype) for one in inputs))
         if key not in self._recorded:
-            if len(self._recorded) >= _MOST_SHAPES:
+            # Recording takes as long as ten steps, so it waits until a shape comes again.
+            if key not in self._seen or len(self._recorded) >= _MOST_SHAPES:
+                self._seen.add(key)
                 return function(flat, *inputs)
             # Recording draws dropout masks, and what follows must not depend on when it happened.
             with torch.random.fork_rng(devices=[flat.device] if flat.is_cuda else []):
