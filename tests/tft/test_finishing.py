@@ -146,6 +146,8 @@ def test_bad_input_to_a_saved_model_is_named_and_costs_no_file(sweep, forecaster
     history = shutil.copy(sweep.home / "sales.csv", "history.csv")
     with pytest.raises(tftexp.InputError, match="would overwrite the input"):
         forecast_command([str(sweep.dir / "best"), history, "-o", history])
+    with pytest.raises(tftexp.InputError, match=r"Use out\.csv"):
+        forecast_command([str(sweep.dir / "best"), history, "-o", "out.xlsx"])
     with pytest.raises(tftexp.InputError, match=r"not a saved model.*moved.best"):
         tftexp.Forecaster.load(sweep.dir)
 

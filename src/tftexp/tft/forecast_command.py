@@ -41,6 +41,8 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _check_output(output: Path, inputs: Sequence[Path]) -> None:
+    if output.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
+        raise InputError(f"-o {output}: workbooks are not written. Use {output.stem}.csv, which spreadsheets open.")
     if output.exists() and not output.is_file():
         raise InputError(
             f"-o {output} is not a plain file. Give a name such as forecast.csv, or leave -o out to print."
