@@ -9,7 +9,7 @@ sweep: .venv/.installed  ## Further overrides: make sweep ARGS="data=m3_monthly"
 	$(BIN)/python train.py -m $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

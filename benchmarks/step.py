@@ -32,6 +32,25 @@ from tftexp.tft.task import ForecastTask
 WARM_UP = 2
 
 
+def clocked_steps(trial: tftexp.Trial, loader: Any, model: Any, steps: int) -> tuple[list[float], list[float]]:
+    """Train, and return the seconds of each step and of making each batch."""
+    import torch
+
+    wrapped, optimizer = trial.wrap(model), torch.optim.Adam(parameters := list(model.parameters()))
+    batches, batch_times, step_times = iter(trial.shard(loader)), [], []
+    for _ in range(steps):
+        start = time.perf_counter()
+        x, (target, _) = next(batches)
+        made = time.perf_counter()
+        optimizer.zero_grad()
+        model.loss.loss(wrapped(x).prediction, target).mean().backward()
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+        optimizer.step()
+        batch_times.append(made - start)
+        step_times.append(time.perf_counter() - made)
+    return step_times, batch_times
+
+
 def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: int) -> list[dict[str, Any]]:
     import torch
 
@@ -39,19 +58,7 @@ def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: in
     from tftexp.tft.stock_batches import vectorised
 
     def measure(loader: Any, model: Any) -> dict[str, float]:
-        wrapped, optimizer = trial.wrap(model), torch.optim.Adam(parameters := list(model.parameters()))
-        batches, batch_times, step_times = iter(trial.shard(loader)), [], []
-        for _ in range(WARM_UP + steps):
-            start = time.perf_counter()
-            x, (target, _) = next(batches)
-            made = time.perf_counter()
-            optimizer.zero_grad()
-            model.loss.loss(wrapped(x).prediction, target).mean().backward()
-            torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-            optimizer.step()
-            batch_times.append(made - start)
-            step_times.append(time.perf_counter() - made)
-        times = {"step_ms": step_times, "batch_ms": batch_times}
+        times = dict(zip(("step_ms", "batch_ms"), clocked_steps(trial, loader, model, WARM_UP + steps), strict=True))
         return {name: 1000 * statistics.median(found[WARM_UP:]) for name, found in times.items()}
 
     results = []
@@ -59,7 +66,7 @@ def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: in
         for threads in (1, 2) if trial.world_size == 1 else (1,):
             torch.set_num_threads(threads)
             build = partial(FusableTFT.from_dataset, loader.dataset, **WORKLOADS[name].model)
-            with (fused := build().fuse()).fitting(replay=True, compact=False):
+            with (fused := build().fuse()).fitting(compact=False, cuda_graphs=True):
                 found = {"stock": measure(loader, build()), "fused": measure(vectorised(loader), fused)}
             results.append({"workload": name, "ranks": trial.world_size, "threads": threads, **found})
     return results

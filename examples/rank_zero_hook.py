@@ -49,7 +49,7 @@ if __name__ == "__main__":
     tftexp.tune(
         task,
         space=lambda trial: {"mistake": trial.number == 1},
-        config={"loggers": ["csv", "tensorboard"]},  # "wandb" logs offline.
+        config={"loggers": ["csv"]},  # Also "tensorboard" and "wandb", once they are installed.
         n_trials=2,
         nproc=2,
         dir="runs/rank_zero_hook",

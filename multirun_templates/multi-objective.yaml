@@ -1,5 +1,5 @@
 # @package _global_
-# Accuracy against model size. optimization_results.yaml lists the Pareto front; the most accurate trials forecast.
+# Accuracy against model size. optimization_results.yaml lists the Pareto front; the most accurate trial forecasts.
 # Optuna cannot prune with several objectives.
 task:
   objective: [blend, parameters]

@@ -1,5 +1,5 @@
 # @package _global_
-# The default sweep, spelt out as a start for your own: a few minutes on two CPU cores.
+# The default sweep, spelt out as a start for your own.
 hydra:
   sweeper:
     n_trials: 8

@@ -11,6 +11,11 @@ os.environ["MLFLOW_DISABLE_AGENT_HINT"] = "1"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 
+def pytest_collection_modifyitems(items):
+    """The files that start no ranks go last, where they keep both workers busy to the end."""
+    items.sort(key=lambda item: item.path.parent.name in ("data", "evaluate", "fused"))
+
+
 @pytest.fixture(autouse=True)
 def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -18,8 +23,8 @@ def _work_in_a_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def shared_data():
-    """Real files that belong to others, and so lie beside the checkout, if anywhere."""
-    folder = Path(__file__).parents[2] / "shared" / "data"
+    """Real files that belong to others, and so lie outside the checkout, if anywhere."""
+    folder = Path(os.environ.get("TFTEXP_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
     if not folder.is_dir():
         pytest.skip("the real data files are absent")
     return folder

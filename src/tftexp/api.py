@@ -82,11 +82,16 @@ def tune(
         raise InputError(f"The space must be a dict or a function of an Optuna trial; got {space!r}.")
     plan = _plan(task, config, nproc, dir, seed, ddp, mlflow, verbose, single=False)
     directions = [direction] if isinstance(direction, str) else list(direction)
+    if study is not None:
+        own = [each.name.lower() for each in study.directions]
+        if directions not in (["minimize"], own):
+            raise InputError(f"direction={direction!r}, but the `study` has {own}. Give it to create_study instead.")
+        directions = own
     parameters = {} if space is None or callable(space) else {k: parse_parameter(k, v) for k, v in space.items()}
     search = Search(
         Space(parameters, plan.cfg, space if callable(space) else None),
         n_trials=n_trials,
-        directions=directions if study is None else [each.name.lower() for each in study.directions],
+        directions=directions,
         sampler=sampler,
         pruner=pruner,
         study=study,
@@ -117,6 +122,8 @@ def run(
     The arguments are `tune`'s. The same `dir` again lets the task find its checkpoints.
     """
     plan = _plan(task, config, nproc, dir, seed, ddp, mlflow, verbose, single=True)
+    if (type(plan.task).prepare, type(plan.task).finish) != (Task.prepare, Task.finish):
+        raise InputError("`run` has no sweep to give a task's prepare and finish. Use tune(task, n_trials=1).")
     return execute(plan, None)
 
 
@@ -138,12 +145,18 @@ def _plan(
     except (OmegaConfBaseException, TypeError, ValueError) as error:
         raise InputError(f"`config` must be a dict of the task's settings: {error}") from error
     check_seed(seed)
+    if nproc != "auto" and (ddp or {}).get("nproc", nproc) != nproc:
+        raise InputError(f"nproc={nproc} and ddp={ddp} disagree. Give the number of ranks once.")
 
     def compose(number: int, values: Mapping[str, Any]) -> Job:
         cfg = copy.deepcopy(base)
         for key, value in values.items():
             OmegaConf.update(cfg, key, value, merge=False, force_add=True)
-        OmegaConf.resolve(cfg)
+        try:
+            OmegaConf.resolve(cfg)
+        except OmegaConfBaseException as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(f"`config` cannot be resolved: {cause}. Give that key a value in `config`.") from error
         OmegaConf.set_struct(cfg, True)
         return Job(cfg, folder if single else folder / str(number), seed)
 
@@ -154,7 +167,7 @@ def _plan(
         ddp=read_group(DDPConfig, "ddp", {"nproc": nproc, **(ddp or {})}),
         mlflow=read_group(MLflowConfig, "mlflow", mlflow),
         compose=compose,
-        resume_hint=f"To resume, call it again with dir={str(folder)!r}",
+        resume_hint=f"tftexp.{'run' if single else 'tune'} resumes from dir={str(folder)!r}",
         single=single,
         verbose=verbose,
     )

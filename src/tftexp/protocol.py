@@ -17,7 +17,7 @@ class Placement:
     threads: int
     """For each rank."""
     gpus: tuple[int, ...]
-    """The CUDA device of each local rank; empty on CPU."""
+    """Which of the node's CUDA devices each local rank gets; empty on CPU."""
     store_host: str
     store_port: int
     """0 lets a single node's agent take any free port."""

@@ -86,6 +86,8 @@ class Task:
 
     preload: Sequence[str] = ()
     """Library modules for the fork server to import once. Importing them must not touch CUDA or start threads."""
+    free_on_resume: Sequence[str] = ()
+    """Config keys and groups that a resume may change unasked: they change no trial, or the facts cover them."""
 
     def check(self, cfg: DictConfig) -> None:
         """In the driver, on the ends of each searched range and before each trial: raise `InputError` if unusable."""
@@ -105,6 +107,6 @@ class Task:
     def finish(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
         """In the driver, after the search and after each resume: return entries for summary.json.
 
-        The lines under the key `lines` end the last screen instead.
+        The lines under the key `lines` end the last screen instead. The runner's own entries cannot be replaced.
         """
         return {}

@@ -46,7 +46,7 @@ WRITERS = {
     "parquet with dates": lambda path: FRAME.assign(date=FRAME.date.dt.date).to_parquet(path),
     "parquet folder": lambda path: FRAME.to_parquet(path, partition_cols=["store"]),
     "gzip": lambda path: path.write_bytes(gzip.compress(TEXT.encode())),
-    "bzip2": lambda path: path.write_bytes(bz2.compress(TEXT.encode())),
+    "bzip2": lambda path: path.write_bytes(bz2.compress(TEXT.encode(), 1)),
     "xz": lambda path: path.write_bytes(lzma.compress(TEXT.encode())),
     "zip": zipped,
     "excel": excel_with_notes,

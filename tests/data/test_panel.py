@@ -119,7 +119,8 @@ def test_a_saved_panel_is_mapped_and_equal():
     loaded = Panel.load(Path("panel"))
     assert (loaded.schema, loaded.describe()) == (panel.schema, panel.describe())
     assert loaded.fingerprint() == panel.fingerprint()
-    assert isinstance(loaded.target.base, np.memmap)
+    arrays = [getattr(loaded, name) for name in ("target", *BLOCKS)]
+    assert all(isinstance(array.base, np.memmap) for array in arrays if array.size)
 
     stored = Path("panel/panel.json")
     stored.write_text(json.dumps({**json.loads(stored.read_text()), "format_version": 99}))

@@ -193,6 +193,12 @@ def test_a_coarser_frequency_sums_as_pandas_does(freq):
     assert times_of(panel) == list(expected.index) and panel.history(0).tolist() == expected.tolist()
 
 
+@pytest.mark.parametrize(("days", "unfinished"), [(70, False), (73, True)])
+def test_an_unfinished_last_sum_is_pointed_out(days, unfinished):
+    panel = read(table(pd.date_range("2024-01-01", periods=days)), freq="W", duplicates="sum")
+    assert bool(noted(panel, "seems unfinished")) == unfinished
+
+
 def test_a_mistyped_year_is_refused_before_the_grid_is_built():
     cells = pd.date_range("2024-01-01", periods=200, freq="h").astype(str).tolist()
     cells[50] = cells[50].replace("2024", "2042")

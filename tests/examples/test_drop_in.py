@@ -10,9 +10,16 @@ import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
-from pytorch_forecasting import MAE, MultiLoss, QuantileLoss, TemporalFusionTransformer, TimeSeriesDataSet
+from pytorch_forecasting import (
+    MAE,
+    EncoderNormalizer,
+    MultiLoss,
+    QuantileLoss,
+    TemporalFusionTransformer,
+    TimeSeriesDataSet,
+)
 from pytorch_forecasting.models.temporal_fusion_transformer import tuning
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
 import tftexp
 from tftexp.tft.tuner_task import steepest_rate
@@ -116,6 +123,7 @@ def test_the_finder_takes_the_descent_and_not_the_recovery_from_a_spike():
         ({"pruner": "median"}, "optuna.pruners"),
         ({"study": optuna.create_study(direction="maximize")}, "minimize"),
         ({"val_dataloaders": DataLoader(torch.arange(4))}, "TimeSeriesDataSet"),
+        ({"val_dataloaders": DataLoader(range(4), sampler=DistributedSampler(range(4), 2, 0))}, "DistributedSampler"),
         ({"hidden_size": 16}, "equal ends"),
         ({"lstm_layer": 2}, "lstm_layer"),
         ({"model_path": __file__}, "Cannot make"),
@@ -133,3 +141,12 @@ def test_bad_arguments_are_refused_before_anything_starts(arguments, cause):
     with pytest.raises(tftexp.InputError, match=cause):
         tftexp.optimize_hyperparameters(**given)
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("transformation", ["log", "softplus"])
+def test_negative_targets_under_a_positive_transformation_are_counted_before_any_trial(transformation):
+    frame = pd.DataFrame({"id": 0, "time": range(20), "units": [3.0] * 8 + [-2.0] * 2 + [4.0] * 10})
+    normalizer = EncoderNormalizer(transformation=transformation)
+    dataset = TimeSeriesDataSet(frame, "time", "units", ["id"], max_encoder_length=6, target_normalizer=normalizer)
+    with pytest.raises(tftexp.InputError, match=f"'units' has 2 values, such as -2, .*{transformation}"):
+        tftexp.optimize_hyperparameters(dataset.to_dataloader(), dataset.to_dataloader(train=False), "models")

@@ -268,7 +268,7 @@ def test_mixed_precision_stays_close():
 def test_a_played_back_step_gives_the_same_bits(options, lengths):
     _, fused = pair(dropout=0.1, **options)
     played = copy.deepcopy(fused)
-    with played.fitting(replay=True, compact=False):
+    with played.fitting(compact=False):
         for turn, x in enumerate([batch(fused, lengths), batch(fused), *(batch(fused, lengths[::i]) for i in (1, -1))]):
             found = []
             for model in (fused, played):
@@ -280,28 +280,27 @@ def test_a_played_back_step_gives_the_same_bits(options, lengths):
 
 def test_a_backward_pass_whose_recording_was_overwritten_is_refused():
     _, fused = pair()
-    with fused.fitting(replay=True, compact=False):
+    with fused.fitting(compact=False):
         _, first, _ = (fused(batch(fused)) for _ in range(3))
         with pytest.raises(RuntimeError, match="later forward pass"):
             first.prediction.sum().backward()
 
 
 def test_what_cannot_be_played_back_is_computed_as_usual():
-    replays, flat = Replays(), torch.ones(2, requires_grad=True)
+    replays, flat = Replays(cuda_graphs=False), torch.ones(2, requires_grad=True)
 
     def reads_a_value(weights, x):
         return (weights * float(x.sum()),)
 
-    replays(reads_a_value, flat, torch.ones(3))
+    replays.quickest(reads_a_value, flat, [torch.ones(3)], activations=2)
     with pytest.warns(UserWarning, match="cannot be played back"):
-        replays(reads_a_value, flat, torch.ones(3))
-    assert replays(reads_a_value, flat, torch.zeros(3))[0].tolist() == [0, 0]
+        assert replays.quickest(reads_a_value, flat, [torch.ones(3)], activations=2) is reads_a_value
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_graphs_compute_the_same_step():
     fused = pair()[1].cuda()
     graphed = copy.deepcopy(fused)
-    with graphed.fitting(replay=True, compact=False), torch.device("cuda"):
+    with graphed.fitting(compact=False, cuda_graphs=True), torch.device("cuda"):
         for x in (batch(fused) for _ in range(3)):
             torch.testing.assert_close(outputs_and_gradients(graphed, x), outputs_and_gradients(fused, x))

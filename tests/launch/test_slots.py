@@ -1,3 +1,4 @@
+import os
 import time
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import torch
 
 import tftexp
 from tftexp.launch.config import DDPConfig
-from tftexp.launch.devices import plan_slots
+from tftexp.launch.devices import plan_slots, visible_devices
 from tftexp.protocol import Ready
 
 OFF = {"enabled": False}
@@ -45,16 +46,24 @@ def test_devices_that_are_not_there_are_refused(ddp, node, message):
         plan_slots(DDPConfig(**ddp), [node], 1, None)
 
 
+def test_a_slot_sees_only_its_own_of_the_devices_that_the_user_left_visible(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert visible_devices((3, 1)) == "3,1"
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4, 5,GPU-ab,7")
+    assert [visible_devices(gpus) for gpus in ((0, 1), (2, 3), ())] == ["4,5", "GPU-ab,7", ""]
+
+
 def test_a_free_slot_never_waits_for_the_other():
     def task(cfg, trial):
         while trial.number == 0 and not Path("3 is done").exists():
             time.sleep(0.05)
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
         total = torch.tensor([float(trial.number)])
         torch.distributed.all_reduce(total)
         trial.report(total, step=0)
         Path(f"{trial.number} is done").touch()
 
-    study = tftexp.tune(task, n_trials=4, n_jobs=2, nproc=2, mlflow=OFF, ddp={"timeout": 100})
+    study = tftexp.tune(task, n_trials=4, n_jobs=2, nproc=2, mlflow=OFF, ddp={"timeout": 100, "accelerator": "cpu"})
     assert [trial.value for trial in study.trials] == [0, 2, 4, 6]
 
 

@@ -88,6 +88,7 @@ def test_when_the_first_trials_all_fail_it_stops_with_the_first_cause(tmp_path):
         (["model.hiden_size=choice(8,16)"], "hiden_size"),
         (["+hydra.sweeper.params={model.dropuot:'interval(0,0.5)'}"], "dropuot"),
         (["model.dropout=interval(0,2)"], "dropout"),
+        (["finish.ensemble=0"], "finish.ensemble=0"),
         (["ddp.start=cold"], "ddp.start=cold is not possible"),
         (["ddp.nproc=1,2"], "cannot be searched"),
         (["hydra.sweeper.n_trials=0"], "n_trials=0 is not possible"),

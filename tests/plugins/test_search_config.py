@@ -26,6 +26,7 @@ def test_each_pruner_can_be_chosen(planned, name):
     extra = ["hydra.sweeper.pruner.upper=9"] if name == "threshold" else []
     search = planned(f"hydra/sweeper/pruner={name}", "model.dropout=0,0.1", *extra)
     assert type(search.pruner).__name__ == PRUNERS[name]["_target_"].rpartition(".")[2]
+    assert (name == "none") == (type(search.pruner).__name__ == "NopPruner")
 
 
 @pytest.mark.parametrize("name", ["tpe", "random", "grid", "qmc", "nsgaii"])

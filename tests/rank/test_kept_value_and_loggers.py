@@ -1,6 +1,7 @@
 """What a study learns from `trial.trainer`, and what it leaves on disk."""
 
 import csv
+import json
 import sys
 
 import cloudpickle
@@ -66,6 +67,9 @@ def test_the_value_is_that_of_the_checkpoint_kept(sweep):
     assert trial.intermediate_values == {0: 5, 1: 2, 2: 4}
     assert trial.value == 2
     assert Scripted.load_from_checkpoint(trial.user_attrs["checkpoint"]).loss == 2
+    summary = json.loads((sweep[1] / "summary.json").read_text())
+    assert (summary["best_trial"], summary["best_value"]) == (3, 1)
+    assert Scripted.load_from_checkpoint(summary["best_checkpoint"]).loss == 1
 
 
 def test_pruning_and_divergence_stop_all_ranks_at_one_step(sweep):

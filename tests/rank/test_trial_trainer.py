@@ -5,6 +5,7 @@ import pytest
 import torch
 import torchmetrics
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins import MixedPrecision
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -59,7 +60,23 @@ class LineSearch(Regressor):
         return torch.optim.LBFGS(self.net.parameters(), max_iter=2, line_search_fn="strong_wolfe")
 
 
+class Rotation:
+    """A sampler that learns the epoch only from `set_epoch`."""
+
+    epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __len__(self):
+        return 11
+
+    def __iter__(self):
+        return ((index + 3 * self.epoch) % 11 for index in range(11))
+
+
 FITS = {
+    "set_epoch": (Regressor, 4, {}),
     "uneven": (Regressor, 5, {"gradient_clip_val": 0.5}),
     "batch of one": (Regressor, 1, {}),
     "accumulated": (Regressor, 2, {"accumulate_grad_batches": 4}),
@@ -78,7 +95,10 @@ def loader(count, batch_size):
 def fit(make_trainer, name):
     kind, batch_size, options = FITS[name]
     module, trainer = kind(), make_trainer(max_epochs=4, enable_checkpointing=False, logger=False, **options)
-    trainer.fit(module, loader(11, batch_size), loader(5, 2))
+    training = loader(11, batch_size)
+    if name == "set_epoch":
+        training = DataLoader(training.dataset, batch_size, sampler=Rotation())
+    trainer.fit(module, training, loader(5, 2))
     metrics = {key: float(value) for key, value in trainer.callback_metrics.items()}
     return nn.utils.parameters_to_vector(module.parameters()).detach(), metrics
 
@@ -136,6 +156,31 @@ def stop_on_one_rank(trial):
     return trainer.global_step
 
 
+def held_stop(trial):
+    trainer = trial.trainer(max_epochs=5, callbacks=StopOnLastRank(), stop_within_epoch=False)
+    trainer.fit(Regressor(), loader(11, 4), loader(5, 2))
+    return trainer.global_step
+
+
+class OwnValue(pl.Callback):
+    def on_validation_end(self, trainer, pl_module):
+        """It falls on rank 0 and rises on the others."""
+        trainer.callback_metrics["own"] = torch.tensor(trainer.current_epoch * (trainer.global_rank - 0.5))
+
+
+def monitored_value_differs(trial):
+    trainer = trial.trainer(max_epochs=3, monitor="own", callbacks=OwnValue())
+    trainer.fit(Regressor(), loader(11, 4), loader(5, 2))
+    return trainer.best_epoch
+
+
+def scaled_with_empty_parts(trial):
+    precision = MixedPrecision("16-mixed", trial.device.type, torch.amp.GradScaler(trial.device.type))
+    module = Regressor()
+    trial.trainer(max_epochs=1, plugins=precision).fit(module, loader(3, 1), loader(5, 2))
+    return tuple(module.net.weight.flatten().tolist())
+
+
 class WithData(Regressor):
     def train_dataloader(self):
         return loader(11, 4)
@@ -186,7 +231,8 @@ def two_training_loaders(trial):
 @pytest.fixture(scope="module")
 def ranks(on_ranks):
     refused = [wrong_monitor, own_devices, two_training_loaders]
-    return on_ranks([fits, scores, two_loaders, stop_on_one_rank, whole_life, two_fits, *refused], nproc=3)
+    uneven = [stop_on_one_rank, held_stop, monitored_value_differs, scaled_with_empty_parts]
+    return on_ranks([fits, scores, two_loaders, whole_life, two_fits, *uneven, *refused], nproc=3)
 
 
 @pytest.mark.parametrize("name", FITS)
@@ -217,6 +263,16 @@ def test_each_validation_loader_has_its_own_values(ranks):
 
 def test_one_rank_stops_all_at_the_same_step(ranks):
     assert set(ranks["stop_on_one_rank"]) == {4}
+    assert set(ranks["held_stop"]) == {6}
+
+
+def test_ranks_with_values_of_their_own_keep_the_same_checkpoint(ranks):
+    assert ranks["monitored_value_differs"] == [0, 0, 0]
+
+
+def test_a_gradient_scaler_works_on_a_rank_with_no_sample(ranks):
+    (weights,) = set(ranks["scaled_with_empty_parts"])
+    assert weights != tuple(Regressor().net.weight.flatten().tolist())
 
 
 def test_the_module_ends_with_the_weights_of_the_value_kept(ranks):

@@ -4,11 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import mlflow_runs, results, train
 
 import tftexp
+from tftexp.evaluate.tables import QUANTILE_COLUMNS
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
 each_release = pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)
@@ -24,6 +26,21 @@ def test_a_saved_model_gives_the_forecast_that_it_gave_then(archive):
     forecast = tftexp.Forecaster.load("sweep/best").predict("sales.csv")
     stored = pd.read_csv("sweep/forecast.csv", parse_dates=["day"])
     pd.testing.assert_frame_equal(forecast, stored, check_dtype=False, rtol=1e-4)
+
+
+@each_release
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_so_does_one_of_each_other_kind_of_table(archive):
+    shutil.unpack_archive(archive)
+    folders = sorted(Path("models").iterdir())
+    assert len(folders) >= 4
+    for folder in folders:
+        forecast = tftexp.Forecaster.load(folder / "best").predict(folder / "table.csv")
+        stored = pd.read_csv(folder / "forecast.csv")
+        assert list(forecast) == list(stored)
+        np.testing.assert_allclose(
+            forecast[QUANTILE_COLUMNS], stored[QUANTILE_COLUMNS], 1e-4, 1e-4, err_msg=folder.name
+        )
 
 
 @each_release

@@ -56,6 +56,8 @@ def test_stopped_three_ways_and_extended_it_ends_as_if_never_stopped(tmp_path, n
     resume = shlex.split(output.split("To resume:")[1].splitlines()[1])
     code, output = stop_at_gate(resume, tmp_path, signal.SIGTERM)
     assert (code, "To resume:" in output) == (143, True)
+    _, (parent,), runs = mlflow_runs(uri)
+    assert [run.info.status for run in (parent, *runs)] == ["KILLED", "FINISHED", "KILLED"]
     stop_at_gate(resume, tmp_path, signal.SIGKILL)
 
     (tmp_path / "open").touch()

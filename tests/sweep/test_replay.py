@@ -105,6 +105,24 @@ def test_a_changed_experiment_is_refused_by_name_and_nothing_is_lost(tmp_path, b
         assert [trial.state for trial in ledger.records()] == ["COMPLETE", "COMPLETE"]
 
 
+def test_a_new_fact_resumes_and_a_new_config_key_does_after_an_upgrade(tmp_path):
+    def bind(facts, config, version=None):
+        with open_ledger(Search(space({})), tmp_path, seed=0, single=True) as ledger:
+            if version:
+                ledger.study.set_user_attr("tftexp", ledger.study.user_attrs["tftexp"] | {"version": version})
+            changes = ledger.bind(facts, config)
+            ledger.ask()
+        return changes
+
+    bind({}, {"a": 1})
+    assert bind({"rows": 5}, {"a": 1}) == []
+    with pytest.raises(InputError, match="b was absent"):
+        bind({}, {"a": 1, "b": 2})
+    assert bind({}, {"a": 1, "b": 2}, version="0.0.1") == []
+    with pytest.raises(InputError, match="a was 1 and is now 3"):
+        bind({}, {"a": 3, "b": 2}, version="0.0.1")
+
+
 def test_newer_formats_are_refused(tmp_path):
     with opened(tmp_path, Search(space())) as ledger:
         ledger.study.set_user_attr("tftexp", {"format_version": 99, "id": "a"})

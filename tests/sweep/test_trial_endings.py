@@ -17,6 +17,7 @@ SCRIPT = [
     *("good", "bad", "memory", "kill", "exit", "nan", "inf", "text"),
     *("own group", "daemon", "kill agent", "kill server", "lone barrier", "slow rank 0"),
 ]
+MOMENTUM = {"space": "interval(0, 0.5)", "when": {"optimizer": "sgd"}}
 
 
 def line_of(comment):
@@ -31,8 +32,8 @@ class Sweep:
         with contextlib.redirect_stdout(io.StringIO()) as output:
             self.study = tftexp.tune(
                 toy_tasks.scripted,
-                {"x": "interval(0, 1)", "name": ["=1+1"]},
-                config={"script": SCRIPT},
+                {"x": "interval(0, 1)", "name": ["=1+1"], "optimizer": ["adam", "sgd"], "momentum": MOMENTUM},
+                config={"script": SCRIPT, "momentum": 0.9},
                 n_trials=len(SCRIPT),
                 pruner=optuna.pruners.ThresholdPruner(upper=50),
                 callbacks=[self.look_for_leftovers],
@@ -110,7 +111,7 @@ def test_noise_goes_to_the_ranks_logs(sweep):
 
 def test_trials_csv_agrees_with_the_study_and_keeps_text_as_text(sweep):
     rows = read_trials(sweep.folder)
-    assert list(rows[0]) == ["number", "state", "value", "last_step", "seconds", "x", "name"]
+    assert list(rows[0]) == ["number", "state", "value", "last_step", "seconds", "x", "name", "optimizer", "momentum"]
     assert [(row["state"], float(row["x"])) for row in rows] == [
         (trial.state.name, trial.params["x"]) for trial in sweep.study.trials
     ]
@@ -127,10 +128,12 @@ def test_mlflow_has_one_closed_run_a_trial_that_agrees_with_optuna(sweep):
         assert run.info.status == ("FAILED" if trial.state.name == "FAIL" else "FINISHED")
         assert (float(run.data.params["x"]), run.data.tags["world_size"]) == (trial.params["x"], "2")
         assert run.data.tags["version.torch"]
+        assert ("momentum" in run.data.params) == (trial.params["optimizer"] == "sgd")
         curve = client.get_metric_history(run.info.run_id, "objective")
         assert sorted((point.step, point.value) for point in curve) == sorted(trial.intermediate_values.items())
         assert "never" not in run.data.metrics
         assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["config.yaml"]
+    assert {run.data.params["optimizer"] for run in runs} == {"adam", "sgd"}
     assert runs[0].data.metrics["loss _a_b_"] == 4
 
 

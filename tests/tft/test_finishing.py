@@ -1,5 +1,6 @@
 """One small sweep on two ranks, and everything that it leaves behind."""
 
+import itertools
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ import psutil
 import pytest
 import requests
 from mlflow import MlflowClient
-from support import blocks, free_port, train, wait_for
+from support import blocks, free_port, mlflow_runs, train, wait_for
 
 import tftexp
 from tftexp.evaluate.tables import QUANTILE_COLUMNS
@@ -90,6 +91,7 @@ def test_the_summary_scores_what_backtest_csv_holds(sweep):
     assert sweep.summary["test"]["mase"] == pytest.approx(errors.groupby(backtest["store"]).mean().mean())
     assert sweep.summary["test"]["mase"] < sweep.summary["baseline"]["mase"]
     assert "The model beats seasonal naive" in sweep.output
+    assert f"Seasonal naive {sweep.summary['baseline']['mase']:.3f}" in " ".join(sweep.output.split())
     assert sweep.summary["verdict"]["sentences"][1].startswith("Tuning ")
     assert sorted(sweep.summary["model"]["trials"]) == [0, 1]
     assert "Training the default" not in sweep.output
@@ -106,6 +108,13 @@ def test_the_forecast_covers_the_real_future_in_the_users_terms(sweep):
     assert north["day"].tolist() == [f"2024-04-0{day}" for day in range(1, 8)]
     assert north["q0.5"].between(250, 750).all()
     assert (np.diff(sweep.forecast[QUANTILE_COLUMNS]) >= 0).all()
+
+
+def test_each_trial_has_one_run_with_one_point_for_each_curve_and_epoch(sweep):
+    client, _, runs = mlflow_runs(sweep.uri)
+    assert len(runs) == 2
+    for run, name in itertools.product(runs, ("train_loss", "val_loss", "val_mase", "val_wql")):
+        assert sorted(point.step for point in client.get_metric_history(run.info.run_id, name)) == [0, 1]
 
 
 def test_the_true_driver_ranks_first(sweep):
@@ -164,6 +173,7 @@ def test_the_registered_model_answers_under_mlflow_models_serve(sweep, tmp_path)
     assert "report.html" in [artifact.path for artifact in client.list_artifacts(version.run_id)]
     stored = Path(version.source.removeprefix("file://"))
     assert "tftexp" not in (stored / "requirements.txt").read_text()
+    assert "loader_module: tftexp.tft.serving" in (stored / "MLmodel").read_text()
     assert (stored / "code" / "tftexp" / "tft" / "serving.py").exists()
     assert "discount" in (stored / "MLmodel").read_text().partition("signature:")[2]
 
@@ -217,6 +227,12 @@ def test_a_resume_repeats_nothing_but_what_is_missing(sweep):
     assert len(client.search_logged_models([client.get_run(version.run_id).info.experiment_id])) == 1
     assert len(client.get_metric_history(version.run_id, "test.mase")) == 1
 
+    sweep.table.assign(sales=sweep.table["sales"] + 1).to_csv(sweep.home / "other.csv", index=False)
+    refused = train(*WHOLE, "data.path=other.csv", "task.objective=wql", cwd=sweep.home)
+    assert refused.returncode == 2
+    assert "task.objective was" in refused.stderr and "target values was" in refused.stderr
+    assert (folder / "trials.csv").read_bytes() == (sweep.dir / "trials.csv").read_bytes()
+
 
 def test_new_trials_redo_the_finish_and_the_test_period_reaches_no_choice(sweep, tmp_path):
     """The same sweep in two goes, with other actuals in the last week and no future inputs."""
@@ -251,6 +267,7 @@ def test_a_single_run_finishes_without_a_test_period_and_without_torch_in_the_dr
     assert (summary["test"], summary["model"]["trials"]) == (None, [0])
     assert summary["model"]["mlflow"].startswith("models:/")
     assert "UserWarning" not in done.stderr
+    assert f"seasonal naive: {summary['best_value']:.3f} against 0." in " ".join(done.stdout.split())
     assert "(west)" in summary["warnings"][0]
     assert pd.read_csv("run/forecast.csv")["store"].nunique() == len(STORES) - 1
     assert "This model has not been tested" in Path("run/report.html").read_text()

@@ -1,6 +1,9 @@
 """Fits on real ranks. Each case is a trial, and one sweep holds them all, since a launch costs an import."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import optuna
@@ -74,6 +77,8 @@ def cases(tmp_path_factory):
     bare = {"time": "step", "freq": "step", "ids": []}
     lone = weekly((60,)).assign(step=range(60))[["step", "sales"]]
     millions = weekly((100, 40, 9)).assign(sales=lambda rows: 1e5 * rows["sales"])
+    holes = frame.assign(sky=frame["sky"].mask(frame.index % 7 == 0), event=frame["event"].mask(frame.index % 5 == 0))
+    holes.loc[20, "price"] = np.inf
     longer = {"max_epochs": 3, "limit_train_batches": 30}
     cases = {
         "five windows": five_windows(),
@@ -83,6 +88,7 @@ def cases(tmp_path_factory):
             frame[frame["shop"] == "s0"].drop(columns=["shop"]), {**roles, "ids": [], "static": []}
         ),
         "every kind": Case(frame, roles),
+        "null categories": Case(holes, roles),
         "other test period": Case(later, roles),
         "look-back 3": Case(weekly((100, 100, 8)), model={"max_encoder_length": 3}),
         "look-back 120": Case(weekly((100, 100, 8)), model={"max_encoder_length": 120}),
@@ -93,7 +99,7 @@ def cases(tmp_path_factory):
         "bf16, not fused": Case(millions, model={"fused": False}, trainer={"precision": "bf16-mixed"}),
         "options": Case(
             weekly(),
-            model={"optimizer": "sgd", "lstm_layers": 2, "dropout": 0.1},
+            model={"optimizer": "sgd", "momentum": 0.5, "lstm_layers": 2, "dropout": 0.1},
             trainer={"deterministic": True, "limit_train_batches": 0.1, "loggers": ["csv"]},
             objective=["wql", "mase", "parameters"],
         ),
@@ -112,6 +118,7 @@ def cases(tmp_path_factory):
         "batch of one",
         "no static columns",
         "every kind",
+        "null categories",
         "look-back 3",
         "look-back 120",
         "hard series",
@@ -172,6 +179,8 @@ def test_several_objectives_describe_the_same_model(cases):
     )
     assert "val_mase" in next(case.dir.rglob("metrics.csv")).read_text()
     assert json.loads((case.dir / "checkpoints/model/model.json").read_text())["config"]["optimizer"] == "sgd"
+    (optimizer,) = torch.load(case.dir / "checkpoints/last.ckpt", weights_only=False)["optimizer_states"]
+    assert optimizer["param_groups"][0]["momentum"] == 0.5
 
 
 def test_a_diverged_trial_fails_and_leaves_no_model(cases):
@@ -201,6 +210,9 @@ def test_each_gpu_setting_trains_a_model_that_scores_the_same_on_the_cpu(tmp_pat
     millions = weekly((100, 40, 9)).assign(sales=lambda rows: 1e5 * rows["sales"])
     settings = [{}, {"precision": "16-mixed"}, {"tf32": True}, {"cuda_graphs": True}, {"deterministic": True}]
     cases = {f"gpu{i}": Case(millions, trainer={"limit_train_batches": 10, **one}) for i, one in enumerate(settings)}
+    torch.ones(1, device="cuda")  # As in a notebook, the caller has used the GPU already.
     for case in sweep(cases, "auto", tmp_path).values():
         assert "cuda" in case.trial.user_attrs["ranks"]["0"]
         assert case.trial.value == pytest.approx(case.rescore()["blend"], rel=0.02)
+    load = f"from tftexp.tft.model import Model; Model.load({str(case.dir / 'checkpoints/model')!r})"
+    subprocess.run([sys.executable, "-c", load], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)

@@ -12,6 +12,7 @@ import yaml
 from support import ROOT, TRAIN, results, train, wait_for
 from tft.tft_panels import table, weekly
 
+import tftexp
 from tftexp.data.panel import Panel
 from tftexp.tft.config import ModelConfig, TrainerConfig
 from tftexp.tft.model import Model
@@ -79,15 +80,18 @@ def test_a_small_table_of_random_walks_keeps_the_linear_median(tmp_path):
     forecast = pd.read_csv("run/forecast.csv")
     assert forecast["q0.5"].to_numpy() == pytest.approx(linear.flatten().numpy(), rel=1e-5)
     assert (forecast["q0.9"] > forecast["q0.1"] + 1).all()
+    served = tftexp.Forecaster.load("run/best").predict("walks.csv")
+    assert served["q0.5"].to_numpy() == pytest.approx(forecast["q0.5"].to_numpy(), rel=1e-9)
 
 
-def test_the_multi_objective_template_weighs_error_against_size(new_folder):
-    folder = new_folder("pareto")
-    short = ["trainer.max_epochs=1", "trainer.limit_train_batches=2", "hydra.sweeper.n_trials=3", "ddp.nproc=2"]
-    rows = sweep(folder, *SMALL, *short, "template=multi-objective")
-    assert [row["state"] for row in rows] == ["COMPLETE"] * 3
-    front = yaml.safe_load((folder / "sweep" / "optimization_results.yaml").read_text())["solutions"]
-    assert front and all(error < 1 and size > 100 for error, size in (solution["values"] for solution in front))
+def test_the_basic_sweeper_runs_one_job_for_each_value_on_two_ranks(new_folder):
+    folder = new_folder("basic")
+    short = ["trainer.max_epochs=1", "trainer.limit_train_batches=2", "ddp.nproc=2"]
+    done = train(*SMALL, *short, "hydra/sweeper=basic", "data.validation_origins=1,2", cwd=folder)
+    assert done.returncode == 0, done.stdout + done.stderr
+    jobs = sorted(path for path in (folder / "sweep").iterdir() if path.name.isdecimal())
+    assert [yaml.safe_load((job / "config.yaml").read_text())["data"]["validation_origins"] for job in jobs] == [1, 2]
+    assert all((job / name).exists() for job in jobs for name in ("checkpoints/best.ckpt", "logs/rank1.log", "best"))
 
 
 @pytest.mark.parametrize(

@@ -73,5 +73,6 @@ def config(data=(), model=(), trainer=(), objective="blend") -> dict:
         "data": asdict(data_config(**dict(data))),
         "model": asdict(ModelConfig(**{"hidden_size": 8, "hidden_continuous_size": 4, **dict(model)})),
         "trainer": asdict(TrainerConfig(**{"max_epochs": 2, "limit_train_batches": 3, **dict(trainer)})),
+        "finish": {},
         "task": {"objective": objective},
     }

@@ -1,20 +1,19 @@
 """The steps from a table to a panel, in order."""
 
-import re
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from tftexp.data.calendar import calendar_categories, choose_calendar
 from tftexp.data.frequency import fit_timeline
+from tftexp.data.future import add_future
 from tftexp.data.grid import Grid, lay_out, narrow
 from tftexp.data.ids import number_series
-from tftexp.data.inputs import UNSEEN, add_future, fill_inputs
+from tftexp.data.inputs import UNSEEN, fill_inputs
 from tftexp.data.layouts import Rows, read_rows
 from tftexp.data.numbers import Numbers
 from tftexp.data.oddities import note_marker, note_series
-from tftexp.data.overrides import override
+from tftexp.data.overrides import pins
 from tftexp.data.panel import Panel, series_labels
 from tftexp.data.reading import Reading
 from tftexp.data.roles import Roles, assign_roles
@@ -76,7 +75,7 @@ def assemble(table: Table, future: Source | None, reading: Reading, *, ids_are_i
         "missing_values": int(len(observed) - np.count_nonzero(observed)),
         "target_sum": float(f"{rows.target.sum(where=observed):.15g}"),
         "unseen_future": _clear_unseen(schema, arrays, grid),
-        **({} if trained else _pins(reading)),
+        **({} if trained else pins(reading)),
     }
     return Panel(
         schema, ids, grid.offsets, grid.lengths, grid.starts, target, **arrays, facts=facts, notices=reading.notices
@@ -135,26 +134,3 @@ def _clear_unseen(schema: Schema, arrays: dict[str, np.ndarray], grid: Grid) -> 
     for block in ("static_cat", "known_cat", "past_cat"):
         np.maximum(arrays[block], 0, out=arrays[block])
     return unseen
-
-
-def _pins(reading: Reading) -> dict[str, Any]:
-    """What was guessed, and the overrides that read the table the same way with no guess."""
-    config, default = reading.config, type(reading.config)()
-    settled = {key: value for key, value in reading.settled.items() if value is not None}
-    for key, usual in (("separator", ","), ("decimal", "point"), ("known", [])):
-        if settled.get(key) == usual:
-            del settled[key]
-    pin, guessed = [], []
-    for key in (field.name for field in fields(config) if field.name not in ("name", "batch_size")):
-        given = getattr(config, key)
-        if key in settled and given is None:
-            guessed.append(key)
-        value = settled.get(key, given)
-        if key == "na_values" and given is not None:
-            value = [int(text) if re.fullmatch(r"-?[1-9]\d*", text) else text for text in config.names(key) or []]
-        elif not isinstance(value, str | int | list | None):
-            value = str(value) if key in ("path", "future") else config.names(key)
-        # The names of hundreds of series would bury the rest.
-        if value != getattr(default, key) and not (isinstance(value, list) and len(value) > 40 and given is None):
-            pin.append(override(key, value))
-    return {"guessed": guessed, "pin": pin}

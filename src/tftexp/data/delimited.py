@@ -14,9 +14,9 @@ import pyarrow.csv
 from tftexp.data.cells import kind
 from tftexp.data.header import TOP_ROWS, drop_debris, find_header
 from tftexp.data.reading import Reading
-from tftexp.data.summary import count
 from tftexp.data.table import Table, name_columns
 from tftexp.errors import InputError
+from tftexp.phrases import count
 
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
 _TOP_BYTES = 4_000_000

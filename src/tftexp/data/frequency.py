@@ -9,9 +9,9 @@ import pandas as pd
 
 from tftexp.data.reading import Reading
 from tftexp.data.stamps import Stamps
-from tftexp.data.summary import count
 from tftexp.data.timeline import DAY, HOUR, MONTH_END, SECOND, Timeline
 from tftexp.errors import InputError
+from tftexp.phrases import count
 
 # Older pandas aliases and plain words. They name no anchor, so they take the table's own.
 _LOOSE = {"w": "W", "m": "MS", "q": "QS", "y": "YS", "a": "YS", "h": "h", "t": "min", "d": "D", "b": "B", "s": "s"}
@@ -52,6 +52,8 @@ def fit_timeline(stamps: Stamps, series: np.ndarray, reading: Reading) -> tuple[
             f"Moved onto the {timeline.freq} grid: {count(np.count_nonzero(off_grid), 'distinct time')}, such as "
             f"{example} to {timeline.label(points[index])}."
         )
+        if reading.config.duplicates == "sum":
+            _note_unfinished_step(timeline, instants, points, reading)
     if reading.trained and reading.config.fill != "zero":
         steps = np.diff(np.unique(points))
         if len(steps) >= 3 and steps.min() > 1 and (np.gcd.reduce(steps) > 1 or steps.min() > 4):
@@ -60,6 +62,17 @@ def fit_timeline(stamps: Stamps, series: np.ndarray, reading: Reading) -> tuple[
                 f"frequency {timeline.freq}. Give a table of that frequency."
             )
     return timeline, points, bool(off_grid.any())
+
+
+def _note_unfinished_step(timeline: Timeline, instants: np.ndarray, points: np.ndarray, reading: Reading) -> None:
+    """Days summed into a week that is not over look like a slump, just where a forecast starts."""
+    steps = pd.Series(instants).groupby(points)
+    spans = steps.max() - steps.min()
+    if spans.iloc[-1] < 0.85 * spans.median():
+        reading.note(
+            f"The last step, {timeline.label(points.max())}, seems unfinished: its rows cover less time than those of "
+            "the others, so its sum is too low. If so, remove them."
+        )
 
 
 def _instants(stamps: Stamps, zone: str | None, *, utc: bool) -> np.ndarray:

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from tftexp.data.cells import TOTAL, kind
 from tftexp.data.reading import Reading
-from tftexp.data.summary import count, some
 from tftexp.data.table import UNNAMED, Column, Table, loose
 from tftexp.errors import InputError
+from tftexp.phrases import count, some
 
 TOP_ROWS = 200
 """How many rows `find_header` should be shown."""

@@ -119,6 +119,11 @@ def id_texts(column: Column) -> list[str]:
     return column.texts
 
 
+def unpadded(text: str) -> str:
+    """pandas and spreadsheets turn the id 007 into 7."""
+    return text.lstrip("0") or "0" if text.isdecimal() else text
+
+
 def natural(text: str) -> tuple[list[Any], str]:
     """A sort key that puts store 2 before store 10."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d{1,30})", text))], text

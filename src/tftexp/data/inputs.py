@@ -1,23 +1,16 @@
-"""Fill a panel's input arrays from the table, the calendar and a table of the future."""
-
-from typing import Any
+"""Fill a panel's input arrays from the table and the calendar."""
 
 import numpy as np
-import pandas as pd
 
 from tftexp.data.calendar import calendar_values
-from tftexp.data.frequency import fit_timeline
 from tftexp.data.grid import Grid
-from tftexp.data.ids import id_texts
+from tftexp.data.ids import id_texts, unpadded
 from tftexp.data.numbers import Numbers
 from tftexp.data.oddities import note_marker
 from tftexp.data.reading import Reading
 from tftexp.data.schema import BLOCKS, Schema
-from tftexp.data.sources import Source, read_table
-from tftexp.data.summary import count, some
 from tftexp.data.table import Column, Table
-from tftexp.data.timecolumn import find_time, read_time
-from tftexp.errors import InputError
+from tftexp.phrases import count, some
 
 UNSEEN = -1
 """The code of a category that the schema lacks, until `fill_inputs`' caller has told it from a missing one."""
@@ -40,7 +33,7 @@ def fill_inputs(
             if name in schema.calendar:
                 continue
             column = table.find(name, "the model")
-            values = _values(schema, name, column, table, numbers, reading)
+            values = input_values(schema, name, column, table, numbers, reading)
             if role == "static":
                 array[:, place] = _latest(values, series, points)[grid.kept]
             else:
@@ -58,80 +51,22 @@ def fill_inputs(
     return arrays
 
 
-def add_future(
-    source: Source, schema: Schema, ids: dict[str, list[Any]], grid: Grid, arrays: dict[str, np.ndarray], main: Reading
-) -> None:
-    """Write the known inputs of a second table over the rows after each history. Ids that it lacks match all series."""
-    if not schema.declared_known:
-        raise main.refuse(
-            "A table of the future was given, but no input is known.", "Name them in data.known.", "Omit it."
-        )
-    reading = main.for_another_file(schema)
-    table = read_table(source, reading)
-    stamps = read_time(trained_time(table, schema, reading), table, reading)
-    dated = np.flatnonzero(stamps.codes >= 0)
-    columns = {name: column for name in schema.declared_known if (column := table.get(name))}
-    if not columns or not len(dated):
-        raise InputError(f"{table.source} must have dated rows with the known inputs: {some(schema.declared_known)}.")
-    points = fit_timeline(stamps, np.zeros(0), reading)[1][stamps.codes[dated]]
-
-    shared = {name: column for name in ids if (column := table.get(name))}
-    given = [np.array([*map(_unpadded, id_texts(c)), ""], object)[c.codes[dated]] for c in shared.values()]
-    index = pd.MultiIndex.from_arrays([*given, points])
-    if not index.is_unique:
-        row = int(dated[index.duplicated().argmax()])
-        lacking = [name for name in ids if name not in shared]
-        raise InputError(
-            f"Duplicate rows in {table.source}: {table.where(row)} repeats the series and time of an earlier one. "
-            + (f"Add the id columns: {some(lacking)}." if lacking else "Remove it.")
-        )
-    wanted = [np.repeat([_unpadded(str(value)) for value in ids[name]], schema.horizon) for name in shared]
-    ahead = ((grid.starts + grid.lengths)[:, None] + np.arange(schema.horizon)).ravel()
-    found = index.get_indexer(pd.MultiIndex.from_arrays([*wanted, ahead]))
-    if schema.horizon and (found < 0).all():
-        raise InputError(
-            f"No row of {table.source} falls in a series' horizon, which starts at {schema.timeline.label(ahead[0])} "
-            "for the first series. Check its ids and times."
-        )
-    numbers, places = Numbers(table, reading), grid.future.ravel()[found >= 0]
-    for name, column in columns.items():
-        values = _values(schema, name, column, table, numbers, reading)[dated[found[found >= 0]]]
-        block = "known_cat" if name in schema.categories else "known_real"
-        filled = values != 0 if name in schema.categories else ~np.isnan(values)
-        arrays[block][places[filled], getattr(schema, block).index(name)] = values[filled]
-
-
-def trained_time(table: Table, schema: Schema, reading: Reading) -> list[Column]:
-    """The time columns of a later table: those trained on, or the one that results have."""
-    names = schema.reading.get("time", [])
-    for option in ([names] if isinstance(names, str) else names, [schema.time], ["unnamed"]):
-        parts = [column for name in option if (column := table.get(name))]
-        if option and len(parts) == len(option):
-            return parts
-    if schema.time != names and (parts := find_time(table, reading)):
-        return parts
-    return [table.find(schema.time, "the model")]
-
-
-def _values(schema: Schema, name: str, column: Column, table: Table, numbers: Numbers, reading: Reading) -> np.ndarray:
+def input_values(
+    schema: Schema, name: str, column: Column, table: Table, numbers: Numbers, reading: Reading
+) -> np.ndarray:
     """A number or a category code for each row of the table."""
     if name not in schema.categories:
         values = numbers.read(column, table, strict=False)
         note_marker(name, values, reading)
         return values
     known = {text: code for code, text in enumerate(schema.categories[name], start=1)}
-    # pandas and spreadsheets turn the id 007 into 7.
-    unpadded = {_unpadded(text): code for text, code in known.items()}
-    lookup = {**unpadded, **known} if len(unpadded) == len(known) else known
+    short = {unpadded(text): code for text, code in known.items()}
+    lookup = {**short, **known} if len(short) == len(known) else known
     texts = id_texts(column)
     codes = [lookup.get(text, UNSEEN) for text in texts]
     if new := [text for text, code in zip(texts, codes, strict=True) if code == UNSEEN]:
         reading.note(f"{name!r} has {count(len(new), 'value')} not seen in training, read as unknown: {some(new)}.")
     return np.array([*codes, known.get("", 0)], np.int32)[column.codes]
-
-
-def _unpadded(text: str) -> str:
-    return text.lstrip("0") or "0" if text.isdecimal() else text
 
 
 def _latest(values: np.ndarray, series: np.ndarray, points: np.ndarray) -> np.ndarray:

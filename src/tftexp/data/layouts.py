@@ -9,11 +9,11 @@ from tftexp.data.numbers import Numbers
 from tftexp.data.overrides import override
 from tftexp.data.reading import Reading
 from tftexp.data.stamps import Stamps
-from tftexp.data.summary import count, some
 from tftexp.data.table import UNNAMED, Column, Table
 from tftexp.data.timecolumn import find_time, part_of_time, read_time
 from tftexp.data.wide import find_across, melt_across, stack
 from tftexp.errors import InputError
+from tftexp.phrases import count, some
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ import pandas as pd
 from tftexp.data.assemble import KEPT_SETTINGS, assemble
 from tftexp.data.builtin import built_in_table
 from tftexp.data.config import DataConfig
-from tftexp.data.inputs import trained_time
 from tftexp.data.panel import Panel
 from tftexp.data.periods import cut_periods
 from tftexp.data.reading import Reading
-from tftexp.data.schema import BLOCKS, Schema
+from tftexp.data.schema import Schema
 from tftexp.data.sources import Source, read_table
-from tftexp.data.summary import some
 from tftexp.data.table import Table, coded_column
+from tftexp.data.timecolumn import trained_time
 from tftexp.errors import InputError
+from tftexp.phrases import some
 
 # With a built-in set these could only be left over from a command that lost its data.path.
 _TABLE_SETTINGS = ("target", "time", "ids", "static", "known", "past", "future", "freq", "layout", "holidays")
@@ -48,9 +48,7 @@ def load_like(schema: Schema, source: Source, future: Source | None = None) -> P
 
     The table has the layout trained on, or is long with the columns that results have. Its format may differ.
     """
-    settled = schema.reading
-    inputs = [name for block in BLOCKS for name in getattr(schema, block) if name not in schema.calendar]
-    inputs = [name for name in inputs if name not in schema.ids]
+    settled, inputs = schema.reading, schema.inputs
     config = DataConfig(
         known=inputs, target=schema.target, **{key: settled[key] for key in KEPT_SETTINGS if key in settled}
     )

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from tftexp.data.cells import MISSING
 from tftexp.data.reading import Reading
-from tftexp.data.summary import count, some
 from tftexp.data.table import Column, Table
+from tftexp.phrases import count, some
 
 _CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|SEK|NOK|DKK|PLN|Rs\.?|kr\.?|Fr\.|zł|Kč"
 _DRESSED = (

@@ -7,7 +7,7 @@ import numpy as np
 from tftexp.data.grid import Grid
 from tftexp.data.overrides import override
 from tftexp.data.reading import Reading
-from tftexp.data.summary import count, some
+from tftexp.phrases import count, some
 
 
 def note_marker(name: str, values: np.ndarray, reading: Reading) -> None:

@@ -91,12 +91,16 @@ class Panel:
     def fingerprint(self) -> dict[str, Any]:
         """Named facts that differ whenever a model would see other data, whatever the file's name and format."""
         schema = self.schema
-        inputs = [np.ascontiguousarray(getattr(self, block)).reshape(-1).data for block in BLOCKS]
+        # Without the calendar, which ends its block: a newer `holidays` package must not stop a resume.
+        given = {block: sum(name not in schema.calendar for name in getattr(schema, block)) for block in BLOCKS}
+        inputs = [np.ascontiguousarray(getattr(self, block)[:, : given[block]]).reshape(-1).data for block in BLOCKS]
         return {
             "data.target": schema.target,
             "data.freq": schema.freq,
             "data.horizon": schema.horizon,
             "data.season": schema.season,
+            "data.timezone": schema.timeline.zone,
+            "data.holidays": schema.holidays,
             "series": len(self),
             "steps": int(self.lengths.sum()),
             "inputs": {block: getattr(schema, block) for block in BLOCKS},

@@ -7,8 +7,8 @@ import numpy as np
 
 from tftexp.data.config import DataConfig
 from tftexp.data.panel import Panel
-from tftexp.data.summary import count, some
 from tftexp.errors import InputError
+from tftexp.phrases import count, some
 
 # Left to itself, each held-out period takes this share of a typical series at most, and one horizon at least.
 _HELD_OUT = 0.15

@@ -14,9 +14,9 @@ from tftexp.data.numbers import Numbers
 from tftexp.data.reading import Reading
 from tftexp.data.schema import BLOCKS
 from tftexp.data.stamps import holds_dates
-from tftexp.data.summary import some
 from tftexp.data.table import UNNAMED, Column
 from tftexp.errors import InputError
+from tftexp.phrases import some
 
 MAX_CATEGORIES = 1000
 """Varying text with more values than this is taken for free text, unless the user gives it a role."""

@@ -47,14 +47,19 @@ class Schema:
         return [name for name in (*self.known_real, *self.known_cat) if name not in self.calendar]
 
     @property
+    def inputs(self) -> list[str]:
+        """The inputs that come from the table, the ids aside."""
+        names = (name for block in BLOCKS for name in getattr(self, block))
+        return [name for name in names if name not in self.calendar and name not in self.ids]
+
+    @property
     def source_columns(self) -> list[str]:
         """The columns that `load_like` reads; empty when their names are not fixed, as in the wide layouts."""
         time = self.reading.get("time", self.time)
         time = [time] if isinstance(time, str) else time
         if self.reading.get("layout", "long") != "long" or any(name.startswith("unnamed") for name in time):
             return []
-        inputs = [name for block in BLOCKS for name in getattr(self, block) if name not in self.calendar]
-        return list(dict.fromkeys([*self.ids, *time, self.target, *inputs]))
+        return list(dict.fromkeys([*self.ids, *time, self.target, *self.inputs]))
 
     def cardinality(self, name: str) -> int:
         """How many codes a categorical input has, 0 included."""

@@ -1,12 +1,9 @@
 """The words in which a table is described to its user."""
 
-import re
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tftexp.data.schema import Schema
+from tftexp.phrases import count, printable, some
 
 _LAYOUTS = {
     "long": "long: a row for each series and time",
@@ -16,31 +13,18 @@ _LAYOUTS = {
 }
 
 
-def some(names: Sequence[Any], limit: int = 5) -> str:
-    """The first few names, and how many more there are."""
-    shown = printable(", ".join(map(str, names[:limit])))
-    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
-
-
-def count(number: int | np.integer, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 or noun == 'series' else 's'}"
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a cell cannot steer the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
-
-
 def describe(schema: Schema, facts: dict[str, Any], notices: list[str]) -> str:
     statics = [name for name in (*schema.static_cat, *schema.static_real) if name not in schema.ids]
     by = f", by {', '.join(schema.ids)}" if schema.ids else ""
     gaps = f"{count(facts['missing_steps'], 'absent step')}, {count(facts['missing_values'], 'missing target value')}"
     shortest = f"{facts['shortest']:,} to " if facts["shortest"] < facts["longest"] else ""
     total = f"{facts['target_sum']:,.4f}".rstrip("0").rstrip(".")
+    span = f"{facts['first']} to {facts['last']}"
+    span = span if schema.time == "time" else f"{schema.time}: {span}"
     rows = [
         ("Data", facts["source"]),
         ("Layout", _LAYOUTS.get(facts.get("layout", ""))),
-        ("Time", f"{schema.time}: {facts['first']} to {facts['last']}, freq {schema.freq}, season {schema.season}"),
+        ("Time", f"{span}, freq {schema.freq}, season {schema.season}"),
         ("Series", f"{facts['series']:,}{by}; {shortest}{count(facts['longest'], 'step')} long"),
         ("Target", f"{schema.target}, sum {total}"),
         ("Static", some(statics, 20)),

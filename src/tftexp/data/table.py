@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tftexp.data.summary import some
 from tftexp.errors import InputError
+from tftexp.phrases import some
 
 UNNAMED = re.compile(r"unnamed( \d+)?")
 _SAMPLE = 200

@@ -9,11 +9,12 @@ import pandas as pd
 from tftexp.data.cells import MISSING, MONTHS, fold
 from tftexp.data.overrides import override
 from tftexp.data.reading import Reading
+from tftexp.data.schema import Schema
 from tftexp.data.stamps import Stamps, holds_dates, read_clock, read_stamps
-from tftexp.data.summary import some
 from tftexp.data.table import UNNAMED, Column, Table, coded_column, words
 from tftexp.data.timeline import DAY, HOUR, SECOND
 from tftexp.errors import InputError
+from tftexp.phrases import some
 
 YEAR = r"[12]\d{3}(\.0)?"
 _PARTS = {
@@ -64,6 +65,18 @@ def find_time(table: Table, reading: Reading) -> list[Column]:
         return [date]
     # One time a day, such as that of sunrise, is a measurement.
     return [date, *within_day] if len(_pairs(date.codes, within_day[0].codes)[1]) > len(date.coded[1]) else [date]
+
+
+def trained_time(table: Table, schema: Schema, reading: Reading) -> list[Column]:
+    """The time columns of a later table: those trained on, or the one that results have."""
+    names = schema.reading.get("time", [])
+    for option in ([names] if isinstance(names, str) else names, [schema.time], ["unnamed"]):
+        parts = [column for name in option if (column := table.get(name))]
+        if option and len(parts) == len(option):
+            return parts
+    if schema.time != names and (parts := find_time(table, reading)):
+        return parts
+    return [table.find(schema.time, "the model")]
 
 
 def _within_year(parts: dict[str | None, Column], columns: list[Column]) -> list[Column]:

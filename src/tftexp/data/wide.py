@@ -13,10 +13,10 @@ from tftexp.data.ids import is_named_as_id
 from tftexp.data.numbers import Numbers
 from tftexp.data.reading import Reading
 from tftexp.data.stamps import holds_dates, read_clock
-from tftexp.data.summary import some
 from tftexp.data.table import UNNAMED, Column, Table, coded_column, words
 from tftexp.data.timecolumn import YEAR, part_of_time
 from tftexp.errors import InputError
+from tftexp.phrases import some
 
 
 class Across(NamedTuple):

@@ -11,9 +11,9 @@ import pyarrow as pa
 from tftexp.data.cells import MISSING, kind
 from tftexp.data.header import TOP_ROWS, drop_debris, find_header
 from tftexp.data.reading import Reading
-from tftexp.data.summary import some
 from tftexp.data.table import Table, as_text, loose, name_columns
 from tftexp.errors import InputError
+from tftexp.phrases import some
 
 MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_CELLS = 50_000_000

@@ -12,13 +12,14 @@ import pandas as pd
 
 from tftexp import __version__
 from tftexp.data.panel import Panel
-from tftexp.data.summary import count, describe
+from tftexp.data.summary import describe
 from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, TITLES, Backtest, finite
 from tftexp.evaluate.explanation import GROUPS
 from tftexp.evaluate.fans import pack_fans
 from tftexp.evaluate.metrics import INTERVALS, coverages
 from tftexp.evaluate.search import describe_search, trial_curves
 from tftexp.evaluate.verdict import Verdict
+from tftexp.phrases import count
 from tftexp.task import TrialRecord
 
 MAX_BARS = 10

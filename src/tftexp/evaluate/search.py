@@ -9,7 +9,7 @@ from typing import Any
 
 import optuna
 
-from tftexp.durations import duration
+from tftexp.phrases import duration
 from tftexp.task import TrialRecord
 
 MIN_TRIALS = 3

@@ -10,6 +10,7 @@ from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher import LaunchConfig, elastic_launch
 
+from tftexp.launch.devices import visible_devices
 from tftexp.launch.network import listen
 from tftexp.protocol import Placement
 from tftexp.rank.main import main as rank_main
@@ -19,6 +20,8 @@ _POLL_S = 0.025
 
 def run_agent(placement: Placement, node_rank: int, start: str, scratch: Path) -> None:
     os.environ["OMP_NUM_THREADS"] = str(placement.threads)
+    # A task's own trainer takes cuda:LOCAL_RANK, so the slot's devices must be the only ones.
+    os.environ["CUDA_VISIBLE_DEVICES"] = visible_devices(placement.gpus)
     # The c10d rendezvous listens on every interface. The static one joins this store, which listens where we say.
     store = _open_store(placement) if node_rank == 0 else None
     endpoint = f"{placement.store_host}:{placement.store_port if store is None else store.port}"

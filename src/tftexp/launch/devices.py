@@ -21,6 +21,17 @@ def has_gpus() -> bool:
     return driver and not hidden and "+cpu" not in version("torch")
 
 
+def visible_devices(gpus: Sequence[int]) -> str:
+    """The CUDA_VISIBLE_DEVICES that leaves only these of the devices that this process sees."""
+    names = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return ",".join(names.split(",")[gpu].strip() if names else str(gpu) for gpu in gpus)
+
+
+def survives_fork() -> bool:
+    """torch cannot count MIG instances without starting CUDA, which forked ranks then cannot use."""
+    return "MIG-" not in os.environ.get("CUDA_VISIBLE_DEVICES", "")
+
+
 def count_cores() -> int:
     """The cores that this process may use, within a container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -11,6 +11,7 @@ from pathlib import Path
 from tftexp.errors import InputError, SweepError
 from tftexp.launch import network
 from tftexp.launch.config import DDPConfig
+from tftexp.launch.devices import survives_fork
 
 _ALWAYS_PRELOADED = ("torch._dynamo", "tftexp.rank.trial", "tftexp.rank.watch", "tftexp.rank.reduction")
 """Optimisers import `torch._dynamo` on first use, which would cost each trial over a second."""
@@ -87,7 +88,7 @@ def start_server(
     modules = [*_ALWAYS_PRELOADED, *(name for name in _PRELOADED_IF_USED if name in sys.modules), *preload]
     if any(module.startswith("lightning") for module in modules):
         modules += _WITH_LIGHTNING
-    arguments = [str(driver.fileno()), str(node_rank), ddp.start, *modules]
+    arguments = [str(driver.fileno()), str(node_rank), ddp.start if survives_fork() else "exec", *modules]
     log = server_log(folder, node_rank)
     log.parent.mkdir(parents=True, exist_ok=True)
     with driver, log.open("ab") as output:

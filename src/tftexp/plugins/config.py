@@ -66,7 +66,6 @@ _SCHEDULE = {"n_startup_trials": 2, "n_warmup_steps": 0, "interval_steps": 1, "n
 _RUNGS = {"min_resource": 1, "reduction_factor": 3, "bootstrap_count": 0}
 PRUNERS = {
     "none": _pruner("Nop"),
-    "nop": _pruner("Nop"),
     "median": _pruner("Median", **_SCHEDULE),
     "percentile": _pruner("Percentile", percentile=25.0, **_SCHEDULE),
     "successive_halving": _pruner("SuccessiveHalving", min_early_stopping_rate=0, **_RUNGS),

@@ -130,7 +130,8 @@ class Keeper(Checkpoint):
     def _judge(self, trainer: Any, step: int) -> None:
         if self.monitor is None:
             return
-        value = float(trainer.callback_metrics[self.monitor])
+        # A step's value, or one that a callback wrote, may be this rank's own, and saving is collective.
+        value = self._trial.mean(trainer.callback_metrics[self.monitor])
         self._next_step = step + 1
         best = self.best_value
         if math.isfinite(value) and (best is None or (value < best if self.mode == "min" else value > best)):

@@ -24,8 +24,13 @@ _QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "num_sani
 
 
 class TrialTrainer(Trainer):
-    def __init__(self, trial: Trial, keeper: Keeper, own_loggers: list[Logger], **options: Any) -> None:
+    def __init__(
+        self, trial: Trial, keeper: Keeper, own_loggers: list[Logger], stop_within_epoch: bool, **options: Any
+    ) -> None:
         self.trial, self.keeper, self._own_loggers = trial, keeper, own_loggers
+        self.stop_within_epoch = stop_within_epoch
+        self.stop_held = False
+        """This rank has asked to stop, and the others have not heard yet."""
         self._shared_log_dir: str | None = None
         strategy = TrialStrategy(trial)
         super().__init__(strategy=strategy, num_nodes=strategy.nodes, use_distributed_sampler=False, **options)
@@ -86,18 +91,14 @@ class TrialTrainer(Trainer):
 
 def make_trainer(
     trial: Trial,
-    *,
-    monitor: str | None = "val_loss",
-    mode: str | None = None,
-    patience: int | None = None,
-    loggers: Sequence[str] = (),
-    **options: Any,
+    monitor: str | None,
+    mode: str | None,
+    patience: int | None,
+    loggers: Sequence[str],
+    stop_within_epoch: bool,
+    options: dict[str, Any],
 ) -> TrialTrainer:
-    """A Trainer that divides the loaders it is given, and reports, keeps and stops by the global value of `monitor`.
-
-    `mode` is "min" or "max", by default the study's direction. `patience` counts validations without improvement.
-    `loggers` are names from csv, tensorboard and wandb. Other options go to Lightning's Trainer.
-    """
+    """As `Trial.trainer` describes it."""
     if taken := [name for name in _DECIDED_BY_THE_TRIAL if name in options]:
         raise InputError(
             f"trial.trainer() sets {', '.join(taken)} itself. Choose devices with nproc= or ddp.nproc instead."
@@ -119,5 +120,5 @@ def make_trainer(
     if logger is True:
         logger = extra_loggers.make_loggers(trial, [] if own else ["csv"])
     every_logger = [*([logger] if isinstance(logger, Logger) else logger), *own]
-    options = {**_QUIET, "default_root_dir": trial.dir, **options}
-    return TrialTrainer(trial, keeper, own, callbacks=[*callbacks, keeper], logger=every_logger or False, **options)
+    options = {**_QUIET, "default_root_dir": trial.dir, "logger": every_logger or False, **options}
+    return TrialTrainer(trial, keeper, own, stop_within_epoch, callbacks=[*callbacks, keeper], **options)

@@ -39,6 +39,7 @@ def install(trainer: TrialTrainer) -> None:
 
 def agree_to_stop(trainer: TrialTrainer) -> None:
     """If a callback on one rank has asked to stop, all do."""
+    trainer.should_stop, trainer.stop_held = trainer.should_stop or trainer.stop_held, False
     if trainer.world_size > 1:
         flag = torch.tensor([int(trainer.should_stop)], device="cpu" if "gloo" in dist.get_backend() else "cuda")
         dist.all_reduce(flag)
@@ -80,11 +81,13 @@ class EpochLoop(_TrainingEpochLoop):
     trainer: Any
 
     def advance(self, data_fetcher: Any) -> None:
-        self.trainer._results.start_step()
+        trainer, agreed = self.trainer, self.trainer.should_stop
+        trainer._results.start_step()
         super().advance(data_fetcher)
-        # A collective after each step costs a small model 4%, so the built-in ones say when they have no use for it.
-        if not getattr(self.trainer.lightning_module, "_ranks_stop_alike", False):
-            agree_to_stop(self.trainer)
+        if trainer.stop_within_epoch:
+            agree_to_stop(trainer)
+        elif trainer.should_stop != agreed:
+            trainer.stop_held, trainer.should_stop = trainer.should_stop, agreed
 
     def _broadcast_sigterm_tensor(self) -> None:
         """The driver stops ranks, so Lightning's poll for a signal is a collective wasted."""
@@ -143,6 +146,9 @@ class Optimization(_AutomaticOptimization):
         feed, reducer = strategy.feed, strategy.reducer
         alone = trial.world_size == 1 and trial.shards is None
         self._check_sync_batchnorm(feed.step)
+        if (scaler := getattr(trainer.precision_plugin, "scaler", None)) is not None:
+            # fp16's scaler starts on its first use, and a rank with an empty part would not use it.
+            scaler.scale(torch.zeros((), device=trial.device))
         earlier = [] if alone else reducer.set_aside()
         result = ClosureResult(None)
         for position, part in enumerate(self._parts(feed.step)):

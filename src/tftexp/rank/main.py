@@ -54,7 +54,7 @@ def _call_task(launch: Launch, rank: int, link: Link, trail: TrailWriter) -> Non
 
     spec, placement, local_rank = launch.spec, launch.placement, int(os.environ["LOCAL_RANK"])
     torch.set_num_threads(placement.threads)
-    device = torch.device("cuda", placement.gpus[local_rank]) if placement.gpus else torch.device("cpu")
+    device = torch.device("cuda", local_rank) if placement.gpus else torch.device("cpu")
     if placement.gpus:
         torch.cuda.set_device(device)
     else:

@@ -79,7 +79,9 @@ class Reducer:
         dense = [torch.zeros_like(p) if grad is None else grad for p, grad in zip(trained, grads, strict=True)]
         if any(grad.is_sparse for grad in dense):
             raise InputError("The model has sparse gradients. Pass sparse=False to its embeddings.")
-        tail = torch.tensor([*used, 0.0, 1.0], dtype=self._dtype, device=self._trial.device)
+        tail = torch.ones(len(used) + 2, dtype=self._dtype, device=self._trial.device)
+        if not all(used):  # A copy from the host waits for a GPU.
+            tail[:-2] = torch.tensor(used)
         tail[-2] = loss
         self._rows[shard] = _flatten_dense_tensors([*dense, tail]).mul_(weight)
 
@@ -148,6 +150,11 @@ class Wrapped(nn.Module):
     """`module`, with gradients that are those of the global batch when `backward()` returns."""
 
     def __init__(self, trial: Trial, module: nn.Module) -> None:
+        if trial.shards is not None:
+            raise InputError(
+                "ddp.shards runs a step several times on a rank, which a plain loop does not. "
+                "Train with trial.trainer(), or leave ddp.shards unset."
+            )
         super().__init__()
         self.module = module.to(trial.device)
         self._trial, self._reducer = trial, Reducer(trial, module)
@@ -187,13 +194,3 @@ class Wrapped(nn.Module):
 
 def _unwrapped(module: nn.Module) -> nn.Module:
     return module
-
-
-def wrap(trial: Trial, model: nn.Module) -> Wrapped:
-    """Move `model` to this rank's device and reduce its gradients, weighted by the parts that `trial.shard` gave."""
-    if trial.shards is not None:
-        raise InputError(
-            "ddp.shards runs a step several times on a rank, which a plain loop does not. "
-            "Train with trial.trainer(), or leave ddp.shards unset."
-        )
-    return Wrapped(trial, model)

@@ -54,12 +54,3 @@ class ShardedLoader:
                     yield part.batch
         if train:
             part_sizes.pop(self._trial, None)
-
-
-def shard(trial: Trial, loader: DataLoader, *, train: bool = True) -> ShardedLoader:
-    """Divide `loader`, whose batch is that of all ranks together.
-
-    In training every rank gets as many batches as the loader has. With `train=False` each sample goes to exactly
-    one rank, so ranks may get different numbers of batches, or none.
-    """
-    return ShardedLoader(trial, loader, train)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +17,18 @@ from tftexp.errors import InputError
 from tftexp.protocol import Attribute, Metrics, Report, Spec
 from tftexp.rank.group import Group
 from tftexp.rank.mean import weighted_mean
+from tftexp.rank.reduction import Wrapped
+from tftexp.rank.sharding import ShardedLoader
 
 if TYPE_CHECKING:
-    from lightning.pytorch import Trainer
+    from torch.utils.data import DataLoader
 
+    from tftexp.rank.lightning import TrialTrainer
     from tftexp.rank.link import Link
     from tftexp.rank.watch import Watch
+
+# Any that a later version adds go under `tftexp.`.
+_DRIVER_ATTRIBUTES = ("dir", "failure", "pruned_at", "ranks", "seconds", "world_size")
 
 
 class NonFinite(ArithmeticError):
@@ -91,29 +97,45 @@ class Trial:
 
     def set_user_attr(self, key: str, value: Any) -> None:
         """Store rank 0's JSON value with the trial in the study."""
+        if key in _DRIVER_ATTRIBUTES or key.partition(".")[0] == "tftexp":
+            raise InputError(f"The user attribute {key!r} is tftexp's own. Choose another name.")
         self._tell(Attribute(key, json.loads(json.dumps(value))))
 
     def set_param(self, name: str, value: float) -> None:
         """Store a number that training chose, such as a found learning rate, among the trial's parameters."""
         self._tell(Attribute(name, _number(value), is_param=True))
 
-    def trainer(self, **options: Any) -> Trainer:
-        """A Lightning Trainer wired to this trial: sharding, exact validation, pruning, checkpoints and resume."""
+    def trainer(
+        self,
+        *,
+        monitor: str | None = "val_loss",
+        mode: str | None = None,
+        patience: int | None = None,
+        loggers: Sequence[str] = (),
+        stop_within_epoch: bool = True,
+        **options: Any,
+    ) -> TrialTrainer:
+        """A Lightning Trainer that divides its loaders, and reports, keeps and stops by the global value of `monitor`.
+
+        `mode` is "min" or "max", by default the study's direction. `patience` counts validations without improvement.
+        `loggers` are names from csv, tensorboard and wandb. Without `stop_within_epoch`, `should_stop` takes effect at
+        the next validation or epoch's end, which saves a collective a step. Other options go to Lightning's Trainer.
+        """
         from tftexp.rank.lightning import make_trainer
 
-        return make_trainer(self, **options)
+        return make_trainer(self, monitor, mode, patience, loggers, stop_within_epoch, options)
 
-    def shard(self, loader: Any, **options: Any) -> Any:
-        """This rank's part of each of a DataLoader's batches."""
-        from tftexp.rank.sharding import shard
+    def shard(self, loader: DataLoader, *, train: bool = True) -> ShardedLoader:
+        """This rank's part of each of `loader`'s batches, which are those of all ranks together.
 
-        return shard(self, loader, **options)
+        In training every rank gets as many batches as the loader has. With `train=False` each sample goes to exactly
+        one rank, so ranks may get different numbers of batches, or none.
+        """
+        return ShardedLoader(self, loader, train)
 
-    def wrap(self, model: torch.nn.Module, **options: Any) -> torch.nn.Module:
-        """The model on this rank's device, with its gradients reduced over all ranks."""
-        from tftexp.rank.reduction import wrap
-
-        return wrap(self, model, **options)
+    def wrap(self, model: torch.nn.Module) -> Wrapped:
+        """The model on this rank's device, with its gradients reduced over the parts that `shard` gave all ranks."""
+        return Wrapped(self, model)
 
     def _mean(self, value: Any, weight: Any, step: int, operation: str) -> float:
         row = [0.0, 0.0, step] if value is None else [_number(value), _number(weight), step]

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from types import FrameType
+from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -27,6 +28,7 @@ class Watch:
         self.progress = 0
         self.optimizer_steps = 0
         self._link, self._trail, self._device = link, trail, device
+        self._marker: Any = None
         self._task_thread = threading.get_ident()
         register_optimizer_step_post_hook(self._count_step)
         threading.Thread(target=self._run, name="tftexp-watch", daemon=True).start()
@@ -65,4 +67,11 @@ class Watch:
         if idle and ("torch/autograd/" in file or ".wait()" in linecache.getline(file, frame.f_lineno)):
             return "threading" not in file
         # NCCL's calls return at once, and the rank stands at whatever next needs the stream.
-        return self._device.type == "cuda" and not torch.cuda.default_stream(self._device).query()
+        return self._device.type == "cuda" and self._stream_is_stuck()
+
+    def _stream_is_stuck(self) -> bool:
+        """Whether work queued before the last look is still not done. A stream that is merely busy gets through it."""
+        if self._marker is not None and not self._marker.query():
+            return True
+        self._marker = torch.cuda.default_stream(self._device).record_event()
+        return False

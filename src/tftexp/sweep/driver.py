@@ -11,6 +11,7 @@ from typing import Any
 import optuna
 
 from tftexp.errors import SweepError
+from tftexp.phrases import count
 from tftexp.protocol import Placement
 from tftexp.redact import redact
 from tftexp.sweep import results
@@ -26,9 +27,6 @@ from tftexp.sweep.study import open_ledger
 from tftexp.sweep.tracking import Tracker
 from tftexp.task import TrialRecord
 
-# Where a sweep runs and is recorded may change between resumes without a word. Shards change the numbers.
-_FREE_TO_CHANGE = ("ddp.", "mlflow.", "finish.")
-
 
 def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
     sweep = SweepHandle(plan, search, session)
@@ -36,7 +34,9 @@ def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
         sweep.ledger = ledger
         facts = {"the task": task_name(plan.task), "ddp.shards": plan.ddp.shards, **plan.task.prepare(plan.cfg, sweep)}
         config = flatten(plain(plan.cfg))
-        for change in ledger.bind(facts, {k: v for k, v in config.items() if not k.startswith(_FREE_TO_CHANGE)}):
+        if "seed" not in config and "seed" not in sweep.searched:
+            config["seed"] = sweep.base.seed
+        for change in ledger.bind(facts, {key: value for key, value in config.items() if not plan.is_free(key)}):
             sweep.say(f"Warning: {change}, so earlier trials may not compare with later ones.")
         with tracked(plan, session, ledger.sweep_id, resumed=bool(ledger.records())) as tracker:
             sweep.tracker = tracker
@@ -67,9 +67,10 @@ def tracked(plan: Plan, session: Session, sweep_id: str, *, resumed: bool) -> It
 
 def describe_devices(slots: list[Placement]) -> str:
     slot = slots[0]
-    kind = "GPU rank(s), NCCL" if slot.gpus else f"CPU rank(s) of {slot.threads} thread(s), gloo"
+    kind = ", NCCL" if slot.gpus else f" of {count(slot.threads, 'thread')}, gloo"
     nodes = f", on {slot.nnodes} nodes" if slot.nnodes > 1 else ""
-    return f"{slot.world_size} {kind}{nodes}" + (f"; {len(slots)} trials at a time" if len(slots) > 1 else "")
+    side_by_side = f"; {len(slots)} trials at a time" if len(slots) > 1 else ""
+    return count(slot.world_size, "GPU rank" if slot.gpus else "CPU rank") + kind + nodes + side_by_side
 
 
 def where_to_look(plan: Plan) -> list[str]:
@@ -83,37 +84,29 @@ def where_to_look(plan: Plan) -> list[str]:
 
 
 def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> None:
-    def write_trials() -> None:
-        results.write_trials(plan.dir, sweep.trials, len(search.directions), sweep.searched)
+    def update_folder() -> None:
+        trials = sweep.trials
+        results.write_trials(plan.dir, trials, len(search.directions), sweep.searched)
+        if search.keep_checkpoints is not None:
+            best = {trial.number for trial in sweep.best[: search.keep_checkpoints]}
+            results.remove_checkpoints(trials, spared=best | {trial.number for trial in sweep.study.best_trials})
 
     def on_change(trial: TrialRecord) -> None:
-        sweep.tracker.log_trial(trial)
+        sweep.tracker.log_trial(trial, sweep.searched)
         if trial.state != "RUNNING":
-            write_trials()
-            _tidy(search, sweep)
+            update_folder()
 
     earlier = [trial for trial in sweep.trials if "dir" in trial.attrs or "failure" in trial.attrs]
     for trial in earlier:
-        sweep.tracker.log_trial(trial)
+        sweep.tracker.log_trial(trial, sweep.searched)
     loop = Loop(plan, search, session, sweep.ledger, on_change)
     if loop.has_work:
         session.screen.status("starting the ranks' fork server")
         slots = session.pool.slots(search.n_jobs)
-        count = "One run" if plan.single else f"{'Resuming, up to ' if earlier else ''}{search.n_trials} trials"
-        sweep.say(f"{count} on {describe_devices(slots)}, in {_short(plan.dir)}")
+        what = "One run" if plan.single else "Resuming, up to " * bool(earlier) + count(search.n_trials, "trial")
+        sweep.say(f"{what} on {describe_devices(slots)}, in {_short(plan.dir)}")
         loop.run(slots)
-    write_trials()
-    _tidy(search, sweep)
-
-
-def _tidy(search: Search, sweep: SweepHandle) -> None:
-    if search.keep_checkpoints is not None:
-        winners = {trial.number for trial in sweep.best[: search.keep_checkpoints]}
-        winners |= {trial.number for trial in sweep.study.best_trials}
-        if winners:  # In a single run, a failed go shares its folder with the next.
-            trials = sweep.trials
-            kept = {trial.dir for trial in trials if trial.number in winners}
-            results.remove_checkpoints([trial for trial in trials if trial.dir not in kept])
+    update_folder()
 
 
 def _finish(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> list[str]:

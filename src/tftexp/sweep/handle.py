@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-import yaml
-from omegaconf import DictConfig, OmegaConf, flag_override
+from omegaconf import DictConfig
 
 from tftexp.sweep.jobs import Execution, pack_work
 from tftexp.sweep.plan import Plan, Search
 from tftexp.sweep.session import Session
-from tftexp.sweep.snapshot import flatten, plain
 from tftexp.sweep.study import Ledger
 from tftexp.sweep.tracking import Tracker
 from tftexp.task import TaskFunction, TrialRecord
@@ -26,8 +24,8 @@ class SweepHandle:
         self._plan, self._search, self._session = plan, search, session
         self.dir = plan.dir
         self.searched = list(search.space.parameters)
-        self.base = plan.compose(0, {})
-        """The job with no searched value set."""
+        self.base = plan.compose(0, next(search.space.extremes()))
+        """Any job of this sweep, for what all have in common."""
 
     def say(self, text: str) -> None:
         self._session.screen.say(text)
@@ -49,22 +47,14 @@ class SweepHandle:
         return self.tracker.run
 
     def config(self, trial: TrialRecord) -> DictConfig:
-        cfg = self._plan.compose(trial.number, self._values(trial)).cfg
-        if (trial.dir / "config.yaml").exists():  # A resume may since have changed a fixed setting.
-            now, then = flatten(plain(cfg)), flatten(yaml.safe_load((trial.dir / "config.yaml").read_text("utf-8")))
-            with flag_override(cfg, "readonly", False):
-                for key in now.keys() & then.keys():
-                    if now[key] != then[key]:
-                        OmegaConf.update(cfg, key, then[key], merge=False)
-        return cfg
+        return self._plan.as_started(self._plan.compose(trial.number, self._values(trial)), trial.dir).cfg
 
     def command(self, trial: TrialRecord) -> str | None:
         return None if self._plan.command is None else self._plan.command(self._values(trial))
 
     def run(self, function: TaskFunction, cfg: DictConfig, *, name: str) -> Any:
-        base, seed = self.base, OmegaConf.select(cfg, "seed")
         hooks: dict[str, Any] = {"on_start": lambda: None, "on_end": lambda outcome: None}
-        job = replace(base, cfg=cfg, dir=self.dir / name, seed=seed if type(seed) is int else base.seed, **hooks)
+        job = replace(self.base.with_config(cfg), dir=self.dir / name, **hooks)
         execution = Execution(
             self._session,
             name,

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -24,6 +25,7 @@ from tftexp.task import TaskFunction
 
 _MOST_LOSSES = 3
 _DISK_FULL = tuple(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT))
+_SHARED_MEMORY = re.compile(r"/dev/shm/nccl|shared memory|</torch_", re.IGNORECASE)
 
 
 def unchanged(value: Any) -> Any:
@@ -88,8 +90,9 @@ class Execution:
 
     def relaunch(self, outcome: Outcome) -> bool:
         """Start again, from the job's last checkpoint, if the outcome calls for it."""
-        if any(text in outcome.cause for text in _DISK_FULL):
-            raise OSError(errno.ENOSPC, f"{self.name} found the disk full")
+        # A container's small /dev/shm gives the same error, and making room on the disk would not help.
+        if any(text in outcome.cause for text in _DISK_FULL) and not _SHARED_MEMORY.search(outcome.cause):
+            raise OSError(errno.ENOSPC, f"{self.name} found a disk full ({outcome.cause})")
         if outcome.state == "lost":
             self._losses += 1
             if self._losses > _MOST_LOSSES:

@@ -10,10 +10,10 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
-from tftexp.durations import duration
 from tftexp.errors import InputError, SweepError
 from tftexp.launch.attempt import Outcome
 from tftexp.launch.pool import Event
+from tftexp.phrases import duration
 from tftexp.protocol import Attribute, Placement, Report
 from tftexp.sweep.jobs import Execution, describe_work, pack_work
 from tftexp.sweep.plan import Plan, Search
@@ -28,13 +28,9 @@ class Loop:
     def __init__(
         self, plan: Plan, search: Search, session: Session, ledger: Ledger, on_change: Callable[[TrialRecord], None]
     ) -> None:
-        self._plan, self._search, self._session, self._ledger, self._on_change = (
-            plan,
-            search,
-            session,
-            ledger,
-            on_change,
-        )
+        self._plan, self._search, self._session = plan, search, session
+        self._ledger, self._on_change = ledger, on_change
+        self._announced: dict[int, TrialRecord] = {}
         self._running: dict[Execution, optuna.Trial] = {}
         self._ended = [record for record in ledger.records() if record.state in ("COMPLETE", "PRUNED", "FAIL")]
         self._new_failures: list[TrialRecord] = []
@@ -69,8 +65,12 @@ class Loop:
     def _start(self, slot: Placement) -> None:
         plan, search = self._plan, self._search
         trial, values, resumed = self._ledger.ask()
+        if values is None:
+            return self._end(trial, TrialState.PRUNED)
         try:
             job = plan.compose(trial.number, values)
+            if resumed and "dir" in trial.user_attrs:  # Its checkpoint fits the settings that it began with.
+                job = plan.as_started(job, self._ledger.record(trial).dir)
             plan.task.check(job.cfg)
         except InputError as error:
             return self._end(trial, TrialState.FAIL, failure=str(error))
@@ -98,8 +98,12 @@ class Loop:
             retries=search.retries,
         )
         self._running[execution] = trial
-        self._on_change(self._ledger.record(trial))
+        self._announce(trial)
         self._show_status()
+
+    def _announce(self, trial: optuna.Trial) -> None:
+        self._announced[trial.number] = self._ledger.record(trial)
+        self._on_change(self._announced[trial.number])
 
     def _handle(self, execution: Execution, event: Event) -> None:
         trial = self._running[execution]
@@ -111,12 +115,14 @@ class Loop:
                 trial.suggest_float(event.key, event.value, event.value)
         elif isinstance(event, Attribute):
             trial.set_user_attr(event.key, event.value)
-        else:
+        elif isinstance(event, Report):
             execution.note(event)
-            if isinstance(event, Report):
-                self._session.pool.answer(execution.launch, self._ledger.report(trial, event.step, event.value))
-                self._show_status(news=True)
-            self._on_change(self._ledger.record(trial))
+            self._session.pool.answer(execution.launch, self._ledger.report(trial, event.step, event.value))
+            self._show_status(news=True)
+            self._announce(trial)
+        else:  # A task may log at every step, and the next verdict must not queue behind reads of the storage.
+            execution.note(event)
+            self._on_change(self._announced[trial.number])
 
     def _conclude(self, execution: Execution, trial: optuna.Trial, outcome: Outcome) -> None:
         self._add_seconds(trial, execution)
@@ -142,6 +148,7 @@ class Loop:
         if state == TrialState.FAIL:
             trial.set_user_attr("failure", failure)
         record = self._ledger.end(trial, state, values)
+        self._announced.pop(trial.number, None)
         self._ended.append(record)
         self._on_change(record)
         self._session.screen.say(self._describe(record))
@@ -163,7 +170,8 @@ class Loop:
         name = "Run" if self._plan.single else f"Trial {record.number}"
         if record.state == "FAIL":
             return f"{name} failed: {record.attrs['failure']}"
-        how = f"pruned at epoch {max(record.curve, default=0)}" if record.state == "PRUNED" else "complete"
+        when = f" at epoch {max(record.curve)}" if record.curve else ""
+        how = f"pruned{when}" if record.state == "PRUNED" else "complete"
         params = " ".join(f"{key}={show(value)}" for key, value in record.params.items())
         line = f"{name} {how}: {show(record.values) or 'no value'} in {duration(record.seconds)}  {params}".rstrip()
         if len(self._ended) == 1:  # Once on the screen, to show that every device works; always in the logs and runs.

@@ -60,7 +60,7 @@ class Runs:
             log = self._client.log_artifacts if file.is_dir() else self._client.log_artifact
             log(self.parent_id, str(file), file.name if file.is_dir() else None)
 
-    def log_trial(self, trial: TrialRecord) -> None:
+    def log_trial(self, trial: TrialRecord, searched: Sequence[str]) -> None:
         from mlflow.entities import RunTag
 
         run = self._run_of(trial)
@@ -72,7 +72,9 @@ class Runs:
         first, params = trial.number not in self._points_sent, plain(trial.params)
         if first:
             config = yaml.safe_load(config_file.read_text(encoding="utf-8")) if config_file.exists() else {}
-            params = {**flatten(config), **params}
+            # A conditional parameter that was not drawn has a value in the config, but plays no part.
+            unused = {key.lstrip("+") for key in searched if key not in params}
+            params = {key: value for key, value in flatten(config).items() if key not in unused} | params
         if run.data.tags.get("optuna.state") != "RUNNING":
             self._client.update_run(run.info.run_id, "RUNNING")
         new = points[self._points_sent.get(trial.number, 0) :]

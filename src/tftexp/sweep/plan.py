@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from omegaconf import DictConfig, OmegaConf
+
 from tftexp.errors import InputError
+from tftexp.sweep.snapshot import restored
 from tftexp.task import Task, TaskFunction
 
 if TYPE_CHECKING:
     import optuna
-    from omegaconf import DictConfig
 
     from tftexp.launch.config import DDPConfig
     from tftexp.rank.trial import Trial
@@ -34,6 +36,11 @@ class Job:
     on_start: Callable[[], None] = lambda: None
     on_end: Callable[[Any], None] = lambda outcome: None
     """Given the job's value, or the exception that stands for its failure."""
+
+    def with_config(self, cfg: DictConfig) -> Job:
+        """The ranks' seed follows the config's, if that is where it came from."""
+        before, after = (OmegaConf.select(each, "seed") for each in (self.cfg, cfg))
+        return replace(self, cfg=cfg, seed=after if before == self.seed and type(after) is int else self.seed)
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,14 @@ class Plan:
     """One run, whose files lie in `dir` itself and which is one MLflow run."""
     command: Callable[[Mapping[str, Any]], str] | None = None
     verbose: bool = True
+
+    def is_free(self, key: str) -> bool:
+        """Whether a resume may change this config key without a word, as it may where a sweep runs and is recorded."""
+        return any(key == free or key.startswith(f"{free}.") for free in ("ddp", "mlflow", *self.task.free_on_resume))
+
+    def as_started(self, job: Job, folder: Path) -> Job:
+        """The job with the settings that its trial began with in `folder`, whatever a resume has changed since."""
+        return job.with_config(restored(job.cfg, folder / "config.yaml", self.is_free))
 
 
 class FunctionTask(Task):

@@ -11,6 +11,7 @@ import optuna
 import yaml
 
 from tftexp import files
+from tftexp.errors import InputError
 from tftexp.spreadsheet import as_text
 from tftexp.sweep.snapshot import plain
 from tftexp.task import TrialRecord
@@ -56,13 +57,17 @@ def write_summary(folder: Path, trials: Sequence[TrialRecord], best: TrialRecord
         "best_checkpoint": best.attrs.get("checkpoint"),
         "trials": {state.lower(): states.count(state) for state in ("COMPLETE", "PRUNED", "FAIL")},
         "world_size": best.attrs.get("world_size"),
-        **extra,
     }
-    files.write_json(folder / "summary.json", summary, version=SUMMARY_VERSION)
+    if taken := sorted(extra.keys() & {*summary, "format_version"}):
+        raise InputError(f"The task's finish returned {taken}, which summary.json has already. Rename it, and resume.")
+    files.write_json(folder / "summary.json", summary | dict(extra), version=SUMMARY_VERSION)
     return folder / "summary.json"
 
 
-def remove_checkpoints(trials: Sequence[TrialRecord]) -> None:
-    for trial in trials:
-        if trial.state in ("COMPLETE", "PRUNED", "FAIL") and "dir" in trial.attrs:
+def remove_checkpoints(trials: Sequence[TrialRecord], *, spared: set[int]) -> None:
+    """Of finished trials, and only once there is one to keep."""
+    # By folder, since a single run's failed go shares its folder with the next.
+    kept = {trial.dir for trial in trials if trial.number in spared}
+    for trial in trials if kept else ():
+        if trial.state in ("COMPLETE", "PRUNED", "FAIL") and "dir" in trial.attrs and trial.dir not in kept:
             shutil.rmtree(trial.dir / "checkpoints", ignore_errors=True)

@@ -26,6 +26,21 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def compare(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+    """The changes to the experiment's facts and space, and those to the rest of its config.
+
+    A fact that only one side has is no change. Nor is such a config key, if the version of tftexp differs too.
+    """
+
+    def of(part: str, *, shared_only: bool) -> list[str]:
+        before, after = old[part], new[part]
+        keys = [key for key in {**before, **after} if not shared_only or (key in before and key in after)]
+        return differences(*({key: side[key] for key in keys if key in side} for side in (before, after)))
+
+    upgraded = old["version"] != new["version"]
+    return of("facts", shared_only=True) + of("space", shared_only=False), of("config", shared_only=upgraded)
+
+
 def refuse_changes(changes: Sequence[str]) -> None:
     if changes:
         raise InputError(
@@ -42,7 +57,7 @@ def changes_of_function(space: Space, trials: Sequence[FrozenTrial]) -> list[str
             continue
         fixed = optuna.trial.FixedTrial(trial.params, trial.number)
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), suppress(optuna.TrialPruned):
                 space.sample(fixed)
         except ValueError as error:
             return [f"the search space no longer fits trial {trial.number}: {error}"]
@@ -88,7 +103,8 @@ def replay(study: optuna.Study, space: Space, trials: Sequence[FrozenTrial]) -> 
         if "fixed_params" in trial.system_attrs:
             copy.enqueue_trial(trial.system_attrs["fixed_params"])
         again = copy.ask()
-        space.sample(again)
+        with suppress(optuna.TrialPruned):
+            space.sample(again)
         for step, value in trial.intermediate_values.items():
             again.report(value, step)
         if trial.state.is_finished():

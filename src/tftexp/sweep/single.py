@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tftexp import files
-from tftexp.durations import duration
+from tftexp.phrases import duration
 from tftexp.protocol import Attribute, Report
 from tftexp.sweep.driver import describe_devices, tracked, where_to_look
 from tftexp.sweep.jobs import Execution, describe_work, pack_work

@@ -1,12 +1,14 @@
 """A config as plain data without passwords, for files, MLflow and comparison."""
 
+import copy
 import enum
-from collections.abc import Mapping
-from pathlib import PurePath
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf, flag_override
 
 from tftexp.redact import redact
 
@@ -38,3 +40,15 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def to_yaml(value: Any) -> str:
     return str(yaml.safe_dump(plain(value), sort_keys=False, allow_unicode=True))
+
+
+def restored(cfg: DictConfig, file: Path, is_free: Callable[[str], bool]) -> DictConfig:
+    """A copy of `cfg` with the values that `to_yaml` wrote to `file`, if there is one, but for the free keys."""
+    now, cfg = flatten(plain(cfg)), copy.deepcopy(cfg)
+    then = flatten(yaml.safe_load(file.read_text("utf-8"))) if file.exists() else {}
+    with flag_override(cfg, "readonly", False):
+        for key in now.keys() & then.keys():
+            # An object's name, or a text without its password, cannot stand in for the real thing.
+            if now[key] != then[key] and not is_free(key) and not re.search(r"<\w+>|\*\*\*", str(then[key])):
+                OmegaConf.update(cfg, key, then[key], merge=False)
+    return cfg

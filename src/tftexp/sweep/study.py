@@ -10,7 +10,7 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from tftexp import files
+from tftexp import __version__, files
 from tftexp.errors import InputError
 from tftexp.redact import redact
 from tftexp.sweep import resume
@@ -38,26 +38,27 @@ class Ledger:
     def bind(self, facts: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:
         """Tie the study to an experiment's facts, or refuse others. Return the changes to the rest of the config."""
         space, started, ours = self._search.space, self._started(), self._search.study is None
-        facts = {
-            **facts,
-            "the direction": ", ".join(self._search.directions),
-            **{f"the space of {name}": text for name, text in space.describe().items()},
-        }
         stored = self.study.user_attrs["tftexp"]
-        changes = resume.differences(stored["config"], config) if "config" in stored and started else []
+        now = {
+            "version": __version__,
+            "facts": {**facts, "the direction": ", ".join(self._search.directions)},
+            "space": {f"the space of {name}": text for name, text in space.describe().items()},
+            "config": dict(config),
+        }
+        binding, changes = resume.compare(stored, now) if "config" in stored and started else ([], [])
         if ours and started:
-            resume.refuse_changes(resume.differences(stored.get("facts", facts), facts) + changes * self._single)
+            resume.refuse_changes(binding + changes * self._single)
             resume.refuse_changes(resume.changes_of_function(space, started))
             resume.replay(self.study, space, started)
-        self.study.set_user_attr("tftexp", {**stored, "facts": facts, "config": dict(config)})
+        self.study.set_user_attr("tftexp", stored | now)
         for trial in self._unfinished:  # Left RUNNING by a kill, and perhaps beyond this command's budget.
             self.study._storage.set_trial_state_values(trial._trial_id, TrialState.WAITING)
         for params in self._search.enqueue:
             self.study.enqueue_trial(dict(params), skip_if_exists=True)
         return changes
 
-    def ask(self) -> tuple[optuna.Trial, dict[str, Any], bool]:
-        """The next trial, its config values, and whether it is an interrupted one that goes on."""
+    def ask(self) -> tuple[optuna.Trial, dict[str, Any] | None, bool]:
+        """The next trial, its config values (None if the space rejects it), and whether it is an interrupted one."""
         resumed = bool(self._unfinished)
         if resumed:
             trial_id = self._unfinished.pop(0)._trial_id
@@ -65,7 +66,10 @@ class Ledger:
             trial = optuna.Trial(self.study, trial_id)
         else:
             trial = self.study.ask()
-        return trial, self._search.space.sample(trial), resumed
+        try:
+            return trial, self._search.space.sample(trial), resumed
+        except optuna.TrialPruned:
+            return trial, None, resumed
 
     def report(self, trial: optuna.Trial, step: int, value: float) -> bool:
         """Store a value and say whether to prune. A resumed trial may repeat steps, and gets the same verdicts."""

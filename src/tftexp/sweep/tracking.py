@@ -54,8 +54,8 @@ class Tracker:
             return None
         return self.uri, self._runs.parent_id
 
-    def log_trial(self, trial: TrialRecord) -> None:
-        self._queue(trial.number, lambda runs: runs.log_trial(trial))
+    def log_trial(self, trial: TrialRecord, searched: Sequence[str] = ()) -> None:
+        self._queue(trial.number, lambda runs: runs.log_trial(trial, searched))
 
     def log_sweep(
         self,

@@ -24,6 +24,8 @@ class Bundle:
     schema: Schema
     factors: tuple[float, ...]
     """The calibration: how far each of `INTERVALS` is stretched."""
+    linear_median: bool
+    """As in `Model.predict`."""
     trials: Sequence[int]
     members: Sequence[Path]
     """The folder of each trial's network."""
@@ -36,6 +38,7 @@ class Bundle:
                 "tftexp": __version__,
                 "trials": list(self.trials),
                 "calibration": dict(zip(map(str, INTERVALS), self.factors, strict=True)),
+                "linear_median": self.linear_median,
                 "schema": self.schema.to_json(),
             }
             write_json(scratch / MANIFEST, content, version=VERSION)
@@ -49,7 +52,9 @@ class Bundle:
         try:
             factors = tuple(float(content["calibration"][str(interval)]) for interval in INTERVALS)
             members = [folder / "members" / str(index) for index in range(len(content["trials"]))]
-            bundle = cls(Schema.from_json(content["schema"]), factors, content["trials"], members)
+            bundle = cls(
+                Schema.from_json(content["schema"]), factors, content["linear_median"], content["trials"], members
+            )
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder / MANIFEST} is damaged ({error!r}). Restore it from a copy.") from error
         for member in members:

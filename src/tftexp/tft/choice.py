@@ -32,8 +32,7 @@ class Choice:
 
     def models(self, steps: Steps, until: Literal["test", "end"] | None) -> list[Path]:
         """Refitted up to `until`; with None, as the trials left them."""
-        found = [steps.refit(trial, until) if until else steps.model(trial) for trial in self.trials]
-        return list(map(steps.with_linear_median, found)) if self.linear_median else found
+        return [steps.refit(trial, until) if until else steps.model(trial) for trial in self.trials]
 
     def in_words(self, refitted: bool) -> str:
         numbers = [str(trial.number) for trial in self.trials]
@@ -71,10 +70,9 @@ def choose(steps: Steps, settings: FinishConfig, periods: Periods) -> Choice:
     gain = 1 - loss(members) / loss([0]) if len(members) > 1 else 0.0
     choice, forecast = Choice([candidates[member] for member in members], False, UNCALIBRATED, gain), averaged(members)
     if doubted:
-        plain = replace(choice, linear_median=True)
-        linear = combine(steps.forecasts(plain.models(steps, None), *periods.validation), floored)
+        linear = combine(steps.forecasts(choice.models(steps, None), *periods.validation, linear_median=True), floored)
         if not clearly_better(actuals, forecast, linear):
-            choice, forecast = plain, linear
+            choice, forecast = replace(choice, linear_median=True), linear
     if settings.calibrate and actuals.observed.sum() >= MIN_POINTS:
         return replace(choice, calibrated=True, factors=fit_factors(actuals, forecast))
     return choice
@@ -95,6 +93,8 @@ def run_backtest(steps: Steps, settings: FinishConfig, periods: Periods, choice:
 
     raw, floored = steps.forecasts([*members, *singles.values()], *periods.test), never_negative(panel, *periods.test)
     of_members, of_singles = raw[: len(members)], raw[len(members) :]
+    if choice.linear_median:
+        of_members = steps.forecasts(members, *periods.test, linear_median=True)
     forecasts = {CHOSEN: combine(of_members, floored, choice.factors)}
     for name, forecast, own_factors in zip(singles, of_singles, factors, strict=True):
         forecasts[name] = combine([forecast], floored, own_factors)

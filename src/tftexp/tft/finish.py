@@ -9,23 +9,25 @@ from omegaconf import DictConfig
 
 from tftexp.data.config import DataConfig
 from tftexp.data.panel import Panel
-from tftexp.data.periods import cut_periods
-from tftexp.data.summary import count
+from tftexp.data.periods import Periods, cut_periods
 from tftexp.evaluate import tables
 from tftexp.evaluate.backtest import CHOSEN, SEASONAL
+from tftexp.evaluate.baselines import seasonal_naive
 from tftexp.evaluate.calibration import MIN_POINTS, UNCALIBRATED, combine, never_negative
 from tftexp.evaluate.config import FinishConfig
 from tftexp.evaluate.explanation import attention_table, importance_table
+from tftexp.evaluate.metrics import Actuals
 from tftexp.evaluate.report import Findings, fixed, render
 from tftexp.evaluate.search import parameter_importances
 from tftexp.evaluate.verdict import judge
 from tftexp.files import write_text
+from tftexp.phrases import count
 from tftexp.settings import read_group
 from tftexp.task import Sweep
 from tftexp.tft.bundle import Bundle
-from tftexp.tft.choice import choose, run_backtest
+from tftexp.tft.choice import Choice, choose, run_backtest
 from tftexp.tft.forecaster import describe_missing
-from tftexp.tft.objective import objectives
+from tftexp.tft.objective import objectives, validation_loss
 from tftexp.tft.publish import publish
 from tftexp.tft.steps import Steps
 
@@ -56,9 +58,9 @@ def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
 
     models = choice.models(steps, "end" if settings.refit else None)
     best = sweep.dir / "best"
-    Bundle(panel.schema, choice.factors, numbers, models).write(best)
+    Bundle(panel.schema, choice.factors, choice.linear_median, numbers, models).write(best)
     if settings.forecast:
-        findings = replace(findings, future=_forecast(steps, models, choice.factors))
+        findings = replace(findings, future=_forecast(steps, models, choice))
     if settings.explain:
         explained = steps.explanations(models)
         findings = replace(findings, importances=importance_table(explained), attention=attention_table(explained))
@@ -74,15 +76,16 @@ def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
         if isinstance(value, float)
     }
     uris = publish(steps, settings, best, figures, [file for file in files if file.name == "report.html"])
+    scores = _test_lines(findings) or _validation_lines(steps, periods, findings.best.values[0])
     return {
         **entries,
         "model": {"trials": numbers, **uris},
         "warnings": steps.warnings,
-        "lines": _lines(findings, uris, steps.warnings),
+        "lines": [*scores, *_closing_lines(findings, uris, steps.warnings)],
     }
 
 
-def _forecast(steps: Steps, models: list[Path], factors: tuple[float, ...]) -> dict[int, np.ndarray]:
+def _forecast(steps: Steps, models: list[Path], choice: Choice) -> dict[int, np.ndarray]:
     """The real future of each series whose known inputs are given."""
     panel = steps.panel
     series = np.arange(len(panel))
@@ -95,7 +98,8 @@ def _forecast(steps: Steps, models: list[Path], factors: tuple[float, ...]) -> d
     if not len(series):
         return {}
     origins = panel.lengths[series]
-    forecast = combine(steps.forecasts(models, series, origins), never_negative(panel, series, origins), factors)
+    raw = steps.forecasts(models, series, origins, choice.linear_median)
+    forecast = combine(raw, never_negative(panel, series, origins), choice.factors)
     return dict(zip(series.tolist(), forecast, strict=True))
 
 
@@ -132,15 +136,26 @@ def _scores(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _lines(findings: Findings, uris: dict[str, str], warnings: list[str]) -> list[str]:
-    lines = ["No backtest was run, so there is no test score."]
-    if findings.backtest is not None and findings.verdict is not None:
-        lines = [f"{'':<16}{'MASE':>10}{'WQL':>10}"]
-        for title, model in (("Test", CHOSEN), ("Seasonal naive", SEASONAL)):
-            scores = findings.backtest.overall(model)
-            lines.append(f"{title:<16}{fixed(scores['mase']):>10}{fixed(scores['wql']):>10}")
-        lines += findings.verdict.sentences
-    lines.append(findings.procedure)
-    if uris:
-        lines.append(f"MLflow model: {', '.join(uris.values())}")
-    return [*lines, *(f"Warning: {warning}" for warning in warnings)]
+def _test_lines(findings: Findings) -> list[str]:
+    if findings.backtest is None or findings.verdict is None:
+        return []
+    lines = [f"{'':<16}{'MASE':>10}{'WQL':>10}"]
+    for title, model in (("Test", CHOSEN), ("Seasonal naive", SEASONAL)):
+        scores = findings.backtest.overall(model)
+        lines.append(f"{title:<16}{fixed(scores['mase']):>10}{fixed(scores['wql']):>10}")
+    return [*lines, *findings.verdict.sentences]
+
+
+def _validation_lines(steps: Steps, periods: Periods, value: float) -> list[str]:
+    where = (steps.panel, *periods.validation)
+    naive = validation_loss(steps.cfg, Actuals.cut(*where), seasonal_naive(*where))
+    return [
+        "No backtest was run, so there is no test score.",
+        f"On validation, which flatters it, the best trial {'beats' if value < naive else 'does not beat'} "
+        f"seasonal naive: {fixed(value)} against {fixed(naive)}.",
+    ]
+
+
+def _closing_lines(findings: Findings, uris: dict[str, str], warnings: list[str]) -> list[str]:
+    logged = [f"MLflow model: {', '.join(uris.values())}"] if uris else []
+    return [findings.procedure, *logged, *(f"Warning: {warning}" for warning in warnings)]

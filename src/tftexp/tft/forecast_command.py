@@ -18,8 +18,8 @@ def main(argv: Sequence[str]) -> int:
     if args.output:
         _check_output(args.output, [path for path in (args.file, args.future) if path])
 
-    from tftexp.data.summary import count, printable
     from tftexp.evaluate.tables import to_csv, write_table
+    from tftexp.phrases import count, printable
     from tftexp.tft.bundle import Bundle
     from tftexp.tft.forecaster import Forecaster, read_rows
 

@@ -11,10 +11,10 @@ import pandas as pd
 from tftexp.data.load import load_like
 from tftexp.data.panel import Panel
 from tftexp.data.sources import Source
-from tftexp.data.summary import count, some
 from tftexp.errors import InputError
 from tftexp.evaluate.calibration import combine, never_negative
 from tftexp.evaluate.tables import forecast_table
+from tftexp.phrases import count, some
 from tftexp.tft.bundle import Bundle
 
 
@@ -45,7 +45,7 @@ class Forecaster:
 
     def _forecast(self, panel: Panel) -> pd.DataFrame:
         series, origins = np.arange(len(panel)), np.asarray(panel.lengths)
-        members = [member.predict(panel, series, origins) for member in self._members]
+        members = [member.predict(panel, series, origins, self._bundle.linear_median) for member in self._members]
         forecast = combine(members, never_negative(panel, series, origins), self._bundle.factors)
         return forecast_table(panel, series, origins, forecast)
 

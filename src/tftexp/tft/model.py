@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from tftexp.data.panel import Panel
 
 VERSION = 1
-"""Also stands for what history.py and windows.py compute: saved weights fit only the inputs they were trained on."""
+"""Also stands for what history.py, smoothing.py, windows.py and data/calendar.py compute: saved weights fit only the
+inputs that they were trained on."""
 FORECAST_BATCH_SIZE = 128
 
 
@@ -44,8 +45,6 @@ class Model:
     config: ModelConfig
     encoding: Encoding
     network: Network
-    linear_median: bool = False
-    """Whether the median is the linear forecast, and the network gives only the spread about it."""
     quantiles: ClassVar[tuple[float, ...]] = QUANTILES
 
     @classmethod
@@ -69,10 +68,13 @@ class Model:
         return sum(parameter.numel() for parameter in self.network.parameters())
 
     @torch.no_grad()
-    def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
-        """float64[n, horizon, quantile] in the target's units, from step `origins[i]` of series `series[i]` on."""
+    def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray, linear_median: bool = False) -> np.ndarray:
+        """float64[n, horizon, quantile] in the target's units, from step `origins[i]` of series `series[i]` on.
+
+        With `linear_median`, the median is the linear forecast and the network gives only the spread about it.
+        """
         batches = self._batches(panel, series, origins)
-        parts = [forecast(self.network, batch, self.linear_median).cpu().numpy() for batch in batches]
+        parts = [forecast(self.network, batch, linear_median).cpu().numpy() for batch in batches]
         return np.concatenate([np.empty((0, self.encoding.horizon, len(QUANTILES))), *parts])
 
     @torch.no_grad()
@@ -108,11 +110,7 @@ class Model:
         with atomic(Path(folder)) as scratch:
             scratch.mkdir()
             (scratch / "weights.safetensors").write_bytes(safetensors.torch.save(weights))
-            content = {
-                "config": asdict(self.config),
-                "encoding": self.encoding.to_json(),
-                "linear_median": self.linear_median,
-            }
+            content = {"config": asdict(self.config), "encoding": self.encoding.to_json()}
             write_json(scratch / "model.json", content, version=VERSION)
 
     @classmethod
@@ -124,7 +122,6 @@ class Model:
             # Building draws initial weights, which must not move the caller's random state.
             with torch.random.fork_rng(devices=[]):
                 model = cls.new(ModelConfig(**content["config"]), Encoding.from_json(content["encoding"]))
-            model = replace(model, linear_median=content["linear_median"])
             model.network.load_state_dict(safetensors.torch.load((folder / "weights.safetensors").read_bytes()))
         except (OSError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
             cause = str(error).partition("\n")[0]

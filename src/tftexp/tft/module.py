@@ -34,7 +34,6 @@ class Validation:
 
 class ForecastModule(LightningModule):
     levels: torch.Tensor
-    _ranks_stop_alike = True
 
     def __init__(
         self, model: Model, trial: Trial, steps: int, learning_rate: float, validation: Validation | None = None

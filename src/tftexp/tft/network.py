@@ -75,6 +75,8 @@ def stock_arguments(config: ModelConfig, encoding: Encoding) -> dict[str, Any]:
         "max_encoder_length": encoding.encoder_length,
         "embedding_sizes": {name: one.embedding for name, one in categoricals.items()},
         "embedding_paddings": list(categoricals),
+        "causal_attention": True,
+        "share_single_variable_networks": False,
         "output_size": len(QUANTILES),
         "loss": QuantileLoss(list(QUANTILES)),
         "logging_metrics": nn.ModuleList(),

@@ -35,7 +35,14 @@ def refit(cfg: DictConfig, trial: Trial, *, panel_dir: Path, source: Path, until
 
 
 def forecast(
-    cfg: DictConfig, trial: Trial, *, panel_dir: Path, series: np.ndarray, origins: np.ndarray, files: dict[Path, Path]
+    cfg: DictConfig,
+    trial: Trial,
+    *,
+    panel_dir: Path,
+    series: np.ndarray,
+    origins: np.ndarray,
+    linear_median: bool,
+    files: dict[Path, Path],
 ) -> None:
     """Write each model's raw forecast of the windows to its file. The ranks share the windows."""
     from tftexp.tft.model import Model
@@ -45,7 +52,9 @@ def forecast(
     for file, folder in files.items():
         model = Model.load(folder)
         model.network.to(trial.device)
-        parts = [model.predict(panel, series[at : at + CHUNK], origins[at : at + CHUNK]) for at in firsts]
+        parts = [
+            model.predict(panel, series[at : at + CHUNK], origins[at : at + CHUNK], linear_median) for at in firsts
+        ]
         whole = trial.gather(np.concatenate([np.empty((0, panel.schema.horizon, len(QUANTILES))), *parts]))
         if trial.rank == 0:
             with atomic(file) as scratch, scratch.open("wb") as stream:

@@ -45,6 +45,7 @@ class _Served:
 
 
 def _load_pyfunc(data_path: str) -> _Served:
+    """Logged models store this module's name, so neither it nor this function may move."""
     return _Served(data_path)
 
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from tftexp.errors import InputError, SweepError
 from tftexp.evaluate.explanation import recent_windows
-from tftexp.files import atomic, read_json, write_json, write_text
+from tftexp.files import read_json, write_json
 from tftexp.tft import on_ranks
 
 if TYPE_CHECKING:
@@ -70,11 +69,15 @@ class Steps:
             )
         return [trial for trial in best if self.model(trial).is_dir()][:most]
 
-    def forecasts(self, models: Sequence[Path], series: np.ndarray, origins: np.ndarray) -> list[np.ndarray]:
+    def forecasts(
+        self, models: Sequence[Path], series: np.ndarray, origins: np.ndarray, linear_median: bool = False
+    ) -> list[np.ndarray]:
         """Each model's raw forecast of these windows."""
-        files = [self.dir / "forecasts" / f"{self._key(model, series, origins)}.npy" for model in models]
+        windows = {"series": series, "origins": origins, "linear_median": linear_median}
+        keys = [self._key(model, series, origins, "linear" * linear_median) for model in models]
+        files = [self.dir / "forecasts" / f"{key}.npy" for key in keys]
         if missing := {file: model for file, model in zip(files, models, strict=True) if not file.exists()}:
-            self._run(on_ranks.forecast, self.cfg, "predict", series=series, origins=origins, files=missing)
+            self._run(on_ranks.forecast, self.cfg, "predict", files=missing, **windows)
         return [np.load(file, mmap_mode="r") for file in files]
 
     def refit(self, trial: TrialRecord, until: Literal["test", "end"]) -> Path:
@@ -84,15 +87,6 @@ class Steps:
         history = "all history" if until == "end" else "the history before the test period"
         what = f"trial {trial.number} on {history}"
         return self._train(name, f"Refitting {what}", on_ranks.refit, cfg, source=source, until=until) or source
-
-    def with_linear_median(self, model: Path) -> Path:
-        """A copy of the model that has `Model.linear_median` set."""
-        copy = self.dir / f"linear-{self._key(model)}"
-        if not copy.is_dir():
-            with atomic(copy) as scratch:
-                file = shutil.copytree(model, scratch) / "model.json"
-                write_text(file, json.dumps(json.loads(file.read_text("utf-8")) | {"linear_median": True}, indent=2))
-        return copy
 
     def untuned(self) -> Path | None:
         """The model of the default settings: a trial's if one ran them. None if they fail to train."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from tftexp.data.config import DataConfig
 from tftexp.data.load import load_panel
 from tftexp.data.periods import cut_periods
 from tftexp.errors import InputError
+from tftexp.evaluate.config import FinishConfig
 from tftexp.launch.devices import has_gpus
 from tftexp.rank.loggers import check_loggers
 from tftexp.settings import read_group
@@ -28,12 +29,14 @@ if TYPE_CHECKING:
 
 
 class ForecastTask(Task):
-    preload = ("lightning.pytorch", "tftexp.tft.task", "tftexp.tft.training", "tftexp.evaluate.config")
+    preload = ("lightning.pytorch", "tftexp.tft.task", "tftexp.tft.training")
+    free_on_resume = ("finish", *(f"data.{field.name}" for field in fields(DataConfig) if field.name != "batch_size"))
     panel_dir: Path
 
     def check(self, cfg: DictConfig) -> None:
         read_group(DataConfig, "data", cfg.data)
         read_group(ModelConfig, "model", cfg.model)
+        read_group(FinishConfig, "finish", cfg.finish)
         objectives(cfg)
         settings = read_group(TrainerConfig, "trainer", cfg.trainer)
         check_loggers(settings.loggers)
@@ -87,6 +90,8 @@ def _scoring_settings(cfg: DictConfig) -> dict[str, Any]:
 
 def _refuse_searching(keys: Iterable[str]) -> None:
     for key in keys:
+        if key.partition(".")[0] == "finish":
+            raise InputError(f"{key} cannot be searched, since finishing follows the search. Give it one value.")
         if key.partition(".")[0] in ("data", "task") and key != "data.batch_size":
             raise InputError(
                 f"{key} cannot be searched: all trials must be scored on the same points and the same scale. "

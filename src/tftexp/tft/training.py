@@ -27,7 +27,7 @@ from tftexp.tft.model import FORECAST_BATCH_SIZE, Model
 from tftexp.tft.module import ForecastModule, Validation
 from tftexp.tft.objective import SIZE, losses, objectives
 from tftexp.tft.sampling import WindowSampler, origin_range
-from tftexp.tft.windows import Batch, Windows
+from tftexp.tft.windows import Windows
 
 if TYPE_CHECKING:
     from tftexp import Trial
@@ -110,7 +110,7 @@ def _fitting(model: Model, trial: Trial, settings: TrainerConfig) -> Iterator[No
             model.network.expand(best, best, optimizer=False)
 
     try:
-        with model.network.fitting(replay=trial.device.type == "cpu" or settings.cuda_graphs, compact=True):
+        with model.network.fitting(compact=True, cuda_graphs=settings.cuda_graphs):
             yield
     except TrialPruned:
         expand_best()
@@ -122,12 +122,13 @@ def _trainer(trial: Trial, settings: TrainerConfig, **options: Any) -> Any:
     precision = settings.lightning_precision
     if precision == "bf16-mixed" and trial.device.type == "cuda" and not torch.cuda.is_bf16_supported():
         raise InputError(f"{torch.cuda.get_device_name()} has no bfloat16. Set trainer.precision=16-mixed or 32-true.")
-    common = {
+    common: dict[str, Any] = {
         "max_epochs": settings.max_epochs,
         "precision": precision,
         "deterministic": settings.deterministic,
         "gradient_clip_val": settings.gradient_clip_val,
         "loggers": settings.loggers,
+        "stop_within_epoch": False,
     }
     return trial.trainer(**common | options)
 
@@ -141,11 +142,7 @@ def _training_loader(
 
 
 def _loader(windows: Windows | DrawnWindows, keys: Iterable[int], batch_size: int) -> DataLoader:
-    return DataLoader(windows, batch_size, sampler=keys, collate_fn=_already_cut)  # type: ignore[arg-type]
-
-
-def _already_cut(batch: Batch) -> Batch:
-    return batch
+    return DataLoader(windows, batch_size, sampler=keys, collate_fn=lambda batch: batch)  # type: ignore[arg-type]
 
 
 def _keep(model: Model, trial: Trial) -> None:

@@ -12,9 +12,10 @@ import optuna
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
-from pytorch_forecasting import TimeSeriesDataSet
+from pytorch_forecasting import EncoderNormalizer, TimeSeriesDataSet
 
 from tftexp.errors import InputError
+from tftexp.phrases import count
 from tftexp.rank.loaders import check_loader
 from tftexp.tft.tuner_task import StockTask
 
@@ -49,6 +50,7 @@ def check_loaders(**loaders: Any) -> None:
             raise InputError(f"{name} must come from TimeSeriesDataSet.to_dataloader; it reads {type(loader.dataset)}.")
         if len(loader) == 0:
             raise InputError(f"{name} has no batches. Lower batch_size, or pass drop_last=False.")
+        _check_transformations(name, loader.dataset)
 
 
 def check_search(n_trials: Any, timeout: Any, study: Any, pruner: Any, verbose: Any) -> None:
@@ -110,6 +112,18 @@ def make_folders(*folders: Path) -> None:
             raise InputError(
                 f"Cannot make {folder}: {error.strerror}. Choose another model_path or log_dir."
             ) from error
+
+
+def _check_transformations(name: str, dataset: Any) -> None:
+    """The dataset checks what it scales itself, but an EncoderNormalizer meets the targets only during training."""
+    for target, normalizer, values in zip(
+        dataset.target_names, dataset.target_normalizers, dataset.data["target"], strict=True
+    ):
+        if isinstance(normalizer, EncoderNormalizer) and len(bad := values[~normalizer.preprocess(values).isfinite()]):
+            raise InputError(
+                f"In {name}, {target!r} has {count(len(bad), 'value')}, such as {float(bad[0]):g}, that "
+                f"transformation={normalizer.transformation!r} cannot take. Correct them, or use transformation=None."
+            )
 
 
 def _devices(devices: Any) -> tuple[int | str, list[int]]:

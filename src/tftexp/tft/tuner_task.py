@@ -30,7 +30,7 @@ from tftexp.tft.stock_batches import vectorised
 _MODEL_PARAMETERS = ("hidden_size", "hidden_continuous_size", "attention_head_size", "dropout", "learning_rate")
 _FINDER_STEPS = 100
 # Any other callback may reach into the stock layers, which a fused model does not have.
-_BLIND_TO_LAYERS = (EarlyStopping, LearningRateMonitor, ModelCheckpoint, Timer, TQDMProgressBar)
+_BLIND_TO_LAYERS = {EarlyStopping, LearningRateMonitor, ModelCheckpoint, Timer, TQDMProgressBar}
 
 
 class DividedTFT(FusableTFT):
@@ -84,14 +84,15 @@ class StockTask(tftexp.Task):
 
     def __post_init__(self) -> None:
         self._training, self._validation = vectorised(self.train_loader), vectorised(self.val_loader)
+        self._callback_types = set(map(type, self.trainer_options["callbacks"]))
 
     def build(self, params: Mapping[Any, Any]) -> Any:
         options = {**copy.deepcopy(self.model_options), **{name: params[name] for name in _MODEL_PARAMETERS}}
         if str(self.trainer_options.get("precision")).startswith("16"):
             options.setdefault("mask_bias", -1e4)  # The stock value does not fit half precision.
         model = DividedTFT.from_dataset(self.train_loader.dataset, log_interval=-1, **options)
-        if all(type(callback) in _BLIND_TO_LAYERS for callback in self.trainer_options["callbacks"]):
-            model.fuse()._ranks_stop_alike = True
+        if self._callback_types <= _BLIND_TO_LAYERS:
+            model.fuse()
         for module in model.modules() if self.trainer_options.get("deterministic") else ():
             if type(module) is TimeDistributedInterpolation:
                 module.__class__ = _MatrixInterpolation
@@ -110,12 +111,13 @@ class StockTask(tftexp.Task):
         options = {"logger": logger, "gradient_clip_val": params["gradient_clip_val"], **self.trainer_options}
         if options["logger"] and not any(isinstance(one, LearningRateMonitor) for one in options["callbacks"]):
             options["callbacks"] = [*options["callbacks"], LearningRateMonitor()]
-        trainer: Any = trial.trainer(monitor="val_loss", **options)
+        may_stop = bool(options.get("max_time") or self._callback_types - (_BLIND_TO_LAYERS - {Timer}))
+        trainer: Any = trial.trainer(monitor="val_loss", stop_within_epoch=may_stop, **options)
         torch.manual_seed(trial.seed)
         model = self.build(params)
         compact = not any(isinstance(callback, ModelCheckpoint) for callback in options["callbacks"])
         try:
-            with model.fitting(replay=trial.device.type == "cpu", compact=compact):
+            with model.fitting(compact=compact):
                 trainer.fit(model, self._training, self._validation)
         finally:  # A pruned trial has a checkpoint too.
             if trial.rank == 0 and trainer.best_path is not None and trainer.best_path.exists():
@@ -140,7 +142,7 @@ class StockTask(tftexp.Task):
             enable_checkpointing=False,
             callbacks=[test],
         )
-        with model.fitting(replay=trial.device.type == "cpu", compact=False):
+        with model.fitting(compact=False):
             trainer.fit(model, self._training)
         return steepest_rate(test.rates, np.array(test.losses))
 

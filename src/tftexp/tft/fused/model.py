@@ -16,13 +16,11 @@ from tftexp.files import atomic
 from tftexp.tft.fused import blocks
 from tftexp.tft.fused.numbers import Folded, fold
 from tftexp.tft.fused.packing import Packing, Weights
-from tftexp.tft.fused.replay import Replays
+from tftexp.tft.fused.replay import Function, Replays
 from tftexp.tft.fused.selection import Selection
 
 _SELECTIONS = ("static_variable_selection", "encoder_variable_selection", "decoder_variable_selection")
 _INPUTS = ("encoder_cont", "encoder_cat", "encoder_lengths", "decoder_cont", "decoder_cat", "decoder_lengths")
-# Recording holds all of a step's tensors at once, here some 300 MB. A larger step is nearly all arithmetic anyway.
-_LARGEST_TAPED = 6_000_000
 _CONTEXTS = ("variable_selection", "initial_hidden_lstm", "initial_cell_lstm", "enrichment")
 # These treat each weight alone, so it cannot matter to them that all are in one tensor.
 _OPTIMIZERS = ("adam", "adamw", "sgd", "adadelta", "adagrad", "adamax", "nadam", "radam", "rmsprop")
@@ -83,13 +81,13 @@ class FusableTFT(TemporalFusionTransformer):
         return self
 
     @contextmanager
-    def fitting(self, *, replay: bool, compact: bool) -> Iterator[None]:
+    def fitting(self, *, compact: bool, cuda_graphs: bool = False) -> Iterator[None]:
         """Two shortcuts for a fused model, while a trainer that suits them runs.
 
-        With `replay`, training passes in full precision are recorded and played back. With `compact`, checkpoints hold
-        the one flat tensor, which is ten times as quick to save; `expand` turns one into the stock form.
+        Training passes go through `Replays`. With `compact`, checkpoints hold the one flat tensor, which is ten times
+        as quick to save; `expand` turns one into the stock form.
         """
-        self._replays, self._compact = Replays() if replay else None, compact
+        self._replays, self._compact = Replays(cuda_graphs), compact
         try:
             yield
         finally:
@@ -104,6 +102,8 @@ class FusableTFT(TemporalFusionTransformer):
                 checkpoint["optimizer_states"] = list(
                     map(self.packing.unpack_optimizer, checkpoint["optimizer_states"])
                 )
+        elif source == target:
+            return
         with atomic(target) as scratch, scratch.open("wb") as file:
             torch.save(checkpoint, file)
 
@@ -111,11 +111,12 @@ class FusableTFT(TemporalFusionTransformer):
         if self.packing is None:
             return super().forward(x)
         inputs = [x[name] for name in _INPUTS]
-        if self._replays is not None and self._suits_replay(x):
-            output, attention, static, past, future = self._replays(self._compute, self.flat, *inputs)
-        else:
-            output, attention, static, past, future = self._compute(self.flat, *inputs)
-        sizes, back = self.hparams["output_size"], x["encoder_cont"].shape[1]
+        compute: Function = self._compute
+        sizes, (windows, back, variables) = self.hparams["output_size"], x["encoder_cont"].shape
+        if self._replays is not None and self.training:
+            activations = windows * (back + x["decoder_cont"].shape[1]) * self.hparams["hidden_size"] * (variables + 8)
+            compute = self._replays.quickest(compute, self.flat, inputs, activations)
+        output, attention, static, past, future = compute(self.flat, *inputs)
         prediction = list(output.split(list(sizes), dim=-1)) if self.n_targets > 1 else output
         return self.to_network_output(
             prediction=self.transform_output(prediction, target_scale=x["target_scale"]),
@@ -127,13 +128,6 @@ class FusableTFT(TemporalFusionTransformer):
             decoder_lengths=x["decoder_lengths"],
             encoder_lengths=x["encoder_lengths"],
         )
-
-    def _suits_replay(self, x: dict[str, Tensor]) -> bool:
-        if not (self.training and torch.is_grad_enabled()) or torch.is_autocast_enabled(self.flat.device.type):
-            return False
-        windows, back, variables = x["encoder_cont"].shape
-        size = windows * (back + x["decoder_cont"].shape[1]) * self.hparams["hidden_size"] * (variables + 8)
-        return self.flat.is_cuda or size <= _LARGEST_TAPED
 
     def _compute(self, flat: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
         """All targets' outputs side by side, the attention, and the static, past and future selection weights."""

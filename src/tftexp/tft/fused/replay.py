@@ -16,30 +16,33 @@ Function = Callable[..., tuple[Tensor, ...]]
 """`function(flat, *inputs)`. Only its first output has a gradient."""
 
 _MOST_SHAPES = 3
+# Recording holds all of a step's tensors at once, here some 300 MB. A larger step is nearly all arithmetic anyway.
+_LARGEST_TAPED = 6_000_000
 
 
 class Replays:
     """Each backward pass must follow its forward pass before the next one with that shape."""
 
-    def __init__(self) -> None:
+    def __init__(self, cuda_graphs: bool) -> None:
+        self._cuda_graphs = cuda_graphs
         self._recorded: dict[Any, Function] = {}
         self._seen: set[Any] = set()
 
-    def __call__(self, function: Function, flat: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def quickest(self, function: Function, flat: Tensor, inputs: Sequence[Tensor], activations: int) -> Function:
+        """A recording of `function` for such inputs where one is possible and pays, or else `function` itself."""
+        wanted = self._cuda_graphs if flat.is_cuda else activations <= _LARGEST_TAPED
+        if not wanted or not torch.is_grad_enabled() or torch.is_autocast_enabled(flat.device.type):
+            return function
         key = (flat.data_ptr(), *((one.shape, one.dtype) for one in inputs))
         if key not in self._recorded:
             # Recording takes as long as ten steps, so it waits until a shape comes again.
             if key not in self._seen or len(self._recorded) >= _MOST_SHAPES:
                 self._seen.add(key)
-                return function(flat, *inputs)
+                return function
             # Recording draws dropout masks, and what follows must not depend on when it happened.
             with torch.random.fork_rng(devices=[flat.device] if flat.is_cuda else []):
                 self._recorded[key] = (_graphed if flat.is_cuda else _taped)(function, flat, inputs)
-        return self._recorded[key](flat, *inputs)
-
-    def __reduce__(self) -> Any:
-        """A copy starts empty, since recordings are tied to the original's memory."""
-        return Replays, ()
+        return self._recorded[key]
 
 
 def _graphed(function: Function, flat: Tensor, inputs: Sequence[Tensor]) -> Any:
