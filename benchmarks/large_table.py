@@ -66,7 +66,7 @@ def epoch(scratch: Path) -> None:
 def memory(scratch: Path) -> None:
     for rows in (10_000, 2_000_000):
         write_table(table := scratch / "table.parquet", rows)
-        table_mb = pd.read_parquet(table).memory_usage(deep=True).sum() / 2**20
+        table_mb = int(pd.read_parquet(table).memory_usage(deep=True).sum()) / 2**20
         for ranks in (1, 2):
             command = [sys.executable, TRAIN, f"data.path={table}", "data.target=units", "data.horizon=14"]
             command += ["trainer.max_epochs=1", f"ddp.nproc={ranks}", "ddp.accelerator=cpu", "mlflow.enabled=false"]

@@ -79,19 +79,6 @@ def peer(table: Path) -> dict[str, float]:
     )
 
 
-def further_rank(folder: Path) -> dict[str, float]:
-    """Open the panel as a rank does and read all of it. Mapped pages are shared; a copy would be anonymous memory."""
-    from tftexp.data.panel import Panel
-    from tftexp.data.schema import BLOCKS
-
-    before = memory_mb("RssAnon")
-    panel = Panel.load(folder)
-    arrays = [getattr(panel, name) for name in ("target", *BLOCKS)]
-    for array in arrays:
-        array.sum()
-    return {"panel_mb": sum(array.nbytes for array in arrays) / 2**20, "own_mb": memory_mb("RssAnon") - before}
-
-
 def in_fresh_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -114,7 +101,7 @@ def main() -> None:
             own = in_fresh_process(ours, table, folder)
             per_million = {f"{key}_per_million": own[key] * 1e6 / rows for key in ("seconds", "added_mb")}
             report(f"tftexp, {rows:,} rows", own | per_million)
-        report("a further rank", in_fresh_process(further_rank, folder))
+        report("the prepared arrays", {"mb": sum(file.stat().st_size for file in folder.glob("*.npy")) / 2**20})
         if not arguments.no_peer:
             theirs = in_fresh_process(peer, table)
             report(f"TimeSeriesDataSet, {rows:,} rows", theirs)
