@@ -99,6 +99,21 @@ def global_generators(trial):
     return joined(trial, DataLoader(Noisy(), 5, shuffle=True, num_workers=workers))
 
 
+class Epochs(data.SequentialSampler):
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        return iter([self.epoch] * len(self))
+
+
+def epochs_told(trial):
+    sharded = trial.shard(DataLoader(range(9), 9, sampler=Epochs(range(9))))
+    told = [int(batch[0]) for _ in range(2) for batch in sharded]
+    sharded.set_epoch(7)
+    return [*told, *(int(batch[0]) for batch in sharded)]
+
+
 def synchronised(trial):
     from pytorch_forecasting import TimeSeriesDataSet
 
@@ -173,7 +188,7 @@ def unlike_models(trial):
 @pytest.fixture(scope="module")
 def results(on_ranks):
     cases = [own_generators, global_generators, synchronised, evaluation, gradients, dropout_and_buffers]
-    return {nproc: on_ranks([*cases, unlike_samplers, unlike_models], nproc) for nproc in (2, 3)}
+    return {nproc: on_ranks([*cases, epochs_told, unlike_samplers, unlike_models], nproc) for nproc in (2, 3)}
 
 
 @pytest.fixture(params=[2, 3])
@@ -194,6 +209,10 @@ def test_order_and_random_samples_depend_on_neither_ranks_nor_workers(results):
     assert sorted(rows[0][:, 0]) == sorted(rows[1][:, 0]) == list(range(23))
     assert list(rows[0][:, 0]) != list(rows[1][:, 0])
     assert len(np.unique(np.concatenate(rows)[:, 1:])) == 2 * 23 * 3
+
+
+def test_a_sampler_is_told_each_epoch(ranks):
+    assert all(told == [0, 1, 7] for told in ranks["epochs_told"])
 
 
 def test_time_synchronised_batches_and_random_lengths_do_not_depend_on_ranks(results):

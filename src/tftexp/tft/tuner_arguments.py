@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import warnings
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,7 @@ def check_model(task: StockTask, ranges: dict[str, tuple[Any, Any]]) -> None:
             "as in hidden_size_range=(32, 32)."
         )
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
             task.build({name: low for name, (low, _) in ranges.items()})
     except (TypeError, ValueError, AssertionError) as error:
         raise InputError(f"TemporalFusionTransformer refuses {sorted(task.model_options)}: {error}") from error
