@@ -295,6 +295,8 @@ def test_what_cannot_be_played_back_is_computed_as_usual():
     replays.quickest(reads_a_value, flat, [torch.ones(3)], activations=2)
     with pytest.warns(UserWarning, match="cannot be played back"):
         assert replays.quickest(reads_a_value, flat, [torch.ones(3)], activations=2) is reads_a_value
+    zeros = torch.zeros(3)
+    assert replays.quickest(reads_a_value, flat, [zeros], activations=2)(flat, zeros)[0].tolist() == [0, 0]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -7,7 +7,7 @@ import pandas as pd
 from support import results, train
 
 
-def test_four_shards_write_the_same_files_on_1_and_4_ranks():
+def test_four_shards_write_the_same_files_on_1_2_and_4_ranks():
     noise = np.random.default_rng(0).normal(size=(5, 60))
     rows = [(f"s{i}", t, 10 + i + 3 * np.sin(t) + noise[i, t]) for i in range(5) for t in range(60)]
     pd.DataFrame(rows, columns=["shop", "step", "units"]).to_csv("table.csv", index=False)
@@ -19,10 +19,10 @@ def test_four_shards_write_the_same_files_on_1_and_4_ranks():
         *("mlflow.enabled=false", "finish.untuned=false", "finish.report=false", "finish.ensemble=1"),
     ]
     found = []
-    for nproc in (1, 4):  # test_tft_sweeps.py compares 1 and 2.
+    for nproc in (1, 2, 4):
         done = train("-m", *overrides, f"ddp.nproc={nproc}", f"hydra.sweep.dir=on{nproc}", cwd=".")
         assert done.returncode == 0, done.stdout + done.stderr
         trials = results(f"on{nproc}")
         found.append((trials, *(Path(f"on{nproc}", name).read_text() for name in ("backtest.csv", "forecast.csv"))))
     assert {row["state"] for row in found[0][0]} == {"COMPLETE", "PRUNED"}
-    assert found[0] == found[1]
+    assert found[0] == found[1] == found[2]
