@@ -16,6 +16,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import psutil
@@ -27,7 +28,7 @@ from workloads import TRAIN
 import tftexp
 
 
-def one_epoch(cfg, trial, loader):
+def one_epoch(cfg: Any, trial: tftexp.Trial, loader: Any) -> dict[str, float]:
     from tftexp.tft.fused import FusableTFT
     from tftexp.tft.stock_batches import vectorised
 
@@ -81,7 +82,7 @@ def memory(scratch: Path) -> None:
             report("memory", rows=rows, table_mb=table_mb, ranks=ranks, peak_mb=peak / 2**20)
 
 
-def report(name: str, **figures) -> None:
+def report(name: str, **figures: Any) -> None:
     record("large_table", name=name, **figures)
     print({key: round(value, 1) if isinstance(value, float) else value for key, value in figures.items()}, flush=True)
 

@@ -88,7 +88,7 @@ def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
         trials = sweep.trials
         results.write_trials(plan.dir, trials, len(search.directions), sweep.searched)
         if search.keep_checkpoints is not None:
-            best = {trial.number for trial in sweep.best[: search.keep_checkpoints]}
+            best = {trial.number for trial in sweep.ledger.best(trials)[: search.keep_checkpoints]}
             results.remove_checkpoints(trials, spared=best | {trial.number for trial in sweep.study.best_trials})
 
     def on_change(trial: TrialRecord) -> None:

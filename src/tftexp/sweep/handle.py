@@ -40,7 +40,7 @@ class SweepHandle:
 
     @property
     def best(self) -> list[TrialRecord]:
-        return self.ledger.best()
+        return self.ledger.best(self.trials)
 
     @property
     def mlflow_run(self) -> tuple[str, str] | None:

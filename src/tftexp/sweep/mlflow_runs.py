@@ -73,7 +73,7 @@ class Runs:
         if first:
             config = yaml.safe_load(config_file.read_text(encoding="utf-8")) if config_file.exists() else {}
             # A conditional parameter that was not drawn has a value in the config, but plays no part.
-            unused = {key.lstrip("+") for key in searched if key not in params}
+            unused = set(searched) - set(params)
             params = {key: value for key, value in flatten(config).items() if key not in unused} | params
         if run.data.tags.get("optuna.state") != "RUNNING":
             self._client.update_run(run.info.run_id, "RUNNING")

@@ -17,12 +17,12 @@ from tftexp.errors import InputError
 from tftexp.sweep.space import Space, describe
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], *, shared_only: bool = False) -> list[str]:
     new = json.loads(json.dumps(new))  # As the study would give it back.
     return [
         f"{key} was {old.get(key, 'absent')} and is now {new.get(key, 'absent')}"
         for key in {**old, **new}
-        if old.get(key, ...) != new.get(key, ...)
+        if old.get(key, ...) != new.get(key, ...) and (not shared_only or (key in old and key in new))
     ]
 
 
@@ -31,14 +31,8 @@ def compare(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[list[str], 
 
     A fact that only one side has is no change. Nor is such a config key, if the version of tftexp differs too.
     """
-
-    def of(part: str, *, shared_only: bool) -> list[str]:
-        before, after = old[part], new[part]
-        keys = [key for key in {**before, **after} if not shared_only or (key in before and key in after)]
-        return differences(*({key: side[key] for key in keys if key in side} for side in (before, after)))
-
-    upgraded = old["version"] != new["version"]
-    return of("facts", shared_only=True) + of("space", shared_only=False), of("config", shared_only=upgraded)
+    binding = differences(old["facts"], new["facts"], shared_only=True) + differences(old["space"], new["space"])
+    return binding, differences(old["config"], new["config"], shared_only=old["version"] != new["version"])
 
 
 def refuse_changes(changes: Sequence[str]) -> None:

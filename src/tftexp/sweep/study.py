@@ -101,9 +101,9 @@ class Ledger:
     def records(self) -> list[TrialRecord]:
         return [self._record(trial) for trial in self._started()]
 
-    def best(self) -> list[TrialRecord]:
+    def best(self, records: Sequence[TrialRecord]) -> list[TrialRecord]:
         sign = 1 if self._search.directions[0] == "minimize" else -1
-        complete = [record for record in self.records() if record.state == "COMPLETE"]
+        complete = [record for record in records if record.state == "COMPLETE"]
         return sorted(complete, key=lambda record: sign * record.values[0])
 
     def _allowing_stop(self, call: Callable[[], object]) -> None:

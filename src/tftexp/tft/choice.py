@@ -91,10 +91,13 @@ def run_backtest(steps: Steps, settings: FinishConfig, periods: Periods, choice:
         validated = steps.forecasts(list(singles.values()), *periods.validation)
         factors = [fit_factors(actuals, combine([forecast], floored)) for forecast in validated]
 
-    raw, floored = steps.forecasts([*members, *singles.values()], *periods.test), never_negative(panel, *periods.test)
-    of_members, of_singles = raw[: len(members)], raw[len(members) :]
     if choice.linear_median:
         of_members = steps.forecasts(members, *periods.test, linear_median=True)
+        of_singles = steps.forecasts(list(singles.values()), *periods.test)
+    else:  # One launch serves both.
+        raw = steps.forecasts([*members, *singles.values()], *periods.test)
+        of_members, of_singles = raw[: len(members)], raw[len(members) :]
+    floored = never_negative(panel, *periods.test)
     forecasts = {CHOSEN: combine(of_members, floored, choice.factors)}
     for name, forecast, own_factors in zip(singles, of_singles, factors, strict=True):
         forecasts[name] = combine([forecast], floored, own_factors)
