@@ -1,16 +1,19 @@
 """Store what this version leaves on disk, for later versions to open: `python tests/released/make.py`.
 
-It writes VERSION.zip beside itself, once. The archive has a synthetic table, the command's arguments, and a sweep that
-finished two trials and all its outputs, and was then killed in a third. Its models/ has a saved model for each other
-kind of table, with the forecast that it gave.
+It writes VERSION.zip beside itself. Each function in `PARTS` fills one top-level folder of that archive. A part that
+the archive already has is never made again, because it stands for what users have stored. To add a part to an older
+archive, run this file with that version of tftexp installed.
 """
 
+import contextlib
 import json
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +28,11 @@ ARGUMENTS = [
     *("trainer.max_epochs=3", "trainer.limit_train_batches=20", "hydra/sweeper/pruner=none", "ddp.accelerator=cpu"),
     "hydra.sweep.dir=sweep",
 ]
+# These commands leave the search space and the model's and trainer's settings to the version's defaults.
+WITH_DEFAULTS = ["data.path=../sales.csv", "data.target=sales", "data.known=[discount]", "data.horizon=7"]
+WITH_DEFAULTS += ["ddp.nproc=1", "ddp.accelerator=cpu", "mlflow.enabled=false"]
+STORE_HOME = "/STORE_HOME"
+"""MLflow stores absolute paths. In the archive, this stands for the folder that the store is unpacked into."""
 
 
 def table():
@@ -65,6 +73,7 @@ def other_tables():
 
 
 def store_models(home):
+    """A saved model for each other kind of table, with the forecast that it gave."""
     for name, frame, overrides in other_tables():
         (folder := home / "models" / name).mkdir(parents=True)
         frame.to_csv(folder / "table.csv", index=False)
@@ -76,27 +85,147 @@ def store_models(home):
             shutil.copy(Path(run, "forecast.csv"), folder)
 
 
+def kill_at(command, home, checkpoint):
+    with subprocess.Popen(command, cwd=home) as driver:
+        while driver.poll() is None and not (home / checkpoint).exists():
+            time.sleep(0.005)
+        assert driver.poll() is None, "the command ended before it could be killed"
+        driver.kill()
+
+
+def store_sweep(home):
+    """A sweep that finished two trials and all its outputs, and was then killed in a third."""
+    (home / "arguments.json").write_text(json.dumps(ARGUMENTS))
+    command = [*TRAIN, *ARGUMENTS, "mlflow.enabled=false"]
+    subprocess.run([*command, "hydra.sweeper.n_trials=2"], cwd=home, check=True)
+    kill_at([*command, "hydra.sweeper.n_trials=3"], home, "sweep/2/checkpoints/last.ckpt")
+
+
+def store_interrupted(home, arguments, checkpoint):
+    """`out` is killed at the checkpoint. `expected` has the results of the same command when left to finish."""
+    (home / "expected").mkdir(parents=True)
+    (home / "arguments.json").write_text(json.dumps(arguments))
+    subprocess.run([*TRAIN, *arguments], cwd=home, check=True)
+    for name in ("trials.csv", "backtest.csv", "forecast.csv"):
+        shutil.copy(home / "out" / name, home / "expected")
+    shutil.rmtree(home / "out")
+    kill_at([*TRAIN, *arguments], home, checkpoint)
+
+
+def store_default_sweep(home):
+    arguments = ["-m", *WITH_DEFAULTS, "hydra.sweeper.n_trials=3", "hydra.sweep.dir=out"]
+    store_interrupted(home / "default_sweep", arguments, "out/1/checkpoints/last.ckpt")
+
+
+def store_default_run(home):
+    store_interrupted(home / "default_run", [*WITH_DEFAULTS, "hydra.run.dir=out"], "out/checkpoints/last.ckpt")
+
+
+def store_mlflow(home):
+    """An MLflow store with a sweep's runs, and its model logged and registered as `sales`."""
+    (folder := home / "mlflow").mkdir()
+    arguments = [*ARGUMENTS, "data.path=../sales.csv", "hydra.sweeper.n_trials=2", "finish.register=sales"]
+    subprocess.run([*TRAIN, *arguments], cwd=folder, check=True)
+    for name in ("trials.csv", "forecast.csv"):
+        shutil.copy(folder / "sweep" / name, folder)
+    shutil.rmtree(folder / "sweep")
+    move_store(folder, str(folder), STORE_HOME)
+
+
+def move_store(folder, old, new):
+    """Replace a path wherever the MLflow store in `folder` holds it."""
+    with sqlite3.connect(folder / "mlflow.db") as store:
+        for (name,) in store.execute("select name from sqlite_master where type = 'table'").fetchall():
+            for _, column, *_ in store.execute(f'pragma table_info("{name}")').fetchall():
+                update = f'update "{name}" set "{column}" = replace("{column}", ?, ?) where instr("{column}", ?)'
+                store.execute(update, (old, new, old))
+    store.execute("vacuum")
+    store.close()
+    for file in folder.rglob("MLmodel"):
+        file.write_text(file.read_text().replace(old, new))
+
+
+def drop_in_loaders(sales):
+    from pytorch_forecasting import TimeSeriesDataSet
+
+    frame = pd.read_csv(sales).assign(step=lambda rows: rows.groupby("shop").cumcount()).query("40 < step < 120")
+    roles = {"time_varying_known_reals": ["discount"], "time_varying_unknown_reals": ["sales"]}
+    training = TimeSeriesDataSet(
+        frame.query("step < 116"), "step", "sales", ["shop"], max_encoder_length=8, max_prediction_length=4, **roles
+    )
+    validation = TimeSeriesDataSet.from_dataset(training, frame, predict=True)
+    return training.to_dataloader(train=True, batch_size=16), validation.to_dataloader(train=False, batch_size=16)
+
+
+def store_drop_in(home):
+    """The checkpoint of the drop-in tuner's best trial, and its forecast of the validation windows."""
+    import torch
+    from pytorch_forecasting import TemporalFusionTransformer
+
+    training, validation = drop_in_loaders(home / "sales.csv")
+    (folder := home / "drop_in").mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        study = tftexp.optimize_hyperparameters(
+            training,
+            validation,
+            f"{scratch}/models",
+            log_dir=f"{scratch}/logs",
+            n_trials=1,
+            max_epochs=2,
+            hidden_size_range=(4, 4),
+            hidden_continuous_size_range=(2, 2),
+            attention_head_size_range=(1, 1),
+            use_learning_rate_finder=False,
+            trainer_kwargs={"accelerator": "cpu", "devices": 2, "limit_train_batches": 4},
+        )
+        shutil.copy(study.best_trial.user_attrs["checkpoint"], folder / "best.ckpt")
+    with torch.no_grad():
+        model = TemporalFusionTransformer.load_from_checkpoint(folder / "best.ckpt").eval()
+        np.save(folder / "forecast.npy", model(next(iter(validation))[0]).prediction.numpy())
+
+
+def store_wrapped(home):
+    """A `trial.wrap` model as a task saves it with `torch.save`, and its output for an identity matrix."""
+    (folder := home / "wrapped").mkdir()
+
+    def task(cfg, trial):
+        import torch
+
+        model = trial.wrap(torch.nn.Linear(3, 2))
+        torch.save(model, folder / "model.pt")
+        np.save(folder / "output.npy", model(torch.eye(3)).detach().numpy())
+
+    with tempfile.TemporaryDirectory() as scratch:
+        tftexp.run(task, nproc=1, dir=scratch, ddp={"accelerator": "cpu"}, mlflow={"enabled": False})
+
+
+PARTS = {
+    "sweep": store_sweep,
+    "models": store_models,
+    "default_sweep": store_default_sweep,
+    "default_run": store_default_run,
+    "mlflow": store_mlflow,
+    "drop_in": store_drop_in,
+    "wrapped": store_wrapped,
+}
+
+
+def is_kept(path):
+    """Nothing reads logs and Hydra's files, and they name the folders of whoever ran this."""
+    return not ({"logs", ".hydra", "multirun.yaml"} & set(path.parts) or path.suffix in (".log", ".lock", ".partial"))
+
+
 def main():
     target = Path(__file__).absolute().with_name(f"{tftexp.__version__}.zip")
-    if target.exists():
-        sys.exit(f"{target} stands for what users have stored, so it is never replaced. Raise the version first.")
-    with tempfile.TemporaryDirectory() as scratch:
-        home = Path(scratch)
+    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(target, "a", zipfile.ZIP_DEFLATED) as archive:
+        home, stored = Path(scratch), {Path(name).parts[0] for name in archive.namelist()}
         table().to_csv(home / "sales.csv", index=False)
-        (home / "arguments.json").write_text(json.dumps(ARGUMENTS))
-        command = [*TRAIN, *ARGUMENTS, "mlflow.enabled=false"]
-        subprocess.run([*command, "hydra.sweeper.n_trials=2"], cwd=home, check=True)
-        with subprocess.Popen([*command, "hydra.sweeper.n_trials=3"], cwd=home) as driver:
-            while driver.poll() is None and not (home / "sweep/2/checkpoints/last.ckpt").exists():
-                time.sleep(0.005)
-            driver.kill()
-        store_models(home)
-        # Nothing reads these, and they name the folders of whoever ran this.
-        for folder in [*home.rglob("logs"), *home.rglob(".hydra")]:
-            shutil.rmtree(folder)
-        for file in [*home.rglob("*.log"), *home.rglob("multirun.yaml"), *home.rglob("*.lock")]:
-            file.unlink()
-        shutil.make_archive(str(target.with_suffix("")), "zip", home)
+        with contextlib.chdir(tempfile.mkdtemp(dir=home, prefix=".")):
+            for name in PARTS.keys() - stored:
+                PARTS[name](home)
+        for path in (file.relative_to(home) for file in sorted(home.rglob("*")) if file.is_file()):
+            if path.parts[0] not in stored and not path.parts[0].startswith(".") and is_kept(path):
+                archive.write(home / path, path)
 
 
 if __name__ == "__main__":

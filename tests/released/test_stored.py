@@ -2,11 +2,14 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from released.make import STORE_HOME, drop_in_loaders, move_store
 from support import mlflow_runs, results, train
 
 import tftexp
@@ -30,7 +33,7 @@ def test_a_saved_model_gives_the_forecast_that_it_gave_then(archive):
 
 @each_release
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_so_does_one_of_each_other_kind_of_table(archive):
+def test_a_saved_model_of_each_kind_of_table_gives_the_forecast_that_it_gave_then(archive):
     shutil.unpack_archive(archive)
     folders = sorted(Path("models").iterdir())
     assert len(folders) >= 4
@@ -59,3 +62,71 @@ def test_a_killed_sweep_resumes_from_its_checkpoint_and_keeps_its_trials(archive
     client, _, runs = mlflow_runs(uri)
     assert [len(client.get_metric_history(run.info.run_id, "objective")) for run in runs] == [3] * 4
     assert len(tftexp.Forecaster.load("sweep/best").predict("sales.csv")) == 21
+
+
+@each_release
+@pytest.mark.parametrize("part", ["default_sweep", "default_run"])
+def test_an_old_command_resumes_with_the_defaults_that_it_began_with(archive, part, tmp_path):
+    shutil.unpack_archive(archive)
+    home = tmp_path / part
+    done = train(*json.loads((home / "arguments.json").read_text()), cwd=home)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Continuing trial" in done.stdout and "Warning" not in done.stdout
+    for name in ("trials.csv", "backtest.csv", "forecast.csv"):
+        found, expected = (pd.read_csv(home / folder / name) for folder in ("out", "expected"))
+        expected = expected.drop(columns="seconds", errors="ignore")
+        # Another CPU rounds differently, and training carries the difference on.
+        pd.testing.assert_frame_equal(found[list(expected)], expected, rtol=0.02)
+
+
+LOAD_FROM_REGISTRY = """
+import mlflow, pandas
+mlflow.set_tracking_uri("sqlite:///mlflow/mlflow.db")
+mlflow.pyfunc.load_model("models:/sales/1").predict(pandas.read_csv("sales.csv")).to_csv("served.csv", index=False)
+import tftexp
+print(tftexp.__file__)
+"""
+
+
+@each_release
+@pytest.mark.parametrize("preamble", ["", "import tftexp"], ids=["its own code", "the installed code"])
+def test_a_registered_mlflow_model_gives_the_forecast_that_it_gave_then(archive, preamble, tmp_path):
+    shutil.unpack_archive(archive)
+    move_store(tmp_path / "mlflow", STORE_HOME, str(tmp_path / "mlflow"))
+    command = [sys.executable, "-c", preamble + LOAD_FROM_REGISTRY]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    assert (done.stdout.strip() == tftexp.__file__) == bool(preamble)
+    stored = pd.read_csv("mlflow/forecast.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("served.csv")[list(stored)], stored, rtol=1e-4)
+
+
+@each_release
+def test_a_stored_mlflow_store_keeps_its_runs(archive, tmp_path):
+    shutil.unpack_archive(archive)
+    move_store(tmp_path / "mlflow", STORE_HOME, str(tmp_path / "mlflow"))
+    client, [parent], runs = mlflow_runs(f"sqlite:///{tmp_path / 'mlflow' / 'mlflow.db'}")
+    best = [min(point.value for point in client.get_metric_history(run.info.run_id, "objective")) for run in runs]
+    assert best == pytest.approx([float(row["value"]) for row in results("mlflow")])
+    assert "<html" in Path(client.download_artifacts(parent.info.run_id, "report.html", ".")).read_text()
+
+
+@each_release
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_checkpoint_of_the_drop_in_gives_the_forecast_that_it_gave_then(archive):
+    from pytorch_forecasting import TemporalFusionTransformer
+
+    shutil.unpack_archive(archive)
+    model = TemporalFusionTransformer.load_from_checkpoint("drop_in/best.ckpt").eval()
+    inputs, _ = next(iter(drop_in_loaders("sales.csv")[1]))
+    np.testing.assert_allclose(model(inputs).prediction.detach(), np.load("drop_in/forecast.npy"), rtol=1e-4)
+
+
+@each_release
+def test_a_pickled_wrapped_model_loads_as_the_plain_model(archive):
+    import torch
+
+    shutil.unpack_archive(archive)
+    model = torch.load("wrapped/model.pt", weights_only=False)
+    assert type(model) is torch.nn.Linear
+    np.testing.assert_allclose(model(torch.eye(3)).detach(), np.load("wrapped/output.npy"), rtol=1e-6)
