@@ -18,8 +18,8 @@ import pandas as pd
 from saving import record
 from sets import FILES, sweep
 
-from tftexp.data.builtin import built_in_table
-from tftexp.tft.task import ForecastTask
+from tftexp.ingest.builtin import built_in_table
+from tftexp.pipeline.task import ForecastTask
 
 HERE = Path(__file__).absolute()
 SETS = ("tourism_monthly", "stallion")

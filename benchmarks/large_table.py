@@ -29,8 +29,8 @@ import tftexp
 
 
 def one_epoch(cfg: Any, trial: tftexp.Trial, loader: Any) -> dict[str, float]:
-    from tftexp.tft.fused import FusableTFT
-    from tftexp.tft.stock_batches import vectorised
+    from tftexp.compat.loader import vectorised
+    from tftexp.models.tft.fused import FusableTFT
 
     model = FusableTFT.from_dataset(loader.dataset, hidden_size=8, hidden_continuous_size=4)
     if cfg.side == "tftexp":

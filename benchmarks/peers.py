@@ -21,8 +21,8 @@ import pandas as pd
 import psutil
 from workloads import WORKLOADS
 
-from tftexp.data.builtin import built_in_table
 from tftexp.evaluate.metrics import QUANTILES, Actuals, naive_error, score
+from tftexp.ingest.builtin import built_in_table
 
 SEASON = 12
 Incumbents = Iterator[tuple[float, Callable[[], np.ndarray]]]

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tftexp.tft import history, windows
+from tftexp.features import window_stats as history
+from tftexp.features import windows
 
 
-def _level_only(*arguments: Any) -> history.History:
+def _level_only(*arguments: Any) -> history.WindowStats:
     found = history.summarise(*arguments)
     return replace(found, unit=found.size, profile=found.level, terms=np.zeros_like(found.terms))
 

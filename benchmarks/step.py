@@ -27,7 +27,7 @@ from saving import record
 from workloads import TRAIN, WORKLOADS, Workload
 
 import tftexp
-from tftexp.tft.task import ForecastTask
+from tftexp.pipeline.task import ForecastTask
 
 WARM_UP = 2
 
@@ -54,8 +54,8 @@ def clocked_steps(trial: tftexp.Trial, loader: Any, model: Any, steps: int) -> t
 def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: int) -> list[dict[str, Any]]:
     import torch
 
-    from tftexp.tft.fused import FusableTFT
-    from tftexp.tft.stock_batches import vectorised
+    from tftexp.compat.loader import vectorised
+    from tftexp.models.tft.fused import FusableTFT
 
     def measure(loader: Any, model: Any) -> dict[str, float]:
         times = dict(zip(("step_ms", "batch_ms"), clocked_steps(trial, loader, model, WARM_UP + steps), strict=True))
@@ -79,13 +79,13 @@ class TimedTrial(ForecastTask):
         import torch
 
         from tftexp.evaluate.metrics import Actuals
+        from tftexp.features.sampling import WindowSampler
+        from tftexp.features.windows import Windows
+        from tftexp.models import lightning_module as module
+        from tftexp.models.neural import Model
+        from tftexp.models.tft.fused import FusableTFT
         from tftexp.rank.group import Group
         from tftexp.rank.reduction import Reducer
-        from tftexp.tft import module
-        from tftexp.tft.fused import FusableTFT
-        from tftexp.tft.model import Model
-        from tftexp.tft.sampling import WindowSampler
-        from tftexp.tft.windows import Windows
 
         parts: dict[str, list[tuple[Any, str]]] = {
             "set-up and saving the model": [

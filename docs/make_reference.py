@@ -13,7 +13,8 @@ from tftexp.plugins.config import LauncherConfig, SweeperConfig
 
 PAGE = Path(__file__).with_name("reference.md")
 MARK = "<!-- Below this line, make_reference.py writes the page. -->\n"
-NODES = {**GROUPS, "hydra.sweeper": SweeperConfig, "hydra.launcher": LauncherConfig}
+NODES = {group: next(iter(schemas.values())) for group, schemas in GROUPS.items()}
+NODES |= {"hydra.sweeper": SweeperConfig, "hydra.launcher": LauncherConfig}
 
 
 def table(name, schema):

@@ -10,10 +10,12 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["MLFLOW_DISABLE_AGENT_HINT"] = "1"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
+pytest_plugins = ["panel_fixtures"]
+
 
 def pytest_collection_modifyitems(items):
     """The files that start no ranks go last, where they keep both workers busy to the end."""
-    items.sort(key=lambda item: item.path.parent.name in ("data", "evaluate", "fused"))
+    items.sort(key=lambda item: item.path.parent.name in ("data", "ingest", "evaluate", "features", "tft"))
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,8 @@
 import pytest
 
 from tftexp import files
-from tftexp.redact import redact
-from tftexp.spreadsheet import as_text
-from tftexp.sweep.curves import Curves, read_points
+from tftexp.sweep.tracking.metrics_file import MetricsFile, read_points
+from tftexp.text import as_text, redact
 
 
 @pytest.mark.parametrize(
@@ -49,10 +48,10 @@ def test_a_failed_write_leaves_the_old_content_and_no_scratch(tmp_path, folder):
 
 
 def test_curves_drop_a_torn_line_and_a_repeated_point(tmp_path):
-    Curves(tmp_path).add({"loss": 1.0}, step=0)
+    MetricsFile(tmp_path).add({"loss": 1.0}, step=0)
     with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('["loss", 1, 0.')
-    curves = Curves(tmp_path)
+    curves = MetricsFile(tmp_path)
     curves.add({"loss": 9.0}, step=0)
     curves.add({"loss": 0.5}, step=1)
     assert [point[:3] for point in read_points(tmp_path)] == [("loss", 0, 1.0), ("loss", 1, 0.5)]

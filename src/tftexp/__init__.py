@@ -21,11 +21,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tftexp.api import run, tune
+    from tftexp.compat.optimize import optimize_hyperparameters
     from tftexp.errors import InputError, SweepError
     from tftexp.rank.trial import Trial, current_trial
+    from tftexp.serving.forecaster import Forecaster
     from tftexp.task import Sweep, Task, TrialRecord
-    from tftexp.tft.forecaster import Forecaster
-    from tftexp.tft.tuner import optimize_hyperparameters
 
 __version__ = "0.1.0"
 
@@ -44,7 +44,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Forecaster": "tft.forecaster",
+    "Forecaster": "serving.forecaster",
     "InputError": "errors",
     "Sweep": "task",
     "SweepError": "errors",
@@ -52,7 +52,7 @@ _HOMES = {
     "Trial": "rank.trial",
     "TrialRecord": "task",
     "current_trial": "rank.trial",
-    "optimize_hyperparameters": "tft.tuner",
+    "optimize_hyperparameters": "compat.optimize",
     "run": "api",
     "tune": "api",
 }

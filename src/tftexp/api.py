@@ -11,13 +11,13 @@ import optuna
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from tftexp.config import read_group
 from tftexp.errors import InputError
 from tftexp.launch.config import DDPConfig
-from tftexp.settings import read_group
-from tftexp.sweep.config import MLflowConfig
 from tftexp.sweep.entry import execute
 from tftexp.sweep.plan import Job, Plan, Search, as_task, check_seed
 from tftexp.sweep.space import Space, parse_parameter
+from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.task import Task, TaskFunction
 
 _ANY_OBJECT = {"allow_objects": True}

@@ -12,24 +12,19 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from tftexp.data.config import DataConfig
+from tftexp.config import read_group
 from tftexp.errors import InputError, exit_on_error
-from tftexp.evaluate.config import FinishConfig
 from tftexp.launch.config import DDPConfig
+from tftexp.pipeline.schemas import SCHEMAS
 from tftexp.plugins.commands import as_override_value, resume_hint, single_run_command
-from tftexp.settings import read_group
-from tftexp.sweep.config import MLflowConfig
 from tftexp.sweep.plan import Job, Plan, as_task, check_seed
+from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.task import Task
-from tftexp.tft.config import ModelConfig, TrainerConfig
 
 GROUPS = {
-    "data": DataConfig,
-    "model": ModelConfig,
-    "trainer": TrainerConfig,
-    "finish": FinishConfig,
-    "ddp": DDPConfig,
-    "mlflow": MLflowConfig,
+    **SCHEMAS,
+    "ddp": {"base_ddp": DDPConfig},
+    "mlflow": {"base_mlflow": MLflowConfig},
 }
 
 
@@ -69,8 +64,9 @@ class App:
 @functools.cache
 def register_configs() -> None:
     store = ConfigStore.instance()
-    for group, schema in GROUPS.items():
-        store.store(group=group, name=f"base_{group}", node=schema)
+    for group, schemas in GROUPS.items():
+        for name, schema in schemas.items():
+            store.store(group=group, name=name, node=schema)
     for file in resources.files("tftexp.multirun_templates").iterdir():
         if file.name.endswith(".yaml"):
             node = OmegaConf.create(file.read_text(encoding="utf-8"))

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tftexp.redact import redact
+from tftexp.text import redact
 
 
 class InputError(ValueError):

@@ -9,11 +9,11 @@ import pytest
 from data_tables import noted, read, sales
 
 from tftexp.data.config import DataConfig
-from tftexp.data.load import load_panel
 from tftexp.data.panel import Panel
-from tftexp.data.periods import cut_periods
 from tftexp.data.schema import BLOCKS
+from tftexp.data.splits import split_panel
 from tftexp.errors import InputError
+from tftexp.ingest.load import load_panel
 
 
 def of_lengths(*lengths) -> pd.DataFrame:
@@ -62,7 +62,7 @@ def test_hard_series_are_named():
 def test_a_short_series_is_named_with_steps_needed_and_found():
     config = DataConfig(target="units", horizon=6, test_origins=2, validation_origins=1)
     panel = load_panel(config, of_lengths(100, 90, 8))
-    periods = cut_periods(panel, config)
+    periods = split_panel(panel, config)
     assert noted(panel, "24 steps needed", "s2 (8)")
     assert (periods.train_end.tolist(), periods.test_start.tolist()) == ([82, 72, 8], [88, 78, 8])
     assert list(zip(*periods.test, strict=True)) == [(0, 88), (0, 94), (1, 78), (1, 84)]
@@ -75,7 +75,7 @@ def test_periods_never_overlap(seed):
     horizon = int(rng.integers(1, 9))
     config = DataConfig(target="units", horizon=horizon, test_origins=[None, 0, 3][seed % 3])
     panel = load_panel(config, of_lengths(200, *rng.integers(1, 90, 4)))
-    periods = cut_periods(panel, config)
+    periods = split_panel(panel, config)
     assert (periods.train_end >= np.minimum(panel.lengths, horizon)).all()
     for (series, origin), start, end in (
         (periods.validation, periods.train_end, periods.test_start),
@@ -142,7 +142,7 @@ def test_seasonal_naive_scores_the_published_mase_on_the_built_in_sets(name, ser
     config = DataConfig(name=name)
     panel = load_panel(config)
     season, errors = panel.schema.season, []
-    for one, origin in zip(*cut_periods(panel, config).test, strict=True):
+    for one, origin in zip(*split_panel(panel, config).test, strict=True):
         past, actual = np.split(panel.history(one), [origin])
         forecast = np.resize(past[-season:], panel.schema.horizon)
         errors.append(np.abs(actual - forecast).mean() / np.abs(past[season:] - past[:-season]).mean())

@@ -5,10 +5,10 @@ import pytest
 from sklearn.metrics import mean_pinball_loss
 
 from tftexp.data.config import DataConfig
-from tftexp.data.load import load_panel
-from tftexp.data.periods import cut_periods
+from tftexp.data.splits import split_panel
 from tftexp.evaluate.baselines import last_value, seasonal_naive
 from tftexp.evaluate.metrics import QUANTILES, Actuals, naive_error, score
+from tftexp.ingest.load import load_panel
 
 nan = np.nan
 
@@ -19,7 +19,7 @@ nan = np.nan
 def test_seasonal_naive_scores_the_published_values(name, mase, wql):
     config = DataConfig(name=name)
     panel = load_panel(config)
-    test = cut_periods(panel, config).test
+    test = split_panel(panel, config).test
     found = score(Actuals.cut(panel, *test), seasonal_naive(panel, *test))
     assert (found["mase"], found["wql"]) == pytest.approx((mase, wql), abs=5e-7)
 

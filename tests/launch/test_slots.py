@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import tftexp
+from tftexp.ipc.messages import Ready
 from tftexp.launch.config import DDPConfig
 from tftexp.launch.devices import plan_slots, visible_devices
-from tftexp.protocol import Ready
 
 OFF = {"enabled": False}
 

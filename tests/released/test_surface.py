@@ -14,7 +14,7 @@ from support import ROOT
 import tftexp
 from tftexp import app, cli
 from tftexp.plugins.config import PRUNERS
-from tftexp.rank.lightning import TrialTrainer
+from tftexp.rank.lightning.trainer import TrialTrainer
 from tftexp.rank.sharding import ShardedLoader
 from tftexp.sweep.snapshot import flatten
 

@@ -11,7 +11,7 @@ from optuna.trial import TrialState
 from tftexp import InputError
 from tftexp.sweep.plan import Search
 from tftexp.sweep.space import Space, parse_parameter
-from tftexp.sweep.study import open_ledger
+from tftexp.sweep.study import open_study_store
 
 SPACE = {"a": "range(0, 4)", "b": "choice(1, 2, 3)", "c": {"space": "range(0, 2)", "when": {"b": [2, 3]}}}
 TRIALS = 7
@@ -37,7 +37,7 @@ def summary(study):
 
 
 def opened(folder, search):
-    return open_ledger(search, folder, seed=0, single=False)
+    return open_study_store(search, folder, seed=0, single=False)
 
 
 @pytest.mark.parametrize("setup", SETUPS)
@@ -107,7 +107,7 @@ def test_a_changed_experiment_is_refused_by_name_and_nothing_is_lost(tmp_path, b
 
 def test_a_new_fact_resumes_and_a_new_config_key_does_after_an_upgrade(tmp_path):
     def bind(facts, config, version=None):
-        with open_ledger(Search(space({})), tmp_path, seed=0, single=True) as ledger:
+        with open_study_store(Search(space({})), tmp_path, seed=0, single=True) as ledger:
             if version:
                 ledger.study.set_user_attr("tftexp", ledger.study.user_attrs["tftexp"] | {"version": version})
             changes = ledger.bind(facts, config)

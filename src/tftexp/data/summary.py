@@ -3,7 +3,7 @@
 from typing import Any
 
 from tftexp.data.schema import Schema
-from tftexp.phrases import count, printable, some
+from tftexp.text import format_list, pluralize, printable
 
 _LAYOUTS = {
     "long": "long: a row for each series and time",
@@ -16,7 +16,8 @@ _LAYOUTS = {
 def describe(schema: Schema, facts: dict[str, Any], notices: list[str]) -> str:
     statics = [name for name in (*schema.static_cat, *schema.static_real) if name not in schema.ids]
     by = f", by {', '.join(schema.ids)}" if schema.ids else ""
-    gaps = f"{count(facts['missing_steps'], 'absent step')}, {count(facts['missing_values'], 'missing target value')}"
+    gaps = pluralize(facts["missing_steps"], "absent step")
+    gaps += f", {pluralize(facts['missing_values'], 'missing target value')}"
     shortest = f"{facts['shortest']:,} to " if facts["shortest"] < facts["longest"] else ""
     total = f"{facts['target_sum']:,.4f}".rstrip("0").rstrip(".")
     span = f"{facts['first']} to {facts['last']}"
@@ -25,12 +26,12 @@ def describe(schema: Schema, facts: dict[str, Any], notices: list[str]) -> str:
         ("Data", facts["source"]),
         ("Layout", _LAYOUTS.get(facts.get("layout", ""))),
         ("Time", f"{span}, freq {schema.freq}, season {schema.season}"),
-        ("Series", f"{facts['series']:,}{by}; {shortest}{count(facts['longest'], 'step')} long"),
+        ("Series", f"{facts['series']:,}{by}; {shortest}{pluralize(facts['longest'], 'step')} long"),
         ("Target", f"{schema.target}, sum {total}"),
-        ("Static", some(statics, 20)),
-        ("Known", some(schema.declared_known, 20)),
-        ("Calendar", some(list(schema.calendar), 20)),
-        ("Past only", some([*schema.past_real, *schema.past_cat], 20)),
+        ("Static", format_list(statics, 20)),
+        ("Known", format_list(schema.declared_known, 20)),
+        ("Calendar", format_list(list(schema.calendar), 20)),
+        ("Past only", format_list([*schema.past_real, *schema.past_cat], 20)),
         ("Gaps", gaps),
         ("Periods", facts.get("periods", None if schema.horizon else "add data.horizon to see them")),
         *(("Note", notice) for notice in notices),

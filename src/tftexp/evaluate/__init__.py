@@ -1,1 +1,1 @@
-"""Judging forecasts: metrics, baselines, calibration, the verdict and the report. Nothing here imports torch."""
+"""Forecasts and their scores: metrics, calibration, the backtest and comparisons. Nothing here imports torch."""

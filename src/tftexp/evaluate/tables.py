@@ -11,7 +11,7 @@ from tftexp.data.panel import Panel
 from tftexp.evaluate.backtest import CHOSEN, Backtest
 from tftexp.evaluate.metrics import QUANTILES
 from tftexp.files import atomic
-from tftexp.spreadsheet import as_text
+from tftexp.text import as_text
 
 QUANTILE_COLUMNS = [f"q{level}" for level in QUANTILES]
 

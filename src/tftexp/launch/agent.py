@@ -10,9 +10,9 @@ from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher import LaunchConfig, elastic_launch
 
+from tftexp.ipc.messages import Placement
 from tftexp.launch.devices import visible_devices
 from tftexp.launch.network import listen
-from tftexp.protocol import Placement
 from tftexp.rank.main import main as rank_main
 
 _POLL_S = 0.025

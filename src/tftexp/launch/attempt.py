@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tftexp.launch.divergence import ADVICE, parting_point
-from tftexp.protocol import Done, Exited, Failed, Hello, Kill, Placement, Pulse, Release, Trail
+from tftexp.ipc.messages import Done, Exited, Failed, Heartbeat, Hello, Kill, Placement, Release, Trail
+from tftexp.launch.divergence import ADVICE, first_mismatch
 
 _DEADLOCK_S = 10.0
 _EXIT_S = 10.0
@@ -27,7 +27,7 @@ class Attempt:
     def __init__(self, launch: int, placement: Placement, timeout_s: float) -> None:
         self.launch, self.placement, self._timeout_s = launch, placement, timeout_s
         self.local_pids: list[int] = []
-        self._pulses: dict[int, Pulse] = {}
+        self._pulses: dict[int, Heartbeat] = {}
         self._done: dict[int, Done] = {}
         self._failed: dict[int, Failed] = {}
         self._exits: list[Exited] = []
@@ -36,13 +36,13 @@ class Attempt:
         self._released = self._killed = False
         self._stalled: Literal["hung", "deadlocked"] | None = None
 
-    def hear(self, rank: int, message: Hello | Pulse | Done | Failed) -> None:
+    def hear(self, rank: int, message: Hello | Heartbeat | Done | Failed) -> None:
         now = self._changed_at = time.monotonic()
         if isinstance(message, Hello):
             self._progressed_at = now
             if rank < self.placement.nproc:
                 self.local_pids.append(message.pid)
-        elif isinstance(message, Pulse):
+        elif isinstance(message, Heartbeat):
             if message.progress != (self._pulses[rank].progress if rank in self._pulses else 0):
                 self._progressed_at = now
             self._pulses[rank] = message
@@ -97,7 +97,7 @@ class Attempt:
             return Outcome("non-finite", first.cause)
         cause = f"rank {rank}: {_describe_death(codes.get(rank)) if first.kind == 'died' else first.cause}"
         suspected = first.kind == "collective" or codes.get(rank) == -signal.SIGABRT
-        if where := parting_point(trails, suspected=suspected):
+        if where := first_mismatch(trails, suspected=suspected):
             cause = f"the ranks diverged: {where}. {ADVICE} It ended in {cause}"
         return Outcome("failed", cause)
 
@@ -124,7 +124,7 @@ class Attempt:
             return (
                 f"hung: no progress for {self._timeout_s:g} s (ddp.timeout): {places}. Stacks are in the ranks' logs."
             )
-        where = parting_point(trails, suspected=True)
+        where = first_mismatch(trails, suspected=True)
         return f"the ranks diverged: {f'{where}. Then ' if where else ''}{places}. {ADVICE}"
 
     def _place(self, rank: int) -> str:

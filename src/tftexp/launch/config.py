@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tftexp.settings import require
+from tftexp.config import require
 
 
 @dataclass

@@ -7,8 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tftexp.errors import InputError
+from tftexp.ipc.messages import Placement, Ready
 from tftexp.launch.config import DDPConfig
-from tftexp.protocol import Placement, Ready
 
 # Beyond this, each CPU rank's part of a usual batch is too small to pay for the reduction; threads do better.
 _MOST_AUTO_CPU_RANKS = 4

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tftexp.protocol import Trail
+from tftexp.ipc.messages import Trail
 
 ADVICE = (
     "Every rank must make the same collective calls in the same order. Look for one in code that only some ranks run; "
@@ -10,7 +10,7 @@ ADVICE = (
 )
 
 
-def parting_point(trails: Mapping[int, Trail], *, suspected: bool) -> str | None:
+def first_mismatch(trails: Mapping[int, Trail], *, suspected: bool) -> str | None:
     """Each rank's operation and line where they parted; None if the trails show no such place.
 
     Different operations at one count prove it. Different lines do not, since correct code may broadcast from one line

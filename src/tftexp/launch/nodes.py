@@ -13,13 +13,13 @@ from tftexp.launch import network
 from tftexp.launch.config import DDPConfig
 from tftexp.launch.devices import survives_fork
 
-_ALWAYS_PRELOADED = ("torch._dynamo", "tftexp.rank.trial", "tftexp.rank.watch", "tftexp.rank.reduction")
+_ALWAYS_PRELOADED = ("torch._dynamo", "tftexp.rank.trial", "tftexp.rank.watchdog", "tftexp.rank.reduction")
 """Optimisers import `torch._dynamo` on first use, which would cost each trial over a second."""
 _PRELOADED_IF_USED = (
     *("lightning", "pytorch_lightning", "pytorch_forecasting", "sklearn", "pandas", "torchvision"),
     *("tftexp.plugins.config", "tftexp.plugins.hydra_app"),
 )
-_WITH_LIGHTNING = ("tftexp.rank.lightning", "torch.distributed.algorithms.ddp_comm_hooks")
+_WITH_LIGHTNING = ("tftexp.rank.lightning.trainer", "torch.distributed.algorithms.ddp_comm_hooks")
 _SERVER_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # Keeps glibc from returning each large tensor to the kernel, only to fault it in again at the next step.

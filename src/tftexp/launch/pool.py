@@ -13,24 +13,24 @@ from pathlib import Path
 from typing import Any
 
 from tftexp.errors import SweepError
-from tftexp.launch import network, nodes
-from tftexp.launch.attempt import Attempt, Outcome
-from tftexp.launch.config import DDPConfig
-from tftexp.launch.devices import plan_slots
-from tftexp.processes import kill_groups
-from tftexp.protocol import (
+from tftexp.ipc.messages import (
     Attribute,
     Exited,
     FromRank,
-    Goodbye,
     Launch,
     Metrics,
     Placement,
     Ready,
     Report,
+    Shutdown,
     Spec,
     Verdict,
 )
+from tftexp.ipc.processes import kill_groups
+from tftexp.launch import network, nodes
+from tftexp.launch.attempt import Attempt, Outcome
+from tftexp.launch.config import DDPConfig
+from tftexp.launch.devices import plan_slots
 
 Event = Report | Metrics | Attribute | Outcome
 
@@ -86,7 +86,7 @@ class Pool:
 
     def close(self, succeeded: bool) -> None:
         """End every process on every node."""
-        self._send(Goodbye(0 if succeeded else 1))
+        self._send(Shutdown(0 if succeeded else 1))
         self._stop_server()
         for connection in self._connections.values():
             with suppress(OSError), socket.socket(fileno=os.dup(connection.fileno())) as peer:

@@ -20,11 +20,11 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-from tftexp.imports import collector_paused
+from tftexp.ipc.messages import Exited, Failed, FromRank, Hello, Kill, Launch, Ready, Release, Shutdown, Verdict
+from tftexp.ipc.processes import adopt_orphans, die_with_parent, kill_groups, reap_children
 from tftexp.launch.devices import count_cores
-from tftexp.processes import adopt_orphans, die_with_parent, kill_groups, reap_children
-from tftexp.protocol import Exited, Failed, FromRank, Goodbye, Hello, Kill, Launch, Ready, Release, Verdict
-from tftexp.rank.trail import read_trail
+from tftexp.launch.preload import collector_paused
+from tftexp.rank.collective_log import read_trail
 
 _AGENT_GRACE_S = 2.0
 
@@ -56,7 +56,7 @@ class Server:
                 elif source is not self._driver:
                     assert isinstance(source, Connection)
                     self._relay(source)
-                elif isinstance(order := self._driver.recv(), Goodbye):
+                elif isinstance(order := self._driver.recv(), Shutdown):
                     return order.exit_code
                 else:
                     self._obey(order)

@@ -9,7 +9,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from tftexp.redact import redact
+from tftexp.text import redact
 
 _BARE = re.compile(r"(?!(?:true|false|null|inf|nan)$)[a-z_/][\w./-]*", re.IGNORECASE | re.ASCII)
 

@@ -22,14 +22,14 @@ from omegaconf import DictConfig, OmegaConf, flag_override, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from tftexp import files
+from tftexp.config import read_group
 from tftexp.errors import InputError
 from tftexp.launch.config import DDPConfig
 from tftexp.plugins.commands import resume_hint
-from tftexp.redact import redact
-from tftexp.settings import read_group
-from tftexp.sweep.config import MLflowConfig
 from tftexp.sweep.plan import FunctionTask, Job, Plan, check_seed
+from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.task import Task
+from tftexp.text import redact
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset, get_wor
 
 from tftexp.errors import InputError
 from tftexp.rank.loaders import check_loader, index_batches, samplers
-from tftexp.rank.randomness import reseed, seeded
+from tftexp.rank.seeding import reseed, seeded
 
 if TYPE_CHECKING:
     from tftexp.rank.trial import Trial

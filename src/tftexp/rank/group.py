@@ -13,14 +13,14 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from tftexp.rank.trail import TrailWriter
+from tftexp.rank.collective_log import CollectiveLog
 
 # The driver's progress deadline ends a hung trial, with stacks; torch's own timeout would only get in first.
 _NEVER = timedelta(days=7)
 
 
 class Group:
-    def __init__(self, rank: int, world_size: int, device: torch.device, trail: TrailWriter | None) -> None:
+    def __init__(self, rank: int, world_size: int, device: torch.device, trail: CollectiveLog | None) -> None:
         """Join the agent's store; or, with no `trail`, stand alone outside any launch."""
         self.rank, self.world_size, self.device = rank, world_size, device
         self._trail = trail

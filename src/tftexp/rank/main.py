@@ -12,12 +12,12 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from tftexp import shipping
-from tftexp.processes import die_with_parent
-from tftexp.protocol import Done, Failed, Launch, Spec
-from tftexp.rank.link import Link
-from tftexp.rank.trail import TrailWriter
-from tftexp.redact import redact
+from tftexp.ipc import pickling as shipping
+from tftexp.ipc.messages import Done, Failed, Launch, Spec
+from tftexp.ipc.processes import die_with_parent
+from tftexp.rank.collective_log import CollectiveLog
+from tftexp.rank.connection import Link
+from tftexp.text import redact
 
 
 def main(scratch: str) -> None:
@@ -33,7 +33,7 @@ def main(scratch: str) -> None:
     try:
         _open_log(launch.spec.dir / "logs" / f"rank{rank}.log")
         _take_over_environment(launch.spec)
-        _call_task(launch, rank, link, TrailWriter(Path(scratch, f"trail{rank}")))
+        _call_task(launch, rank, link, CollectiveLog(Path(scratch, f"trail{rank}")))
     except BaseException as error:
         failed = _describe(error)
         with suppress(OSError):  # The disk may be what failed.
@@ -43,14 +43,14 @@ def main(scratch: str) -> None:
         link.receive()
 
 
-def _call_task(launch: Launch, rank: int, link: Link, trail: TrailWriter) -> None:
+def _call_task(launch: Launch, rank: int, link: Link, trail: CollectiveLog) -> None:
     import numpy as np
     import torch
     from optuna.exceptions import TrialPruned
 
     from tftexp.rank.group import Group
     from tftexp.rank.trial import Trial, set_current
-    from tftexp.rank.watch import Watch
+    from tftexp.rank.watchdog import Watch
 
     spec, placement, local_rank = launch.spec, launch.placement, int(os.environ["LOCAL_RANK"])
     torch.set_num_threads(placement.threads)
@@ -123,7 +123,7 @@ def _take_over_environment(spec: Spec) -> None:
 
 def _describe(error: BaseException) -> Failed:
     from tftexp.rank.trial import NonFinite
-    from tftexp.rank.watch import is_collective
+    from tftexp.rank.watchdog import is_collective
 
     now = time.time()
     if isinstance(error, NonFinite):

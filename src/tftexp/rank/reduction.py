@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
 from tftexp.errors import InputError
-from tftexp.rank.randomness import seeded
+from tftexp.rank.seeding import seeded
 from tftexp.rank.sharding import part_sizes
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ def _add_pairs(rows: list[Tensor]) -> list[Tensor]:
     return [rows[i] + rows[i + 1] if i + 1 < len(rows) else rows[i] for i in range(0, len(rows), 2)]
 
 
-class Wrapped(nn.Module):
+class DataParallelModule(nn.Module):
     """`module`, with gradients that are those of the global batch when `backward()` returns."""
 
     def __init__(self, trial: Trial, module: nn.Module) -> None:

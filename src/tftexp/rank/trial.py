@@ -14,18 +14,18 @@ from omegaconf import DictConfig, OmegaConf
 from optuna.exceptions import TrialPruned
 
 from tftexp.errors import InputError
-from tftexp.protocol import Attribute, Metrics, Report, Spec
+from tftexp.ipc.messages import Attribute, Metrics, Report, Spec
 from tftexp.rank.group import Group
 from tftexp.rank.mean import weighted_mean
-from tftexp.rank.reduction import Wrapped
+from tftexp.rank.reduction import DataParallelModule
 from tftexp.rank.sharding import ShardedLoader
 
 if TYPE_CHECKING:
     from torch.utils.data import DataLoader
 
-    from tftexp.rank.lightning import TrialTrainer
-    from tftexp.rank.link import Link
-    from tftexp.rank.watch import Watch
+    from tftexp.rank.connection import Link
+    from tftexp.rank.lightning.trainer import TrialTrainer
+    from tftexp.rank.watchdog import Watch
 
 # Any that a later version adds go under `tftexp.`.
 _DRIVER_ATTRIBUTES = ("dir", "failure", "pruned_at", "ranks", "seconds", "world_size")
@@ -121,7 +121,7 @@ class Trial:
         `loggers` are names from csv, tensorboard and wandb. Without `stop_within_epoch`, `should_stop` takes effect at
         the next validation or epoch's end, which saves a collective a step. Other options go to Lightning's Trainer.
         """
-        from tftexp.rank.lightning import make_trainer
+        from tftexp.rank.lightning.trainer import make_trainer
 
         return make_trainer(self, monitor, mode, patience, loggers, stop_within_epoch, options)
 
@@ -133,9 +133,9 @@ class Trial:
         """
         return ShardedLoader(self, loader, train)
 
-    def wrap(self, model: torch.nn.Module) -> Wrapped:
+    def wrap(self, model: torch.nn.Module) -> DataParallelModule:
         """The model on this rank's device, with its gradients reduced over the parts that `shard` gave all ranks."""
-        return Wrapped(self, model)
+        return DataParallelModule(self, model)
 
     def _mean(self, value: Any, weight: Any, step: int, operation: str) -> float:
         row = [0.0, 0.0, step] if value is None else [_number(value), _number(weight), step]

@@ -11,26 +11,25 @@ from typing import Any
 import optuna
 
 from tftexp.errors import SweepError
-from tftexp.phrases import count
-from tftexp.protocol import Placement
-from tftexp.redact import redact
+from tftexp.ipc.messages import Placement
 from tftexp.sweep import results
-from tftexp.sweep.config import MLflowConfig
+from tftexp.sweep.console import show
 from tftexp.sweep.handle import SweepHandle
 from tftexp.sweep.loop import Loop, no_result
-from tftexp.sweep.mlflow_store import is_server, tracking_uri
 from tftexp.sweep.plan import Plan, Search, task_name
-from tftexp.sweep.screen import show
 from tftexp.sweep.session import Session
 from tftexp.sweep.snapshot import flatten, plain
-from tftexp.sweep.study import open_ledger
-from tftexp.sweep.tracking import Tracker
+from tftexp.sweep.study import open_study_store
+from tftexp.sweep.tracking.config import MLflowConfig
+from tftexp.sweep.tracking.store import is_server, tracking_uri
+from tftexp.sweep.tracking.tracker import Tracker
 from tftexp.task import TrialRecord
+from tftexp.text import pluralize, redact
 
 
 def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
     sweep = SweepHandle(plan, search, session)
-    with open_ledger(search, plan.dir, seed=sweep.base.seed, single=plan.single) as ledger:
+    with open_study_store(search, plan.dir, seed=sweep.base.seed, single=plan.single) as ledger:
         sweep.ledger = ledger
         facts = {"the task": task_name(plan.task), "ddp.shards": plan.ddp.shards, **plan.task.prepare(plan.cfg, sweep)}
         config = flatten(plain(plan.cfg))
@@ -67,10 +66,10 @@ def tracked(plan: Plan, session: Session, sweep_id: str, *, resumed: bool) -> It
 
 def describe_devices(slots: list[Placement]) -> str:
     slot = slots[0]
-    kind = ", NCCL" if slot.gpus else f" of {count(slot.threads, 'thread')}, gloo"
+    kind = ", NCCL" if slot.gpus else f" of {pluralize(slot.threads, 'thread')}, gloo"
     nodes = f", on {slot.nnodes} nodes" if slot.nnodes > 1 else ""
     side_by_side = f"; {len(slots)} trials at a time" if len(slots) > 1 else ""
-    return count(slot.world_size, "GPU rank" if slot.gpus else "CPU rank") + kind + nodes + side_by_side
+    return pluralize(slot.world_size, "GPU rank" if slot.gpus else "CPU rank") + kind + nodes + side_by_side
 
 
 def where_to_look(plan: Plan) -> list[str]:
@@ -103,7 +102,7 @@ def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
     if loop.has_work:
         session.screen.status("starting the ranks' fork server")
         slots = session.pool.slots(search.n_jobs)
-        what = "One run" if plan.single else "Resuming, up to " * bool(earlier) + count(search.n_trials, "trial")
+        what = "One run" if plan.single else "Resuming, up to " * bool(earlier) + pluralize(search.n_trials, "trial")
         sweep.say(f"{what} on {describe_devices(slots)}, in {_short(plan.dir)}")
         loop.run(slots)
     update_folder()

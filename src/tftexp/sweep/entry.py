@@ -6,7 +6,7 @@ import optuna
 
 from tftexp.launch.nodes import find_topology, follow
 from tftexp.sweep.driver import drive
-from tftexp.sweep.jobs import pack_work
+from tftexp.sweep.execution import pack_work
 from tftexp.sweep.plan import Plan, Search
 from tftexp.sweep.session import Session, open_session
 from tftexp.sweep.single import run_once

@@ -8,16 +8,16 @@ from typing import Any
 import optuna
 from omegaconf import DictConfig
 
-from tftexp.sweep.jobs import Execution, pack_work
+from tftexp.sweep.execution import Execution, pack_work
 from tftexp.sweep.plan import Plan, Search
 from tftexp.sweep.session import Session
-from tftexp.sweep.study import Ledger
-from tftexp.sweep.tracking import Tracker
+from tftexp.sweep.study import StudyStore
+from tftexp.sweep.tracking.tracker import Tracker
 from tftexp.task import TaskFunction, TrialRecord
 
 
 class SweepHandle:
-    ledger: Ledger
+    ledger: StudyStore
     tracker: Tracker
 
     def __init__(self, plan: Plan, search: Search, session: Session) -> None:

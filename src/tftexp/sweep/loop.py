@@ -11,22 +11,22 @@ import optuna
 from optuna.trial import TrialState
 
 from tftexp.errors import InputError, SweepError
+from tftexp.ipc.messages import Attribute, Placement, Report
+from tftexp.ipc.values import to_values
 from tftexp.launch.attempt import Outcome
 from tftexp.launch.pool import Event
-from tftexp.phrases import duration
-from tftexp.protocol import Attribute, Placement, Report
-from tftexp.sweep.jobs import Execution, describe_work, pack_work
+from tftexp.sweep.console import show
+from tftexp.sweep.execution import Execution, describe_work, pack_work
 from tftexp.sweep.plan import Plan, Search
-from tftexp.sweep.screen import show
 from tftexp.sweep.session import Session
-from tftexp.sweep.study import Ledger
-from tftexp.sweep.values import to_values
+from tftexp.sweep.study import StudyStore
 from tftexp.task import TrialRecord
+from tftexp.text import duration
 
 
 class Loop:
     def __init__(
-        self, plan: Plan, search: Search, session: Session, ledger: Ledger, on_change: Callable[[TrialRecord], None]
+        self, plan: Plan, search: Search, session: Session, ledger: StudyStore, on_change: Callable[[TrialRecord], None]
     ) -> None:
         self._plan, self._search, self._session = plan, search, session
         self._ledger, self._on_change = ledger, on_change

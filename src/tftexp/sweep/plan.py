@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
     from tftexp.launch.config import DDPConfig
     from tftexp.rank.trial import Trial
-    from tftexp.sweep.config import MLflowConfig
     from tftexp.sweep.space import Space
+    from tftexp.sweep.tracking.config import MLflowConfig
 
 
 @dataclass(frozen=True)

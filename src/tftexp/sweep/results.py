@@ -12,9 +12,9 @@ import yaml
 
 from tftexp import files
 from tftexp.errors import InputError
-from tftexp.spreadsheet import as_text
 from tftexp.sweep.snapshot import plain
 from tftexp.task import TrialRecord
+from tftexp.text import as_text
 
 SUMMARY_VERSION = 1
 

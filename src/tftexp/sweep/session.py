@@ -14,10 +14,10 @@ import sqlalchemy
 from tftexp.errors import InputError, SweepError
 from tftexp.launch.nodes import Topology
 from tftexp.launch.pool import Pool
-from tftexp.redact import redact
+from tftexp.sweep.console import Screen
 from tftexp.sweep.plan import Plan
-from tftexp.sweep.screen import Screen
 from tftexp.sweep.storage import lock_file
+from tftexp.text import redact
 
 _STORAGE_ERRORS = (optuna.exceptions.StorageInternalError, sqlalchemy.exc.SQLAlchemyError)
 

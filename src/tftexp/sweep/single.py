@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from tftexp import files
-from tftexp.phrases import duration
-from tftexp.protocol import Attribute, Report
+from tftexp.ipc.messages import Attribute, Report
 from tftexp.sweep.driver import describe_devices, tracked, where_to_look
-from tftexp.sweep.jobs import Execution, describe_work, pack_work
+from tftexp.sweep.execution import Execution, describe_work, pack_work
 from tftexp.sweep.plan import Plan
 from tftexp.sweep.session import Session
 from tftexp.sweep.snapshot import to_yaml
 from tftexp.task import TrialRecord
+from tftexp.text import duration
 
 _FORMAT_VERSION = 1
 

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf, flag_override
 
-from tftexp.redact import redact
+from tftexp.text import redact
 
 
 def plain(value: Any) -> Any:

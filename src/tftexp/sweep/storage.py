@@ -11,7 +11,7 @@ import sqlalchemy
 from optuna.storages import BaseStorage, RDBStorage
 
 from tftexp.errors import InputError
-from tftexp.redact import redact
+from tftexp.text import redact
 
 _ADVISORY_LOCKS = {
     "postgresql": "SELECT pg_try_advisory_lock(:key)",

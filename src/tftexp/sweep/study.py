@@ -12,17 +12,17 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tftexp import __version__, files
 from tftexp.errors import InputError
-from tftexp.redact import redact
 from tftexp.sweep import resume
 from tftexp.sweep.plan import Search
 from tftexp.sweep.storage import open_storage, sqlite_uri
 from tftexp.task import TrialRecord
+from tftexp.text import redact
 
 FORMAT_VERSION = 1
 """Of sweep.json, and of the study's user attribute `tftexp`."""
 
 
-class Ledger:
+class StudyStore:
     def __init__(self, study: optuna.Study, search: Search, folder: Path, single: bool) -> None:
         self.study, self._search, self._folder, self._single = study, search, folder, single
         self.stopped = False
@@ -138,7 +138,7 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(search: Search, folder: Path, *, seed: int, single: bool) -> Iterator[Ledger]:
+def open_study_store(search: Search, folder: Path, *, seed: int, single: bool) -> Iterator[StudyStore]:
     marker = folder / "sweep.json"
     known = files.read_json(marker, version=FORMAT_VERSION) if marker.exists() else {}
     sweep_id = known.get("id", uuid.uuid4().hex)
@@ -165,7 +165,7 @@ def open_ledger(search: Search, folder: Path, *, seed: int, single: bool) -> Ite
         content = {"id": stored["id"], "study_name": study.study_name, "storage": where}
         if content != known:
             files.write_json(marker, content, version=FORMAT_VERSION)
-        yield Ledger(study, search, folder, single)
+        yield StudyStore(study, search, folder, single)
 
 
 def _load_or_create(search: Search, storage: optuna.storages.BaseStorage, name: str, seed: int) -> optuna.Study:

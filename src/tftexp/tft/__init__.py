@@ -1,0 +1,1 @@
+"""Module paths that users' files store. They only re-export, and must never be removed."""

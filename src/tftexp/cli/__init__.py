@@ -1,0 +1,33 @@
+"""The `tftexp` command. Each subcommand imports only what it needs."""
+
+import sys
+from importlib import import_module
+
+from tftexp import __version__
+from tftexp.errors import InputError, exit_on_error
+
+_USAGE = """\
+usage: tftexp COMMAND ...
+
+  train [-m] [overrides]            one run on all devices; with -m, a sweep
+  check FILE [overrides] [--json]   show how a table is read
+  forecast MODEL_DIR FILE -o OUT    forecast with a saved model
+  ui [STORE] [--port N]             open the MLflow UI
+
+Each command has its own --help."""
+_MODULES = {"check": "tftexp.cli.check", "forecast": "tftexp.cli.forecast", "ui": "tftexp.cli.ui"}
+
+
+def main() -> int:
+    command, *arguments = sys.argv[1:] or ["--help"]
+    with exit_on_error():
+        if command == "train":
+            del sys.argv[1]
+            import_module("tftexp.app").main()
+        elif command in _MODULES:
+            return int(import_module(_MODULES[command]).main(arguments))
+        elif command in ("-h", "--help", "--version"):
+            print(__version__ if command == "--version" else _USAGE)
+        else:
+            raise InputError(f"There is no command '{command}'.\n{_USAGE}")
+    return 0

@@ -1,0 +1,1 @@
+"""The drop-in replacement for pytorch-forecasting's `optimize_hyperparameters`."""

@@ -1,0 +1,104 @@
+"""A drop-in for pytorch-forecasting's `optimize_hyperparameters` that trains every trial on all devices."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import optuna
+from torch.utils.data import DataLoader
+
+import tftexp
+from tftexp.compat import arguments
+from tftexp.compat.task import DropInTask
+
+_OPTUNA_LEVELS = {0: optuna.logging.WARNING, 1: optuna.logging.INFO, 2: optuna.logging.DEBUG}
+_UNLIMITED_TRIALS = 100_000
+
+
+def optimize_hyperparameters(
+    train_dataloaders: DataLoader,
+    val_dataloaders: DataLoader,
+    model_path: str | Path,
+    max_epochs: int = 20,
+    n_trials: int | None = 100,
+    timeout: float | None = 3600 * 8.0,
+    gradient_clip_val_range: tuple[float, float] = (0.01, 100.0),
+    hidden_size_range: tuple[int, int] = (16, 265),
+    hidden_continuous_size_range: tuple[int, int] = (8, 64),
+    attention_head_size_range: tuple[int, int] = (1, 4),
+    dropout_range: tuple[float, float] = (0.1, 0.3),
+    learning_rate_range: tuple[float, float] = (1e-5, 1.0),
+    use_learning_rate_finder: bool = True,
+    trainer_kwargs: dict[str, Any] | None = None,
+    log_dir: str | Path = "lightning_logs",
+    study: optuna.Study | None = None,
+    verbose: int | bool | None = None,
+    pruner: optuna.pruners.BasePruner | None = None,
+    **kwargs: Any,
+) -> optuna.Study:
+    """Tune pytorch-forecasting's TemporalFusionTransformer on a TimeSeriesDataSet's loaders, and return the study.
+
+    The arguments and the parameters' names are the original's. A loader's batch is that of all devices together.
+    `accelerator` and `devices` in `trainer_kwargs` choose the devices, and `kwargs` go to the model. A given `study`
+    gets `n_trials` more trials, from its own sampler and pruner.
+
+    A trial's value is its lowest `val_loss`, and that epoch's checkpoint is `model_path/trial_N/epoch=E.ckpt`.
+    """
+    ranges = arguments.check_ranges(
+        gradient_clip_val=gradient_clip_val_range,
+        hidden_size=hidden_size_range,
+        hidden_continuous_size=hidden_continuous_size_range,
+        attention_head_size=attention_head_size_range,
+        dropout=dropout_range,
+        learning_rate=learning_rate_range,
+    )
+    arguments.check_loaders(train_dataloaders=train_dataloaders, val_dataloaders=val_dataloaders)
+    arguments.check_search(n_trials, timeout, study, pruner, verbose)
+    nproc, ddp, trainer_options = arguments.split_trainer_kwargs({"max_epochs": max_epochs, **(trainer_kwargs or {})})
+    task = DropInTask(
+        train_dataloaders,
+        val_dataloaders,
+        model_options=kwargs,
+        trainer_options=trainer_options,
+        finder_range=ranges["learning_rate"] if use_learning_rate_finder else None,
+        model_path=Path(model_path).expanduser().absolute(),
+        log_dir=Path(log_dir).expanduser().absolute(),
+    )
+    arguments.check_model(task, ranges)
+
+    if verbose is not None:
+        optuna.logging.set_verbosity(_OPTUNA_LEVELS[verbose])
+    # `tune` counts the trials that a study already has, and always wants a total.
+    earlier = 0 if study is None else sum(trial.state.is_finished() for trial in study.get_trials(deepcopy=False))
+    # A folder for each call: the same one again would resume, where the original starts anew.
+    sweeps = task.log_dir / "tftexp"
+    arguments.make_folders(task.model_path, sweeps)
+    return tftexp.tune(
+        task,
+        partial(_suggest, ranges=ranges, finds_rate=use_learning_rate_finder),
+        n_trials=earlier + (n_trials or _UNLIMITED_TRIALS),
+        timeout=timeout,
+        study=study,
+        pruner=(pruner or optuna.pruners.SuccessiveHalvingPruner()) if study is None else None,
+        nproc=nproc,
+        ddp=ddp,
+        dir=tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d_%H-%M-%S_"), dir=sweeps),
+        verbose=verbose != 0,
+    )
+
+
+def _suggest(trial: optuna.Trial, ranges: dict[str, tuple[Any, Any]], finds_rate: bool) -> dict[str, Any]:
+    """In the original's order and with its distributions, so that its studies can be continued."""
+    trial.suggest_float("gradient_clip_val", *ranges["gradient_clip_val"], log=True)
+    hidden_size = trial.suggest_int("hidden_size", *ranges["hidden_size"], log=True)
+    trial.suggest_float("dropout", *ranges["dropout"])
+    for name, log in (("hidden_continuous_size", True), ("attention_head_size", False)):
+        low, high = (min(end, hidden_size) for end in ranges[name])
+        trial.suggest_int(name, low, high, log=log)
+    if not finds_rate:
+        trial.suggest_float("learning_rate", *ranges["learning_rate"], log=True)
+    return dict(trial.params)

@@ -1,0 +1,46 @@
+"""The training windows in the order drawn, cut several batches at a time: a cut's cost is mostly fixed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tftexp.features.sampling import WindowSampler
+from tftexp.features.windows import Batch, Windows
+
+_STEPS_A_CUT = 60_000
+
+
+class PrefetchedWindows:
+    """A dataset whose indices are those that `sampler` yields. A rank asks for the same run of each batch."""
+
+    def __init__(self, windows: Windows, sampler: WindowSampler, batch_size: int) -> None:
+        self._windows, self._count, self._batch_size = windows, len(sampler), batch_size
+        self._draw = functools.lru_cache(1)(sampler.draw)
+        self._ready: dict[tuple[int, int], Batch] = {}
+        self._shifting = False
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> Batch:
+        return self.__getitems__([index])
+
+    def __getitems__(self, indices: Sequence[int]) -> Batch:
+        first, size = indices[0], len(indices)
+        if (first, size) not in self._ready:
+            # An uneven batch's runs shift from step to step, and then what was cut ahead is never asked for.
+            self._shifting |= any(start < first for start, _ in self._ready)
+            self._ready = {key: batch for key, batch in self._ready.items() if key[0] > first}
+            self._cut(first, size, 1 if self._shifting else max(1, _STEPS_A_CUT // (size * self._windows.steps_read)))
+        return self._ready.pop((first, size))
+
+    def _cut(self, first: int, size: int, batches: int) -> None:
+        epoch, place = divmod(first, self._count)
+        starts = range(place, self._count, self._batch_size)[:batches]
+        rows = self._draw(epoch)
+        whole = self._windows.__getitems__(np.concatenate([rows[start : start + size] for start in starts]).tolist())
+        for start, *parts in zip(starts, *(tensor.split(size) for tensor in whole), strict=True):
+            self._ready[epoch * self._count + start, size] = Batch(*parts)

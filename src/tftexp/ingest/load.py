@@ -1,0 +1,98 @@
+"""Read a table into a panel: for training, or as a saved model's training table was read."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from tftexp.data.config import DataConfig
+from tftexp.data.panel import Panel
+from tftexp.data.schema import Schema
+from tftexp.data.splits import split_panel
+from tftexp.errors import InputError
+from tftexp.ingest.build.assemble import KEPT_SETTINGS, assemble
+from tftexp.ingest.builtin import built_in_table
+from tftexp.ingest.context import ReadContext
+from tftexp.ingest.formats.source import Source, read_table
+from tftexp.ingest.infer.time_column import trained_time
+from tftexp.ingest.table import Table, coded_column
+from tftexp.text import format_list
+
+# With a built-in set these could only be left over from a command that lost its data.path.
+_TABLE_SETTINGS = ("target", "time", "ids", "static", "known", "past", "future", "freq", "layout", "holidays")
+
+
+def load_panel(config: DataConfig, frame: pd.DataFrame | None = None) -> Panel:
+    """Read `frame`, or else `config.path`, or else the built-in set, and check that it can be trained on."""
+    if config.horizon is None and (frame is not None or config.path is not None):
+        raise InputError("data.horizon is not set. Say how many steps to forecast, such as data.horizon=14.")
+    return inspect_table(config, frame)
+
+
+def inspect_table(config: DataConfig, frame: pd.DataFrame | None = None) -> Panel:
+    """As `load_panel`, but a horizon is optional. Without one the panel has no future rows and no periods."""
+    source = config.path if frame is None else frame
+    if source is None:
+        panel = _built_in(config)
+    else:
+        reading = ReadContext(config)
+        panel = assemble(read_table(source, reading), config.future, reading)
+    if not panel.schema.horizon:
+        return panel
+    periods = split_panel(panel, config)
+    return replace(panel, facts={**panel.facts, "periods": periods.summary}, notices=panel.notices + periods.notices)
+
+
+def load_like(schema: Schema, source: Source, future: Source | None = None) -> Panel:
+    """Read a later table with the columns, grid and category codes of `schema`. Any length and any series will do.
+
+    The table has the layout trained on, or is long with the columns that results have. Its format may differ.
+    """
+    settled, inputs = schema.reading, schema.inputs
+    config = DataConfig(
+        known=inputs, target=schema.target, **{key: settled[key] for key in KEPT_SETTINGS if key in settled}
+    )
+    reading = ReadContext(config, schema)
+    table = read_table(source, reading)
+
+    layout = settled.get("layout", "long")
+    if table.get(schema.target) and all(map(table.get, schema.ids)):
+        layout = "long"
+    ids = schema.ids[:-1] if layout == "columns" else schema.ids
+    table = _with_lone_ids(table, ids, schema)
+    if lacking := [name for name in [*ids, *inputs, *[schema.target] * (layout == "long")] if not table.get(name)]:
+        raise InputError(
+            f"{table.source} lacks columns that the model was trained with: {format_list(lacking, 20)}. Its columns: "
+            f"{format_list(list(table.columns), 20)}."
+        )
+    time = [column.name for column in trained_time(table, schema, reading)] if layout in ("long", "columns") else None
+    reading = replace(reading, config=replace(config, layout=layout, ids=ids, time=time, static=inputs))
+    return assemble(table, future, reading)
+
+
+def _with_lone_ids(table: Table, ids: list[str], schema: Schema) -> Table:
+    """Supply an id column that the table lacks, if it had only one value in training."""
+    lone = schema.reading.get("lone_ids", {})
+    added = {
+        name: coded_column(name, np.zeros(len(table), np.int32), [str(lone[name])], typed=isinstance(lone[name], str))
+        for name in ids
+        if name in lone and not table.get(name)
+    }
+    return replace(table, columns={**table.columns, **added})
+
+
+def _built_in(config: DataConfig) -> Panel:
+    if config.name is None:
+        raise InputError(
+            "There is no data. Set data.path to a table, or choose a built-in set such as data=m3_monthly."
+        )
+    if stray := [f"data.{key}" for key in _TABLE_SETTINGS if getattr(config, key) is not None]:
+        raise InputError(
+            f"{format_list(stray)} cannot apply to the built-in set {config.name}. Add data.path, or remove that."
+        )
+    frame, horizon, season = built_in_table(config.name)
+    settings = DataConfig(time="step", ids="series", target="value", freq="step")
+    reading = ReadContext(replace(settings, horizon=config.horizon or horizon, season=config.season or season))
+    # A competition's series names are labels: an embedding for each would only memorise.
+    panel = assemble(replace(read_table(frame, reading), source=config.name), None, reading, ids_are_inputs=False)
+    return replace(panel, facts={**panel.facts, "built_in": True, "guessed": [], "pin": []})

@@ -1,0 +1,50 @@
+"""Write `data.*` overrides that survive both the shell and Hydra."""
+
+import re
+import shlex
+from dataclasses import fields
+from typing import Any
+
+from tftexp.ingest.context import ReadContext
+
+_KEYWORDS = {"true", "false", "null", "inf", "nan"}
+
+
+def override(key: str, value: Any) -> str:
+    """One argument, ready to paste."""
+    return shlex.quote(f"data.{key}={_literal(value)}")
+
+
+def pins(reading: ReadContext) -> dict[str, Any]:
+    """What was guessed, and the overrides that read the table the same way with no guess."""
+    config, default = reading.config, type(reading.config)()
+    settled = {key: value for key, value in reading.settled.items() if value is not None}
+    for key, usual in (("separator", ","), ("decimal", "point"), ("known", [])):
+        if settled.get(key) == usual:
+            del settled[key]
+    pin, guessed = [], []
+    for key in (field.name for field in fields(config) if field.name not in ("name", "batch_size")):
+        given = getattr(config, key)
+        if key in settled and given is None:
+            guessed.append(key)
+        value = settled.get(key, given)
+        if key == "na_values" and given is not None:
+            value = [int(text) if re.fullmatch(r"-?[1-9]\d*", text) else text for text in config.names(key) or []]
+        elif not isinstance(value, str | int | list | None):
+            value = str(value) if key in ("path", "future") else config.names(key)
+        # The names of hundreds of series would bury the rest.
+        if value != getattr(default, key) and not (isinstance(value, list) and len(value) > 40 and given is None):
+            pin.append(override(key, value))
+    return {"guessed": guessed, "pin": pin}
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_literal, value))}]"
+    if not isinstance(value, str):
+        return str(value).lower()
+    if re.fullmatch(r"([A-Za-z/]|\.\.?/)[\w./+-]*", value, re.ASCII) and value.lower() not in _KEYWORDS:
+        return value
+    # OmegaConf would resolve ${...}. Both it and Hydra halve the backslashes that stand before what they escape.
+    value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    return '"' + re.sub(r'(\\*)("|\Z)', lambda found: found[1] * 2 + found[2].replace('"', '\\"'), value) + '"'

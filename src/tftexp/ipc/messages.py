@@ -1,0 +1,168 @@
+"""What crosses processes: driver <-> fork server <-> ranks. Only the driver decides; the server relays."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+# From the driver.
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the ranks of one launch run."""
+
+    nproc: int
+    """Ranks on each node."""
+    nnodes: int
+    threads: int
+    """For each rank."""
+    gpus: tuple[int, ...]
+    """Which of the node's CUDA devices each local rank gets; empty on CPU."""
+    store_host: str
+    store_port: int
+    """0 lets a single node's agent take any free port."""
+
+    @property
+    def world_size(self) -> int:
+        return self.nproc * self.nnodes
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What every rank of a launch runs."""
+
+    work: bytes
+    """The task, its config and its context, as `shipping.pack` made them."""
+    number: int | None
+    params: dict[str, Any]
+    dir: Path
+    seed: int
+    shards: int | None
+    direction: str
+    cwd: str
+    sys_path: list[str]
+    env: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Launch:
+    launch: int
+    spec: Spec
+    placement: Placement
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Rank 0's answer to a `Report`."""
+
+    launch: int
+    prune: bool
+
+
+@dataclass(frozen=True)
+class Release:
+    """Every rank has ended, so all may leave the process group."""
+
+    launch: int
+
+
+@dataclass(frozen=True)
+class Kill:
+    launch: int
+    dump_stacks: bool = False
+
+
+@dataclass(frozen=True)
+class Shutdown:
+    exit_code: int
+
+
+# From a rank.
+
+
+@dataclass(frozen=True)
+class Hello:
+    launch: int
+    rank: int
+    pid: int
+
+
+@dataclass(frozen=True)
+class Report:
+    step: int
+    value: float
+
+
+@dataclass(frozen=True)
+class Metrics:
+    step: int
+    values: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Attribute:
+    key: str
+    value: Any
+    is_param: bool = False
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    """Sent when a rank's state has changed, at most once a second."""
+
+    progress: int
+    """Rises with each optimiser step, report and log call."""
+    where: str | None
+    """The user's file and line at which the rank stands still; None while it moves."""
+    waiting_in: str | None
+    """The collective in which it stands, with its count; None when it waits for no other rank."""
+
+
+@dataclass(frozen=True)
+class Done:
+    pruned: bool
+    result: bytes | None
+    """Rank 0's return value, packed."""
+    processed: dict[str, int]
+    device: str
+
+
+@dataclass(frozen=True)
+class Failed:
+    time: float
+    cause: str
+    kind: Literal["raised", "collective", "non-finite", "died"]
+
+
+# From a fork server.
+
+
+@dataclass(frozen=True)
+class Ready:
+    gpus: int
+    cores: int
+    scratch: Path | None = None
+    """The server's temporary folder, which it cannot remove if it is killed."""
+
+
+@dataclass(frozen=True)
+class FromRank:
+    launch: int
+    rank: int
+    message: Hello | Report | Metrics | Attribute | Heartbeat | Done | Failed
+
+
+Trail = dict[int, tuple[str, str]]
+"""A rank's latest collectives by count: the operation, and the user's file and line."""
+
+
+@dataclass(frozen=True)
+class Exited:
+    """No process of the launch is left on this node."""
+
+    launch: int
+    agent_lost: bool
+    """The agent crashed, or someone other than its server killed it."""
+    exit_codes: dict[int, int]
+    """Of the ranks that the agent found dead first."""
+    trails: dict[int, Trail]

@@ -1,0 +1,112 @@
+"""The TFT's layers as functions of their weights. Sequences are [time, batch, features]."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tftexp.models.tft.fused.flat_params import Weights
+
+EPSILON = 1e-5
+"""That of every stock layer norm."""
+_LEVELS = 1 << 16
+# Added to a gate's input, this opens or shuts it completely.
+_SATURATED = 1e4
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    """`F.dropout`. On a CPU, where random numbers are dear, each one serves four units, with 16 bits apiece."""
+    if rate == 0:
+        return x
+    dropped = round(rate * _LEVELS)
+    if x.device.type != "cpu" or dropped == _LEVELS:
+        return F.dropout(x, rate)
+    words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(1 << 63), None)
+    draws = words.view(torch.int16)[: x.numel()].view(x.shape).float()
+    return x * draws.ge_(dropped - _LEVELS // 2).mul_(_LEVELS / (_LEVELS - dropped)).to(x.dtype)
+
+
+def linear(layer: Weights, x: Tensor) -> Tensor:
+    if layer["weight"].ndim == 3:  # A stack of layers, one for each x[i].
+        return torch.baddbmm(layer["bias"][:, None], x, layer["weight"].mT)
+    return F.linear(x, layer["weight"], layer.get("bias"))
+
+
+def interpolation(size: int, new_size: int) -> Tensor:
+    """The stock model's linear interpolation as a matrix, [size, new size]."""
+    return F.interpolate(torch.eye(size)[:, None], new_size, mode="linear", align_corners=True)[:, 0]
+
+
+def resampler(layer: Weights, matrix: Tensor) -> Tensor:
+    """All that a ResampleNorm, or each of a stack, does before its norm, given its `interpolation`."""
+    return matrix * (2 * layer["mask"].sigmoid())[..., None, :]
+
+
+def gate_add_norm(gate: Weights, add_norm: Weights, x: Tensor, skip: Tensor, rate: float) -> Tensor:
+    total = F.glu(linear(gate["fc"], dropout(x, rate))) + skip
+    scale, shift = add_norm["norm"]["weight"], add_norm["norm"]["bias"]
+    if scale.ndim == 2:
+        return torch.addcmul(shift[:, None], F.layer_norm(total, total.shape[-1:]), scale[:, None])
+    return F.layer_norm(total, total.shape[-1:], scale, shift)
+
+
+def gate_norm(layer: Weights, x: Tensor, skip: Tensor, rate: float) -> Tensor:
+    return gate_add_norm(layer["glu"], layer["add_norm"], x, skip, rate)
+
+
+def gated_residual(layer: Weights, x: Tensor, rate: float, context: Tensor | None = None) -> Tensor:
+    """A gated residual network that keeps the width. The context, [batch, features], is the same at all times."""
+    if context is None:
+        hidden = linear(layer["fc1"], x)
+    else:
+        offset = F.linear(context, layer["context"]["weight"], layer["fc1"]["bias"])
+        hidden = F.linear(x, layer["fc1"]["weight"]).add_(offset)
+    return gate_norm(layer["gate_norm"], linear(layer["fc2"], F.elu(hidden, inplace=True)), x, rate)
+
+
+def lstm(layer: Weights, depth: int, x: Tensor, padding: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """One layer's outputs and last cell state, as if the steps marked in `padding`, [time, batch], were packed away.
+
+    Packing needs the lengths on the host, and rules out the CPU's quick kernel. Here the padding is one more input,
+    which shuts the input and output gates and opens the forget gate: the output is zero and the cell stands still.
+    """
+    weights = [layer[f"{name}_l{depth}"] for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")]
+    dtype, width = weights[0].dtype, x.shape[-1]
+    hold = weights[0].new_full((4, width), -_SATURATED)  # The gates are input, forget, cell and output.
+    hold[1], hold[2] = _SATURATED, 0
+    weights[0] = torch.cat([weights[0], hold.view(-1, 1)], dim=1)
+    # cuDNN warns unless the four lie one after another in a buffer of their own.
+    parts = torch.cat([weight.flatten() for weight in weights]).split([weight.numel() for weight in weights])
+    weights = [part.view_as(weight) for part, weight in zip(parts, weights, strict=True)]
+    # Never in mixed precision: oneDNN has no bfloat16 LSTM on most CPUs.
+    with torch.autocast(x.device.type, enabled=False):
+        inputs = torch.cat([x.to(dtype), padding[..., None].to(dtype)], dim=-1)
+        first = [part[None].to(dtype).contiguous() for part in state]
+        output, _, cell = torch.lstm(inputs, first, weights, True, 1, 0.0, torch.is_grad_enabled(), False, False)
+    return output, cell[0]
+
+
+def attention(layer: Weights, x: Tensor, mask: Tensor, mask_bias: float, rate: float) -> tuple[Tensor, Tensor]:
+    """All heads at once, asked by the last steps of `x`. `mask` is bool[batch, horizon, time].
+
+    It returns the output and the attention, [batch, horizon, head, time].
+    """
+    (batch, horizon, steps), (heads, size, width) = mask.shape, layer["q_layers"]["weight"].shape
+    queries, keys = (
+        F.linear(source, layer[name]["weight"].view(-1, width), layer[name]["bias"].view(-1)).view(
+            len(source), batch * heads, size
+        )
+        for name, source in (("q_layers", x[-horizon:]), ("k_layers", x))
+    )
+    scores = torch.bmm(queries.transpose(0, 1) / math.sqrt(size), keys.permute(1, 2, 0))
+    bias = scores.new_zeros(mask.shape).masked_fill_(mask, max(mask_bias, torch.finfo(scores.dtype).min))
+    scores = scores.view(batch, heads, horizon, steps)
+    if mask_bias > -_SATURATED:  # So mild that a masked step still counts, and then not by its own score.
+        scores = scores * ~mask[:, None]
+    shares = (scores + bias[:, None]).softmax(dim=-1)
+    mixed = torch.bmm(shares.view(batch, -1, steps), linear(layer["v_layer"], x).transpose(0, 1))
+    mean = dropout(mixed, rate).view(batch, heads, horizon, size).mean(dim=1)
+    return dropout(linear(layer["w_h"], mean.transpose(0, 1)), rate), shares.transpose(1, 2)

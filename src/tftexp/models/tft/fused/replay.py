@@ -1,0 +1,111 @@
+"""A function of the flat weights whose forward and backward passes are recorded once for each shape of batch."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from tftexp.models.tft.fused.tape import Tape, address
+
+Function = Callable[..., tuple[Tensor, ...]]
+"""`function(flat, *inputs)`. Only its first output has a gradient."""
+
+_MOST_SHAPES = 3
+# Recording holds all of a step's tensors at once, here some 300 MB. A larger step is nearly all arithmetic anyway.
+_LARGEST_TAPED = 6_000_000
+
+
+class StepCache:
+    """Each backward pass must follow its forward pass before the next one with that shape."""
+
+    def __init__(self, cuda_graphs: bool) -> None:
+        self._cuda_graphs = cuda_graphs
+        self._recorded: dict[Any, Function] = {}
+        self._seen: set[Any] = set()
+
+    def quickest(self, function: Function, flat: Tensor, inputs: Sequence[Tensor], activations: int) -> Function:
+        """A recording of `function` for such inputs where one is possible and pays, or else `function` itself."""
+        wanted = self._cuda_graphs if flat.is_cuda else activations <= _LARGEST_TAPED
+        if not wanted or not torch.is_grad_enabled() or torch.is_autocast_enabled(flat.device.type):
+            return function
+        key = (flat.data_ptr(), *((one.shape, one.dtype) for one in inputs))
+        if key not in self._recorded:
+            # Recording takes as long as ten steps, so it waits until a shape comes again.
+            if key not in self._seen or len(self._recorded) >= _MOST_SHAPES:
+                self._seen.add(key)
+                return function
+            # Recording draws dropout masks, and what follows must not depend on when it happened.
+            with torch.random.fork_rng(devices=[flat.device] if flat.is_cuda else []):
+                self._recorded[key] = (_graphed if flat.is_cuda else _taped)(function, flat, inputs)
+        return self._recorded[key]
+
+
+def _graphed(function: Function, flat: Tensor, inputs: Sequence[Tensor]) -> Any:
+    def detached(*arguments: Tensor) -> tuple[Tensor, ...]:
+        first, *others = function(*arguments)
+        return first, *(one.detach() for one in others)
+
+    return torch.cuda.make_graphed_callables(detached, (flat.detach().requires_grad_(), *map(torch.clone, inputs)))
+
+
+def _taped(function: Function, flat: Tensor, inputs: Sequence[Tensor]) -> Function:
+    """The tape leans on torch's internals, so it is used only once it has given the recorded pass's very bits."""
+    try:
+        return _Recording(function, flat, inputs)
+    except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
+        warnings.warn(f"The training step cannot be played back, and so is a little slower: {error}", stacklevel=2)
+        return function
+
+
+class _Recording:
+    def __init__(self, function: Function, flat: Tensor, inputs: Sequence[Tensor]) -> None:
+        self.inputs, self.forward, self.backward = [one.clone() for one in inputs], Tape(), Tape()
+        self.turn = 0
+        weights, random_state = flat.detach().requires_grad_(), torch.get_rng_state()
+        with self.forward:
+            outputs = function(weights, *self.inputs)
+        self.upstream = torch.rand(outputs[0].shape, dtype=outputs[0].dtype)
+        with self.backward:
+            (self.gradient,) = torch.autograd.grad(outputs[0], weights, self.upstream)
+        self.outputs = [one.detach() for one in outputs]
+        self.forward.prepare(self.backward.addresses() | set(map(address, self.outputs)))
+        self.backward.prepare({address(self.gradient)})
+
+        found = [self.outputs[0], self.gradient]
+        recorded = [one.clone() for one in found]
+        torch.set_rng_state(random_state)
+        self.forward.play()
+        self.backward.play()
+        torch.testing.assert_close(found, recorded, rtol=0, atol=0, equal_nan=True)
+
+    def __call__(self, flat: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return _Played.apply(self, flat, *inputs)
+
+
+class _Played(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, recording: _Recording, flat: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+        for own, given in zip(recording.inputs, inputs, strict=True):
+            own.copy_(given)
+        recording.forward.play()
+        recording.turn += 1
+        ctx.recording, ctx.turn = recording, recording.turn
+        outputs = tuple(one.clone() for one in recording.outputs)
+        ctx.mark_non_differentiable(*outputs[1:])
+        ctx.set_materialize_grads(False)
+        return outputs
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor, *_: None) -> tuple[Tensor | None, ...]:
+        recording = ctx.recording
+        if ctx.turn != recording.turn:
+            raise RuntimeError("A later forward pass has overwritten what this backward pass needs.")
+        recording.upstream.copy_(upstream)
+        recording.backward.play()
+        return None, recording.gradient.clone(), *(None for _ in recording.inputs)

@@ -1,0 +1,1 @@
+"""The task behind `train.py`: prepare the data, run each trial, then select, backtest, forecast and publish."""

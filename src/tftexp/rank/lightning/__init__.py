@@ -1,0 +1,1 @@
+"""`trial.trainer`: Lightning's Trainer wired to a trial."""

@@ -1,0 +1,173 @@
+"""The callback that ties a fit to its trial: reports, curves, the best checkpoint and the one to resume from."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.callbacks import Checkpoint
+from omegaconf import OmegaConf
+
+from tftexp.errors import InputError
+from tftexp.files import check_version
+
+if TYPE_CHECKING:
+    from tftexp.rank.trial import Trial
+
+_FORMAT_VERSION = 1
+_keepers: WeakKeyDictionary[Trial, list[TrialCheckpoint]] = WeakKeyDictionary()
+
+
+class TrialCheckpoint(Checkpoint):
+    def __init__(self, trial: Trial, monitor: str | None, mode: str, saves: bool) -> None:
+        self.monitor, self.mode = monitor, mode
+        self.best_value: float | None = None
+        self.best_epoch: int | None = None
+        self.folder = trial.checkpoint_dir
+        self._trial, self._saves = trial, saves
+        self._first_step = self._next_step = 0
+        self._identity = ""
+        self._resumed: dict[str, Any] = {}
+        self._progress: dict[str, Any] = {}
+
+    @property
+    def state_key(self) -> str:
+        return "tftexp"
+
+    @property
+    def best_model_path(self) -> str:
+        """Under Lightning's name, for `ckpt_path="best"`."""
+        return str(self.folder / "best.ckpt") if self._saves and self.best_epoch is not None else ""
+
+    @property
+    def best_model_score(self) -> torch.Tensor | None:
+        return None if self.best_value is None else torch.tensor(self.best_value, dtype=torch.float64)
+
+    def begin(self, trainer: Any, model: LightningModule) -> Path | None:
+        """Collective, before a fit: the checkpoint to resume from, if any."""
+        earlier = _keepers.setdefault(self._trial, [])
+        if self in earlier:
+            return None
+        # Several fits in a trial, such as folds, must not resume from each other or report the same steps.
+        self._first_step = self._next_step = max((keeper._next_step for keeper in earlier), default=0)
+        if self._saves and (count := sum(keeper._saves for keeper in earlier)):
+            self.folder = self._trial.checkpoint_dir / f"fit{count + 1}"
+        earlier.append(self)
+        self._identity = self._identify(model)
+        if not self._saves:
+            return None
+        self._resumed = trainer.strategy.broadcast(self._resumable() if trainer.is_global_zero else {})
+        if not self._resumed:
+            return None
+        self.best_value, self.best_epoch = self._resumed["best_value"], self._resumed["best_epoch"]
+        self._next_step = self._resumed["next_step"]
+        if not trainer.reload_dataloaders_every_n_epochs:
+            trainer.strategy.draws_to_replay = self._resumed["draws"]
+        return self.folder / "last.ckpt"
+
+    def on_fit_start(self, trainer: Any, pl_module: LightningModule) -> None:
+        resumed, self._resumed = self._resumed, {}
+        if resumed:
+            trainer.should_stop = resumed["should_stop"]
+            trainer.callback_metrics.update(resumed["metrics"])
+
+    def on_validation_end(self, trainer: Any, pl_module: LightningModule) -> None:
+        if trainer.state.fn != "fit" or trainer.sanity_checking:
+            return
+        if self.monitor is not None and self.monitor not in trainer.callback_metrics:
+            raise InputError(
+                f"trial.trainer monitors {self.monitor!r}, but the module logged {sorted(trainer.callback_metrics)}. "
+                "Pass one of those as monitor=, or None."
+            )
+        once_an_epoch = isinstance(trainer.val_check_interval, float) and trainer.val_check_interval == 1.0
+        step = self._first_step + trainer.current_epoch if once_an_epoch else self._next_step
+        self._trial.log(trainer._results.metrics(on_step=False)["log"], step)
+        self._judge(trainer, step)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: LightningModule) -> None:
+        logged, step = trainer._results, self._first_step + trainer.current_epoch
+        logged.settle(pl_module)
+        last_step = {k: v for k, v in logged.metrics(on_step=True)["log"].items() if not k.endswith("_step")}
+        values = {**last_step, **logged.metrics(on_step=False)["log"]}
+        self._trial.log({name.removesuffix("_epoch"): value for name, value in values.items()}, step)
+        validates = trainer.enable_validation and any(trainer.num_val_batches)
+        if not validates and self.monitor in trainer.callback_metrics:
+            self._judge(trainer, step)
+
+    def save_last(self, trainer: Any) -> None:
+        if not self._saves or self not in trainer.callbacks:  # Lightning's Tuner takes the callbacks away.
+            return
+        self._progress = {
+            "finished": trainer.fit_loop.done,
+            "should_stop": trainer.should_stop,
+            "draws": trainer.strategy.feed.batches.draws,
+            "metrics": {name: value.cpu() for name, value in trainer.callback_metrics.items()},
+        }
+        trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
+        self._progress = {}
+
+    def finish(self, trainer: Any) -> None:
+        """Collective, after a fit: leave the module with the weights that the trial's value belongs to."""
+        if self.best_model_path:
+            trainer.strategy.load_model_state_dict(trainer.strategy.load_checkpoint(self.best_model_path))
+            self._trial.set_user_attr("checkpoint", self.best_model_path)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "format_version": _FORMAT_VERSION,
+            "identity": self._identity,
+            "best_value": self.best_value,
+            "best_epoch": self.best_epoch,
+            "next_step": self._next_step,
+            **self._progress,
+        }
+
+    def _judge(self, trainer: Any, step: int) -> None:
+        if self.monitor is None:
+            return
+        # A step's value, or one that a callback wrote, may be this rank's own, and saving is collective.
+        value = self._trial.mean(trainer.callback_metrics[self.monitor])
+        self._next_step = step + 1
+        best = self.best_value
+        if math.isfinite(value) and (best is None or (value < best if self.mode == "min" else value > best)):
+            self.best_value, self.best_epoch = value, trainer.current_epoch
+            if self._saves:
+                trainer.save_checkpoint(self.best_model_path, weights_only=False)
+        self._trial.report(value, step)
+
+    def _identify(self, model: LightningModule) -> str:
+        """What a run outside a study must share with a checkpoint in its folder. A trial's folder is its own."""
+        if self._trial.number is not None:
+            return ""
+        config = OmegaConf.to_container(self._trial.config)
+        assert isinstance(config, dict)
+        settings = {key: value for key, value in config.items() if key not in ("ddp", "mlflow")}
+        shapes = [p.shape for p in model.parameters() if not torch.nn.parameter.is_lazy(p)]
+        return hashlib.sha256(repr((settings, self._trial.seed, type(model).__name__, shapes)).encode()).hexdigest()
+
+    def _resumable(self) -> dict[str, Any]:
+        state = self._read("last.ckpt")
+        # Running again in the same folder, as a notebook's cell does, means training again.
+        if not state or state["identity"] != self._identity or (state["finished"] and self._trial.number is None):
+            for name in ("last.ckpt", "best.ckpt"):
+                (self.folder / name).unlink(missing_ok=True)
+            return {}
+        # best.ckpt may be from the epoch that was lost, and the value must stay that of the file.
+        best = self._read("best.ckpt")
+        return {**state, "best_value": best.get("best_value"), "best_epoch": best.get("best_epoch")}
+
+    def _read(self, name: str) -> dict[str, Any]:
+        path = self.folder / name
+        if not path.exists():
+            return {}
+        try:
+            state: dict[str, Any] = torch.load(path, "cpu", weights_only=False)["callbacks"][self.state_key]
+        except Exception as error:
+            raise InputError(f"{path} is damaged or not from trial.trainer. Move it away to train afresh.") from error
+        check_version(str(path), state["format_version"], _FORMAT_VERSION)
+        return state

@@ -1,0 +1,154 @@
+"""Lightning's DDP strategy inside a trial: the ranks exist already, loaders are divided, and `Reducer` joins them."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from lightning.fabric.plugins.environments import TorchElasticEnvironment
+from lightning.pytorch import Trainer
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.strategies import DDPStrategy
+from torch import Tensor
+
+from tftexp.errors import InputError
+from tftexp.files import atomic
+from tftexp.rank.batches import Batches, Step
+from tftexp.rank.reduction import Reducer
+from tftexp.rank.seeding import reseed
+from tftexp.rank.sharding import ShardedLoader
+
+if TYPE_CHECKING:
+    from tftexp.rank.trial import Trial
+
+
+class Feed:
+    """A divided loader as Lightning sees it: one item for each global batch, on every rank."""
+
+    def __init__(self, trial: Trial, trainer: Trainer, source: Any) -> None:
+        self.batches = Batches(trial, source, shards=trial.shards or trial.world_size, train=trainer.training)
+        self.whole = False
+        self.step = Step(0, 0, [])
+        self._trial, self._trainer = trial, trainer
+
+    def __len__(self) -> int:
+        return len(self.batches.source)
+
+    def __getattr__(self, name: str) -> Any:
+        """Modules read `trainer.train_dataloader.dataset` and the like."""
+        if name == "batches":
+            raise AttributeError(name)
+        return getattr(self.batches.source, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.batches.train:
+            # Always epoch 0: any random windows are then the same in each validation, and values can be compared.
+            yield from self.batches.steps(0, whole=self.whole)
+            return
+        for step in self.batches.steps(self._trainer.current_epoch):
+            self.step = step
+            # The batch hooks get the first part; the training loop takes the others from `step`.
+            self.reseed("transfer", step.parts[0].shard)
+            yield step.parts[0].batch
+
+    def reseed(self, *purpose: int | str) -> None:
+        trial = self._trial
+        reseed(trial.seed, self._trainer.current_epoch, self.step.number, *purpose, device=trial.device)
+
+
+class TrialStrategy(DDPStrategy):
+    def __init__(self, trial: Trial) -> None:
+        per_node = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if trial.world_size > 1 else 1
+        super().__init__(parallel_devices=[trial.device] * per_node, cluster_environment=_Environment(trial))
+        self.trial = trial
+        self.nodes = trial.world_size // per_node
+        self.reducer: Reducer
+        self.feed: Feed | None = None
+        """Of the training loader."""
+        self.draws_to_replay: list[list[int]] = []
+
+    @property
+    def checkpoint_io(self) -> Any:
+        if self._checkpoint_io is None:
+            self._checkpoint_io = _AtomicIO()
+        return self._checkpoint_io
+
+    @checkpoint_io.setter
+    def checkpoint_io(self, plugin: Any) -> None:
+        self._checkpoint_io = plugin
+
+    def _configure_launcher(self) -> None:
+        self._launcher = None
+
+    def configure_ddp(self) -> None:
+        module = self.lightning_module
+        assert module is not None
+        if "dataloader_iter" in inspect.signature(module.training_step).parameters:
+            raise InputError("training_step must take a batch, not dataloader_iter, for tftexp to weight its gradient.")
+        if self.trial.shards is not None and not module.automatic_optimization:
+            raise InputError(
+                "ddp.shards needs automatic optimization, since it runs training_step once for each shard."
+            )
+        if self.trial.shards is not None and any(isinstance(m, torch.nn.SyncBatchNorm) for m in module.modules()):
+            raise InputError("ddp.shards cannot work with sync_batchnorm, which pools over ranks. Drop one of them.")
+        self.reducer = Reducer(self.trial, module)
+
+    def process_dataloader(self, dataloader: object) -> object:
+        assert self.lightning_module is not None
+        trainer = self.lightning_module.trainer
+        source = dataloader.source if isinstance(dataloader, ShardedLoader) else dataloader
+        if trainer.predicting:  # Every rank predicts everything, so that what `predict` returns is whole.
+            return source
+        feed = Feed(self.trial, trainer, source)
+        if trainer.training:
+            self.feed = feed
+            feed.batches.replay(self.draws_to_replay)
+            self.draws_to_replay = []
+        return feed
+
+    def post_backward(self, closure_loss: Tensor) -> None:
+        """Under manual optimization each `manual_backward` reduces. Otherwise the training loop does."""
+        assert self.lightning_module is not None and self.feed is not None
+        if not self.lightning_module.automatic_optimization and self.trial.world_size > 1:
+            self.reducer.take(self.trial.rank, self.feed.step.parts[0].size)
+            self.reducer.finish()
+
+    def load_checkpoint(self, checkpoint_path: Any, weights_only: bool | None = None) -> dict[str, Any]:
+        """A trial's own checkpoints come from rank 0, which wrote them: other machines may not share its disk."""
+        path = Path(checkpoint_path)
+        if not path.is_relative_to(self.trial.checkpoint_dir):
+            return super().load_checkpoint(checkpoint_path, weights_only)
+        content = self.broadcast(path.read_bytes() if self.is_global_zero else b"")
+        checkpoint: dict[str, Any] = torch.load(io.BytesIO(content), map_location="cpu", weights_only=False)
+        return checkpoint
+
+
+class _AtomicIO(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        if "://" in str(path):
+            super().save_checkpoint(checkpoint, path, storage_options)
+            return
+        # A file object, because torch names the archive's folder after a path and reports a full disk obscurely.
+        with atomic(Path(path)) as scratch, scratch.open("wb") as file:
+            torch.save(checkpoint, file)
+
+
+class _Environment(TorchElasticEnvironment):
+    """Answers from the trial, so that a lone rank outside any launch needs no environment variables."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+
+    def world_size(self) -> int:
+        return self._trial.world_size
+
+    def global_rank(self) -> int:
+        return self._trial.rank
+
+    def local_rank(self) -> int:
+        return self._trial.local_rank

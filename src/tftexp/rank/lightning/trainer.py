@@ -1,0 +1,124 @@
+"""`trial.trainer`: a Lightning Trainer wired to a trial."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.loggers import Logger
+
+from tftexp.errors import InputError
+from tftexp.rank.lightning import loggers as extra_loggers
+from tftexp.rank.lightning import loops
+from tftexp.rank.lightning.checkpoint import TrialCheckpoint
+from tftexp.rank.lightning.strategy import TrialStrategy
+
+if TYPE_CHECKING:
+    from tftexp.rank.trial import Trial
+
+_DECIDED_BY_THE_TRIAL = ("accelerator", "devices", "num_nodes", "strategy", "use_distributed_sampler")
+_QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+
+
+class TrialTrainer(Trainer):
+    def __init__(
+        self, trial: Trial, keeper: TrialCheckpoint, own_loggers: list[Logger], stop_within_epoch: bool, **options: Any
+    ) -> None:
+        self.trial, self.keeper, self._own_loggers = trial, keeper, own_loggers
+        self.stop_within_epoch = stop_within_epoch
+        self.stop_held = False
+        """This rank has asked to stop, and the others have not heard yet."""
+        self._shared_log_dir: str | None = None
+        strategy = TrialStrategy(trial)
+        super().__init__(strategy=strategy, num_nodes=strategy.nodes, use_distributed_sampler=False, **options)
+        if self._val_check_time_interval is not None:  # type: ignore[attr-defined]
+            raise InputError("val_check_interval is a time, which each rank would read differently. Count batches.")
+        loops.install(self)
+        # Lightning's handler of SIGTERM broadcasts, which pairs with whatever collective the other ranks are in.
+        self._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+
+    @property
+    def best_value(self) -> float | None:
+        """The monitored value of the checkpoint kept; None if nothing was monitored."""
+        return self.keeper.best_value
+
+    @property
+    def best_epoch(self) -> int | None:
+        return self.keeper.best_epoch
+
+    @property
+    def best_path(self) -> Path | None:
+        return Path(self.keeper.best_model_path) if self.keeper.best_model_path else None
+
+    @property
+    def log_dir(self) -> str | None:
+        """Rank 0's, as in Lightning; but shared once a run, so that a hook on rank 0 alone may read it."""
+        if self._shared_log_dir is not None:
+            return self._shared_log_dir
+        if not self.loggers:
+            return self.default_root_dir
+        return self.loggers[0].log_dir or self.loggers[0].save_dir
+
+    def fit(
+        self,
+        model: LightningModule,
+        train_dataloaders: Any = None,
+        val_dataloaders: Any = None,
+        datamodule: Any = None,
+        ckpt_path: Any = None,
+        weights_only: bool | None = None,
+    ) -> None:
+        """Train, or go on where a killed trial stopped. Afterwards `model` holds the weights of the best checkpoint."""
+        last = self.keeper.begin(self, model)
+        super().fit(model, train_dataloaders, val_dataloaders, datamodule, last or ckpt_path, weights_only)
+        self.keeper.finish(self)
+
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        self._shared_log_dir = None
+        self._shared_log_dir = self.strategy.broadcast(self.log_dir if self.is_global_zero else None)
+        try:
+            for logger in self.loggers if self.is_global_zero else ():
+                _ = getattr(logger, "experiment", None)  # It makes the folder, and CSVLogger's would clear it later.
+                extra_loggers.save_config(self.trial, logger)
+            return super()._run(*args, **kwargs)
+        finally:
+            for logger in self._own_loggers if self.is_global_zero else ():
+                extra_loggers.close(logger)
+
+
+def make_trainer(
+    trial: Trial,
+    monitor: str | None,
+    mode: str | None,
+    patience: int | None,
+    loggers: Sequence[str],
+    stop_within_epoch: bool,
+    options: dict[str, Any],
+) -> TrialTrainer:
+    """As `Trial.trainer` describes it."""
+    if taken := [name for name in _DECIDED_BY_THE_TRIAL if name in options]:
+        raise InputError(
+            f"trial.trainer() sets {', '.join(taken)} itself. Choose devices with nproc= or ddp.nproc instead."
+        )
+    mode = mode or ("max" if trial.direction == "maximize" else "min")
+    if mode not in ("min", "max"):
+        raise InputError(f"mode must be 'min' or 'max'; got {mode!r}.")
+    given = options.pop("callbacks", None) or []
+    callbacks = [given] if isinstance(given, Callback) else list(given)
+    if patience is not None:
+        if monitor is None:
+            raise InputError("patience needs a value to monitor. Pass monitor=, or leave patience out.")
+        callbacks.append(EarlyStopping(monitor, patience=patience, mode=mode))
+    saves = options.pop("enable_checkpointing", True) is not False and not options.get("fast_dev_run")
+    keeper = TrialCheckpoint(trial, monitor, mode, saves)
+
+    own = extra_loggers.make_loggers(trial, loggers)
+    logger = options.pop("logger", None) or []
+    if logger is True:
+        logger = extra_loggers.make_loggers(trial, [] if own else ["csv"])
+    every_logger = [*([logger] if isinstance(logger, Logger) else logger), *own]
+    options = {**_QUIET, "default_root_dir": trial.dir, "logger": every_logger or False, **options}
+    return TrialTrainer(trial, keeper, own, stop_within_epoch, callbacks=[*callbacks, keeper], **options)

@@ -1,0 +1,1 @@
+"""report.html, and the explanation tables that it shows."""

@@ -1,0 +1,1 @@
+"""Forecasts from a saved model: the best/ folder, `Forecaster` and the MLflow model."""

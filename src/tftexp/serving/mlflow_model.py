@@ -1,0 +1,105 @@
+"""best/ as an MLflow model: saving, logging and registering it, and the loader that MLflow calls.
+
+Only `MlflowClient` and `save_model` are used. MLflow's `log_model` would set process-wide state under the tracker's
+feet, and would run the model, and so import torch, in the driver.
+"""
+
+import shutil
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import mlflow.pyfunc
+import pandas as pd
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput
+from mlflow.exceptions import MlflowException
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType
+
+import tftexp
+from tftexp.data.panel import Panel
+from tftexp.errors import InputError
+from tftexp.evaluate.tables import QUANTILE_COLUMNS
+from tftexp.serving.forecaster import Forecaster
+
+NAME = "forecaster"
+REQUIREMENTS = (
+    *("charset-normalizer", "holidays", "numpy", "omegaconf", "pandas", "pyarrow", "python-calamine"),
+    *("pytorch-forecasting", "safetensors", "torch"),
+)
+"""What loading and forecasting import. tftexp's own code travels with the model, so pip never looks for it."""
+
+
+class _Served:
+    def __init__(self, folder: str) -> None:
+        self.forecaster = Forecaster.load(folder)
+
+    def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
+        try:
+            return self.forecaster.predict(model_input)
+        except InputError as error:
+            # The server passes this kind on as a 400 with its message, and hides any other in a stack trace.
+            raise MlflowException.invalid_parameter_value(str(error)) from error
+
+
+def _load_pyfunc(data_path: str) -> _Served:
+    """MLflow calls this by name, through `tftexp.tft.serving`."""
+    return _Served(data_path)
+
+
+def signature(panel: Panel) -> ModelSignature:
+    schema = panel.schema
+    keys = panel.keys(*[panel.offsets[:1]] * 2)
+    kinds = {"i": "long", "f": "double", "b": "boolean", "M": "datetime"}
+    outputs = [ColSpec(kinds.get(dtype.kind, "string"), str(name)) for name, dtype in keys.dtypes.items()]
+    outputs += [ColSpec("double", name) for name in QUANTILE_COLUMNS]
+    # Inputs are raw cells. With fixed types MLflow would refuse whole numbers for a target, or dates given as text.
+    inputs = [ColSpec(AnyType(), name) for name in schema.source_columns]
+    return ModelSignature(Schema([*inputs]) if inputs else None, Schema([*outputs]))
+
+
+def save_model(best: Path, model: Model, folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        code = Path(scratch) / "tftexp"
+        shutil.copytree(Path(tftexp.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
+        mlflow.pyfunc.save_model(
+            str(folder),
+            loader_module="tftexp.tft.serving",
+            data_path=str(best),
+            code_paths=[str(code)],
+            mlflow_model=model,
+            # A local label such as +cpu names a build that PyPI does not have.
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
+            # Left unset, MLflow attaches the lock file of whatever uv project the sweep was started in.
+            uv_project_path=scratch,
+        )
+
+
+def log_model(tracking_uri: str, run_id: str, best: Path, panel: Panel) -> str:
+    """Log the model as an output of the sweep's run, and return its id."""
+    client = MlflowClient(tracking_uri)
+    logged = client.create_logged_model(client.get_run(run_id).info.experiment_id, NAME, source_run_id=run_id)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / NAME
+        # Given to `save_model` itself, a signature brings a warning that asks for some of the user's rows.
+        model = Model(logged.artifact_location, run_id, signature=signature(panel), model_id=logged.model_id)
+        save_model(best, model, folder)
+        client.log_model_artifacts(logged.model_id, str(folder))
+    client.finalize_logged_model(logged.model_id, "READY")
+    client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step=0)])
+    return logged.model_id
+
+
+def register_model(tracking_uri: str, run_id: str, model_id: str, name: str) -> str:
+    """Add a logged model to the registry as the next version of `name`, and return that version."""
+    client = MlflowClient(tracking_uri)
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
+            raise
+    # Given a models:/ URI instead, a SQL registry would look the model up in the process's default store.
+    source = client.get_logged_model(model_id).artifact_location
+    return str(client.create_model_version(name, source, run_id=run_id, model_id=model_id).version)

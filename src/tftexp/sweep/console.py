@@ -1,0 +1,67 @@
+"""What the user sees: lines that stay, and a live status under them on a terminal. All of it goes to sweep.log too."""
+
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+from rich.table import Column
+
+from tftexp.text import redact
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PLAIN_STATUS_EVERY_S = 10.0
+
+
+class Screen:
+    def __init__(self, log: Path, verbose: bool) -> None:
+        self._log, self._verbose = log, verbose
+        self._console = Console(force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._progress: Progress | None = None
+        self._printed_at = -_PLAIN_STATUS_EVERY_S
+        # A notebook claims to be a terminal for the sake of colours, but cannot redraw.
+        if verbose and self._console.is_interactive and self._console.file.isatty():
+            text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
+            self._progress = Progress(SpinnerColumn(), BarColumn(12), text, console=self._console, transient=True)
+            self._bar = self._progress.add_task("starting", total=None)
+            self._progress.start()
+
+    def say(self, text: str) -> None:
+        text = _clean(text)
+        with suppress(OSError), self._log.open("a", encoding="utf-8") as file:
+            file.write(f"[{time.strftime('%Y-%m-%d %H:%M:%S')}] {text}\n")
+        if self._verbose:
+            self._print(text)
+
+    def status(self, text: str, done: int = 0, total: int | None = None, *, news: bool = False) -> None:
+        """Without a terminal, only `news` is printed, and at most every few seconds."""
+        if self._progress is not None:
+            self._progress.update(self._bar, description=_clean(text), completed=done, total=total)
+        elif news and self._verbose and time.monotonic() - self._printed_at > _PLAIN_STATUS_EVERY_S:
+            self._printed_at = time.monotonic()
+            self._print(f"  {_clean(text)}")
+
+    def close(self) -> None:
+        if self._progress is not None:
+            with suppress(OSError):
+                self._progress.stop()
+            self._progress = None
+
+    def _print(self, text: str) -> None:
+        with suppress(OSError):  # A closed terminal must not end a sweep.
+            if self._progress is None:
+                print(text, flush=True)
+            else:
+                self._console.print(text)
+
+
+def show(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(show, value))
+    return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+def _clean(text: str) -> str:
+    return _CONTROL.sub("?", redact(text))

@@ -1,0 +1,137 @@
+"""Put a job on the ranks and keep it there: its spec, its files, and another launch when one is lost or retried."""
+
+import errno
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf, flag_override
+
+from tftexp import files
+from tftexp.errors import SweepError
+from tftexp.ipc import pickling as shipping
+from tftexp.ipc.messages import Metrics, Placement, Report, Spec
+from tftexp.ipc.values import unchanged
+from tftexp.launch.attempt import Outcome
+from tftexp.sweep.console import show
+from tftexp.sweep.plan import FunctionTask, Job
+from tftexp.sweep.session import Session
+from tftexp.sweep.snapshot import plain, to_yaml
+from tftexp.sweep.tracking.metrics_file import MetricsFile
+from tftexp.task import TaskFunction
+from tftexp.text import redact
+
+_MOST_LOSSES = 3
+_DISK_FULL = tuple(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT))
+_SHARED_MEMORY = re.compile(r"/dev/shm/nccl|shared memory|</torch_", re.IGNORECASE)
+
+
+def pack_work(task: TaskFunction, job: Job, finalize: Callable[[Any], Any] = unchanged) -> bytes:
+    """`finalize` turns the task's return value into what rank 0 sends back."""
+    function = task.function if isinstance(task, FunctionTask) else task
+    parts = {"task": function, "config": _for_ranks(job.cfg), "context": job.context, "finalize": finalize}
+    return shipping.pack({**parts, "saved_config": OmegaConf.create(plain(job.cfg))})
+
+
+def _for_ranks(cfg: DictConfig) -> DictConfig:
+    """Ranks have no use for the tracker's password, and might save it in a checkpoint."""
+    uri = OmegaConf.select(cfg, "mlflow.tracking_uri")
+    if isinstance(uri, str) and redact(uri) != uri:
+        cfg = cfg.copy()
+        with flag_override(cfg, "readonly", False):
+            cfg.mlflow.tracking_uri = redact(uri)
+    return cfg
+
+
+class Execution:
+    """A job in a slot, through as many launches as it takes."""
+
+    def __init__(
+        self,
+        session: Session,
+        name: str,
+        job: Job,
+        work: bytes,
+        placement: Placement,
+        *,
+        shards: int | None,
+        number: int | None = None,
+        params: Mapping[str, Any] | None = None,
+        direction: str = "minimize",
+        retries: int = 0,
+    ) -> None:
+        self.name, self.job, self.placement = name, job, placement
+        self.status = name
+        self._session, self._retries, self._losses = session, retries, 0
+        self._started = time.monotonic()
+        files.write_text(job.dir / "config.yaml", to_yaml(job.cfg))
+        self._curves = MetricsFile(job.dir)
+        paths = [str(Path(entry).absolute()) for entry in sys.path]
+        self._spec = Spec(
+            work, number, plain(params or {}), job.dir, job.seed, shards, direction, str(Path.cwd()), paths, job.env
+        )
+        job.on_start()
+        self.launch = session.pool.start(self._spec, placement)
+
+    @property
+    def seconds(self) -> float:
+        return round(time.monotonic() - self._started, 3)
+
+    def note(self, event: Report | Metrics) -> None:
+        if isinstance(event, Report):
+            self.status = f"{self.name}, epoch {event.step}: {show(event.value)}"
+        self._curves.add({"objective": event.value} if isinstance(event, Report) else event.values, event.step)
+
+    def relaunch(self, outcome: Outcome) -> bool:
+        """Start again, from the job's last checkpoint, if the outcome calls for it."""
+        # A container's small /dev/shm gives the same error, and making room on the disk would not help.
+        if any(text in outcome.cause for text in _DISK_FULL) and not _SHARED_MEMORY.search(outcome.cause):
+            raise OSError(errno.ENOSPC, f"{self.name} found a disk full ({outcome.cause})")
+        if outcome.state == "lost":
+            self._losses += 1
+            if self._losses > _MOST_LOSSES:
+                raise SweepError(f"{self.name} keeps being lost: {outcome.cause}. See logs/ in the sweep's folder.")
+        elif outcome.state == "failed" and self._retries:
+            self._retries -= 1
+        else:
+            return False
+        self._session.screen.say(f"Starting {self.name} again from its last checkpoint: {outcome.cause}")
+        self.launch = self._session.pool.start(self._spec, self.placement)
+        return True
+
+    def wait(self, on_event: Callable[[Any], None] = lambda event: None) -> Outcome:
+        """Follow a job that is no trial, and so is never pruned, to its end."""
+        session = self._session
+        session.screen.status(self.status)
+        while True:
+            session.interrupts.check()
+            for launch, event in session.pool.events():
+                if isinstance(event, Outcome):
+                    if not self.relaunch(event):
+                        return event
+                    continue
+                if isinstance(event, Report):
+                    session.pool.answer(launch, prune=False)
+                if isinstance(event, Report | Metrics):
+                    self.note(event)
+                    session.screen.status(self.status, news=isinstance(event, Report))
+                on_event(event)
+
+    def result(self, outcome: Outcome) -> Any:
+        """Rank 0's return value; or a `SweepError` with the cause."""
+        if outcome.result is None:
+            cause = outcome.cause or "the task raised TrialPruned outside a search"
+            raise SweepError(f"{self.name} failed: {cause} (logs: {self.job.dir / 'logs'})")
+        return next(iter(shipping.unpack(outcome.result).values()))
+
+
+def describe_work(outcome: Outcome) -> dict[str, str]:
+    """What each rank processed, as text by rank."""
+    return {
+        str(rank): f"{done.device}: " + ", ".join(f"{n} {what.replace('_', ' ')}" for what, n in done.processed.items())
+        for rank, done in sorted(outcome.ranks.items())
+    }

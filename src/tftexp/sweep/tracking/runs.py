@@ -1,0 +1,136 @@
+"""Make a sweep's MLflow runs match what is on disk. Each step can be repeated, so a retry mends any failure."""
+
+from __future__ import annotations
+
+import platform
+import re
+import time
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from tftexp.sweep.snapshot import flatten, plain
+from tftexp.sweep.tracking.metrics_file import read_points
+from tftexp.sweep.tracking.store import open_experiment
+from tftexp.task import TrialRecord
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
+FORMAT_VERSION = 1
+_STATUS = {"RUNNING": "RUNNING", "COMPLETE": "FINISHED", "PRUNED": "FINISHED", "FAIL": "FAILED", "WAITING": "KILLED"}
+_PACKAGES = ("tftexp", "torch", "lightning", "pytorch-forecasting", "optuna", "hydra-core", "mlflow")
+
+
+class Runs:
+    def __init__(self, uri: str, experiment: str, sweep_id: str, name: str, single: bool) -> None:
+        self._client, self._experiment_id = open_experiment(uri, experiment)
+        self._single = single
+        self._tags = {
+            "tftexp.sweep": sweep_id,
+            "tftexp.format_version": str(FORMAT_VERSION),
+            "version.python": platform.python_version(),
+            **{f"version.{package}": version(package) for package in _PACKAGES},
+        }
+        # Runs are found by their tags, so one whose creation was never acknowledged is not made twice.
+        self._runs = {run.data.tags.get("tftexp.trial"): run for run in self._search(sweep_id)}
+        if not self._runs or (None not in self._runs and not single):
+            self._runs[None] = self._client.create_run(self._experiment_id, tags=self._tags, run_name=name)
+        self._parent = self._runs.get(None) or next(iter(self._runs.values()))
+        self.parent_id: str = self._parent.info.run_id
+        self._points_sent: dict[int, int] = {}
+
+    def set_status(self, status: str) -> None:
+        if status == "RUNNING":
+            self._client.update_run(self.parent_id, status)
+        else:
+            self._client.set_terminated(self.parent_id, status)
+
+    def log_sweep(
+        self, params: Mapping[str, Any], metrics: Mapping[str, float], tags: Mapping[str, Any], files: Sequence[Path]
+    ) -> None:
+        known = self._client.get_run(self.parent_id).data.metrics
+        now_ms = int(time.time() * 1000)
+        points = [(key, 0, value, now_ms) for key, value in metrics.items() if known.get(_key(key)) != value]
+        self._log(self._parent, params, points, tags)
+        for file in files:
+            log = self._client.log_artifacts if file.is_dir() else self._client.log_artifact
+            log(self.parent_id, str(file), file.name if file.is_dir() else None)
+
+    def log_trial(self, trial: TrialRecord, searched: Sequence[str]) -> None:
+        from mlflow.entities import RunTag
+
+        run = self._run_of(trial)
+        status = _STATUS[trial.state]
+        if run.info.lifecycle_stage != "active" or (run.data.tags.get("optuna.state") == trial.state != "RUNNING"):
+            return
+        config_file = trial.dir / "config.yaml"
+        points = read_points(trial.dir)
+        first, params = trial.number not in self._points_sent, plain(trial.params)
+        if first:
+            config = yaml.safe_load(config_file.read_text(encoding="utf-8")) if config_file.exists() else {}
+            # A conditional parameter that was not drawn has a value in the config, but plays no part.
+            unused = set(searched) - set(params)
+            params = {key: value for key, value in flatten(config).items() if key not in unused} | params
+        if run.data.tags.get("optuna.state") != "RUNNING":
+            self._client.update_run(run.info.run_id, "RUNNING")
+        new = points[self._points_sent.get(trial.number, 0) :]
+        if trial.values:
+            names = ["value"] if len(trial.values) == 1 else [f"value_{i}" for i in range(len(trial.values))]
+            new += [(name, 0, value, run.info.start_time) for name, value in zip(names, trial.values, strict=True)]
+        tags = {"tftexp.trial": trial.number, "optuna.state": "RUNNING", **flatten(plain(trial.attrs))}
+        self._log(run, params, new, tags)
+        if first and config_file.exists():
+            self._client.log_artifact(run.info.run_id, str(config_file))
+        self._points_sent[trial.number] = len(points)
+        if status != "RUNNING":
+            self._client.set_terminated(run.info.run_id, status)
+            # Last, since it marks the run as complete.
+            self._client.log_batch(run.info.run_id, tags=[RunTag("optuna.state", trial.state)])
+            run.data.tags["optuna.state"] = trial.state
+
+    def _run_of(self, trial: TrialRecord) -> Run:
+        number = str(trial.number)
+        if self._single:
+            return self._parent
+        if number not in self._runs:
+            tags = {**self._tags, "tftexp.trial": number, "mlflow.parentRunId": self.parent_id}
+            self._runs[number] = self._client.create_run(self._experiment_id, tags=tags, run_name=f"trial {number}")
+        return self._runs[number]
+
+    def _log(self, run: Run, params: Mapping[str, Any], points: Sequence[Any], tags: Mapping[str, Any]) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        # A parameter cannot be changed, and a resume may bring another `ddp.nproc`: the first value stays.
+        texts = {_key(key): str(value)[:6000] for key, value in params.items() if _key(key) not in run.data.params}
+        self._client.log_batch(
+            run.info.run_id,
+            metrics=[Metric(_key(key), value, time_ms, step) for key, step, value, time_ms in points],
+            params=[Param(key, text) for key, text in texts.items()],
+            tags=[RunTag(_key(key), str(value)[:5000]) for key, value in tags.items()],
+        )
+        run.data.params.update(texts)
+        run.data.tags.update({key: value for key, value in tags.items() if key == "optuna.state"})
+
+    def _search(self, sweep_id: str) -> list[Run]:
+        from mlflow.entities import ViewType
+
+        query, token, runs = f"tags.`tftexp.sweep` = '{re.sub(r'[^0-9a-f]', '', sweep_id)}'", None, []
+        while True:
+            page = self._client.search_runs([self._experiment_id], query, ViewType.ALL, page_token=token)
+            runs += list(page)
+            if not (token := page.token):
+                break
+        # Under a deleted parent run, start afresh; a deleted trial run stays deleted.
+        parents = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+        parent = next((run.info.run_id for run in parents if run.info.lifecycle_stage == "active"), None)
+        return [run for run in runs if parent in (run.info.run_id, run.data.tags.get("mlflow.parentRunId", ""))]
+
+
+def _key(name: str) -> str:
+    """MLflow allows few characters in a key, and only one that is also a tidy relative path."""
+    parts = [part for part in re.sub(r"[^\w .\-/]", "_", name).split("/") if part.strip(".")]
+    return "/".join(parts).lstrip(".")[:250] or "_"

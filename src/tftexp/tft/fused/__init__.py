@@ -1,5 +1,0 @@
-"""A quicker way to compute pytorch-forecasting's TemporalFusionTransformer, from the same weights."""
-
-from tftexp.tft.fused.model import FusableTFT
-
-__all__ = ["FusableTFT"]

@@ -1,0 +1,198 @@
+"""The same table in any format gives the same panel, or a message that names the cause."""
+
+import bz2
+import csv
+import gzip
+import lzma
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from data_tables import noted, read, sales
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tftexp.errors import InputError
+from tftexp.ingest.formats import excel as workbook
+
+FRAME = sales(stores=("Café 007", "Zoë; Nord, Süd"))
+TEXT = FRAME.to_csv(index=False)
+LINES = TEXT.splitlines()
+
+
+def same(source, **options) -> bool:
+    return read(source, target="units", **options).fingerprint() == read(FRAME, target="units").fingerprint()
+
+
+def zipped(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("sales.csv", TEXT)
+
+
+def excel_with_notes(path):
+    with pd.ExcelWriter(path, engine="openpyxl") as writer:
+        pd.DataFrame({"Notes": ["Read me"]}).to_excel(writer, sheet_name="About", index=False)
+        FRAME.to_excel(writer, sheet_name="Sales", index=False, startrow=3, startcol=2)
+        writer.sheets["Sales"]["A1"] = "Sales report"
+
+
+WRITERS = {
+    "parquet": lambda path: FRAME.sample(frac=1, random_state=0).to_parquet(path),
+    "parquet with an index": lambda path: FRAME.set_index(["store", "date"]).to_parquet(path),
+    "parquet with periods": lambda path: FRAME.assign(date=FRAME.date.dt.to_period("D")).to_parquet(path),
+    "parquet with dates": lambda path: FRAME.assign(date=FRAME.date.dt.date).to_parquet(path),
+    "parquet folder": lambda path: FRAME.to_parquet(path, partition_cols=["store"]),
+    "gzip": lambda path: path.write_bytes(gzip.compress(TEXT.encode())),
+    "bzip2": lambda path: path.write_bytes(bz2.compress(TEXT.encode(), 1)),
+    "xz": lambda path: path.write_bytes(lzma.compress(TEXT.encode())),
+    "zip": zipped,
+    "excel": excel_with_notes,
+    "json lines": lambda path: FRAME.to_json(path, orient="records", lines=True, date_format="iso"),
+    "json array": lambda path: FRAME.to_json(path, orient="records", date_format="iso", indent=1),
+    "json epoch": lambda path: FRAME.assign(date=FRAME.date.astype("M8[ms]").astype("int64")).to_json(
+        path, orient="records", lines=True
+    ),
+    "row numbers": lambda path: FRAME.to_csv(path),
+    "spaces": lambda path: FRAME.to_csv(path, sep=" ", index=False),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_panel(name):
+    WRITERS[name](Path("table.xlsx"))
+    assert same(Path("table.xlsx"))
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(
+    separator=st.sampled_from(",;\t|"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    number=st.sampled_from(["{}", "{:,.2f}", "${:,.2f}", "{:.2f} €", "{:e}"]),
+    comma=st.booleans(),
+    date=st.sampled_from(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%Y%m%d"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    title=st.sampled_from([[], [["Sales report"], []], [["Exported", "2024-03-01"], ["Rows", "80"]]]),
+    footer=st.sampled_from([[], [[], [""] * 6], [["Source: till system"]]]),
+    trailing=st.booleans(),
+    seed=st.integers(0, 99),
+)
+def test_any_way_of_saving_text_gives_the_same_panel(
+    separator, encoding, line_end, number, comma, date, quoting, title, footer, trailing, seed
+):
+    marks = str.maketrans(".,", ",.") if comma else {}
+    frame = FRAME.assign(
+        date=FRAME.date.dt.strftime(date),
+        **{
+            name: [number.format(value).translate(marks) for value in FRAME[name]]
+            for name in ("units", "area", "price")
+        },
+    )
+    frame = frame.sample(frac=1, random_state=seed).sample(frac=1, axis=1, random_state=seed)
+    rows = [[*row, *[""] * trailing] for row in [list(frame.columns), *frame.to_numpy().tolist()]]
+    with Path("table.csv").open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, delimiter=separator, lineterminator=line_end, quoting=quoting).writerows(title + rows + footer)
+    assert same(Path("table.csv"))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["sep=,", *LINES],
+        ["# Source: till", "# Exported: 2024-03-01", *LINES],
+        ["Where,,Figures,,,", *LINES],
+        [LINES[0], "-,-,pcs,m2,EUR,-", *LINES[1:]],
+        [*LINES[:9], "", "   ", ",,,,,", *LINES[9:]],
+        [*LINES[:41], LINES[0], *LINES[41:]],
+        [*LINES, "Total,,81234.5,,,"],
+        [*LINES[:41], ",Subtotal,4321,,,", *LINES[41:]],
+        [LINES[0], *(line + "," for line in LINES[1:])],
+    ],
+    ids=["sep", "comments", "groups", "units", "blanks", "two-headers", "total", "subtotal", "trailing"],
+)
+def test_what_surrounds_a_table_is_left_out(lines):
+    assert same("\n".join(lines))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("cp1251", "Продажи за день"), ("cp1250", "Sprzedaż łączna"), ("cp932", "売上の合計金額")]
+)
+def test_the_named_target_settles_the_encoding(encoding, name):
+    panel = read(sales(stores=["a"]).rename(columns={"units": name}).to_csv(index=False).encode(encoding), target=name)
+    assert panel.schema.target == name
+
+
+def test_a_table_without_a_header_loses_no_row():
+    panel = read(sales(stores=["a"])[["date", "units"]].to_csv(index=False, header=False))
+    assert panel.lengths.tolist() == [40]
+    assert noted(panel, "no header")
+
+
+def test_names_match_loosely_and_come_out_as_they_went_in():
+    frame = sales(stores=("007", "7")).rename(columns={"units": " Unités.vendues ", "store": "Store No."})
+    panel = read(frame.to_csv(index=False), target="unités.VENDUES", ids="store no.")
+    assert panel.schema.target == "Unités.vendues"
+    assert panel.keys(np.array([0, 1]), np.array([0, 0]))["Store No."].tolist() == ["007", "7"]
+
+
+def test_a_cut_off_line_is_pointed_out():
+    assert noted(read(TEXT[: TEXT.rindex(",", 0, -12)], target="units"), "line 81", "cut off")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("date,units\n", "no rows of data"),
+        (bytes(range(256)) * 9, "not a table"),
+        ("<!DOCTYPE html>\n<html><body>Not found</body></html>", "web page"),
+        (gzip.compress(TEXT.encode())[:200], "cannot be read"),
+        (b"PAR1 and nothing else", "cannot be read"),
+        (b"PK\x03\x04 and nothing else", "cannot be read"),
+        ('{"date": "2024-01-01", "units": 1}\n{"date": oops}', "Line 2 .* not valid JSON"),
+        ("\n".join([*LINES[:5], LINES[5] + ",9", *LINES[6:]]), "Line 6 .* more fields"),
+        (sales().to_csv(index=False).replace(",rain", ',"rain', 1), "quote"),
+        (TEXT.replace("units", "sold"), "no column 'units'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_a_bad_file_is_refused_with_its_cause(content, message):
+    with pytest.raises(InputError, match=message):
+        read(content, target="units")
+
+
+def test_a_missing_file_names_the_working_directory():
+    with pytest.raises(InputError, match=f"no file nowhere.csv.*{Path.cwd().name}"):
+        read(Path("nowhere.csv"))
+
+
+def test_two_sheets_of_data_need_a_choice():
+    with pd.ExcelWriter("two.xlsx") as writer:
+        FRAME.to_excel(writer, sheet_name="2024", index=False)
+        FRAME.head(30).to_excel(writer, sheet_name="draft", index=False)
+    with pytest.raises(InputError, match=r"several sheets.*data\.sheet"):
+        read(Path("two.xlsx"), target="units")
+    assert same(Path("two.xlsx"), sheet="2024")
+
+
+def test_a_workbook_with_a_far_cell_is_refused_before_it_is_loaded():
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1048576"] = "date", 1
+    book.save("far.xlsx")
+    with pytest.raises(InputError, match="column XFD and row 1,048,576"):
+        read(Path("far.xlsx"))
+
+
+def test_a_workbook_that_unpacks_too_far_is_refused(monkeypatch):
+    FRAME.to_excel("big.xlsx")
+    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 10_000)
+    with pytest.raises(InputError, match="unpacks to"):
+        read(Path("big.xlsx"))
+
+
+def test_an_archive_that_unpacks_too_far_is_refused():
+    with pytest.raises(InputError, match="unpacks to over 256 MB"):
+        read(gzip.compress(b"0" * 10_000_000) * 40)

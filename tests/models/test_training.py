@@ -1,0 +1,218 @@
+"""Fits on real ranks. Each case is a trial, and one sweep holds them all, since a launch costs an import."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import optuna
+import pytest
+import torch
+from omegaconf import OmegaConf
+from optuna.trial import TrialState
+from panels import config, every_kind, hard_series, panel_of, table, weekly
+
+import tftexp
+from tftexp.data.config import DataConfig
+from tftexp.data.splits import split_panel
+from tftexp.evaluate.metrics import Actuals, score
+from tftexp.evaluate.objective import losses
+from tftexp.models.neural import Model
+
+
+class Case:
+    def __init__(self, frame, data=(), **settings):
+        self.config = config(data, **settings)
+        self.panel = panel_of(frame, **dict(data))
+        self.periods = split_panel(self.panel, DataConfig(**self.config["data"]))
+        self.actuals = Actuals.cut(self.panel, *self.periods.validation)
+
+    def load(self, name="model"):
+        return Model.load(self.dir / "checkpoints" / name)
+
+    def rescore(self):
+        return losses(self.actuals, self.load().predict(self.panel, *self.periods.validation))
+
+
+def sweep(cases, nproc, folder, then_refit=()):
+    """Run the cases, and give each its `trial` and `dir`."""
+    for name, case in cases.items():
+        case.panel.save(folder / name)
+    configs = {name: case.config for name, case in cases.items()}
+
+    def task(cfg, trial):
+        from tftexp.models.training import fit, refit
+
+        own, kept = OmegaConf.create(configs[cfg.case]), trial.checkpoint_dir
+        value = fit(own, trial, folder / cfg.case)
+        trial.set_user_attr("values", value)
+        for until in ("test", "end") if cfg.case in then_refit else ():
+            trial.mean(0)  # Rank 0 has saved the model.
+            trial.checkpoint_dir = kept / until
+            refit(own, trial, folder / cfg.case, kept / "model", until)
+        return value[0] if isinstance(value, list) else value
+
+    study = optuna.create_study(pruner=optuna.pruners.NopPruner())
+    for name in cases:
+        study.enqueue_trial({"case": name})
+    options = {"nproc": nproc, "dir": folder / "sweep", "mlflow": {"enabled": False}, "verbose": False}
+    for trial in tftexp.tune(task, {"case": list(cases)}, study=study, n_trials=len(cases), **options).trials:
+        case = cases[trial.params["case"]]
+        case.trial, case.dir = trial, folder / "sweep" / str(trial.number)
+    return cases
+
+
+def five_windows():
+    frame = weekly((40,) * 5)
+    frame.loc[30, "sales"] = 1e4
+    return Case(frame, model={"learning_rate": 1e-30})
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    frame, roles = every_kind()
+    later = frame.copy()
+    later.loc[later.groupby("shop").cumcount(ascending=False) < 6, ["sales", "price", "event"]] = [1e6, 1e6, "a fire"]
+    bare = {"time": "step", "freq": "step", "ids": []}
+    lone = weekly((60,)).assign(step=range(60))[["step", "sales"]]
+    millions = weekly((100, 40, 9)).assign(sales=lambda rows: 1e5 * rows["sales"])
+    holes = frame.assign(sky=frame["sky"].mask(frame.index % 7 == 0), event=frame["event"].mask(frame.index % 5 == 0))
+    holes.loc[20, "price"] = np.inf
+    longer = {"max_epochs": 3, "limit_train_batches": 30}
+    cases = {
+        "five windows": five_windows(),
+        "one window": Case(lone, bare),
+        "batch of one": Case(lone, bare | {"batch_size": 1}),
+        "no static columns": Case(
+            frame[frame["shop"] == "s0"].drop(columns=["shop"]), {**roles, "ids": [], "static": []}
+        ),
+        "every kind": Case(frame, roles),
+        "null categories": Case(holes, roles),
+        "other test period": Case(later, roles),
+        "look-back 3": Case(weekly((100, 100, 8)), model={"max_encoder_length": 3}),
+        "look-back 120": Case(weekly((100, 100, 8)), model={"max_encoder_length": 120}),
+        "hard series": Case(table(hard_series())),
+        "only zeros": Case(table({"a": np.zeros(40)})),
+        "only a constant": Case(table({"a": np.full(40, -3.0)})),
+        "bf16": Case(millions, trainer={"precision": "bf16-mixed", "limit_train_batches": 10}),
+        "bf16, not fused": Case(millions, model={"fused": False}, trainer={"precision": "bf16-mixed"}),
+        "options": Case(
+            weekly(),
+            model={"optimizer": "sgd", "momentum": 0.5, "lstm_layers": 2, "dropout": 0.1},
+            trainer={"deterministic": True, "limit_train_batches": 0.1, "loggers": ["csv"]},
+            objective=["wql", "mase", "parameters"],
+        ),
+        "diverges": Case(weekly(), model={"optimizer": "sgd", "learning_rate": 1e30}),
+        "gets worse": Case(weekly(), model={"learning_rate": 3.0}, trainer={"max_epochs": 8, "patience": 1}),
+        "weekly": Case(weekly(), {"validation_origins": 3}, trainer={"limit_train_batches": 15}),
+        "one driver": Case(frame, roles | {"validation_origins": 3}, model={"hidden_size": 16}, trainer=longer),
+    }
+    return sweep(cases, 2, tmp_path_factory.mktemp("two_ranks"), then_refit=["every kind", "other test period"])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "one window",
+        "batch of one",
+        "no static columns",
+        "every kind",
+        "null categories",
+        "look-back 3",
+        "look-back 120",
+        "hard series",
+        "only zeros",
+        "only a constant",
+        "gets worse",
+    ],
+)
+def test_the_value_is_the_score_of_the_kept_model_on_all_validation_points(cases, name):
+    case = cases[name]
+    assert case.trial.state == TrialState.COMPLETE, case.trial.user_attrs
+    assert case.trial.value == pytest.approx(case.rescore()["blend"], rel=1e-5)
+
+
+def test_the_rank_count_does_not_change_a_score(cases, tmp_path):
+    runs = [sweep({"five": five_windows()}, nproc, tmp_path / str(nproc))["five"] for nproc in (1, 3)]
+    expected = cases["five windows"].rescore()["blend"]
+    assert len(runs[0].actuals.series) == 5 and len(cases["one window"].actuals.series) == 1
+    assert [case.trial.value for case in (*runs, cases["five windows"])] == pytest.approx([expected] * 3, rel=1e-7)
+
+
+def test_early_stopping_keeps_the_best_epoch(cases):
+    trial = cases["gets worse"].trial
+    curve = trial.intermediate_values
+    assert len(curve) < 8
+    assert trial.value == min(curve.values()) == curve[trial.user_attrs["best_epoch"]] < curve[len(curve) - 1]
+
+
+def test_the_checkpoint_holds_the_kept_weights_under_their_stock_names(cases):
+    case = cases["gets worse"]
+    checkpoint = torch.load(case.trial.user_attrs["checkpoint"], weights_only=False)
+    torch.testing.assert_close(checkpoint["state_dict"], case.load().network.state_dict(), atol=0, rtol=0)
+
+
+def test_the_test_period_reaches_only_the_last_refit(cases):
+    pair = cases["every kind"], cases["other test period"]
+    assert pair[0].trial.intermediate_values == pair[1].trial.intermediate_values
+
+    def weights(name):
+        return [(case.dir / "checkpoints" / name / "weights.safetensors").read_bytes() for case in pair]
+
+    assert len(set(weights("model"))) == len(set(weights("test/model"))) == 1
+    assert len({*weights("model"), *weights("test/model"), *weights("end/model")}) == 4
+    assert np.isfinite(pair[1].load("end/model").predict(pair[1].panel, *pair[1].periods.test)).all()
+
+
+@pytest.mark.parametrize("name", ["bf16", "bf16, not fused"])
+def test_bfloat16_keeps_the_digits_of_targets_in_the_millions(cases, name):
+    case = cases[name]
+    assert case.trial.value == pytest.approx(case.rescore()["blend"], rel=0.02)
+
+
+def test_several_objectives_describe_the_same_model(cases):
+    case = cases["options"]
+    scores = case.rescore()
+    assert case.trial.user_attrs["values"] == pytest.approx(
+        [scores["wql"], scores["mase"], case.load().parameter_count]
+    )
+    assert "val_mase" in next(case.dir.rglob("metrics.csv")).read_text()
+    assert json.loads((case.dir / "checkpoints/model/model.json").read_text())["config"]["optimizer"] == "sgd"
+    (optimizer,) = torch.load(case.dir / "checkpoints/last.ckpt", weights_only=False)["optimizer_states"]
+    assert optimizer["param_groups"][0]["momentum"] == 0.5
+
+
+def test_a_diverged_trial_fails_and_leaves_no_model(cases):
+    case = cases["diverges"]
+    assert case.trial.state == TrialState.FAIL
+    assert "diverged" in case.trial.user_attrs["failure"].lower()
+    assert not (case.dir / "checkpoints" / "model").exists()
+
+
+def test_weekly_data_beats_the_last_value(cases):
+    case = cases["weekly"]
+    last = case.panel.target[case.panel.offsets[case.actuals.series] + case.actuals.origins - 1]
+    baseline = score(case.actuals, np.broadcast_to(last[:, None, None], (len(last), 6, 9)))
+    assert case.rescore()["mase"] < min(1, baseline["mase"] / 4)
+
+
+def test_a_known_driver_is_learnt_and_ranks_first_among_the_columns(cases):
+    case = cases["one driver"]
+    # Without the driver, the best possible MASE is about 0.7.
+    assert case.rescore()["mase"] < 0.45
+    weights = case.load().explain(case.panel, *case.periods.validation).future
+    assert weights["promo.depth"] == max(weights.values())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_each_gpu_setting_trains_a_model_that_scores_the_same_on_the_cpu(tmp_path):
+    millions = weekly((100, 40, 9)).assign(sales=lambda rows: 1e5 * rows["sales"])
+    settings = [{}, {"precision": "16-mixed"}, {"tf32": True}, {"cuda_graphs": True}, {"deterministic": True}]
+    cases = {f"gpu{i}": Case(millions, trainer={"limit_train_batches": 10, **one}) for i, one in enumerate(settings)}
+    torch.ones(1, device="cuda")  # As in a notebook, the caller has used the GPU already.
+    for case in sweep(cases, "auto", tmp_path).values():
+        assert "cuda" in case.trial.user_attrs["ranks"]["0"]
+        assert case.trial.value == pytest.approx(case.rescore()["blend"], rel=0.02)
+    load = f"from tftexp.models.neural import Model; Model.load({str(case.dir / 'checkpoints/model')!r})"
+    subprocess.run([sys.executable, "-c", load], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)

@@ -1,0 +1,67 @@
+"""Settings that are refused before any trial, and the objective."""
+
+import math
+
+import numpy as np
+import pytest
+from omegaconf import OmegaConf
+from panels import config
+
+from tftexp import InputError
+from tftexp.evaluate.metrics import Actuals
+from tftexp.evaluate.objective import losses
+from tftexp.pipeline.task import ForecastTask
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("model.hidden_size", 0),
+        ("model.hidden_continuous_size", 1),
+        ("model.attention_head_size", 9),
+        ("model.lstm_layers", 0),
+        ("model.dropout", 1.0),
+        ("model.max_encoder_length", 0),
+        ("model.optimizer", "lion"),
+        ("model.learning_rate", math.nan),
+        ("model.momentum", 1.0),
+        ("model.weight_decay", -1.0),
+        ("model.hiden_size", 8),
+        ("trainer.max_epochs", 0),
+        ("trainer.limit_train_batches", 0),
+        ("trainer.limit_train_batches", 2.5),
+        ("trainer.patience", 0),
+        ("trainer.gradient_clip_val", -1.0),
+        ("trainer.precision", "64-true"),
+        ("trainer.precision", "16-mixed"),
+        ("task.objective", "rmse"),
+        ("task.objective", ["parameters", "wql"]),
+    ],
+)
+def test_an_impossible_setting_is_named(key, value):
+    cfg = OmegaConf.create(config() | {"ddp": {"accelerator": "cpu"}})
+    ForecastTask().check(cfg)
+    OmegaConf.update(cfg, key, value)
+    with pytest.raises(InputError, match=key):
+        ForecastTask().check(cfg)
+
+
+@pytest.mark.parametrize(
+    ("actual", "scale", "expected"),
+    [
+        (10.0, 4.0, {"mase": 0.5, "wql": 0.2, "blend": math.sqrt(0.1)}),
+        (10.0, math.nan, {"mase": 0.2, "wql": 0.2, "blend": 0.2}),
+        (0.0, 4.0, {"mase": 0.5, "wql": 0.5, "blend": 0.5}),
+        (0.0, math.nan, {"mase": 2, "wql": 2, "blend": 2}),
+    ],
+)
+def test_a_score_that_the_data_leaves_undefined_has_a_stand_in(actual, scale, expected):
+    actuals = Actuals(np.array([0]), np.array([5]), np.array([[actual]]), np.array([scale]))
+    assert losses(actuals, np.full((1, 1, 9), actual + 2)) == pytest.approx(expected)
+
+
+def test_a_forecast_that_is_not_finite_has_no_score_even_over_a_gap():
+    actuals = Actuals(np.array([0]), np.array([5]), np.array([[1.0, math.nan]]), np.array([1.0]))
+    forecast = np.ones((1, 2, 9))
+    forecast[0, 1, 8] = math.inf
+    assert all(map(math.isnan, losses(actuals, forecast).values()))
