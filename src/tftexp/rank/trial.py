@@ -63,6 +63,10 @@ class Trial:
         self._group, self._link, self._watch = group, link, watch
         self.checkpoint_dir.mkdir(parents=True, exist_ok=True)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Trial:
+        """A copy of a module that holds the trial, as weight averaging makes, belongs to the same trial."""
+        return self
+
     def mean(self, value: Any, weight: Any = 1.0) -> float:
         """The weighted mean over ranks, in float64. A rank abstains with None or weight 0.
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from lightning.pytorch import LightningModule
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, StochasticWeightAveraging
 from omegaconf import OmegaConf
 
 from tftexp.errors import InputError
@@ -21,6 +21,16 @@ if TYPE_CHECKING:
 
 _FORMAT_VERSION = 1
 _keepers: WeakKeyDictionary[Trial, list[TrialCheckpoint]] = WeakKeyDictionary()
+
+
+def holds_averaged_weights(trainer: Any) -> bool:
+    """After training: whether StochasticWeightAveraging has replaced the module's weights by their average."""
+    return any(
+        isinstance(callback, StochasticWeightAveraging)
+        and callback.n_averaged is not None
+        and (trainer.max_epochs == -1 or trainer.current_epoch > callback.swa_end)
+        for callback in trainer.callbacks
+    )
 
 
 class TrialCheckpoint(Checkpoint):
@@ -70,11 +80,23 @@ class TrialCheckpoint(Checkpoint):
             trainer.strategy.draws_to_replay = self._resumed["draws"]
         return self.folder / "last.ckpt"
 
+    def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
+        """Send a ModelCheckpoint that would write our `last.ckpt` or `best.ckpt` to a folder of its own."""
+        default = None if trainer.loggers else Path(trainer.default_root_dir, "checkpoints")
+        ours = {self.folder.resolve(), self._trial.checkpoint_dir.resolve()}
+        for other in trainer.callbacks:
+            if isinstance(other, ModelCheckpoint) and (other.save_last or other.filename in ("best", "last")):
+                folder = other.dirpath or default
+                if folder is not None and Path(folder).resolve() in ours:
+                    other.dirpath = str(self.folder / "lightning")
+
     def on_fit_start(self, trainer: Any, pl_module: LightningModule) -> None:
         resumed, self._resumed = self._resumed, {}
         if resumed:
             trainer.should_stop = resumed["should_stop"]
             trainer.callback_metrics.update(resumed["metrics"])
+        elif trainer.has_time_limit and trainer.global_step == 0:
+            trainer.should_stop = False  # Even with no time left, take one step, so that the fit has a value.
 
     def on_validation_end(self, trainer: Any, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:
@@ -97,6 +119,13 @@ class TrialCheckpoint(Checkpoint):
         self._trial.log({name.removesuffix("_epoch"): value for name, value in values.items()}, step)
         validates = trainer.enable_validation and any(trainer.num_val_batches)
         if not validates and self.monitor in trainer.callback_metrics:
+            if not trainer.enable_validation and any(
+                isinstance(one, StochasticWeightAveraging) for one in trainer.callbacks
+            ):
+                raise InputError(
+                    f"StochasticWeightAveraging's average has no {self.monitor!r}, since it is never trained on. "
+                    "Monitor a validation metric, or pass monitor=None."
+                )
             self._judge(trainer, step)
 
     def save_last(self, trainer: Any) -> None:

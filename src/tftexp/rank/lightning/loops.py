@@ -20,6 +20,7 @@ from torch.optim import Optimizer
 
 from tftexp.errors import InputError
 from tftexp.rank.batches import Part, Step
+from tftexp.rank.lightning.checkpoint import holds_averaged_weights
 from tftexp.rank.lightning.results import LoggedValues
 from tftexp.rank.seeding import reseed, seeded
 
@@ -31,10 +32,11 @@ def install(trainer: TrialTrainer) -> None:
     """Change the class of the trainer's loops in place, since its constructor has spread settings over them."""
     fit, epoch = trainer.fit_loop, trainer.fit_loop.epoch_loop
     fit.__class__, epoch.__class__, epoch.automatic_optimization.__class__ = FitLoop, EpochLoop, Optimization
-    epoch._results = LoggedValues(trainer.trial, training=True)
+    progress_bar = trainer.progress_bar_callback is not None
+    epoch._results = LoggedValues(trainer.trial, training=True, progress_bar=progress_bar)
     for loop in (epoch.val_loop, trainer.validate_loop, trainer.test_loop):
         loop.__class__ = EvaluationLoop
-        loop._results = LoggedValues(trainer.trial, training=False)
+        loop._results = LoggedValues(trainer.trial, training=False, progress_bar=progress_bar)
 
 
 def agree_to_stop(trainer: TrialTrainer) -> None:
@@ -62,6 +64,8 @@ class FitLoop(_FitLoop):
         trainer, logged = self.trainer, self.trainer._results
         samples = trainer.trial.processed["samples"]
         super().advance()
+        if self._needs_final_validation():
+            self._validate()
         logged.weight = trainer.trial.processed["samples"] - samples
         logged.settle(trainer.lightning_module)
         trainer.strategy.reducer.share_buffers()
@@ -71,6 +75,33 @@ class FitLoop(_FitLoop):
         agree_to_stop(self.trainer)
         # Lightning's own checkpoints precede the step of a plateau scheduler, which a resume then loses.
         self.trainer.keeper.save_last(self.trainer)
+
+    def on_run_end(self) -> None:
+        super().on_run_end()
+        trainer = self.trainer
+        # StochasticWeightAveraging has only now put its average into the module. That is the fit's result.
+        if trainer.keeper.monitor is not None and trainer.enable_validation and holds_averaged_weights(trainer):
+            trainer.keeper.best_value = None
+            self._validate()
+
+    def _needs_final_validation(self) -> bool:
+        """Collective: whether this epoch ends the fit on weights that Lightning would leave without a validation.
+
+        A fit that runs all its epochs keeps Lightning's schedule, unless that has had no validation at all.
+        """
+        trainer = self.trainer
+        validated = trainer.validated_batch == self.epoch_loop.total_batch_idx
+        if validated or trainer.keeper.monitor is None or not trainer.enable_validation:
+            return False
+        agree_to_stop(trainer)
+        epochs, steps = trainer.current_epoch + 1, trainer.global_step
+        stops = trainer.should_stop and epochs >= (trainer.min_epochs or 0) and steps >= (trainer.min_steps or 0)
+        return stops or 0 <= trainer.max_steps <= steps or (epochs == trainer.max_epochs and trainer.best_value is None)
+
+    def _validate(self) -> None:
+        self.trainer.validating = True
+        self.epoch_loop.val_loop.run()
+        self.trainer.training = True
 
     def _iteration_based_training(self) -> bool:
         """With max_steps, Lightning would take a checkpoint from an epoch's end for one from its middle."""
@@ -84,7 +115,7 @@ class EpochLoop(_TrainingEpochLoop):
         trainer, agreed = self.trainer, self.trainer.should_stop
         trainer._results.start_step()
         super().advance(data_fetcher)
-        if trainer.stop_within_epoch:
+        if trainer.stop_within_epoch or trainer.has_time_limit:
             agree_to_stop(trainer)
         elif trainer.should_stop != agreed:
             trainer.stop_held, trainer.should_stop = trainer.should_stop, agreed
@@ -162,7 +193,8 @@ class Optimization(_AutomaticOptimization):
             result = ClosureResult.from_training_step_output(output, trainer.accumulate_grad_batches)
             weight = float(result.extra.get("loss_count", part.size))
             if result.closure_loss is not None and weight > 0:
-                call._call_strategy_hook(trainer, "backward", result.closure_loss, optimizer)
+                if not self._skip_backward:  # StochasticWeightAveraging's last epoch only updates batch norm.
+                    call._call_strategy_hook(trainer, "backward", result.closure_loss, optimizer)
                 if not alone:
                     reducer.take(part.shard, weight, result.closure_loss.detach())
         return result if alone else ClosureResult(reducer.finish(earlier), extra=result.extra)
@@ -225,6 +257,8 @@ class EvaluationLoop(_EvaluationLoop):
 
     def _on_evaluation_end(self, *args: Any, **kwargs: Any) -> None:
         super()._on_evaluation_end(*args, **kwargs)
+        if self.trainer.validating:
+            self.trainer.validated_batch = self.trainer.fit_loop.epoch_loop.total_batch_idx
         agree_to_stop(self.trainer)
 
 

@@ -29,19 +29,20 @@ class _Entry:
     label: str
     """The name for loggers: with `_step` or `_epoch` when the module asked for both."""
     logged: bool
+    on_progress_bar: bool
     attribute: str | None
     values: list[Any] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
 
 
 class LoggedValues(_ResultCollection):
-    def __init__(self, trial: Trial, training: bool) -> None:
+    def __init__(self, trial: Trial, training: bool, progress_bar: bool) -> None:
         super().__init__(training)
         self.weight = 1.0
         """Of a value logged without a batch size: the samples in the current part, or in this rank's whole pass."""
         self.muted = False
         """Set while a stand-in is being processed."""
-        self._trial = trial
+        self._trial, self._progress_bar = trial, progress_bar
         self._pending: dict[bool, dict[str, _Entry]] = {True: {}, False: {}}
         self._shown: dict[bool, Any] = {}
         self._metrics: dict[int, Any] = {}
@@ -67,7 +68,7 @@ class LoggedValues(_ResultCollection):
             if not isinstance(value, Tensor):
                 kind, number = ("mean", value._forward_cache) if on_step else ("metric", None)
             label = f"{name}_{level}{suffix}" if options["on_step"] and options["on_epoch"] else name + suffix
-            entry = _Entry(kind, label, options["logger"], options["metric_attribute"])
+            entry = _Entry(kind, label, options["logger"], options["prog_bar"], options["metric_attribute"])
             entry = self._pending[on_step].setdefault(name + suffix, entry)
             if isinstance(number, Tensor):
                 entry.values.append(number.detach())
@@ -118,6 +119,8 @@ class LoggedValues(_ResultCollection):
         shown = self._shown[on_step]
         if entry.logged:
             shown["log"][entry.label] = value
+        if entry.on_progress_bar and self._progress_bar:  # Reading the number waits for a GPU.
+            shown["pbar"][entry.label] = float(value)
         if self.training or not on_step:
             shown["callback"][name] = shown["callback"][entry.label] = value
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.callbacks import DeviceStatsMonitor, EarlyStopping, LearningRateMonitor, ProgressBar, Timer
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.profilers import PassThroughProfiler, Profiler
 
 from tftexp.errors import InputError
 from tftexp.rank.lightning import loggers as extra_loggers
@@ -20,10 +22,13 @@ if TYPE_CHECKING:
     from tftexp.rank.trial import Trial
 
 _DECIDED_BY_THE_TRIAL = ("accelerator", "devices", "num_nodes", "strategy", "use_distributed_sampler")
-_QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+_NEED_A_LOGGER = (DeviceStatsMonitor, LearningRateMonitor)
 
 
 class TrialTrainer(Trainer):
+    profiler: Profiler
+    callbacks: list[Callback]
+
     def __init__(
         self, trial: Trial, keeper: TrialCheckpoint, own_loggers: list[Logger], stop_within_epoch: bool, **options: Any
     ) -> None:
@@ -31,14 +36,23 @@ class TrialTrainer(Trainer):
         self.stop_within_epoch = stop_within_epoch
         self.stop_held = False
         """This rank has asked to stop, and the others have not heard yet."""
+        self.validated_batch: int | None = None
+        """The training batch, counted over all epochs, after which the latest validation ran."""
         self._shared_log_dir: str | None = None
         strategy = TrialStrategy(trial)
         super().__init__(strategy=strategy, num_nodes=strategy.nodes, use_distributed_sampler=False, **options)
         if self._val_check_time_interval is not None:  # type: ignore[attr-defined]
             raise InputError("val_check_interval is a time, which each rank would read differently. Count batches.")
+        if self.profiler.filename is None and not isinstance(self.profiler, PassThroughProfiler):
+            # Without a file name, the report would be buried in rank 0's log.
+            self.profiler.dirpath, self.profiler.filename = self.profiler.dirpath or trial.dir, "profile"
         loops.install(self)
         # Lightning's handler of SIGTERM broadcasts, which pairs with whatever collective the other ranks are in.
         self._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+
+    @property
+    def has_time_limit(self) -> bool:
+        return any(isinstance(callback, Timer) for callback in self.callbacks)
 
     @property
     def best_value(self) -> float | None:
@@ -103,6 +117,12 @@ def make_trainer(
         raise InputError(
             f"trial.trainer() sets {', '.join(taken)} itself. Choose devices with nproc= or ddp.nproc instead."
         )
+    if options.get("barebones"):
+        raise InputError("barebones=True turns off self.log, from which the trial takes its value. Leave it out.")
+    if not isinstance(options.get("max_time"), str | dict | timedelta | None):
+        raise InputError(
+            f"max_time={options['max_time']!r} must be 'DD:HH:MM:SS', a timedelta or a dict such as dict(minutes=5)."
+        )
     mode = mode or ("max" if trial.direction == "maximize" else "min")
     if mode not in ("min", "max"):
         raise InputError(f"mode must be 'min' or 'max'; got {mode!r}.")
@@ -116,9 +136,18 @@ def make_trainer(
     keeper = TrialCheckpoint(trial, monitor, mode, saves)
 
     own = extra_loggers.make_loggers(trial, loggers)
-    logger = options.pop("logger", None) or []
-    if logger is True:
-        logger = extra_loggers.make_loggers(trial, [] if own else ["csv"])
+    logger = options.pop("logger", None)
+    if not logger and not own and (monitors := [one for one in callbacks if isinstance(one, _NEED_A_LOGGER)]):
+        if logger is False:
+            raise InputError(f"{type(monitors[0]).__name__} needs a logger. Remove it, or remove logger=False.")
+        logger = True
+    logger = extra_loggers.make_loggers(trial, [] if own else ["csv"]) if logger is True else logger or []
     every_logger = [*([logger] if isinstance(logger, Logger) else logger), *own]
-    options = {**_QUIET, "default_root_dir": trial.dir, "logger": every_logger or False, **options}
+    defaults = {
+        "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
+        "enable_model_summary": False,
+        "num_sanity_val_steps": 0,
+        "default_root_dir": trial.dir,
+    }
+    options = {**defaults, "logger": every_logger or False, **options}
     return TrialTrainer(trial, keeper, own, stop_within_epoch, callbacks=[*callbacks, keeper], **options)

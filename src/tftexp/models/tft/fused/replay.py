@@ -33,6 +33,8 @@ class StepCache:
         wanted = self._cuda_graphs if flat.is_cuda else activations <= _LARGEST_TAPED
         if not wanted or not torch.is_grad_enabled() or torch.is_autocast_enabled(flat.device.type):
             return function
+        if torch.is_anomaly_enabled():  # It must see each operation of the backward pass.
+            return function
         key = (flat.data_ptr(), *((one.shape, one.dtype) for one in inputs))
         if key not in self._recorded:
             # Recording takes as long as ten steps, so it waits until a shape comes again.
