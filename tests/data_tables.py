@@ -11,7 +11,7 @@ from tftexp.ingest.load import inspect_table
 
 
 def sales(days=40, stores=("north", "south"), freq="D", start="2024-01-01") -> pd.DataFrame:
-    """A long table with a static, a numeric and a categorical input."""
+    """A long table with a static, a numeric and a categorical covariate."""
     rng = np.random.default_rng(0)
     frame = pd.MultiIndex.from_product(
         [stores, pd.date_range(start, periods=days, freq=freq)], names=["store", "date"]

@@ -7,12 +7,11 @@ from pathlib import Path
 import pytest
 from data_tables import read, sales
 from hydra import compose, initialize_config_module
-from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
+from tftexp.app import register_configs
 from tftexp.cli.check import main
-from tftexp.data.config import DataConfig
 from tftexp.errors import InputError
 from tftexp.ingest.load import load_panel
 
@@ -24,6 +23,7 @@ def check(capsys, *arguments):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_pins_survive_the_shell_and_hydra_and_leave_nothing_to_guess(capsys):
     frame = sales().rename(columns={"units": AWKWARD[0], "store": "Store #"})
     frame = frame.assign(**{name: frame.price + number for number, name in enumerate(AWKWARD[1:])})
@@ -35,7 +35,7 @@ def test_pins_survive_the_shell_and_hydra_and_leave_nothing_to_guess(capsys):
     overrides = pasted.stdout.splitlines()
     assert not Path("hit").exists()
     assert not any(parsed.is_sweep_override() for parsed in OverridesParser.create().parse_overrides(overrides))
-    ConfigStore.instance().store(group="data", name="base_data", node=DataConfig)
+    register_configs()
     with initialize_config_module("tftexp.conf"):
         config = OmegaConf.to_object(compose("data/tourism_monthly", overrides).data)
     pinned, guessed = load_panel(config), read(Path(config.path), target="CO(GT)", horizon=3)
@@ -44,6 +44,7 @@ def test_pins_survive_the_shell_and_hydra_and_leave_nothing_to_guess(capsys):
     assert check(capsys, *overrides)["guessed"] == []
 
 
+@pytest.mark.slow
 def test_check_needs_no_horizon_and_no_torch():
     sales().to_csv("sales.csv", index=False)
     code = "import sys; from tftexp.cli.check import main; main(sys.argv[1:]); assert 'torch' not in sys.modules"

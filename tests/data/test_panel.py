@@ -70,7 +70,7 @@ def test_a_short_series_is_named_with_steps_needed_and_found():
 
 
 @pytest.mark.parametrize("seed", range(15))
-def test_periods_never_overlap(seed):
+def test_splits_never_overlap(seed):
     rng = np.random.default_rng(seed)
     horizon = int(rng.integers(1, 9))
     config = DataConfig(target="units", horizon=horizon, test_origins=[None, 0, 3][seed % 3])
@@ -103,7 +103,7 @@ def test_later_values_change_nothing_earlier():
         np.testing.assert_array_equal(getattr(before, name)[:30], getattr(after, name)[:30])
 
 
-def test_rows_after_the_last_target_give_known_inputs_only():
+def test_rows_after_the_last_target_give_known_covariates_only():
     frame = sales()
     frame.loc[frame.date > "2024-02-06", ["units", "area"]] = np.nan
     panel = read(frame.drop(79), target="units", known="price", horizon=3)

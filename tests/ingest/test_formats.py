@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tftexp.errors import InputError
-from tftexp.ingest.formats import excel as workbook
+from tftexp.ingest.formats import excel
 
 FRAME = sales(stores=("Café 007", "Zoë; Nord, Süd"))
 TEXT = FRAME.to_csv(index=False)
@@ -66,6 +66,7 @@ def test_every_format_gives_the_same_panel(name):
     assert same(Path("table.xlsx"))
 
 
+@pytest.mark.slow
 @settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
     separator=st.sampled_from(",;\t|"),
@@ -188,11 +189,12 @@ def test_a_workbook_with_a_far_cell_is_refused_before_it_is_loaded():
 
 def test_a_workbook_that_unpacks_too_far_is_refused(monkeypatch):
     FRAME.to_excel("big.xlsx")
-    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 10_000)
+    monkeypatch.setattr(excel, "MAX_UNPACKED_BYTES", 10_000)
     with pytest.raises(InputError, match="unpacks to"):
         read(Path("big.xlsx"))
 
 
+@pytest.mark.slow
 def test_an_archive_that_unpacks_too_far_is_refused():
     with pytest.raises(InputError, match="unpacks to over 256 MB"):
         read(gzip.compress(b"0" * 10_000_000) * 40)

@@ -57,7 +57,7 @@ def test_numbered_steps_along_the_header():
     assert (panel.schema.freq, panel.labels, panel.history(1).tolist()) == ("step", ["a", "b", "c"], WIDE.b.tolist())
 
 
-def test_a_total_beside_a_row_never_becomes_an_input():
+def test_a_total_beside_a_row_never_becomes_a_covariate():
     panel = read(WIDE.T.assign(Year_to_date=WIDE.sum()).to_csv())
     assert panel.schema.static_real == [] and noted(panel, "totals or averages", "Year_to_date")
 
@@ -102,7 +102,7 @@ def test_contradictory_roles_are_refused(options, message):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_ids_are_found_among_whole_numbers_with_no_telling_name(seed):
+def test_ids_are_found_among_whole_numbers_whatever_their_column_name(seed):
     rng = np.random.default_rng(seed)
     sizes = rng.integers(2, 9, 2)
     days = pd.date_range("2024-01-01", periods=60)
@@ -144,7 +144,7 @@ def test_ids_keep_their_type_and_na_is_a_name():
     assert read(sales(stores=("NA", "ZA")).to_csv(), target="units").ids == {"store": ["NA", "ZA"]}
 
 
-def test_numbered_names_head_series_and_not_ids():
+def test_numbered_column_names_are_series_and_not_ids():
     assert read(WIDE.round().astype(int).set_axis(["Store 1", "Store 2", "sku_3"], axis=1)).facts["series"] == 3
 
 

@@ -26,21 +26,21 @@ NAN = np.nan
         (["7442135578", "7442135579", "1"], ",", [7442135578, 7442135579, 1]),
     ],
 )
-def test_dressed_numbers(cells, separator, expected):
+def test_formatted_numbers_are_parsed(cells, separator, expected):
     np.testing.assert_array_equal(read(column_of("y", cells, separator)).history(0), expected)
 
 
 @pytest.mark.parametrize(
     ("cells", "separator"), [(["1.234", "2.345"], ";"), (["1,234", "2,345"], "\t"), (["955", "1.040", "1.120"], ",")]
 )
-def test_a_mark_that_could_be_either_is_asked_about(cells, separator):
+def test_an_ambiguous_decimal_mark_is_refused(cells, separator):
     with pytest.raises(InputError, match=r"data\.decimal=comma or data\.decimal=point"):
         read(column_of("y", cells, separator))
     point, comma = (read(column_of("y", cells, separator), decimal=mark).history(0)[1] for mark in ("point", "comma"))
     assert max(point, comma) == pytest.approx(1000 * min(point, comma))
 
 
-def test_another_column_settles_the_mark():
+def test_another_column_decides_the_decimal_mark():
     assert read("date;y;x\n2024-01-01;1.234;0,5\n2024-01-02;2.345;1,25\n", target="y").history(0).tolist() == [
         1234,
         2345,

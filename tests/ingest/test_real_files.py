@@ -5,6 +5,8 @@ from data_tables import read
 
 from tftexp.ingest.load import load_like
 
+pytestmark = pytest.mark.slow
+
 # file, target, then freq, series, first, last, missing steps, missing values and the target's sum.
 FILES = [
     ("stallion.parquet", "volume", "MS", 350, "2013-01-01", "2017-12-01", 0, 0, 31340483.6309),
@@ -25,7 +27,7 @@ FILES = [
 
 
 @pytest.mark.parametrize("row", FILES, ids=lambda row: row[0])
-def test_real_file(shared_data, row):
+def test_a_real_file_reads_as_its_source_describes_it(shared_data, row):
     name, target, freq, series, first, last, steps, values, total = row
     panel = read(shared_data / name, target=target, horizon=6, na_values=-200 if name.startswith("Air") else None)
     facts = panel.facts

@@ -67,7 +67,7 @@ def test_the_grid_is_found_and_continued_despite_gaps_and_disorder(freq):
         ("%Y", "YS"),
     ],
 )
-def test_spellings(spelling, freq):
+def test_date_spellings_are_parsed(spelling, freq):
     times = pd.date_range("1998-01-01", periods={"h": 400, "YS": 25}.get(freq, 70), freq=freq)
     assert times_of(read(table(times.strftime(spelling)).to_csv(index=False))) == list(times)
 
@@ -136,7 +136,7 @@ def test_day_first_is_asked_for_when_both_fit():
         ([f"2024-01-01 {clock}" for clock in ("01:00", "02:00", "03:00", "03:17", "04:00", "05:00")], "03:17.* off"),
     ],
 )
-def test_doubtful_times_are_refused(cells, message):
+def test_ambiguous_or_invalid_times_are_refused(cells, message):
     with pytest.raises(InputError, match=message):
         read(table(cells).to_csv(index=False), time="when")
 
@@ -177,7 +177,7 @@ def test_the_repeated_hour_is_averaged_only_when_clocks_go_back():
         read(table(local - pd.Timedelta(weeks=16)))
 
 
-def test_a_wobbling_clock_and_a_moved_week_are_put_on_the_grid():
+def test_timestamp_jitter_and_a_moved_week_are_put_on_the_grid():
     hours, weeks = (pd.date_range("2024-01-05", periods=30, freq=freq) for freq in ("h", "W-FRI"))
     wobble = pd.to_timedelta(np.random.default_rng(0).integers(-20, 20, 30), "s")
     for exact, moved in ((hours, hours + wobble), (weeks, weeks - pd.to_timedelta(np.eye(30)[12], "D"))):
@@ -207,7 +207,7 @@ def test_a_mistyped_year_is_refused_before_the_grid_is_built():
     assert read(table(cells), max_steps=int(str(refusal.value).split("=")[-1].rstrip("."))).lengths[0] > 150_000
 
 
-def test_holidays_are_a_known_input_into_the_future():
+def test_holidays_are_a_known_covariate_into_the_future():
     daily = read(table(pd.date_range("2024-11-01", "2024-12-20")), holidays="DE-BY", horizon=7)
     flags = daily.known_real[:, daily.schema.known_real.index("public holidays")]
     assert [time.strftime("%m-%d") for time, flag in zip(times_of(daily, 57), flags, strict=True) if flag] == [
@@ -233,7 +233,7 @@ def test_one_time_of_day_for_each_date_is_no_part_of_the_time():
     assert read(frame, target="y").schema.time == "when"
 
 
-def test_calendar_inputs_of_series_far_apart():
+def test_calendar_covariates_of_series_far_apart():
     times = pd.date_range("1990-03-01", periods=30).append(pd.date_range("2024-01-01", periods=30))
     panel = read(table(times, store=np.repeat(["old", "new"], 30)), ids="store")
     assert panel.known_cat[:, 0].tolist() == np.roll(times.dayofweek + 1, 30).tolist()

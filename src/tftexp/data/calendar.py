@@ -1,4 +1,4 @@
-"""Known inputs made from the time alone."""
+"""Known covariates that are computed from the time alone."""
 
 from collections.abc import Collection
 
@@ -17,7 +17,7 @@ _HOLIDAYS = "public holidays"
 def choose_calendar(
     timeline: Timeline, season: int, typical_steps: float, holidays: str | None, taken: Collection[str]
 ) -> dict[str, str]:
-    """Name the inputs that suit the frequency. A cycle seen less than twice would only help to memorise the past."""
+    """Name the covariates that suit the frequency. A cycle seen less than twice is left out, as it would overfit."""
     span = typical_steps * timeline.days
     monthly = timeline.unit == "month"
     suits = {
@@ -38,13 +38,13 @@ def choose_calendar(
 
 
 def calendar_categories(calendar: dict[str, str], season: int) -> dict[str, list[str]]:
-    """The values of those calendar inputs that are categorical."""
+    """The values of those calendar covariates that are categorical."""
     sizes = {**_SIZES, _POSITION: season}
     return {name: [str(n + 1) for n in range(sizes[kind])] for name, kind in calendar.items() if kind in sizes}
 
 
 def calendar_values(kind: str, timeline: Timeline, points: np.ndarray, season: int, holidays: str | None) -> np.ndarray:
-    """One input at the given points: codes from 1 if it is categorical, else numbers."""
+    """One covariate at the given points: codes from 1 if it is categorical, else numbers."""
     if kind == _POSITION:
         return points % season + 1
     times = timeline.times(points).tz_localize(None)

@@ -44,24 +44,24 @@ class DataConfig:
     ids: Any = None
     """The columns that tell series apart; [] for a single series."""
     static: Any = None
-    """Columns with one value a series. By default, every such column."""
+    """Columns with one value per series. By default, every such column."""
     known: Any = None
     """Columns whose future values are known when a forecast is made. Never inferred, so nothing leaks by default."""
     past: Any = None
     """Columns known only up to the present. By default, every varying column without another role."""
     holidays: str | None = None
-    """A country code such as US, or DE-BY with a region: adds public holidays as a known input."""
+    """A country code such as US, or DE-BY with a region: adds public holidays as a known covariate."""
 
     freq: str | None = None
     """A pandas alias such as 15min, h, D, B, W-FRI, MS, QE or YS; `step` for whole-number steps."""
     season: int | None = None
-    """Steps in a cycle, for the seasonal inputs, the look-back, MASE and seasonal naive. By default, by frequency."""
+    """Steps in a cycle, for seasonal features, the look-back, MASE and seasonal naive. By default, by frequency."""
     dayfirst: bool | None = None
     """Whether 01/02/2024 is 1 February. Needed only when both readings fit the whole column."""
     time_format: str | None = None
     """A strptime format, for a spelling that is not recognised."""
     timezone: str | None = None
-    """A zone such as Europe/Berlin: times without an offset are read in it, and calendar inputs follow its clock."""
+    """A zone such as Europe/Berlin: times without an offset are read in it, and calendar covariates follow it."""
 
     na_values: Any = None
     """Further markers of a missing value, such as -200."""
@@ -71,7 +71,7 @@ class DataConfig:
     """What to do with rows that share a series and a step: error, sum, mean or last."""
 
     layout: str | None = None
-    """long, columns (a column a series), rows (a row a series) or grid (a row a year, a column a month)."""
+    """long, columns (one column per series), rows (one row per series) or grid (such as years by months)."""
     separator: str | None = None
     """The character between the fields of a text file, or `tab`."""
     decimal: str | None = None
@@ -90,7 +90,7 @@ class DataConfig:
     test_origins: int | None = None
     """Back-to-back horizons held out at the end of each series. By default 1 for a built-in set, else several."""
     validation_origins: int | None = None
-    """Back-to-back horizons before the test period. By default, several where the history allows."""
+    """Back-to-back horizons before the test split. By default, several where the history allows."""
 
     def __post_init__(self) -> None:
         for key, choices in _CHOICES.items():

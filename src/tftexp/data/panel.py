@@ -74,7 +74,7 @@ class Panel:
         return pd.DataFrame({**columns, self.schema.time: self.times(series, steps)})
 
     def missing_future(self) -> dict[str, np.ndarray]:
-        """For each declared-known input that is not given over a whole horizon, the series that lack it."""
+        """For each declared known covariate that is not given over a whole horizon, the series that lack it."""
         rows = (self.offsets[:-1] + self.lengths)[:, None] + np.arange(self.schema.horizon)
         missing = {}
         for name in self.schema.declared_known:
@@ -89,11 +89,16 @@ class Panel:
         return missing
 
     def fingerprint(self) -> dict[str, Any]:
-        """Named facts that differ whenever a model would see other data, whatever the file's name and format."""
+        """Values that change whenever a model would see other data, but not with the file's name or format.
+
+        The keys are stored in studies and compared on resume, so they must not be renamed.
+        """
         schema = self.schema
-        # Without the calendar, which ends its block: a newer `holidays` package must not stop a resume.
+        # The calendar columns, last in their block, are left out so that a newer `holidays` cannot stop a resume.
         given = {block: sum(name not in schema.calendar for name in getattr(schema, block)) for block in BLOCKS}
-        inputs = [np.ascontiguousarray(getattr(self, block)[:, : given[block]]).reshape(-1).data for block in BLOCKS]
+        covariates = [
+            np.ascontiguousarray(getattr(self, block)[:, : given[block]]).reshape(-1).data for block in BLOCKS
+        ]
         return {
             "data.target": schema.target,
             "data.freq": schema.freq,
@@ -106,7 +111,7 @@ class Panel:
             "inputs": {block: getattr(schema, block) for block in BLOCKS},
             "ids and times": _digest([json.dumps(self.labels).encode(), self.starts.data, self.lengths.data]),
             "target values": _digest([self.target.data]),
-            "input values": _digest([*inputs, json.dumps(schema.categories).encode()]),
+            "input values": _digest([*covariates, json.dumps(schema.categories).encode()]),
         }
 
     def describe(self) -> str:
@@ -132,8 +137,8 @@ class Panel:
         return cls(schema=Schema.from_json(content.pop("schema")), **content, **arrays)
 
 
-def series_labels(ids: dict[str, list[Any]], lone: str) -> list[str]:
-    return [" / ".join(map(str, key)) for key in zip(*ids.values(), strict=True)] if ids else [lone]
+def series_labels(ids: dict[str, list[Any]], default: str) -> list[str]:
+    return [" / ".join(map(str, key)) for key in zip(*ids.values(), strict=True)] if ids else [default]
 
 
 def _digest(parts: list[Any]) -> str:

@@ -19,7 +19,7 @@ class Schema:
     time: str
     """The name of the time column in results."""
     ids: list[str]
-    """The names of the id columns in results; empty for a lone series."""
+    """The names of the id columns in results; empty for a single series."""
     target: str
     static_real: list[str] = field(default_factory=list)
     """The name of each column of the panel's array of the same name, as for the next five."""
@@ -29,9 +29,9 @@ class Schema:
     past_real: list[str] = field(default_factory=list)
     past_cat: list[str] = field(default_factory=list)
     calendar: dict[str, str] = field(default_factory=dict)
-    """The known inputs that are generated from the time: their names, each with its kind."""
+    """The known covariates that are generated from the time: their names, each with its kind."""
     categories: dict[str, list[str]] = field(default_factory=dict)
-    """The values of each categorical input. Value i has code i + 1; code 0 is missing or unseen."""
+    """The values of each categorical covariate. Value i has code i + 1; code 0 is missing or unseen."""
     holidays: str | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     """How the table was read: `DataConfig` fields, and what else `load_like` needs to read another the same way."""
@@ -43,12 +43,12 @@ class Schema:
 
     @property
     def declared_known(self) -> list[str]:
-        """The known inputs whose future values the user has to supply."""
+        """The known covariates whose future values the user has to supply."""
         return [name for name in (*self.known_real, *self.known_cat) if name not in self.calendar]
 
     @property
     def inputs(self) -> list[str]:
-        """The inputs that come from the table, the ids aside."""
+        """The covariates that come from the table, the ids aside."""
         names = (name for block in BLOCKS for name in getattr(self, block))
         return [name for name in names if name not in self.calendar and name not in self.ids]
 
@@ -62,7 +62,7 @@ class Schema:
         return list(dict.fromkeys([*self.ids, *time, self.target, *self.inputs]))
 
     def cardinality(self, name: str) -> int:
-        """How many codes a categorical input has, 0 included."""
+        """How many codes a categorical covariate has, 0 included."""
         return len(self.categories[name]) + 1
 
     def to_json(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Train, validation and test periods, cut from the end of each series."""
+"""The train, validation and test splits, cut from the end of each series."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,12 +10,12 @@ from tftexp.data.panel import Panel
 from tftexp.errors import InputError
 from tftexp.text import format_list, pluralize
 
-# Left to itself, each held-out period takes this share of a typical series at most, and one horizon at least.
+# By default, each held-out split takes at most this share of a typical series, and at least one horizon.
 _HELD_OUT = 0.15
 
 
 class Origins(NamedTuple):
-    """Forecasts to make, in order of series and then of time."""
+    """The forecast origins (cutoffs) of a split, in order of series and then of time."""
 
     series: np.ndarray
     origin: np.ndarray
@@ -32,26 +32,29 @@ class Splits:
     test: Origins
     summary: str
     notices: list[str]
-    """Names the series too short for a period. `load_panel` has already put these among the panel's notices."""
+    """Names the series too short for a split. `load_panel` has already put these among the panel's notices."""
 
 
 def split_panel(panel: Panel, config: DataConfig) -> Splits:
-    """Cut the periods. They depend on the lengths, the horizon and the two counts of origins, never on a model."""
+    """Split each series. The cutoffs depend on its length, the horizon and the counts of origins, not on a model."""
     horizon, lengths = panel.schema.horizon, np.asarray(panel.lengths)
-    roomy = max(1, int(_HELD_OUT * np.median(lengths) / horizon))
-    official = panel.facts.get("built_in", False)
+    most_origins = max(1, int(_HELD_OUT * np.median(lengths) / horizon))
+    built_in = panel.facts.get("built_in", False)
     # Few series need more origins for a steady score.
-    n_test = 1 if official else min(roomy, max(3, 12 // len(panel)))
+    n_test = 1 if built_in else min(most_origins, max(3, 12 // len(panel)))
     n_test = n_test if config.test_origins is None else config.test_origins
-    n_validation = config.validation_origins or min(roomy, max(2, 24 // len(panel)))
+    n_validation = config.validation_origins or min(most_origins, max(2, 24 // len(panel)))
 
     least_train = max(horizon, 2)
     spare = np.maximum(lengths - least_train, 0) // horizon
-    # Origins that nobody asked for never take more than half of a series.
+    # Unless the user sets the counts, origins beyond the first of each split take at most half of a series.
     optional = np.minimum(spare, lengths // 2 // horizon)
-    tests = np.minimum(n_test, spare - 1 if config.test_origins else np.maximum(optional - 1, spare > 1)).clip(0)
+    tests = np.minimum(
+        n_test, spare - 1 if config.test_origins else np.maximum(optional - 1, np.where(spare > 1, 1, 0))
+    ).clip(0)
     validations = np.minimum(
-        n_validation, spare - tests if config.validation_origins else np.maximum(optional - tests, spare > 0)
+        n_validation,
+        spare - tests if config.validation_origins else np.maximum(optional - tests, np.where(spare > 0, 1, 0)),
     )
 
     asked_test, asked_validation = min(n_test, config.test_origins or 1), config.validation_origins or 1
@@ -77,8 +80,7 @@ def split_panel(panel: Panel, config: DataConfig) -> Splits:
         names = format_list([f"{panel.labels[series]} ({lengths[series]})" for series in short])
         notices.append(
             f"Too short to be scored in full, with {needed} steps needed: {pluralize(len(short), 'series')}, "
-            "still trained "
-            f"on and forecast. Steps found: {names}."
+            f"still trained on and forecast. Steps found: {names}."
         )
     summary = (
         f"horizon {horizon}; from each series' end, test on up to {pluralize(tests.max(), 'origin')} "

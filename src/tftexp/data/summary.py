@@ -1,4 +1,4 @@
-"""The words in which a table is described to its user."""
+"""The summary of a table that `tftexp check` and a sweep print."""
 
 from typing import Any
 

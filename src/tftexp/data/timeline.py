@@ -1,4 +1,4 @@
-"""A regular grid of times, and the whole number that each of its points goes by."""
+"""A regular grid of times, whose points are numbered with integers."""
 
 from dataclasses import dataclass
 

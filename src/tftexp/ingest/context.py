@@ -1,4 +1,4 @@
-"""The record of one reading of a table: what was asked for, what was decided, and what the user should be told."""
+"""The state of one read of a table: the user's settings, what was inferred, and the notices for the user."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,17 +12,17 @@ from tftexp.errors import InputError
 class ReadContext:
     config: DataConfig
     trained: Schema | None = None
-    """Set when the table is for a saved model, whose decisions then stand."""
-    settled: dict[str, Any] = field(default_factory=dict)
-    """Decisions, under the names of the `DataConfig` fields that pin them."""
+    """Set when the table is for a saved model, which is then read with the settings of its training table."""
+    inferred: dict[str, Any] = field(default_factory=dict)
+    """What was worked out from the table, keyed by the `DataConfig` field that would set it."""
     notices: list[str] = field(default_factory=list)
 
     def note(self, notice: str) -> None:
         if notice not in self.notices:
             self.notices.append(notice)
 
-    def before(self, key: str) -> Any:
-        """What was settled when the model was trained; None if nothing was, or there is no model yet."""
+    def from_training(self, key: str) -> Any:
+        """The value that a setting had for the training table; None if it had none, or there is no model yet."""
         return self.trained.reading.get(key) if self.trained else None
 
     def named_columns(self) -> list[str]:
@@ -34,6 +34,6 @@ class ReadContext:
         return InputError(f"{cause} {otherwise if self.trained else override}")
 
     def for_another_file(self, schema: Schema) -> "ReadContext":
-        """A reading that keeps these decisions and notices, but finds the other file's own encoding and header."""
+        """A context for a second table: it shares the schema and notices, but infers its own file format."""
         config = replace(self.config, time=None, separator=None, encoding=None, header_row=None, sheet=None)
         return ReadContext(replace(config, target=None, decimal=None, dayfirst=None), schema, notices=self.notices)

@@ -30,17 +30,17 @@ def load_panel(config: DataConfig, frame: pd.DataFrame | None = None) -> Panel:
 
 
 def inspect_table(config: DataConfig, frame: pd.DataFrame | None = None) -> Panel:
-    """As `load_panel`, but a horizon is optional. Without one the panel has no future rows and no periods."""
+    """As `load_panel`, but a horizon is optional. Without one the panel has no future rows and no splits."""
     source = config.path if frame is None else frame
     if source is None:
         panel = _built_in(config)
     else:
-        reading = ReadContext(config)
-        panel = assemble(read_table(source, reading), config.future, reading)
+        context = ReadContext(config)
+        panel = assemble(read_table(source, context), config.future, context)
     if not panel.schema.horizon:
         return panel
-    periods = split_panel(panel, config)
-    return replace(panel, facts={**panel.facts, "periods": periods.summary}, notices=panel.notices + periods.notices)
+    splits = split_panel(panel, config)
+    return replace(panel, facts={**panel.facts, "periods": splits.summary}, notices=panel.notices + splits.notices)
 
 
 def load_like(schema: Schema, source: Source, future: Source | None = None) -> Panel:
@@ -48,35 +48,38 @@ def load_like(schema: Schema, source: Source, future: Source | None = None) -> P
 
     The table has the layout trained on, or is long with the columns that results have. Its format may differ.
     """
-    settled, inputs = schema.reading, schema.inputs
+    inferred, covariates = schema.reading, schema.inputs
     config = DataConfig(
-        known=inputs, target=schema.target, **{key: settled[key] for key in KEPT_SETTINGS if key in settled}
+        known=covariates, target=schema.target, **{key: inferred[key] for key in KEPT_SETTINGS if key in inferred}
     )
-    reading = ReadContext(config, schema)
-    table = read_table(source, reading)
+    context = ReadContext(config, schema)
+    table = read_table(source, context)
 
-    layout = settled.get("layout", "long")
+    layout = inferred.get("layout", "long")
     if table.get(schema.target) and all(map(table.get, schema.ids)):
         layout = "long"
     ids = schema.ids[:-1] if layout == "columns" else schema.ids
-    table = _with_lone_ids(table, ids, schema)
-    if lacking := [name for name in [*ids, *inputs, *[schema.target] * (layout == "long")] if not table.get(name)]:
+    table = _with_constant_ids(table, ids, schema)
+    required = [*ids, *covariates, schema.target] if layout == "long" else [*ids, *covariates]
+    if lacking := [name for name in required if not table.get(name)]:
         raise InputError(
             f"{table.source} lacks columns that the model was trained with: {format_list(lacking, 20)}. Its columns: "
             f"{format_list(list(table.columns), 20)}."
         )
-    time = [column.name for column in trained_time(table, schema, reading)] if layout in ("long", "columns") else None
-    reading = replace(reading, config=replace(config, layout=layout, ids=ids, time=time, static=inputs))
-    return assemble(table, future, reading)
+    time = [column.name for column in trained_time(table, schema, context)] if layout in ("long", "columns") else None
+    context = replace(context, config=replace(config, layout=layout, ids=ids, time=time, static=covariates))
+    return assemble(table, future, context)
 
 
-def _with_lone_ids(table: Table, ids: list[str], schema: Schema) -> Table:
+def _with_constant_ids(table: Table, ids: list[str], schema: Schema) -> Table:
     """Supply an id column that the table lacks, if it had only one value in training."""
-    lone = schema.reading.get("lone_ids", {})
+    constant = schema.reading.get("lone_ids", {})
     added = {
-        name: coded_column(name, np.zeros(len(table), np.int32), [str(lone[name])], typed=isinstance(lone[name], str))
+        name: coded_column(
+            name, np.zeros(len(table), np.int32), [str(constant[name])], typed=isinstance(constant[name], str)
+        )
         for name in ids
-        if name in lone and not table.get(name)
+        if name in constant and not table.get(name)
     }
     return replace(table, columns={**table.columns, **added})
 
@@ -92,7 +95,7 @@ def _built_in(config: DataConfig) -> Panel:
         )
     frame, horizon, season = built_in_table(config.name)
     settings = DataConfig(time="step", ids="series", target="value", freq="step")
-    reading = ReadContext(replace(settings, horizon=config.horizon or horizon, season=config.season or season))
-    # A competition's series names are labels: an embedding for each would only memorise.
-    panel = assemble(replace(read_table(frame, reading), source=config.name), None, reading, ids_are_inputs=False)
+    context = ReadContext(replace(settings, horizon=config.horizon or horizon, season=config.season or season))
+    # A competition's series names carry no information, and an embedding for each would only overfit.
+    panel = assemble(replace(read_table(frame, context), source=config.name), None, context, ids_are_covariates=False)
     return replace(panel, facts={**panel.facts, "built_in": True, "guessed": [], "pin": []})

@@ -1,4 +1,4 @@
-"""Named columns as a file holds them, before any has a meaning."""
+"""A table of named columns as the file holds them, before any column is parsed or given a role."""
 
 import difflib
 import re
@@ -40,7 +40,7 @@ class Column:
         indices = merged.indices.cast(pa.int32())
         codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
         if self.is_time or cells is self.cells:
-            # Keep one copy of a long column, the smaller.
+            # Keep only the dictionary-encoded copy, which is smaller.
             self.cells, cells = pa.chunked_array([merged]), None
             pa.default_memory_pool().release_unused()
         used = np.zeros(len(merged.dictionary) + 1, bool)
@@ -77,7 +77,7 @@ class Column:
         return as_text(self.cells[int(row)].as_py())
 
     def release(self) -> None:
-        """Free the cells of a column that has been used, so that a long table and its panel are never both whole."""
+        """Free the cells of a column that has been used, so that the table shrinks while the panel is filled."""
         del self.cells
         vars(self).pop("coded", None)
         pa.default_memory_pool().release_unused()
@@ -94,7 +94,7 @@ class Table:
     """What to call the table in messages."""
     columns: dict[str, Column]
     lines: range | np.ndarray
-    """Where each row stands in the source."""
+    """Each row's line or row number in the source."""
     unit: str = "row"
 
     def __len__(self) -> int:

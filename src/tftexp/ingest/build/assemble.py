@@ -5,80 +5,88 @@ from typing import Any
 import numpy as np
 
 from tftexp.data.calendar import calendar_categories, choose_calendar
-from tftexp.ingest.infer.frequency import fit_timeline
-from tftexp.ingest.build.future import add_future
-from tftexp.ingest.build.reindex import Grid, lay_out, narrow
-from tftexp.ingest.infer.ids import number_series
-from tftexp.ingest.build.covariates import UNSEEN, fill_inputs
-from tftexp.ingest.infer.layout import Rows, read_rows
-from tftexp.ingest.parse.numbers import Numbers
-from tftexp.ingest.build.diagnostics import note_marker, note_series
-from tftexp.ingest.overrides import pins
 from tftexp.data.panel import Panel, series_labels
-from tftexp.ingest.context import ReadContext
-from tftexp.ingest.infer.roles import Roles, assign_roles
 from tftexp.data.schema import Schema
-from tftexp.ingest.formats.source import Source
-from tftexp.ingest.table import Table
 from tftexp.data.timeline import Timeline
 from tftexp.errors import InputError
+from tftexp.ingest.build.covariates import UNSEEN, fill_covariates
+from tftexp.ingest.build.diagnostics import note_missing_marker, note_series
+from tftexp.ingest.build.future import add_future
+from tftexp.ingest.build.reindex import RowIndex, index_rows, narrow
+from tftexp.ingest.context import ReadContext
+from tftexp.ingest.formats.source import Source
+from tftexp.ingest.infer.frequency import fit_timeline
+from tftexp.ingest.infer.ids import number_series
+from tftexp.ingest.infer.layout import Rows, read_rows
+from tftexp.ingest.infer.roles import Roles, assign_roles
+from tftexp.ingest.overrides import pinning_overrides
+from tftexp.ingest.parse.numbers import Numbers
+from tftexp.ingest.table import Table
 
 KEPT_SETTINGS = ("na_values", "fill", "duplicates", "time_format", "timezone", "max_steps")
 """The settings that a saved model applies to later tables just as they were given."""
 
 
-def assemble(table: Table, future: Source | None, reading: ReadContext, *, ids_are_inputs: bool = True) -> Panel:
-    config, trained = reading.config, reading.trained
-    numbers = Numbers(table, reading)
-    rows = read_rows(table, numbers, reading)
+def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_are_covariates: bool = True) -> Panel:
+    config, trained = context.config, context.trained
+    numbers = Numbers(table, context)
+    rows = read_rows(table, numbers, context)
     observed = ~np.isnan(rows.target)
     if not observed.any():
         raise InputError(f"The target {rows.target_name!r} has no values in {table.source}.")
-    note_marker(rows.target_name, rows.target, reading)
+    note_missing_marker(rows.target_name, rows.target, context)
     series, ids = number_series(rows.ids, rows.table)
     labels = series_labels(ids, rows.target_name)
-    timeline, points, off_grid = fit_timeline(rows.stamps, series, reading)
-    points = narrow(points)[rows.stamps.codes]
+    timeline, points, off_grid = fit_timeline(rows.timestamps, series, context)
+    points = narrow(points)[rows.timestamps.codes]
     horizon = trained.horizon if trained else config.horizon or 0
-    grid = lay_out(
-        rows.table, series, points, observed, labels=labels, timeline=timeline, horizon=horizon, reading=reading
+    row_index = index_rows(
+        rows.table, series, points, observed, labels=labels, timeline=timeline, horizon=horizon, context=context
     )
 
     merge = "mean" if config.duplicates == "error" else config.duplicates
-    target = grid.spread(rows.target, merge, np.empty(grid.size + 1))
+    target = row_index.spread(rows.target, merge, np.empty(row_index.size + 1))
     if config.fill == "zero":
-        target[grid.absent()] = 0
-    note_series(target, grid, labels, timeline.unit != "step", reading)
+        target[row_index.absent()] = 0
+    note_series(target, row_index, labels, timeline.unit != "step", context)
     if trained:
         schema = trained
         ids = dict(zip(trained.ids, ids.values(), strict=True)) if len(ids) == len(trained.ids) else ids
     else:
-        roles = assign_roles(rows, series, points, labels, numbers, reading) if ids_are_inputs else Roles()
-        schema = _schema(rows, ids, roles, timeline, grid, off_grid, reading)
-    ids = {name: [values[one] for one in grid.kept] for name, values in ids.items()}
-    arrays = fill_inputs(schema, rows.table, series, points, grid, numbers, reading)
+        roles = assign_roles(rows, series, points, labels, numbers, context) if ids_are_covariates else Roles()
+        schema = _schema(rows, ids, roles, timeline, row_index, off_grid, context)
+    ids = {name: [values[one] for one in row_index.kept] for name, values in ids.items()}
+    arrays = fill_covariates(schema, rows.table, series, points, row_index, numbers, context)
     if future is not None:
-        add_future(future, schema, ids, grid, arrays, reading)
+        add_future(future, schema, ids, row_index, arrays, context)
 
     facts = {
         "source": table.source,
-        "layout": reading.settled["layout"],
+        "layout": context.inferred["layout"],
         "freq": timeline.freq,
         "series": len(labels),
-        "series_with_data": len(grid.kept),
+        "series_with_data": len(row_index.kept),
         "rows": len(table),
-        "first": timeline.label(grid.first_point),
-        "last": timeline.label(grid.last_point),
-        "shortest": int(grid.lengths.min()),
-        "longest": int(grid.lengths.max()),
-        "missing_steps": grid.absent_steps,
+        "first": timeline.label(row_index.first_point),
+        "last": timeline.label(row_index.last_point),
+        "shortest": int(row_index.lengths.min()),
+        "longest": int(row_index.lengths.max()),
+        "missing_steps": row_index.absent_steps,
         "missing_values": int(len(observed) - np.count_nonzero(observed)),
         "target_sum": float(f"{rows.target.sum(where=observed):.15g}"),
-        "unseen_future": _clear_unseen(schema, arrays, grid),
-        **({} if trained else pins(reading)),
+        "unseen_future": _clear_unseen(schema, arrays, row_index),
+        **({} if trained else pinning_overrides(context)),
     }
     return Panel(
-        schema, ids, grid.offsets, grid.lengths, grid.starts, target, **arrays, facts=facts, notices=reading.notices
+        schema,
+        ids,
+        row_index.offsets,
+        row_index.lengths,
+        row_index.starts,
+        target,
+        **arrays,
+        facts=facts,
+        notices=context.notices,
     )
 
 
@@ -87,20 +95,20 @@ def _schema(
     ids: dict[str, list[Any]],
     roles: Roles,
     timeline: Timeline,
-    grid: Grid,
+    row_index: RowIndex,
     off_grid: bool,
-    reading: ReadContext,
+    context: ReadContext,
 ) -> Schema:
-    config, typical = reading.config, float(np.median(grid.lengths))
+    config, typical = context.config, float(np.median(row_index.lengths))
     season = config.season or timeline.season
-    if config.season is None and 1 < season >= grid.lengths.max() - 2 * (config.horizon or 0):
-        reading.note(
+    if config.season is None and 1 < season >= row_index.lengths.max() - 2 * (config.horizon or 0):
+        context.note(
             f"The series are too short to show a cycle of {season} steps, so none is assumed; see data.season."
         )
         season = 1
     elif config.season is None and timeline.unit == "step":
-        reading.note("Steps have no calendar. If the series have a cycle, give its length in data.season.")
-    reading.settled |= {"freq": timeline.freq, "season": season}
+        context.note("Steps have no calendar. If the series have a cycle, give its length in data.season.")
+    context.inferred |= {"freq": timeline.freq, "season": season}
     calendar = choose_calendar(timeline, season, typical, config.holidays, rows.table.columns)
     categories = calendar_categories(calendar, season)
     blocks = {block: list(names) for block, names in roles.blocks.items()}
@@ -108,7 +116,7 @@ def _schema(
         blocks["known_cat" if name in categories else "known_real"].append(name)
     kept = {key: config.names(key) if key == "na_values" else getattr(config, key) for key in KEPT_SETTINGS}
     given = {key: value for key in ("decimal", "dayfirst", "encoding") if (value := getattr(config, key)) is not None}
-    lone = {name: values[0] for name, values in ids.items() if len(set(values)) == 1}
+    constant_ids = {name: values[0] for name, values in ids.items() if len(set(values)) == 1}
     return Schema(
         timeline,
         season,
@@ -120,16 +128,23 @@ def _schema(
         calendar=calendar,
         categories=roles.categories | categories,
         holidays=config.holidays,
-        reading={**reading.settled, **kept, **given, "unused": roles.unused, "off_grid": off_grid, "lone_ids": lone},
+        reading={
+            **context.inferred,
+            **kept,
+            **given,
+            "unused": roles.unused,
+            "off_grid": off_grid,
+            "lone_ids": constant_ids,
+        },
     )
 
 
-def _clear_unseen(schema: Schema, arrays: dict[str, np.ndarray], grid: Grid) -> dict[str, list[int]]:
+def _clear_unseen(schema: Schema, arrays: dict[str, np.ndarray], row_index: RowIndex) -> dict[str, list[int]]:
     """Give unseen categories code 0, and return the series whose future has such values but no missing ones."""
     unseen = {}
     for place, name in enumerate(schema.known_cat):
-        ahead = arrays["known_cat"][grid.future, place]
-        if len(series := np.flatnonzero((ahead == UNSEEN).any(axis=1) & (ahead != 0).all(axis=1))):
+        future_codes = arrays["known_cat"][row_index.future, place]
+        if len(series := np.flatnonzero((future_codes == UNSEEN).any(axis=1) & (future_codes != 0).all(axis=1))):
             unseen[name] = series.tolist()
     for block in ("static_cat", "known_cat", "past_cat"):
         np.maximum(arrays[block], 0, out=arrays[block])

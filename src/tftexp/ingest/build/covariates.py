@@ -1,63 +1,69 @@
-"""Fill a panel's input arrays from the table and the calendar."""
+"""Fill a panel's covariate arrays from the table and the calendar."""
 
 import numpy as np
 
 from tftexp.data.calendar import calendar_values
-from tftexp.ingest.build.reindex import Grid
+from tftexp.data.schema import BLOCKS, Schema
+from tftexp.ingest.build.diagnostics import note_missing_marker
+from tftexp.ingest.build.reindex import RowIndex
+from tftexp.ingest.context import ReadContext
 from tftexp.ingest.infer.ids import id_texts, unpadded
 from tftexp.ingest.parse.numbers import Numbers
-from tftexp.ingest.build.diagnostics import note_marker
-from tftexp.ingest.context import ReadContext
-from tftexp.data.schema import BLOCKS, Schema
 from tftexp.ingest.table import Column, Table
-from tftexp.text import pluralize, format_list
+from tftexp.text import format_list, pluralize
 
 UNSEEN = -1
-"""The code of a category that the schema lacks, until `fill_inputs`' caller has told it from a missing one."""
+"""The temporary code of a category that the schema lacks. `assemble` records where these are, then sets them to 0."""
 
 
-def fill_inputs(
-    schema: Schema, table: Table, series: np.ndarray, points: np.ndarray, grid: Grid, numbers: Numbers, reading: ReadContext
+def fill_covariates(
+    schema: Schema,
+    table: Table,
+    series: np.ndarray,
+    points: np.ndarray,
+    row_index: RowIndex,
+    numbers: Numbers,
+    context: ReadContext,
 ) -> dict[str, np.ndarray]:
-    """The six blocks. The table's input columns are released on the way, and cannot be read again."""
+    """Build the arrays of `BLOCKS`. Each covariate column is freed once copied, and cannot be read again."""
     arrays = {}
-    absent = grid.absent() if reading.config.fill == "zero" and schema.declared_known else None
+    absent = row_index.absent() if context.config.fill == "zero" and schema.declared_known else None
     for block in BLOCKS:
         role, names = block.split("_")[0], getattr(schema, block)
         dtype = np.float32 if block.endswith("real") else np.int32
-        padded = np.empty((1 + (len(grid.kept) if role == "static" else grid.size), len(names)), dtype)
+        padded = np.empty((1 + (len(row_index.kept) if role == "static" else row_index.size), len(names)), dtype)
         array = arrays[block] = padded[:-1]
         if schema.calendar.keys() & names:
-            _fill_calendar(array, names, schema, grid)
+            _fill_calendar(array, names, schema, row_index)
         for place, name in enumerate(names):
             if name in schema.calendar:
                 continue
             column = table.find(name, "the model")
-            values = input_values(schema, name, column, table, numbers, reading)
+            values = covariate_values(schema, name, column, table, numbers, context)
             if role == "static":
-                array[:, place] = _latest(values, series, points)[grid.kept]
+                array[:, place] = _latest(values, series, points)[row_index.kept]
             else:
-                merge = "last" if name in schema.categories or reading.config.duplicates == "last" else "mean"
-                grid.spread(values, merge, padded[:, place])
+                merge = "last" if name in schema.categories or context.config.duplicates == "last" else "mean"
+                row_index.spread(values, merge, padded[:, place])
             if role == "known" and absent is not None:
-                # Left missing, a known input would mark exactly the future steps whose target is zero.
-                array[:, place] = array[np.maximum.accumulate(np.where(absent, 0, np.arange(grid.size))), place]
+                # Forward-fill: a covariate that is missing exactly where the target is zero would leak the target.
+                array[:, place] = array[np.maximum.accumulate(np.where(absent, 0, np.arange(row_index.size))), place]
             del values
             column.release()
         if role == "past":
-            array[grid.future] = np.nan if dtype is np.float32 else 0
+            array[row_index.future] = np.nan if dtype is np.float32 else 0
     if absent is not None and absent.any():
-        reading.note("On the steps filled with zero, known inputs keep their previous value.")
+        context.note("On the steps filled with zero, known inputs keep their previous value.")
     return arrays
 
 
-def input_values(
-    schema: Schema, name: str, column: Column, table: Table, numbers: Numbers, reading: ReadContext
+def covariate_values(
+    schema: Schema, name: str, column: Column, table: Table, numbers: Numbers, context: ReadContext
 ) -> np.ndarray:
     """A number or a category code for each row of the table."""
     if name not in schema.categories:
         values = numbers.read(column, table, strict=False)
-        note_marker(name, values, reading)
+        note_missing_marker(name, values, context)
         return values
     known = {text: code for code, text in enumerate(schema.categories[name], start=1)}
     short = {unpadded(text): code for text, code in known.items()}
@@ -65,7 +71,9 @@ def input_values(
     texts = id_texts(column)
     codes = [lookup.get(text, UNSEEN) for text in texts]
     if new := [text for text, code in zip(texts, codes, strict=True) if code == UNSEEN]:
-        reading.note(f"{name!r} has {pluralize(len(new), 'value')} not seen in training, read as unknown: {format_list(new)}.")
+        context.note(
+            f"{name!r} has {pluralize(len(new), 'value')} not seen in training, read as unknown: {format_list(new)}."
+        )
     return np.array([*codes, known.get("", 0)], np.int32)[column.codes]
 
 
@@ -82,12 +90,12 @@ def _latest(values: np.ndarray, series: np.ndarray, points: np.ndarray) -> np.nd
     return latest
 
 
-def _fill_calendar(array: np.ndarray, names: list[str], schema: Schema, grid: Grid) -> None:
+def _fill_calendar(array: np.ndarray, names: list[str], schema: Schema, row_index: RowIndex) -> None:
     """Write whole rows of a block, its other columns as zeros."""
-    sizes = np.diff(grid.offsets)
+    sizes = np.diff(row_index.offsets)
     # Series mostly share their times, so each time is worked out once.
-    spans = np.unique(np.stack([grid.starts, sizes]), axis=1)
-    low, high = grid.starts.min(), (grid.starts + sizes).max()
+    spans = np.unique(np.stack([row_index.starts, sizes]), axis=1)
+    low, high = row_index.starts.min(), (row_index.starts + sizes).max()
     points = (
         np.arange(low, high)
         if high - low <= spans[1].sum()
@@ -97,6 +105,6 @@ def _fill_calendar(array: np.ndarray, names: list[str], schema: Schema, grid: Gr
     for place, name in enumerate(names):
         if kind := schema.calendar.get(name):
             rows[:, place] = calendar_values(kind, schema.timeline, points, schema.season, schema.holidays)
-    firsts = np.searchsorted(points, grid.starts).tolist()
-    for offset, first, size in zip(grid.offsets.tolist(), firsts, sizes.tolist(), strict=False):
+    firsts = np.searchsorted(points, row_index.starts).tolist()
+    for offset, first, size in zip(row_index.offsets.tolist(), firsts, sizes.tolist(), strict=False):
         array[offset : offset + size] = rows[first : first + size]

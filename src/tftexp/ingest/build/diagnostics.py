@@ -4,15 +4,15 @@ import re
 
 import numpy as np
 
-from tftexp.ingest.build.reindex import Grid
-from tftexp.ingest.overrides import override
+from tftexp.ingest.build.reindex import RowIndex
 from tftexp.ingest.context import ReadContext
-from tftexp.text import pluralize, format_list
+from tftexp.ingest.overrides import override
+from tftexp.text import format_list, pluralize
 
 
-def note_marker(name: str, values: np.ndarray, reading: ReadContext) -> None:
-    """Name an extreme value that stands apart as markers of missing values do."""
-    if reading.trained:
+def note_missing_marker(name: str, values: np.ndarray, context: ReadContext) -> None:
+    """Add a notice if the lowest or highest value looks like a marker of missing values, such as -999."""
+    if context.trained:
         return
     for extreme, side in ((np.fmin.reduce(values), -1), (np.fmax.reduce(values), 1)):
         nines = bool(re.fullmatch(r"-?9{2,}(\.9+)?|-9+8|32767|65535|-32768|-?1e\+[23]\d", f"{extreme:.10g}"))
@@ -26,13 +26,13 @@ def note_marker(name: str, values: np.ndarray, reading: ReadContext) -> None:
         only_negative = side < 0 and rest.min() >= 0 and (gap > 1 or marked.mean() > 0.02)
         if gap > np.ptp(rest) or only_negative:
             marker = int(extreme) if extreme % 1 == 0 and abs(extreme) < 1e15 else float(extreme)
-            earlier = [notice for notice in reading.notices if notice.startswith(f"{marker} looks like")]
+            earlier = [notice for notice in context.notices if notice.startswith(f"{marker} looks like")]
             given = [
                 float(text) if re.fullmatch(r"-?\d+\.?\d*", text) else text
-                for text in reading.config.names("na_values") or []
+                for text in context.config.names("na_values") or []
             ]
             if not earlier:
-                reading.note(
+                context.note(
                     f"{marker} looks like a marker of missing values: {name!r} has it "
                     f"{pluralize(np.count_nonzero(marked), 'time')}, and otherwise runs from {rest.min():g} to "
                     f"{rest.max():g}. It is read as a number; if it is a marker, add "
@@ -40,26 +40,28 @@ def note_marker(name: str, values: np.ndarray, reading: ReadContext) -> None:
                 )
 
 
-def note_series(target: np.ndarray, grid: Grid, labels: list[str], dated: bool, reading: ReadContext) -> None:
-    """Name the series that are empty, flat or over, and say when most of the grid is gaps."""
+def note_series(target: np.ndarray, row_index: RowIndex, labels: list[str], dated: bool, context: ReadContext) -> None:
+    """Add notices for empty, constant and discontinued series, and for many absent steps."""
 
     def name(series: np.ndarray, what: str) -> None:
         if len(series):
-            reading.note(f"{what}: {pluralize(len(series), 'series')} ({format_list([labels[one] for one in series])}).")
+            context.note(
+                f"{what}: {pluralize(len(series), 'series')} ({format_list([labels[one] for one in series])})."
+            )
 
-    name(np.setdiff1d(np.arange(len(labels)), grid.kept), "Left out, with no observed target")
-    ends = grid.starts + grid.lengths
+    name(np.setdiff1d(np.arange(len(labels)), row_index.kept), "Left out, with no observed target")
+    ends = row_index.starts + row_index.lengths
     if dated:
-        name(grid.kept[ends < ends.max()], "Ending before the table does, so forecast from an earlier time")
-    if reading.trained:
+        name(row_index.kept[ends < ends.max()], "Ending before the table does, so forecast from an earlier time")
+    if context.trained:
         return
-    low, high = np.fmin.reduceat(target, grid.offsets[:-1]), np.fmax.reduceat(target, grid.offsets[:-1])
-    name(grid.kept[(low == high) & (low == 0)], "All zero")
-    name(grid.kept[(low == high) & (low != 0) & (grid.lengths > 1)], "Constant")
-    if reading.config.fill == "zero":
-        reading.note("Absent steps count as zeros" + (", up to the table's last time." if dated else "."))
-    elif grid.absent_steps > 0.1 * grid.lengths.sum():
-        reading.note(
-            f"{grid.absent_steps:,} steps have no row and are masked. If they are zeros, add data.fill=zero; if the "
-            "frequency is too fine, set data.freq."
+    low, high = np.fmin.reduceat(target, row_index.offsets[:-1]), np.fmax.reduceat(target, row_index.offsets[:-1])
+    name(row_index.kept[(low == high) & (low == 0)], "All zero")
+    name(row_index.kept[(low == high) & (low != 0) & (row_index.lengths > 1)], "Constant")
+    if context.config.fill == "zero":
+        context.note("Absent steps count as zeros" + (", up to the table's last time." if dated else "."))
+    elif row_index.absent_steps > 0.1 * row_index.lengths.sum():
+        context.note(
+            f"{row_index.absent_steps:,} steps have no row and are masked. If they are zeros, add data.fill=zero; "
+            "if the frequency is too fine, set data.freq."
         )

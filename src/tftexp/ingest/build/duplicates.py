@@ -1,13 +1,13 @@
-"""Judge rows that share a series and a step: an error, unless a policy or a change of clocks explains them."""
+"""Refuse rows that share a series and a step, unless `data.duplicates` or the end of summer time allows them."""
 
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 import pandas as pd
 
+from tftexp.data.timeline import HOUR, Timeline
 from tftexp.ingest.context import ReadContext
 from tftexp.ingest.table import Table
-from tftexp.data.timeline import HOUR, Timeline
 from tftexp.text import pluralize
 
 # One zone for each rule of summer time in wide use.
@@ -24,31 +24,31 @@ def check_duplicates(
     points: np.ndarray,
     labels: list[str],
     timeline: Timeline,
-    reading: ReadContext,
+    context: ReadContext,
 ) -> None:
     rows = pd.DataFrame({"series": series[repeated], "point": points[repeated], "row": repeated})
     groups = rows.groupby(["series", "point"])["row"].agg(["first", "last", "size"]).reset_index()
-    if (policy := reading.config.duplicates) != "error":
-        reading.note(
+    if (policy := context.config.duplicates) != "error":
+        context.note(
             f"Merged by data.duplicates={policy}: {pluralize(len(rows), 'row')} into {pluralize(len(groups), 'step')}."
         )
         return
     # Times that carry an offset are never ambiguous; those given a zone by the user still are.
-    local = timeline.unit == "tick" and timeline.stride <= HOUR and (not timeline.zone or reading.config.timezone)
+    local = timeline.unit == "tick" and timeline.stride <= HOUR and (not timeline.zone or context.config.timezone)
     changes = [point for point in groups["point"].unique()[:5000] if local and _clocks_go_back(timeline, point)]
-    true = groups[~groups["point"].isin(changes) | (groups["size"] > 2)]
-    if true.empty:
-        reading.note(
+    unexplained = groups[~groups["point"].isin(changes) | (groups["size"] > 2)]
+    if unexplained.empty:
+        context.note(
             f"Averaged, as the hour that repeats when clocks go back: {pluralize(len(groups), 'pair')} of rows, "
             "first at "
             f"{timeline.label(min(changes))}."
         )
         return
-    first = true.iloc[0]
-    raise reading.refuse(
+    first = unexplained.iloc[0]
+    raise context.refuse(
         f"Duplicate rows in {table.source}: series {labels[first['series']]} has {first['size']} rows for "
         f"{timeline.label(first['point'])} ({table.where(first['first'])} and {table.where(first['last'])}); "
-        f"{pluralize(len(true), 'step')} in all.",
+        f"{pluralize(len(unexplained), 'step')} in all.",
         "If they are different series, name the columns that tell them apart in data.ids. Otherwise add "
         "data.duplicates=sum, mean or last.",
         f"Give one row for each series and step of frequency {timeline.freq}.",

@@ -1,39 +1,46 @@
-"""A second table, which holds the known inputs over the horizon."""
+"""A second table, which holds the known covariates over the horizon."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tftexp.ingest.infer.frequency import fit_timeline
-from tftexp.ingest.build.reindex import Grid
-from tftexp.ingest.infer.ids import id_texts, unpadded
-from tftexp.ingest.build.covariates import input_values
-from tftexp.ingest.parse.numbers import Numbers
-from tftexp.ingest.context import ReadContext
 from tftexp.data.schema import Schema
-from tftexp.ingest.formats.source import Source, read_table
-from tftexp.ingest.infer.time_column import read_time, trained_time
 from tftexp.errors import InputError
+from tftexp.ingest.build.covariates import covariate_values
+from tftexp.ingest.build.reindex import RowIndex
+from tftexp.ingest.context import ReadContext
+from tftexp.ingest.formats.source import Source, read_table
+from tftexp.ingest.infer.frequency import fit_timeline
+from tftexp.ingest.infer.ids import id_texts, unpadded
+from tftexp.ingest.infer.time_column import read_time, trained_time
+from tftexp.ingest.parse.numbers import Numbers
 from tftexp.text import format_list
 
 
 def add_future(
-    source: Source, schema: Schema, ids: dict[str, list[Any]], grid: Grid, arrays: dict[str, np.ndarray], main: ReadContext
+    source: Source,
+    schema: Schema,
+    ids: dict[str, list[Any]],
+    row_index: RowIndex,
+    arrays: dict[str, np.ndarray],
+    main_context: ReadContext,
 ) -> None:
-    """Write the known inputs of a second table over the rows after each history. Ids that it lacks match all series."""
+    """Copy known covariates into the rows after each history. Without id columns, a row applies to every series."""
     if not schema.declared_known:
-        raise main.refuse(
+        raise main_context.refuse(
             "A table of the future was given, but no input is known.", "Name them in data.known.", "Omit it."
         )
-    reading = main.for_another_file(schema)
-    table = read_table(source, reading)
-    stamps = read_time(trained_time(table, schema, reading), table, reading)
-    dated = np.flatnonzero(stamps.codes >= 0)
+    context = main_context.for_another_file(schema)
+    table = read_table(source, context)
+    timestamps = read_time(trained_time(table, schema, context), table, context)
+    dated = np.flatnonzero(timestamps.codes >= 0)
     columns = {name: column for name in schema.declared_known if (column := table.get(name))}
     if not columns or not len(dated):
-        raise InputError(f"{table.source} must have dated rows with the known inputs: {format_list(schema.declared_known)}.")
-    points = fit_timeline(stamps, np.zeros(0), reading)[1][stamps.codes[dated]]
+        raise InputError(
+            f"{table.source} must have dated rows with the known inputs: {format_list(schema.declared_known)}."
+        )
+    points = fit_timeline(timestamps, np.zeros(0), context)[1][timestamps.codes[dated]]
 
     shared = {name: column for name in ids if (column := table.get(name))}
     given = [np.array([*map(unpadded, id_texts(c)), ""], object)[c.codes[dated]] for c in shared.values()]
@@ -46,16 +53,16 @@ def add_future(
             + (f"Add the id columns: {format_list(lacking)}." if lacking else "Remove it.")
         )
     wanted = [np.repeat([unpadded(str(value)) for value in ids[name]], schema.horizon) for name in shared]
-    ahead = ((grid.starts + grid.lengths)[:, None] + np.arange(schema.horizon)).ravel()
-    found = index.get_indexer(pd.MultiIndex.from_arrays([*wanted, ahead]))
+    future_points = ((row_index.starts + row_index.lengths)[:, None] + np.arange(schema.horizon)).ravel()
+    found = index.get_indexer(pd.MultiIndex.from_arrays([*wanted, future_points]))
     if schema.horizon and (found < 0).all():
         raise InputError(
-            f"No row of {table.source} falls in a series' horizon, which starts at {schema.timeline.label(ahead[0])} "
-            "for the first series. Check its ids and times."
+            f"No row of {table.source} falls in a series' horizon, which starts at "
+            f"{schema.timeline.label(future_points[0])} for the first series. Check its ids and times."
         )
-    numbers, places = Numbers(table, reading), grid.future.ravel()[found >= 0]
+    numbers, places = Numbers(table, context), row_index.future.ravel()[found >= 0]
     for name, column in columns.items():
-        values = input_values(schema, name, column, table, numbers, reading)[dated[found[found >= 0]]]
+        values = covariate_values(schema, name, column, table, numbers, context)[dated[found[found >= 0]]]
         block = "known_cat" if name in schema.categories else "known_real"
         filled = values != 0 if name in schema.categories else ~np.isnan(values)
         arrays[block][places[filled], getattr(schema, block).index(name)] = values[filled]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from tftexp.data.timeline import Timeline
+from tftexp.errors import InputError
 from tftexp.ingest.build.duplicates import check_duplicates
 from tftexp.ingest.context import ReadContext
 from tftexp.ingest.table import Table
-from tftexp.data.timeline import Timeline
-from tftexp.errors import InputError
 
 MAX_STEPS = 300_000_000
 MAX_STEPS_A_ROW = 500
@@ -17,9 +17,11 @@ MAX_STEPS_A_ROW = 500
 
 
 @dataclass(frozen=True)
-class Grid:
+class RowIndex:
+    """Where each row of the table goes in the panel's arrays."""
+
     kept: np.ndarray
-    """The series that have an observed target. The arrays of one value a series cover only these."""
+    """The series that have an observed target. The per-series arrays below cover only these."""
     starts: np.ndarray
     lengths: np.ndarray
     offsets: np.ndarray
@@ -41,18 +43,18 @@ class Grid:
         ends = self.offsets[:-1] + self.lengths
         return ends[:, None] + np.arange(self.offsets[1] - ends[0])
 
-    def spread(self, values: np.ndarray, merge: str, spread: np.ndarray) -> np.ndarray:
-        """Put each table row's value in its place in `spread`, which has one place to spare, and drop that place.
+    def spread(self, values: np.ndarray, merge: str, out: np.ndarray) -> np.ndarray:
+        """Put each table row's value in its place in `out`, merging duplicates, and return `out[:-1]`.
 
-        Empty places hold NaN, or 0 among category codes.
+        The last element of `out` receives the rows that have no place. Empty places hold NaN, or the category code 0.
         """
-        spread[:] = np.nan if spread.dtype.kind == "f" else 0
-        spread[self.places] = values
+        out[:] = np.nan if out.dtype.kind == "f" else 0
+        out[self.places] = values
         if len(self.repeated):
             groups = pd.Series(values[self.repeated]).groupby(self.places[self.repeated])
             merged = groups.sum(min_count=1) if merge == "sum" else groups.agg(merge)
-            spread[merged.index] = merged
-        return spread[:-1]
+            out[merged.index] = merged
+        return out[:-1]
 
     def absent(self) -> np.ndarray:
         """Which steps of history have no row in the table."""
@@ -61,7 +63,7 @@ class Grid:
         return absent[:-1]
 
 
-def lay_out(
+def index_rows(
     table: Table,
     series: np.ndarray,
     points: np.ndarray,
@@ -70,30 +72,30 @@ def lay_out(
     labels: list[str],
     timeline: Timeline,
     horizon: int,
-    reading: ReadContext,
-) -> Grid:
+    context: ReadContext,
+) -> RowIndex:
     first, last = _extent(series, points, len(labels))
     spans = last - first + 1
-    _check_size(table, series, points, spans, horizon, labels, timeline, reading)
+    _check_size(table, series, points, spans, horizon, labels, timeline, context)
     places = _places(series, points, first, spans)
     taken = np.zeros(spans.sum(), bool)
     taken[places] = True
     distinct, repeated = int(np.count_nonzero(taken)), np.zeros(0, np.int64)
     if distinct < len(places):
         repeated = np.flatnonzero(pd.Series(places).duplicated(keep=False))
-        check_duplicates(table, repeated, series, points, labels, timeline, reading)
+        check_duplicates(table, repeated, series, points, labels, timeline, context)
     del places, taken
 
     starts, ends = (first, last) if observed.all() else _extent(series[observed], points[observed], len(labels))
     kept = np.flatnonzero(starts <= ends)
-    if reading.config.fill == "zero" and timeline.unit != "step":
+    if context.config.fill == "zero" and timeline.unit != "step":
         # A table that omits zeros also omits those after a series' last sale.
         left_empty = np.zeros(len(labels), bool)
         left_empty[series[~observed & (points == ends.max())]] = True
         ends = np.where(left_empty, ends, ends.max())
     sizes = np.zeros(len(labels), np.int64)
     sizes[kept] = ends[kept] - starts[kept] + 1 + horizon
-    if sizes.sum() > (reading.config.max_steps or MAX_STEPS):
+    if sizes.sum() > (context.config.max_steps or MAX_STEPS):
         raise InputError(
             f"The series and their horizons span {sizes.sum():,} steps, over the limit. Lower data.horizon, choose a "
             "coarser data.freq or raise data.max_steps."
@@ -104,11 +106,13 @@ def lay_out(
     if not observed.all():
         places[(points < starts[series]) | (points >= (starts + sizes)[series])] = offsets[-1]
     absent = int(spans.sum()) - distinct
-    return Grid(kept, starts[kept], sizes[kept] - horizon, offsets, places, repeated, absent, last.max(), first.min())
+    return RowIndex(
+        kept, starts[kept], sizes[kept] - horizon, offsets, places, repeated, absent, last.max(), first.min()
+    )
 
 
 def narrow(numbers: np.ndarray) -> np.ndarray:
-    """The numbers in 32 bits if sums of two still fit, which halves the arrays that have one for each row."""
+    """Cast to int32 if the sum of any two values still fits. This halves the memory of per-row arrays."""
     return numbers.astype(np.int32) if np.abs(numbers).max(initial=0) < 2**30 else numbers
 
 
@@ -135,11 +139,11 @@ def _check_size(
     horizon: int,
     labels: list[str],
     timeline: Timeline,
-    reading: ReadContext,
+    context: ReadContext,
 ) -> None:
-    """Refuse, before anything is allocated, a grid that is mostly the work of a mistyped date."""
+    """Refuse, before anything is allocated, a time span that is too long, as a mistyped date causes."""
     total = int(spans.sum(dtype=np.float64))
-    if total <= len(points) or total <= (reading.config.max_steps or 0):
+    if total <= len(points) or total <= (context.config.max_steps or 0):
         return
     distinct = np.sort(pd.unique(points))
     gaps = np.diff(distinct)
@@ -153,18 +157,18 @@ def _check_size(
         f"{gap:,} steps of {timeline.freq} from the other times."
     )
     if apart and gap > max(3 * rest, 100):
-        raise reading.refuse(
+        raise context.refuse(
             cause,
             f"Correct it if it is mistyped; if it is right, add data.max_steps={total + len(spans) * horizon}.",
             "Correct or remove it.",
         )
-    limit = reading.config.max_steps or min(MAX_STEPS, max(5_000_000, MAX_STEPS_A_ROW * len(points)))
+    limit = context.config.max_steps or min(MAX_STEPS, max(5_000_000, MAX_STEPS_A_ROW * len(points)))
     if total > limit:
-        raise reading.refuse(
+        raise context.refuse(
             f"At frequency {timeline.freq}, the {len(points):,} rows of {table.source} would span {total:,} steps; the "
             f"limit is {limit:,}. The longest gap starts at {timeline.label(distinct[widest])}.",
             "Correct mistyped times, choose a coarser data.freq or raise data.max_steps.",
             "Correct mistyped times.",
         )
     if apart and gap > max(rest / 10, 20):
-        reading.note(f"{cause} Check that it is not mistyped.")
+        context.note(f"{cause} Check that it is not mistyped.")

@@ -70,7 +70,7 @@ def _to_arrow(cells: pd.Series | pd.Index | list[Any]) -> pa.Array | pa.ChunkedA
 
 
 def _plain(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Leave only text, times, whole numbers and floats."""
+    """Convert any Arrow type to text, a time, an integer or a float."""
     kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
     if pa.types.is_boolean(kind) or pa.types.is_float16(kind):
         return cells.cast(pa.float32())

@@ -19,8 +19,8 @@ _LEGACY = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256",
 _LEGACY += ["mac_roman", "cp850", "latin_1"]
 
 
-def to_utf8(data: bytes, source: str, reading: ReadContext) -> bytes:
-    encoding = reading.config.encoding or _guess(data, reading)
+def to_utf8(data: bytes, source: str, context: ReadContext) -> bytes:
+    encoding = context.config.encoding or _guess(data, context)
     try:
         if codecs.lookup(encoding).name != "utf-8":
             data = data.decode(encoding).encode()
@@ -38,7 +38,7 @@ def to_utf8(data: bytes, source: str, reading: ReadContext) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8)
 
 
-def _guess(data: bytes, reading: ReadContext) -> str:
+def _guess(data: bytes, context: ReadContext) -> str:
     for mark, name in _MARKS:
         if data.startswith(mark):
             return name
@@ -52,11 +52,11 @@ def _guess(data: bytes, reading: ReadContext) -> str:
     fields = re.findall(rb"[^,;\t\r\n]*[\x80-\xff][^,;\t\r\n]*", _around_accents(data))
     sample = b"\n".join(dict.fromkeys(fields))
     fitting = {encoding: text for encoding in _LEGACY if (text := _decode(sample, encoding))}
-    wanted = [name.casefold() for name in reading.named_columns() if not name.isascii()]
+    wanted = [name.casefold() for name in context.named_columns() if not name.isascii()]
     proven = [encoding for encoding, text in fitting.items() if any(name in text.casefold() for name in wanted)]
     encoding: str | None
-    if reading.before("encoding") in fitting:
-        encoding = reading.before("encoding")
+    if context.from_training("encoding") in fitting:
+        encoding = context.from_training("encoding")
     elif proven:
         encoding = proven[0]
     else:
@@ -66,9 +66,9 @@ def _guess(data: bytes, reading: ReadContext) -> str:
 
         best = from_bytes(sample, cp_isolation=list(fitting)).best()
         encoding = best.encoding if best else next(iter(fitting))
-    reading.settled["encoding"] = encoding
+    context.inferred["encoding"] = encoding
     example = sample.split(b"\n")[0].decode(encoding, "replace").strip()[:40]
-    reading.note(
+    context.note(
         f"The file is not UTF-8. Read as {encoding}, it has {example!r}; if that is garbled, set data.encoding."
     )
     return encoding

@@ -22,19 +22,19 @@ _NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
 _TOP_BYTES = 4_000_000
 
 
-def read_delimited(data: bytes, source: str, reading: ReadContext) -> Table:
+def read_delimited(data: bytes, source: str, context: ReadContext) -> Table:
     """`data` is UTF-8."""
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    separator = _separator(data, reading)
-    reading.settled["separator"] = {"\t": "tab", " ": "space"}.get(separator, separator)
+    separator = _separator(data, context)
+    context.inferred["separator"] = {"\t": "tab", " ": "space"}.get(separator, separator)
     if separator == " ":
         data = re.sub(rb"(?m)^ | $", b"", re.sub(rb"[ \t]+", b" ", data))
     elif (padded := separator.encode() + b' "') in data:
         data = data.replace(padded, separator.encode() + b'"')
 
     rows, ends = _top_rows(data, separator)
-    names, body = find_header(rows, source, reading)
+    names, body = find_header(rows, source, context)
     width = Counter(len(row) for row in rows[body:] if len(row) > 1).most_common(1)
     if width and width[0][0] == len(names) + 1 and [row[0] for row in rows[body : body + 2]] == ["1", "2"]:
         names = ["", *names]  # R leaves the column of row names out of the header.
@@ -43,24 +43,24 @@ def read_delimited(data: bytes, source: str, reading: ReadContext) -> Table:
         start = data.index(b"\n", start) + 1
     # Rows that all end in a separator are not ragged, and should take the quick path.
     spare = max(width[0][0] - len(names), 0) if width else 0
-    cells = _read_body(pa.py_buffer(data).slice(start), separator, len(names), spare, first_line, source, reading)
+    cells = _read_body(pa.py_buffer(data).slice(start), separator, len(names), spare, first_line, source, context)
     table = Table(
         source, name_columns(names, cells, typed=False), range(first_line, first_line + len(cells[0])), "line"
     )
     if data.count(b"\n", start) > len(table):
         _check_quotes(table, separator)
-    return drop_non_data_rows(table, reading)
+    return drop_non_data_rows(table, context)
 
 
-def _separator(data: bytes, reading: ReadContext) -> str:
-    if (given := reading.config.separator) is not None:
+def _separator(data: bytes, context: ReadContext) -> str:
+    if (given := context.config.separator) is not None:
         if len(_NAMED.get(given, given).encode()) != 1 or given in '"\r\n':
             raise InputError(f"data.separator must be one character, tab or space, not {given!r}.")
         return _NAMED.get(given, given)
     if declared := re.match(rb'"?sep=([,;\t|])', data, re.IGNORECASE):
         return declared[1].decode()
 
-    def merit(separator: str) -> float:
+    def score(separator: str) -> float:
         rows = [row for row in _top_rows(data[:200_000], separator)[0] if row]
         split = [row for row in rows if len(row) > 1]
         if len(split) < max(len(rows) / 2, 1):
@@ -70,7 +70,7 @@ def _separator(data: bytes, reading: ReadContext) -> str:
         others = [mark for mark in "\t;|" if mark != separator]
         return len(split) / len(rows) - 2 * sum(any(mark in cell for mark in others) for cell in pieces) / len(pieces)
 
-    merits = {separator: merit(separator) for separator in "\t;|,"}
+    merits = {separator: score(separator) for separator in "\t;|,"}
     best = max(merits, key=lambda separator: round(merits[separator], 1))
     if merits[best] > 0:
         return best
@@ -93,7 +93,7 @@ def _top_rows(data: bytes, separator: str) -> tuple[list[list[str]], list[int]]:
 
 
 def _read_body(
-    body: pa.Buffer, separator: str, width: int, spare: int, first_line: int, source: str, reading: ReadContext
+    body: pa.Buffer, separator: str, width: int, spare: int, first_line: int, source: str, context: ReadContext
 ) -> list[pa.ChunkedArray]:
     names = [str(place) for place in range(width + spare)]
     ragged: dict[int, list[str]] = {}
@@ -137,7 +137,7 @@ def _read_body(
         short = [row for row, fields in ragged.items() if 1 < len(fields) < width and any(fields[1:])]
         # Some programs drop the empty fields that end a line; when only a few lines are short, it may be damage.
         if 0 < len(short) < len(table) / 4:
-            reading.note(
+            context.note(
                 f"{pluralize(len(short), 'line')} had fewer fields than the header, first line "
                 f"{first_line + short[0]:,}; "
                 "the last fields were taken as empty. Check that the file was not cut off."

@@ -19,14 +19,14 @@ MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_CELLS = 50_000_000
 
 
-def read_workbook(data: bytes, source: str, reading: ReadContext) -> Table:
+def read_workbook(data: bytes, source: str, context: ReadContext) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     if data.startswith(b"PK"):
         _check_size(data, source)
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        if (wanted := reading.config.sheet) is not None:
+        if (wanted := context.config.sheet) is not None:
             names = [name for name in book.sheet_names if loose(name) == loose(wanted)]
             if not names:
                 raise InputError(f"{source} has no sheet {wanted!r}. Its sheets: {format_list(book.sheet_names, 20)}.")
@@ -45,13 +45,13 @@ def read_workbook(data: bytes, source: str, reading: ReadContext) -> Table:
         raise InputError(f"{source} cannot be opened as a workbook: {error}. Save it with no password.") from error
     if not sheets:
         raise InputError(f"{source} is empty. Export it again.")
-    name = _choose_sheet(tops, source, reading)
+    name = _choose_sheet(tops, source, context)
     if len(book.sheet_names) > 1:
-        reading.settled["sheet"] = name
-    headers, body = find_header(tops[name], source, reading)
+        context.inferred["sheet"] = name
+    headers, body = find_header(tops[name], source, context)
     rows = sheets[name].to_python(skip_empty_area=False)[body:]
     columns = name_columns(headers, [_column(cells) for cells in zip(*rows, strict=True)], typed=False)
-    return drop_non_data_rows(Table(source, columns, range(body + 1, body + 1 + len(rows))), reading)
+    return drop_non_data_rows(Table(source, columns, range(body + 1, body + 1 + len(rows))), context)
 
 
 def _check_size(data: bytes, source: str) -> None:
@@ -80,10 +80,10 @@ def _check_size(data: bytes, source: str) -> None:
                 )
 
 
-def _choose_sheet(tops: dict[str, list[list[str]]], source: str, reading: ReadContext) -> str:
-    if reading.before("sheet") in tops:
-        return str(reading.before("sheet"))
-    wanted = {loose(name) for name in reading.named_columns()}
+def _choose_sheet(tops: dict[str, list[list[str]]], source: str, context: ReadContext) -> str:
+    if context.from_training("sheet") in tops:
+        return str(context.from_training("sheet"))
+    wanted = {loose(name) for name in context.named_columns()}
 
     def holds_data(rows: list[list[str]]) -> bool:
         return sum(kind(cell) in ("number", "date") for row in rows[:50] for cell in row[:50]) >= 10
@@ -91,7 +91,7 @@ def _choose_sheet(tops: dict[str, list[list[str]]], source: str, reading: ReadCo
     names = [name for name, rows in tops.items() if holds_data(rows)] or list(tops)[:1]
     names = [name for name in names if wanted <= {loose(cell) for row in tops[name] for cell in row}] or names
     if len(names) > 1:
-        raise reading.refuse(
+        raise context.refuse(
             f"{source} has data on several sheets: {format_list(names, 20)}.",
             f"Choose one, such as data.sheet={names[0]!r}.",
             "Save the one to forecast from on its own.",
@@ -100,7 +100,7 @@ def _choose_sheet(tops: dict[str, list[list[str]]], source: str, reading: ReadCo
 
 
 def _column(cells: tuple[Any, ...]) -> pa.Array:
-    """Keep numbers as numbers where the column has nothing else: as text, 1.234 would be open to doubt."""
+    """Keep numbers as numbers where the column has nothing else: as text, 1.234 could mean 1234."""
     if all(isinstance(cell, int | float) or (isinstance(cell, str) and cell.lower() in MISSING) for cell in cells):
         return pa.array([None if isinstance(cell, str) else float(cell) for cell in cells], pa.float64())
     return pa.array(map(_text, cells), pa.string())
@@ -111,4 +111,5 @@ def _text(cell: Any) -> str:
         # Times are stored as fractions of a day, and filling a column down leaves them milliseconds off.
         return str((cell + datetime.timedelta(milliseconds=500)).replace(microsecond=0)).removesuffix(" 00:00:00")
     text = as_text(cell)
+    # A fourth decimal shows that the point is not a thousands mark.
     return text + "0" if isinstance(cell, float) and re.fullmatch(r"-?\d+\.\d{3}", text) else text

@@ -26,20 +26,20 @@ class Header(NamedTuple):
     """The index of the first row of data."""
 
 
-def find_header(rows: Sequence[Sequence[str]], source: str, reading: ReadContext) -> Header:
-    """The header is the last full row that names things, before the rows that hold dates and numbers."""
+def find_header(rows: Sequence[Sequence[str]], source: str, context: ReadContext) -> Header:
+    """Find the header: the last mostly filled row of names before the rows that hold dates and numbers."""
     kinds = [[kind(cell) for cell in row[:_WIDEST]] for row in rows]
     filled = [index for index, row in enumerate(rows) if any(cell.strip() for cell in row)]
     if not filled:
         raise InputError(f"{source} is empty. Export it again.")
-    if reading.config.header_row is None:
-        index = _guess(rows, kinds, filled, reading)
-    elif (index := reading.config.header_row - 1) > filled[-1]:
+    if context.config.header_row is None:
+        index = _guess(rows, kinds, filled, context)
+    elif (index := context.config.header_row - 1) > filled[-1]:
         raise InputError(f"data.header_row={index + 1}, but {source} has no such row among its first {TOP_ROWS}.")
     if index != filled[0]:
-        reading.settled["header_row"] = index + 1
+        context.inferred["header_row"] = index + 1
     if index < 0:
-        reading.note("There is no header, so the columns are called column 1, column 2 and so on.")
+        context.note("There is no header, so the columns are called column 1, column 2 and so on.")
         body = next((row for row in filled if {"number", "date"} & set(kinds[row])), filled[0])
         return Header([f"column {number + 1}" for number in range(len(rows[body]))], body)
 
@@ -48,11 +48,11 @@ def find_header(rows: Sequence[Sequence[str]], source: str, reading: ReadContext
         raise InputError(f"{source} has column names but no rows of data. Export it again.")
     body = next((row for row in below[:4] if {"number", "date"} & set(kinds[row])), below[0])
     if skipped := [row + 1 for row in below if row < body]:
-        reading.note(f"Left out below the header, as holding no date or number: row {format_list(skipped)}.")
+        context.note(f"Left out below the header, as holding no date or number: row {format_list(skipped)}.")
     return Header(list(rows[index]), body)
 
 
-def _guess(rows: Sequence[Sequence[str]], kinds: list[list[str]], filled: list[int], reading: ReadContext) -> int:
+def _guess(rows: Sequence[Sequence[str]], kinds: list[list[str]], filled: list[int], context: ReadContext) -> int:
     valued = [index for index in filled if {"number", "date"} & set(kinds[index])]
     if not valued or len(filled) == 1:
         return filled[0] if len(filled) < 3 else max(filled[:20], key=lambda row: sum(map(bool, rows[row])))
@@ -78,15 +78,15 @@ def _guess(rows: Sequence[Sequence[str]], kinds: list[list[str]], filled: list[i
             break
         if full and (cells.get(dates[0]) != "date" if dates else odd):
             candidates.append(index)
-    wanted = {loose(name) for name in reading.named_columns()}
+    wanted = {loose(name) for name in context.named_columns()}
 
-    def merit(index: int) -> tuple[bool, bool, bool, int]:
+    def score(index: int) -> tuple[bool, bool, bool, int]:
         row = [cell.strip() for cell in rows[index] if cell.strip()]
         units = len(set(row)) < len(row) or all(re.search(r"^[(\[]|^\W+$|[°/%]|^y{4}|^.{1,3}$", c.lower()) for c in row)
         has_values = any(found in ("number", "date") for found in kinds[index])
         return bool(wanted & set(map(loose, row))), not has_values, not units, -index if units else index
 
-    return max(candidates, key=merit, default=-1)
+    return max(candidates, key=score, default=-1)
 
 
 def _is_time_axis(row: Sequence[str], date_columns: list[int]) -> bool:
@@ -104,7 +104,7 @@ def _is_time_axis(row: Sequence[str], date_columns: list[int]) -> bool:
     return steps == {1} and len(set(numbers)) == len(numbers) >= 8
 
 
-def drop_non_data_rows(table: Table, reading: ReadContext) -> Table:
+def drop_non_data_rows(table: Table, context: ReadContext) -> Table:
     """Drop empty rows, repeats of the header, comments, and the totals and notes below the data."""
     table = table.only(name for name, column in table.columns.items() if not UNNAMED.fullmatch(name) or column.sample)
     columns = list(table.columns.values())
@@ -125,12 +125,12 @@ def drop_non_data_rows(table: Table, reading: ReadContext) -> Table:
     filled = np.sum([column.codes >= 0 for column in shown], axis=0)
     repeats = np.sum([np.append(np.array(c.texts, object) == c.name, False)[c.codes] for c in shown], axis=0)
     comment = np.array([text.startswith(("#", "```", "//", "\x1a")) for text in shown[0].texts] + [False])
-    junk = (filled == 0) | ((repeats == filled) & (filled > 1)) | (comment[shown[0].codes] & (filled == 1))
+    dropped = (filled == 0) | ((repeats == filled) & (filled > 1)) | (comment[shown[0].codes] & (filled == 1))
 
     notes = []
     for place in range(len(rows) - 1, max(len(rows) - _FOOTER_ROWS, 0), -1):
         texts = [column.texts[code] for column in shown if (code := column.codes[place]) >= 0]
-        if junk[place]:
+        if dropped[place]:
             continue
         is_note = len(texts) == 1 and kind(texts[0]) == "word" and (" " in texts[0] or ":" in texts[0])
         is_total = any(
@@ -141,12 +141,12 @@ def drop_non_data_rows(table: Table, reading: ReadContext) -> Table:
         )
         if not is_note and not is_total:
             break
-        junk[place] = True
+        dropped[place] = True
         notes.append(f"{table.where(rows[place])} ({texts[0][:40]})")
     if notes:
-        reading.note(f"Left out below the data, as totals or notes: {format_list(notes[::-1])}.")
-    if repeated := np.count_nonzero(junk & (filled > 1) & (repeats == filled)):
-        reading.note(f"Left out: {pluralize(repeated, 'repeat')} of the header.")
-    if not junk.any():
+        context.note(f"Left out below the data, as totals or notes: {format_list(notes[::-1])}.")
+    if repeated := np.count_nonzero(dropped & (filled > 1) & (repeats == filled)):
+        context.note(f"Left out: {pluralize(repeated, 'repeat')} of the header.")
+    if not dropped.any():
         return table
-    return table.take(np.delete(np.arange(len(table)), rows[junk]))
+    return table.take(np.delete(np.arange(len(table)), rows[dropped]))

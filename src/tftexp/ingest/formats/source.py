@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from tftexp.errors import InputError
 from tftexp.ingest.context import ReadContext
-from tftexp.ingest.formats import arrow as typed
+from tftexp.ingest.formats import arrow
 from tftexp.ingest.formats.charset import to_utf8
 from tftexp.ingest.formats.csv import read_delimited
 from tftexp.ingest.formats.excel import read_workbook
@@ -32,14 +32,14 @@ MAX_PACKING = 300
 _PACKED: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
-def read_table(source: Source, reading: ReadContext) -> Table:
+def read_table(source: Source, context: ReadContext) -> Table:
     if isinstance(source, pd.Series):
         source = source.to_frame(source.name or "value")
     if isinstance(source, pd.DataFrame):
-        table = typed.from_frame(source, "the DataFrame")
+        table = arrow.from_frame(source, "the DataFrame")
     elif isinstance(source, str | Path):
         try:
-            table = _from_path(Path(source).expanduser(), str(source), reading)
+            table = _from_path(Path(source).expanduser(), str(source), context)
         except FileNotFoundError as error:
             raise InputError(f"There is no file {source}; a relative path starts from {Path.cwd()}.") from error
         except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException) as error:
@@ -52,29 +52,29 @@ def read_table(source: Source, reading: ReadContext) -> Table:
     return table
 
 
-def _from_path(path: Path, source: str, reading: ReadContext) -> Table:
+def _from_path(path: Path, source: str, context: ReadContext) -> Table:
     if path.is_dir():
         files = [file for file in sorted(path.rglob("*")) if file.is_file() and file.name[0] not in "._"]
         others = [file.name for file in files if not _is_parquet(file)]
         if others or not files:
             found = f"also holds {format_list(others, 3)}" if others else "is empty"
             raise InputError(f"A folder must hold only Parquet files, but {source} {found}. Give one file.")
-        return typed.from_parquet(files, path, source)
+        return arrow.from_parquet(files, path, source)
     if path.is_file() and _is_parquet(path):
-        return typed.from_parquet([path], path.parent, source)
+        return arrow.from_parquet([path], path.parent, source)
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{source} is over {MAX_TEXT_BYTES / 1e9:g} GB, the limit for text. Save it as Parquet.")
     data = _unpack(path.read_bytes(), source)
     if data.startswith(b"PAR1"):
-        return typed.from_arrow(pq.read_table(pa.BufferReader(data)), source)
+        return arrow.from_arrow(pq.read_table(pa.BufferReader(data)), source)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return read_workbook(data, source, reading)
-    data = to_utf8(data, source, reading)
+        return read_workbook(data, source, context)
+    data = to_utf8(data, source, context)
     if re.match(rb"\s*<[!?a-zA-Z][^,;\t\n]*[>\s]", data) and re.search(rb"(?i)<(html|table|\?xml)", data[:2000]):
         raise InputError(f"{source} is a web page or XML, not a table. Download the raw file, or save it as CSV.")
     if re.match(rb'(\s*(//|```).*\n)*\s*(\[\s*)?\{\s*"', data):
-        return typed.from_json(data.decode(), source)
-    return read_delimited(data, source, reading)
+        return arrow.from_json(data.decode(), source)
+    return read_delimited(data, source, context)
 
 
 def _is_parquet(path: Path) -> bool:

@@ -13,48 +13,48 @@ from tftexp.ingest.context import ReadContext
 from tftexp.ingest.parse.timestamps import Timestamps
 from tftexp.text import pluralize
 
-# Older pandas aliases and plain words. They name no anchor, so they take the table's own.
+# Older pandas aliases and plain words. They name no weekday or month, so that is taken from the table.
 _LOOSE = {"w": "W", "m": "MS", "q": "QS", "y": "YS", "a": "YS", "h": "h", "t": "min", "d": "D", "b": "B", "s": "s"}
 _LOOSE |= {"weekly": "W", "monthly": "MS", "quarterly": "QS", "yearly": "YS", "hourly": "h", "daily": "D"}
 _ROUND_STEPS = np.array([1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1200, 1800, 3600, 7200, 10800, 21600]) * SECOND
 
 
-def fit_timeline(stamps: Timestamps, series: np.ndarray, reading: ReadContext) -> tuple[Timeline, np.ndarray, bool]:
+def fit_timeline(timestamps: Timestamps, series: np.ndarray, context: ReadContext) -> tuple[Timeline, np.ndarray, bool]:
     """The grid, the point of each distinct time, and whether some times lay off the grid."""
-    if reading.trained:
-        timeline = reading.trained.timeline
-        if stamps.dated == (timeline.unit == "step"):
-            kinds = ("dates", "whole-number steps") if stamps.dated else ("whole-number steps", "dates")
+    if context.trained:
+        timeline = context.trained.timeline
+        if timestamps.dated == (timeline.unit == "step"):
+            kinds = ("dates", "whole-number steps") if timestamps.dated else ("whole-number steps", "dates")
             raise InputError(f"The time column holds {kinds[0]}, but the model was trained on {kinds[1]}.")
-        if timeline.unit == "tick" and timeline.zone and stamps.offsets is None and not reading.config.timezone:
+        if timeline.unit == "tick" and timeline.zone and timestamps.offsets is None and not context.config.timezone:
             raise InputError("The times have no UTC offset, but the model's had one. Add it, as in 2024-01-31 09:00Z.")
     else:
-        timeline = _choose(stamps, series, reading)
-    instants = _instants(stamps, timeline.zone, utc=timeline.unit == "tick" and timeline.zone is not None)
+        timeline = _choose(timestamps, series, context)
+    instants = _instants(timestamps, timeline.zone, utc=timeline.unit == "tick" and timeline.zone is not None)
     points = timeline.points(instants)
     off_grid = timeline.instants(points) != instants
     if off_grid.any():
         index = int(off_grid.argmax())
-        example = pd.Timestamp(stamps.wall[index], unit="us") if stamps.dated else stamps.wall[index]
+        example = pd.Timestamp(timestamps.wall[index], unit="us") if timestamps.dated else timestamps.wall[index]
         example = str(example).removesuffix(" 00:00:00")
         if timeline.unit == "weekday" and ((instants // DAY + 3) % 7 >= 5).any():
             weekend = np.datetime64(int(instants[np.argmax((instants // DAY + 3) % 7 >= 5)] // DAY), "D")
-            raise reading.refuse(
+            raise context.refuse(
                 f"{weekend} is on a weekend, but the frequency is B.", "Use data.freq=D.", "Remove it."
             )
         coarse = timeline.unit in ("month", "weekday") or timeline.freq == "D"
-        if reading.trained and not coarse and not reading.before("off_grid"):
+        if context.trained and not coarse and not context.from_training("off_grid"):
             raise InputError(
                 f"{example} is not on the model's grid, which has frequency {timeline.freq} and a step at "
                 f"{timeline.label(points[index])}. Give times on that grid."
             )
-        reading.note(
+        context.note(
             f"Moved onto the {timeline.freq} grid: {pluralize(np.count_nonzero(off_grid), 'distinct time')}, such as "
             f"{example} to {timeline.label(points[index])}."
         )
-        if reading.config.duplicates == "sum":
-            _note_unfinished_step(timeline, instants, points, reading)
-    if reading.trained and reading.config.fill != "zero":
+        if context.config.duplicates == "sum":
+            _note_unfinished_step(timeline, instants, points, context)
+    if context.trained and context.config.fill != "zero":
         steps = np.diff(np.unique(points))
         if len(steps) >= 3 and steps.min() > 1 and (np.gcd.reduce(steps) > 1 or steps.min() > 4):
             raise InputError(
@@ -64,45 +64,45 @@ def fit_timeline(stamps: Timestamps, series: np.ndarray, reading: ReadContext) -
     return timeline, points, bool(off_grid.any())
 
 
-def _note_unfinished_step(timeline: Timeline, instants: np.ndarray, points: np.ndarray, reading: ReadContext) -> None:
-    """Days summed into a week that is not over look like a slump, just where a forecast starts."""
+def _note_unfinished_step(timeline: Timeline, instants: np.ndarray, points: np.ndarray, context: ReadContext) -> None:
+    """Add a notice if the last step sums only part of its period: the model would take it for a real drop."""
     steps = pd.Series(instants).groupby(points)
     spans = steps.max() - steps.min()
     if spans.iloc[-1] < 0.85 * spans.median():
-        reading.note(
+        context.note(
             f"The last step, {timeline.label(points.max())}, seems unfinished: its rows cover less time than those of "
             "the others, so its sum is too low. If so, remove them."
         )
 
 
-def _instants(stamps: Timestamps, zone: str | None, *, utc: bool) -> np.ndarray:
+def _instants(timestamps: Timestamps, zone: str | None, *, utc: bool) -> np.ndarray:
     """Each distinct time in UTC, or on the clock of `zone`."""
-    if stamps.offsets is None:
+    if timestamps.offsets is None:
         if not utc:
-            return stamps.wall
-        naive = pd.DatetimeIndex(stamps.wall.astype("M8[us]"))
+            return timestamps.wall
+        naive = pd.DatetimeIndex(timestamps.wall.astype("M8[us]"))
         return naive.tz_localize(zone, ambiguous=np.ones(len(naive), bool), nonexistent=pd.Timedelta(hours=1)).asi8
     if utc:
-        return stamps.wall - stamps.offsets
+        return timestamps.wall - timestamps.offsets
     if zone is None or not re.search("/", zone):
-        return stamps.wall
+        return timestamps.wall
     return (
-        pd.DatetimeIndex((stamps.wall - stamps.offsets).astype("M8[us]"), tz="UTC")
+        pd.DatetimeIndex((timestamps.wall - timestamps.offsets).astype("M8[us]"), tz="UTC")
         .tz_convert(zone)
         .tz_localize(None)
         .asi8
     )
 
 
-def _choose(stamps: Timestamps, series: np.ndarray, reading: ReadContext) -> Timeline:
-    alias, zone = reading.config.freq, reading.config.timezone or stamps.zone
+def _choose(timestamps: Timestamps, series: np.ndarray, context: ReadContext) -> Timeline:
+    alias, zone = context.config.freq, context.config.timezone or timestamps.zone
     try:
         pd.Timestamp(0, tz=zone)
     except (KeyError, ValueError, OSError) as error:
         raise InputError(f"data.timezone={zone} is not known. Give a name such as Europe/Berlin or UTC.") from error
     wanted, anchored = _parse_alias(alias) if alias else (None, False)
-    if not stamps.dated:
-        distinct = np.unique(stamps.wall)
+    if not timestamps.dated:
+        distinct = np.unique(timestamps.wall)
         stride = int(np.gcd.reduce(np.diff(distinct))) or 1
         if wanted and wanted.unit != "step":
             raise InputError(
@@ -114,16 +114,16 @@ def _choose(stamps: Timestamps, series: np.ndarray, reading: ReadContext) -> Tim
     if wanted and wanted.unit == "step":
         raise InputError("data.freq=step is for whole numbers, but the time column holds dates. Remove it.")
 
-    wall = _instants(stamps, zone, utc=False)
-    steps = _steps_within(wall[stamps.codes[few := _some_rows(series)]], series[few])
-    aware = zone is not None or stamps.offsets is not None
-    instants = _instants(stamps, zone, utc=aware)
+    wall = _instants(timestamps, zone, utc=False)
+    steps = _steps_within(wall[timestamps.codes[few := _some_rows(series)]], series[few])
+    aware = zone is not None or timestamps.offsets is not None
+    instants = _instants(timestamps, zone, utc=aware)
     if len(steps) and np.median(steps) < 20 * HOUR:
         found = _ticks(np.unique(instants), steps)
     else:
         found = _days(np.unique(wall), np.round(steps / DAY).astype(np.int64))
         clocks = set(np.unique(wall % DAY).tolist())
-        if zone == "UTC" and not reading.config.timezone and clocks in ({22 * HOUR, 23 * HOUR}, {23 * HOUR, 0}):
+        if zone == "UTC" and not context.config.timezone and clocks in ({22 * HOUR, 23 * HOUR}, {23 * HOUR, 0}):
             raise InputError(
                 "The times move by an hour with summer time, so they are probably local midnights written in UTC, a "
                 "day early. Name their zone, such as data.timezone=Europe/Berlin."
@@ -144,7 +144,7 @@ def _choose(stamps: Timestamps, series: np.ndarray, reading: ReadContext) -> Tim
             timeline = replace(wanted, phase=int((instants[0] - wall[0]) % wanted.stride))
     if timeline.unit == "tick" and aware and zone is None:
         zone = "UTC"
-        reading.note("The times have several UTC offsets, so results and calendar inputs use UTC; see data.timezone.")
+        context.note("The times have several UTC offsets, so results and calendar inputs use UTC; see data.timezone.")
     return replace(timeline, zone=zone)
 
 
@@ -174,7 +174,7 @@ def _ticks(instants: np.ndarray, steps: np.ndarray) -> Timeline | str:
     finest = int(np.gcd.reduce(gaps))
     if stray.mean() > 0.2 and usual <= 12 * finest and (steps == finest).mean() > 0.05:
         return Timeline("tick", finest, int(instants[0] % finest))
-    # A logger's clock wobbles by a small part of its step.
+    # Allow timestamp jitter of up to a fifth of a round step.
     stride = int(_ROUND_STEPS[np.abs(np.log(_ROUND_STEPS / np.median(steps))).argmin()])
     for phase in (0, int(instants[0] % stride)):
         if (np.abs((instants - phase + stride // 2) % stride - stride // 2) <= stride // 5).all():
@@ -236,9 +236,8 @@ def _parse_alias(alias: str) -> tuple[Timeline, bool]:
             size, ends = {"M": 1, "Q": 3, "Y": 12}[found[2]], found[3] == "E"
             phase = (pd.Timestamp(f"1 {anchor} 2000").month - 1) % size if anchor else 0
             stride = size * offset.n
-            return Timeline(
-                "month", stride, phase, (stride - 1) * ends, MONTH_END if ends else 1, bool(found[1])
-            ), anchored
+            reach, day = (stride - 1, MONTH_END) if ends else (0, 1)
+            return Timeline("month", stride, phase, reach, day, bool(found[1])), anchored
         if offset.nanos < 1000:
             raise ValueError(alias)
         return Timeline("tick", offset.nanos // 1000), False

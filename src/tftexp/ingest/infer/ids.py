@@ -19,13 +19,13 @@ _SAMPLE_ROWS = 50_000
 _BEAM = 8
 
 
-class _Split(NamedTuple):
-    """What a choice of id columns makes of the rows."""
+class _Grouping(NamedTuple):
+    """How well a choice of id columns groups the rows into series."""
 
     cells: int
     """Distinct pairs of series and time. Right ids leave as many as there are rows."""
     span: int
-    """Times between each series' first and last, summed. Wrong ids tear series apart, which leaves this far larger."""
+    """Times between each series' first and last, summed. Wrong ids leave gaps, so this far exceeds `cells`."""
 
 
 def find_ids(columns: list[Column], times: np.ndarray) -> list[Column]:
@@ -37,6 +37,7 @@ def find_ids(columns: list[Column], times: np.ndarray) -> list[Column]:
 
 
 def _search(columns: list[Column], times: np.ndarray, n_times: int) -> list[Column]:
+    """A beam search over sets of columns, on a sample of the times."""
     stride = max(1, min(len(times) // _SAMPLE_ROWS, n_times // 16))
     rows = np.flatnonzero((np.arange(n_times) % stride == 0)[times])
     times = times[rows] // stride
@@ -46,38 +47,38 @@ def _search(columns: list[Column], times: np.ndarray, n_times: int) -> list[Colu
         return column.codes[rows] + 1
 
     @cache
-    def split(chosen: frozenset[Column]) -> _Split:
+    def grouping(chosen: frozenset[Column]) -> _Grouping:
         series = _combine(list(map(codes, chosen))) if chosen else np.zeros(len(rows), np.int32)
         first, last = np.full(series.max() + 1, n_times, times.dtype), np.zeros(series.max() + 1, times.dtype)
         np.minimum.at(first, series, times)
         np.maximum.at(last, series, times)
-        return _Split(len(pd.unique(series.astype(np.int64) * n_times + times)), int((last - first + 1).sum()))
+        return _Grouping(len(pd.unique(series.astype(np.int64) * n_times + times)), int((last - first + 1).sum()))
 
     def helps(column: Column, chosen: frozenset[Column]) -> bool:
-        before, after, rank = split(chosen - {column}), split(chosen), _rank(column)
+        before, after, rank = grouping(chosen - {column}), grouping(chosen), _rank(column)
         gained = after.cells - before.cells
         if not gained or after.cells < after.span * (0, 0, 0.02, 0.5 * before.cells / before.span)[rank]:
             return False
-        # A few true duplicates must not be explained away by a column in which they happen to differ.
+        # A column is not an id merely because a few duplicate rows happen to differ in it.
         tidy = after.span - before.span <= 2 * gained and (gained > 2 or rank < 2)
         return tidy or gained >= (0.02 if rank < 2 else 0.2) * before.cells
 
-    def merit(chosen: frozenset[Column]) -> tuple[Any, ...]:
+    def score(chosen: frozenset[Column]) -> tuple[Any, ...]:
         ranks, names = sorted(map(_rank, chosen)), sorted(column.name for column in chosen)
         blanks = any(codes(column).min() == 0 for column in chosen)
-        return -split(chosen).cells, split(chosen).span, blanks, 3 in ranks, len(chosen), ranks, names
+        return -grouping(chosen).cells, grouping(chosen).span, blanks, 3 in ranks, len(chosen), ranks, names
 
-    # Whole numbers with no telling name are tried last, and in a long table need never be looked at.
+    # Integer columns whose names do not suggest an id are tried last, so most tables never pay for them.
     best: frozenset[Column] = frozenset()
     for worst_rank in (1, 2, 3):
-        if split(best).cells == len(rows) and not any(codes(column).min() == 0 for column in best):
+        if grouping(best).cells == len(rows) and not any(codes(column).min() == 0 for column in best):
             break
         pool = [column for column in columns if _rank(column) <= worst_rank and _may_be_id(column)]
         frontier: list[frozenset[Column]] = [frozenset()]
-        while frontier and split(frontier[0]).cells < len(rows):
+        while frontier and grouping(frontier[0]).cells < len(rows):
             wider = {chosen | {column} for chosen in frontier for column in pool if column not in chosen}
-            frontier = sorted((chosen for chosen in wider if all(helps(c, chosen) for c in chosen)), key=merit)[:_BEAM]
-            best = min([best, *frontier], key=merit)
+            frontier = sorted((chosen for chosen in wider if all(helps(c, chosen) for c in chosen)), key=score)[:_BEAM]
+            best = min([best, *frontier], key=score)
     return [column for column in columns if column in best]
 
 
@@ -99,7 +100,7 @@ def number_series(ids: list[Column], table: Table) -> tuple[np.ndarray, dict[str
                 f"The id column {column.name!r} is empty in {np.count_nonzero(blank):,} rows of {table.source}, first "
                 f"on {table.where(int(blank.argmax()))}. Give every row its id, or choose others with data.ids."
             )
-        texts = id_texts(column) + [""] * bool(optional)
+        texts = [*id_texts(column), ""] if optional else id_texts(column)
         distinct = sorted(set(texts), key=natural)
         ranks.append(pd.Index(distinct).get_indexer(texts).astype(np.int32)[column.codes])
         whole = not (column.typed and column.is_text) and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", t) for t in distinct)
@@ -120,7 +121,7 @@ def id_texts(column: Column) -> list[str]:
 
 
 def unpadded(text: str) -> str:
-    """pandas and spreadsheets turn the id 007 into 7."""
+    """An id without its leading zeros, since pandas and spreadsheets turn 007 into 7."""
     return text.lstrip("0") or "0" if text.isdecimal() else text
 
 
@@ -131,7 +132,7 @@ def natural(text: str) -> tuple[list[Any], str]:
 
 def _rank(column: Column) -> int:
     """How much a column looks like an id: 0 and 1 by its name, 2 for other text, 3 for other numbers."""
-    # Store 1 and sku_2 head the values of one series.
+    # A name with a digit, such as Store 1 or sku_2, belongs to one series of a wide table, not to an id column.
     named = [] if re.search(r"\d", column.name) else [fold(word) for word in words(column.name)]
     if named and named[-1] in _KEYS and not {"weather", "status", "holiday", "promo", "event", "day"} & set(named):
         return 0

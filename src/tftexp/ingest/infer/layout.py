@@ -8,7 +8,7 @@ from tftexp.errors import InputError
 from tftexp.ingest.context import ReadContext
 from tftexp.ingest.infer.ids import find_ids, is_named_as_id
 from tftexp.ingest.infer.time_column import find_time, part_of_time, read_time
-from tftexp.ingest.infer.wide import find_across, melt_across, stack
+from tftexp.ingest.infer.wide import find_header_axis, melt_header_axis, stack
 from tftexp.ingest.overrides import override
 from tftexp.ingest.parse.numbers import Numbers
 from tftexp.ingest.parse.timestamps import Timestamps
@@ -19,81 +19,81 @@ from tftexp.text import format_list, pluralize
 @dataclass(frozen=True)
 class Rows:
     table: Table
-    """The ids, and the columns that may become inputs."""
+    """The ids, and the columns that may become covariates."""
     ids: list[Column]
-    stamps: Timestamps
+    timestamps: Timestamps
     target: np.ndarray
     time_name: str
     target_name: str
 
 
-def read_rows(table: Table, numbers: Numbers, reading: ReadContext) -> Rows:
-    config = reading.config
+def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
+    config = context.config
     given = config.names("target") or []
-    if across := find_across(table, reading):
-        table, parts, values = melt_across(table, across, numbers, reading)
-        stamps, targets = read_time(parts, table, reading), []
-        reading.settled["layout"] = across.layout
+    if axis := find_header_axis(table, context):
+        table, parts, values = melt_header_axis(table, axis, numbers, context)
+        timestamps, targets = read_time(parts, table, context), []
+        context.inferred["layout"] = axis.layout
     else:
-        parts, values = find_time(table, reading), None
+        parts, values = find_time(table, context), None
         if not parts:
-            raise reading.refuse(
+            raise context.refuse(
                 f"No column of {table.source} holds dates or steps. Its columns: "
                 f"{format_list(list(table.columns), 20)}.",
                 "Name it with data.time, and add data.time_format if its spelling is unusual.",
                 "Add the time column.",
             )
-        stamps = read_time(parts, table, reading)
-        reading.settled["time"] = [part.name for part in parts] if len(parts) > 1 else parts[0].name
+        timestamps = read_time(parts, table, context)
+        context.inferred["time"] = [part.name for part in parts] if len(parts) > 1 else parts[0].name
         names_values = config.layout == "columns" and len(given) == 1 and not table.get(given[0])
         targets = [] if names_values else [table.find(name, "data.target") for name in dict.fromkeys(given)]
         if clash := [column.name for column in targets if column in parts]:
             raise InputError(f"{clash[0]!r} cannot be both the time and the target. Set data.time or data.target.")
-    # A part of the time, such as the hour, may also be declared a known input.
+    # A part of the time, such as the hour, may also be declared a known covariate.
     known = [table.get(name) for name in config.names("known") or []] if len(parts) > 1 else []
     table = table.only(name for name, column in table.columns.items() if column not in parts or column in known)
 
-    if (undated := stamps.codes < 0).all():
+    if (undated := timestamps.codes < 0).all():
         raise InputError(f"The time column {parts[0].name!r} of {table.source} is empty. Set data.time.")
     if undated.any():
-        reading.note(
+        context.note(
             f"Left out for having no time: {pluralize(np.count_nonzero(undated), 'row')}, first "
             f"{table.where(int(undated.argmax()))}."
         )
         dated = np.flatnonzero(~undated)
-        table, stamps = table.take(dated), replace(stamps, codes=stamps.codes[dated])
+        table, timestamps = table.take(dated), replace(timestamps, codes=timestamps.codes[dated])
         targets = [table.columns[column.name] for column in targets]
         values = None if values is None else values[dated]
 
-    ids = _ids(table, targets, stamps, reading)
-    simple = len(parts) == 1 and across is None and not UNNAMED.fullmatch(parts[0].name)
+    ids = _ids(table, targets, timestamps, context)
+    simple = len(parts) == 1 and axis is None and not UNNAMED.fullmatch(parts[0].name)
     time_name = parts[0].name if simple else table.only(column.name for column in ids).fresh_name("time")
     target_name = given[0] if len(given) == 1 and not targets else "value"
     if values is not None:
-        return Rows(table, ids, stamps, values, time_name, target_name)
+        return Rows(table, ids, timestamps, values, time_name, target_name)
 
-    targets = targets or _find_targets(table, ids, numbers, reading)
-    inputs = table.only(name for name, column in table.columns.items() if column not in targets)
+    targets = targets or _find_targets(table, ids, numbers, context)
+    covariates = table.only(name for name, column in table.columns.items() if column not in targets)
     read = {column.name: numbers.read(column, table, strict=True) for column in targets}
     if len(targets) == 1 and config.layout != "columns":
-        reading.settled |= {"layout": "long", "target": targets[0].name}
-        return Rows(inputs, ids, stamps, read[targets[0].name], time_name, targets[0].name)
+        context.inferred |= {"layout": "long", "target": targets[0].name}
+        return Rows(covariates, ids, timestamps, read[targets[0].name], time_name, targets[0].name)
     if config.layout == "long":
         raise InputError("data.layout=long takes one data.target. Remove data.layout to forecast several columns.")
     empty = [name for name, cells in read.items() if np.isnan(cells).all()]
     if empty and len(empty) < len(read):
-        reading.note(f"Left out, as wholly empty: {format_list(empty)}.")
+        context.note(f"Left out, as wholly empty: {format_list(empty)}.")
         read = {name: cells for name, cells in read.items() if name not in empty}
-    reading.settled |= {"layout": "columns", "target": list(read) if target_name == "value" else target_name}
-    long, label = stack(inputs, list(read), inputs.fresh_name("series"))
+    context.inferred |= {"layout": "columns", "target": list(read) if target_name == "value" else target_name}
+    long, label = stack(covariates, list(read), covariates.fresh_name("series"))
     long = replace(long, columns={**long.columns, label.name: label})
-    stamps = replace(stamps, codes=np.tile(stamps.codes, len(read)))
+    timestamps = replace(timestamps, codes=np.tile(timestamps.codes, len(read)))
     ids = [*(long.columns[column.name] for column in ids), label]
-    return Rows(long, ids, stamps, np.concatenate(list(read.values())), time_name, target_name)
+    return Rows(long, ids, timestamps, np.concatenate(list(read.values())), time_name, target_name)
 
 
-def _ids(table: Table, targets: list[Column], stamps: Timestamps, reading: ReadContext) -> list[Column]:
-    config = reading.config
+def _ids(table: Table, targets: list[Column], timestamps: Timestamps, context: ReadContext) -> list[Column]:
+    config = context.config
     if (names := config.names("ids")) is not None:
         ids = list(dict.fromkeys(table.find(name, "data.ids") for name in names))
         if clash := [column.name for column in ids if column in targets]:
@@ -103,24 +103,24 @@ def _ids(table: Table, targets: list[Column], stamps: Timestamps, reading: ReadC
     else:
         taken = [*targets, *(table.get(name) for key in ("known", "past") for name in config.names(key) or [])]
         columns = [column for column in table.columns.values() if column not in taken]
-        instants = stamps.wall if stamps.offsets is None else stamps.wall - stamps.offsets
+        instants = timestamps.wall if timestamps.offsets is None else timestamps.wall - timestamps.offsets
         ranks = np.unique(instants, return_inverse=True)[1].astype(np.int32)
-        ids = find_ids(columns, ranks[stamps.codes])
+        ids = find_ids(columns, ranks[timestamps.codes])
         for column in ids:
             counts_up = sorted(column.texts, key=lambda text: (len(text), text)) in (
                 [str(number) for number in range(first, first + size)] for first in (0, 1) for size in (12, 24, 48)
             )
             if (counts_up and not is_named_as_id(column)) or part_of_time(column.name):
-                reading.note(f"{column.name!r} is taken as an id. If it is part of the time, list it in data.time.")
-    reading.settled["ids"] = [column.name for column in ids]
+                context.note(f"{column.name!r} is taken as an id. If it is part of the time, list it in data.time.")
+    context.inferred["ids"] = [column.name for column in ids]
     return ids
 
 
-def _find_targets(table: Table, ids: list[Column], numbers: Numbers, reading: ReadContext) -> list[Column]:
-    config = reading.config
-    inputs = [table.get(name) for key in ("static", "known", "past") for name in config.names(key) or []]
-    unused = [table.get(name) for name in reading.before("unused") or []]
-    columns = [column for column in table.columns.values() if column not in (*ids, *inputs, *unused)]
+def _find_targets(table: Table, ids: list[Column], numbers: Numbers, context: ReadContext) -> list[Column]:
+    config = context.config
+    covariates = [table.get(name) for key in ("static", "known", "past") for name in config.names(key) or []]
+    unused = [table.get(name) for name in context.from_training("unused") or []]
+    columns = [column for column in table.columns.values() if column not in (*ids, *covariates, *unused)]
     found = [column for column in columns if numbers.holds_numbers(column)]
     found = [column for column in found if not is_named_as_id(column) or column.share(r"\d+") < 1] or found
     found = [column for column in found if not UNNAMED.fullmatch(column.name)] or found
@@ -128,7 +128,7 @@ def _find_targets(table: Table, ids: list[Column], numbers: Numbers, reading: Re
         found = [column for column in found if column.name.lower() in ("y", "target")] or found
         found = [column for column in found if not part_of_time(column.name)] or found
     if not found:
-        raise reading.refuse(
+        raise context.refuse(
             f"No column of {table.source} holds numbers to forecast. Beside the time it has: "
             f"{format_list(list(table.columns), 20) or 'nothing'}.",
             "Name one with data.target, or check data.separator.",
@@ -138,7 +138,7 @@ def _find_targets(table: Table, ids: list[Column], numbers: Numbers, reading: Re
         return found
     names = [column.name for column in found]
     if config.layout is None and not any(len(column.texts) > 1 for column in ids):
-        reading.note("With no data.target, each column of numbers is a series. Name one to make the others its inputs.")
+        context.note("With no data.target, each column of numbers is a series. Name one to make the others its inputs.")
     elif config.layout != "columns":
         raise InputError(
             f"{table.source} has several columns of numbers: {format_list(names, 20)}. Name the one to forecast, "

@@ -1,4 +1,4 @@
-"""Decide which columns are inputs, and of what kind."""
+"""Decide which columns are covariates, and of what kind."""
 
 import re
 from dataclasses import dataclass, field
@@ -30,15 +30,15 @@ class Roles:
 
 
 def assign_roles(
-    rows: Rows, series: np.ndarray, points: np.ndarray, labels: list[str], numbers: Numbers, reading: ReadContext
+    rows: Rows, series: np.ndarray, points: np.ndarray, labels: list[str], numbers: Numbers, context: ReadContext
 ) -> Roles:
     """Follow the user's lists. Of the other columns, those fixed within each series are static and the rest past."""
-    table, config = rows.table, reading.config
+    table, config = rows.table, context.config
     declared = _declared(rows, config)
     roles = Roles()
     unused: dict[str, str] = {}
-    # Rows for the future often leave the other columns empty, so only rows with a target are judged.
-    judged = slice(None) if not np.isnan(rows.target).any() else np.flatnonzero(~np.isnan(rows.target))
+    # Rows for the future often leave the other columns empty, so only rows with a target are examined.
+    observed = slice(None) if not np.isnan(rows.target).any() else np.flatnonzero(~np.isnan(rows.target))
     # By name, so that the order of the columns has no effect on the model.
     for name, column in sorted(table.columns.items(), key=lambda item: (item[0].casefold(), item[0])):
         role = "static" if column in rows.ids else declared.get(name)
@@ -50,7 +50,7 @@ def assign_roles(
         is_real = column not in rows.ids and _is_real(column, numbers)
         values = numbers.read(column, table, strict=False) if is_real else column.codes
         if role is None:
-            role, reason = _guess_role(column, values[judged], series[judged], len(labels), is_real=is_real)
+            role, reason = _guess_role(column, values[observed], series[observed], len(labels), is_real=is_real)
             if role is None or getattr(config, role) is not None:
                 unused[name] = reason or "given no role"
                 continue
@@ -62,18 +62,18 @@ def assign_roles(
                     "data.known or data.past."
                 )
         if role == "past" and not is_real and config.ids is None and name not in declared and is_named_as_id(column):
-            reading.note(f"{name!r} is taken as an input. If it tells series apart, name it in data.ids.")
+            context.note(f"{name!r} is taken as an input. If it tells series apart, name it in data.ids.")
         roles.blocks[f"{role}_{'real' if is_real else 'cat'}"].append(name)
         if not is_real:
             roles.categories[name] = _categories(column, points, role)
 
     roles.unused = list(unused)
     for reason in dict.fromkeys(unused.values()):
-        reading.note(f"Not used, as {reason}: {format_list([name for name in unused if unused[name] == reason], 8)}.")
+        context.note(f"Not used, as {reason}: {format_list([name for name in unused if unused[name] == reason], 8)}.")
     ids = [column.name for column in rows.ids]
     for role in ("static", "known", "past"):
         names = sorted(roles.blocks[f"{role}_real"] + roles.blocks[f"{role}_cat"], key=list(table.columns).index)
-        reading.settled[role] = [name for name in names if name not in ids]
+        context.inferred[role] = [name for name in names if name not in ids]
     return roles
 
 
@@ -128,7 +128,7 @@ def _guess_role(
 
 def _varies(values: np.ndarray, series: np.ndarray, n_series: int) -> int | None:
     """A row whose value differs from another of its series, if there is one."""
-    for end in (10_000, len(values)):  # Most columns give themselves away at once.
+    for end in (10_000, len(values)):  # The first rows are enough for most columns that vary.
         one = np.zeros(n_series, values.dtype)
         one[series[:end]] = values[:end]
         usual = one[series[:end]]
@@ -147,6 +147,6 @@ def _categories(column: Column, points: np.ndarray, role: str) -> list[str]:
     # In order of first appearance, so that a value first seen in a later period changes no earlier code.
     first = np.full(len(texts) + 1, never := points.max() + 1)
     np.minimum.at(first, column.codes, points)
-    # In a known input such as a holiday's name, an empty cell is knowledge too: there is none.
+    # In a known covariate such as a holiday's name, an empty cell is a category of its own: no holiday.
     texts = [*texts, ""] if role == "known" and first[-1] < never else texts
     return list(dict.fromkeys(text for _, text in sorted(zip(first.tolist(), texts, strict=False))))

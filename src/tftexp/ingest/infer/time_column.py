@@ -12,7 +12,7 @@ from tftexp.errors import InputError
 from tftexp.ingest.context import ReadContext
 from tftexp.ingest.overrides import override
 from tftexp.ingest.parse.cells import MISSING, MONTHS, fold
-from tftexp.ingest.parse.timestamps import Timestamps, holds_dates, read_clock, read_stamps
+from tftexp.ingest.parse.timestamps import Timestamps, holds_dates, read_clock, read_timestamps
 from tftexp.ingest.table import UNNAMED, Column, Table, coded_column, words
 from tftexp.text import format_list
 
@@ -39,11 +39,11 @@ def part_of_time(name: str) -> str | None:
     return next((part for part, names in _PARTS.items() if len(named) == 1 and named[0] in names.split()), None)
 
 
-def find_time(table: Table, reading: ReadContext) -> list[Column]:
+def find_time(table: Table, context: ReadContext) -> list[Column]:
     """The time's columns, the date or the year first; none if the table has no time."""
-    if names := reading.config.names("time"):
+    if names := context.config.names("time"):
         return [table.find(name, "data.time") for name in names]
-    taken = [table.get(name) for key in ("target", "ids", "static", "past") for name in reading.config.names(key) or []]
+    taken = [table.get(name) for key in ("target", "ids", "static", "past") for name in context.config.names(key) or []]
     columns = [column for column in table.columns.values() if column not in taken and column.sample]
     parts = {part_of_time(column.name): column for column in reversed(columns) if _is_part(column)}
     clocks = [column for column in columns if _holds_clocks(column) and len(column.texts) > 1]
@@ -59,22 +59,22 @@ def find_time(table: Table, reading: ReadContext) -> list[Column]:
         dates = dates or named or [column for column in columns[:1] if _counts_up(column)]
     if not dates:
         return []
-    date = _choose(dates, table, reading)
+    date = _choose(dates, table, context)
     has_clock = any(re.search(r"[ T](?!00:00(:00)?\b)\d\d?[:.]\d\d", text) for text in date.sample)
     if has_clock or not within_day or (_holds_digits(date) and min(map(len, date.sample)) < 5):
         return [date]
-    # One time a day, such as that of sunrise, is a measurement.
+    # A column with one time of day per date, such as sunrise, is a covariate and not part of the time.
     return [date, *within_day] if len(_pairs(date.codes, within_day[0].codes)[1]) > len(date.coded[1]) else [date]
 
 
-def trained_time(table: Table, schema: Schema, reading: ReadContext) -> list[Column]:
+def trained_time(table: Table, schema: Schema, context: ReadContext) -> list[Column]:
     """The time columns of a later table: those trained on, or the one that results have."""
     names = schema.reading.get("time", [])
     for option in ([names] if isinstance(names, str) else names, [schema.time], ["unnamed"]):
         parts = [column for name in option if (column := table.get(name))]
         if option and len(parts) == len(option):
             return parts
-    if schema.time != names and (parts := find_time(table, reading)):
+    if schema.time != names and (parts := find_time(table, context)):
         return parts
     return [table.find(schema.time, "the model")]
 
@@ -94,42 +94,43 @@ def _is_whole(column: Column) -> bool:
     return all(text.isdecimal() for text in column.sample)
 
 
-def read_time(parts: list[Column], table: Table, reading: ReadContext) -> Timestamps:
+def read_time(parts: list[Column], table: Table, context: ReadContext) -> Timestamps:
     if len(parts) == 1:
-        return read_stamps(parts[0], table, reading)
-    if reading.config.time_format:
-        return read_stamps(_join(parts, "{} " * len(parts)), table, reading)
+        return read_timestamps(parts[0], table, context)
+    if context.config.time_format:
+        return read_timestamps(_join(parts, "{} " * len(parts)), table, context)
     kinds = ["clock" if _holds_clocks(part) else part_of_time(part.name) for part in parts]
     split = next((place for place, kind in enumerate(kinds) if kind in ("clock", "hour") and place), len(parts))
     if len(parts) == 2 and holds_dates(parts[0]) and kinds[0] != "year":
         split = 1
     if split == 1:
-        stamps = read_stamps(parts[0], table, reading)
+        timestamps = read_timestamps(parts[0], table, context)
     else:
         order = sorted(range(split), key=lambda place: [*_PARTS, None, "clock"].index(kinds[place]))
         order = order if all(kinds[:split]) else list(range(split))
         mark = {"week": "W", "quarter": "Q"}.get(kinds[order[1]] or "", "")
-        stamps = read_stamps(
-            _join([parts[place] for place in order], "{} " + mark + "{}" + " {}" * (split - 2)), table, reading
+        timestamps = read_timestamps(
+            _join([parts[place] for place in order], "{} " + mark + "{}" + " {}" * (split - 2)), table, context
         )
     for part, unit in zip(parts[split:], (HOUR, 60 * SECOND, SECOND), strict=False):
-        stamps = _add_clock(stamps, part, unit, table)
-    return stamps
+        timestamps = _add_clock(timestamps, part, unit, table)
+    return timestamps
 
 
-def _choose(dates: list[Column], table: Table, reading: ReadContext) -> Column:
+def _choose(dates: list[Column], table: Table, context: ReadContext) -> Column:
     plain = [column for column in dates if "".join(words(column.name)) in _PLAIN_NAMES and len(column.coded[1]) > 1]
     dates = sorted(plain or dates, key=lambda column: -len(column.coded[1]))
-    # A column that merely repeats the best one, or rounds it to months, is no rival. Nor is a series' launch date.
+    # Ignore columns that follow from the best one (its month) or have few values (a launch date).
     best, size = dates[0], len(dates[0].coded[1])
-    rivals = [
+    alternatives = [
         column
         for column in dates[1:]
         if len(column.coded[1]) > size / 2 and len(_pairs(best.codes, column.codes)[1]) > 1.01 * size + 1
     ]
-    if rivals:
-        raise reading.refuse(
-            f"{table.source} has several columns of dates: {format_list([column.name for column in (best, *rivals)])}.",
+    if alternatives:
+        names = [column.name for column in (best, *alternatives)]
+        raise context.refuse(
+            f"{table.source} has several columns of dates: {format_list(names)}.",
             f"Choose one, such as {override('time', best.name)}.",
             "Remove all but one.",
         )
@@ -167,7 +168,7 @@ def _named_as_time(column: Column) -> bool:
 
 
 def _counts_up(column: Column) -> bool:
-    """A first column of years or of row numbers, under no telling name."""
+    """Whether a column holds years, dates as digits or row numbers, whatever its name."""
     if not _is_whole(column):
         return False
     years = all(len(text) == 4 and "1700" <= text <= "2100" for text in column.sample)
@@ -194,7 +195,7 @@ def _join(parts: list[Column], template: str) -> Column:
     return coded_column(" and ".join(part.name for part in parts), codes, texts or [""])
 
 
-def _add_clock(stamps: Timestamps, part: Column, unit: int, table: Table) -> Timestamps:
+def _add_clock(timestamps: Timestamps, part: Column, unit: int, table: Table) -> Timestamps:
     counts = [re.fullmatch(r"(?:he?|hour|hr)?[ _]?(\d{1,4})(?:\.0)?", text.lower()) for text in part.texts]
     if all(counts):
         numbers = np.array([int(found[1]) for found in counts if found])
@@ -203,17 +204,17 @@ def _add_clock(stamps: Timestamps, part: Column, unit: int, table: Table) -> Tim
     else:
         clocks = [read_clock(text) for text in part.texts]
     for code, clock in enumerate(clocks):
-        if clock is None or clock > DAY or not stamps.dated:
+        if clock is None or clock > DAY or not timestamps.dated:
             where = table.where(int(np.argmax(part.codes == code)))
             raise InputError(
                 f"{part.texts[code]!r} in {part.name!r}, on {where} of {table.source}, is not the time of day of a "
                 "date. Correct it, or set data.time and data.time_format."
             )
-    codes, rows = _pairs(stamps.codes, part.codes)
-    days = stamps.codes[rows]
+    codes, rows = _pairs(timestamps.codes, part.codes)
+    days = timestamps.codes[rows]
     return replace(
-        stamps,
+        timestamps,
         codes=codes,
-        wall=stamps.wall[days] + np.array(clocks, np.int64)[part.codes[rows]],
-        offsets=None if stamps.offsets is None else stamps.offsets[days],
+        wall=timestamps.wall[days] + np.array(clocks, np.int64)[part.codes[rows]],
+        offsets=None if timestamps.offsets is None else timestamps.offsets[days],
     )

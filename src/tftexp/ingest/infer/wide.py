@@ -19,7 +19,7 @@ from tftexp.ingest.table import UNNAMED, Column, Table, coded_column, words
 from tftexp.text import format_list
 
 
-class Across(NamedTuple):
+class HeaderAxis(NamedTuple):
     """A time axis that runs along the header."""
 
     layout: str
@@ -30,25 +30,25 @@ class Across(NamedTuple):
     """In a grid, the column with the other part of the time."""
 
 
-def find_across(table: Table, reading: ReadContext) -> Across | None:
-    layout, targets = reading.config.layout, reading.config.names("target") or []
-    if layout in ("long", "columns") or (layout is None and (reading.config.time or len(targets) > 1)):
+def find_header_axis(table: Table, context: ReadContext) -> HeaderAxis | None:
+    layout, targets = context.config.layout, context.config.names("target") or []
+    if layout in ("long", "columns") or (layout is None and (context.config.time or len(targets) > 1)):
         return None
     names_column = layout is None and any(table.get(name) for name in targets)
-    across = None if layout == "rows" or names_column else _find_grid(table)
-    across = across or _find_rows(table, forced=layout is not None)
-    if across and names_column and not any(c.name in across.labels for name in targets if (c := table.get(name))):
+    axis = None if layout == "rows" or names_column else _find_grid(table)
+    axis = axis or _find_rows(table, forced=layout is not None)
+    if axis and names_column and not any(c.name in axis.labels for name in targets if (c := table.get(name))):
         return None
-    if layout and (across is None or across.layout != layout):
+    if layout and (axis is None or axis.layout != layout):
         needs = "a year column and month names" if layout == "grid" else "dates or numbered steps"
         raise InputError(
             f"The {layout} layout needs {needs} in the header, but {table.source} has "
             f"{format_list(list(table.columns), 8)}."
         )
-    return across
+    return axis
 
 
-def _find_grid(table: Table) -> Across | None:
+def _find_grid(table: Table) -> HeaderAxis | None:
     names = {name: fold(name).rstrip(".") for name in table.columns}
     years = [
         column
@@ -68,17 +68,17 @@ def _find_grid(table: Table) -> Across | None:
                 f"The months of {table.source} start at {next(iter(months))}, so a row spans two calendar years and "
                 "its year could be either. Save the table with a date for each value."
             )
-        return Across("grid", {name: str(month) for name, month in months.items()}, "month", years[0])
+        return HeaderAxis("grid", {name: str(month) for name, month in months.items()}, "month", years[0])
     if years and len(quarters) == 4:
-        return Across("grid", quarters, "quarter", years[0])
+        return HeaderAxis("grid", quarters, "quarter", years[0])
     hours = [name for name in names if ":" in name and read_clock(name) is not None]
     hours = hours or [name for name, word in names.items() if re.fullmatch(r"(he?|hour|hr)[ _]?\d\d?", word)]
     if len(hours) >= 23 and (dates := [column for column in table.columns.values() if holds_dates(column)]):
-        return Across("grid", {name: name for name in hours}, "hour", dates[0])
+        return HeaderAxis("grid", {name: name for name in hours}, "hour", dates[0])
     return None
 
 
-def _find_rows(table: Table, *, forced: bool) -> Across | None:
+def _find_rows(table: Table, *, forced: bool) -> HeaderAxis | None:
     least = 1 if forced else 3
     names = [name for name in table.columns if any(char.isdigit() for char in name) and not UNNAMED.fullmatch(name)]
     dated = [name for name in names if is_date(re.sub(r"[ T]\d\d?:\d\d.*| \(copy \d+\)", "", name))]
@@ -95,9 +95,9 @@ def _find_rows(table: Table, *, forced: bool) -> Across | None:
             return None
     others = [column for name, column in table.columns.items() if name not in labels]
     if all(re.fullmatch(r"\d{4}", label) for label in labels.values()):
-        for column in others:  # A grid on its side: a row a month, a column a year.
+        for column in others:  # A transposed grid: one row per month, one column per year.
             if column.is_text and len(column.texts) >= 6 and all(fold(t).rstrip(".") in MONTHS for t in column.texts):
-                return Across("grid", labels, "year", column)
+                return HeaderAxis("grid", labels, "year", column)
     # Sensors numbered 1 to 20, or stores 2001 to 2005, beside a column of times are series and not steps.
     if not forced and all(label.isdecimal() for label in labels.values()):
         is_years = all(map(is_date, labels.values()))
@@ -109,44 +109,44 @@ def _find_rows(table: Table, *, forced: bool) -> Across | None:
                 return None
         if not is_years and not any(is_named_as_id(c) or not _is_digits(c) for c in others):
             return None
-    return Across("rows", labels)
+    return HeaderAxis("rows", labels)
 
 
 def _is_digits(column: Column) -> bool:
     return all(re.fullmatch(r"[-+\d.,eE]+", text) or text.lower() in MISSING for text in column.sample)
 
 
-def melt_across(
-    table: Table, across: Across, numbers: Numbers, reading: ReadContext
+def melt_header_axis(
+    table: Table, axis: HeaderAxis, numbers: Numbers, context: ReadContext
 ) -> tuple[Table, list[Column], np.ndarray]:
     """A long table, the columns of its time, and its values."""
-    values = {name: numbers.read(table.columns[name], table, strict=True) for name in across.labels}
+    values = {name: numbers.read(table.columns[name], table, strict=True) for name in axis.labels}
     names = list(values)
     filled = [place for place, name in enumerate(names) if not np.isnan(values[name]).all()]
-    if filled and across.layout == "rows":
+    if filled and axis.layout == "rows":
         if empty := names[: filled[0]] + names[filled[-1] + 1 :]:
-            reading.note(f"Left out, as wholly empty: {format_list(empty)}.")
+            context.note(f"Left out, as wholly empty: {format_list(empty)}.")
         names = names[filled[0] : filled[-1] + 1]
 
-    # A number beside a row of values is most likely their total or mean, which would give the future away.
-    declared = [table.get(name) for key in ("ids", "static") for name in reading.config.names(key) or []]
+    # A number beside a row of values is most likely their total or mean, which would leak future values.
+    declared = [table.get(name) for key in ("ids", "static") for name in context.config.names(key) or []]
     others = [column for name, column in table.columns.items() if name not in values]
     before = list(table.columns)[: list(table.columns).index(next(iter(values)))]
     summaries = [
         column.name
         for column in others
-        if column is not across.down and column not in declared and not is_named_as_id(column)
-        if (column.name not in before or any(map(TOTAL.fullmatch, words(column.name))) or across.layout == "grid")
+        if column is not axis.down and column not in declared and not is_named_as_id(column)
+        if (column.name not in before or any(map(TOTAL.fullmatch, words(column.name))) or axis.layout == "grid")
         if numbers.holds_numbers(column)
     ]
     if summaries:
-        reading.note(f"Left out, as probably totals or averages of their rows: {format_list(summaries, 8)}.")
+        context.note(f"Left out, as probably totals or averages of their rows: {format_list(summaries, 8)}.")
     kept = table.only(column.name for column in others if column.name not in summaries)
-    if across.layout == "rows" and not kept.columns and len(table) > 1:
+    if axis.layout == "rows" and not kept.columns and len(table) > 1:
         kept = replace(kept, columns={"series": Column("series", pa.array(np.arange(1, len(table) + 1)))})
-    long, header = stack(kept, [across.labels[name] for name in names], across.part)
-    parts = [header] if across.down is None else [long.columns[across.down.name], header]
-    return long, parts[::-1] if across.part == "year" else parts, np.concatenate([values[name] for name in names])
+    long, header = stack(kept, [axis.labels[name] for name in names], axis.part)
+    parts = [header] if axis.down is None else [long.columns[axis.down.name], header]
+    return long, parts[::-1] if axis.part == "year" else parts, np.concatenate([values[name] for name in names])
 
 
 def stack(table: Table, labels: list[str], name: str) -> tuple[Table, Column]:

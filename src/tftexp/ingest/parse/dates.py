@@ -40,7 +40,7 @@ class NotADate(Exception):
 
 
 def is_date(text: str) -> bool:
-    return bool(_readings(text)[1]) or _is_split_year(text)
+    return bool(_interpretations(text)[1]) or _is_split_year(text)
 
 
 def _is_split_year(text: str) -> bool:
@@ -49,16 +49,16 @@ def _is_split_year(text: str) -> bool:
     return years is not None and int(years[2]) % 100 == (int(years[1]) + 1) % 100
 
 
-def read_dates(texts: Sequence[str], name: str, reading: ReadContext) -> np.ndarray:
+def read_dates(texts: Sequence[str], name: str, context: ReadContext) -> np.ndarray:
     """Days since 1970 for distinct texts, given in the order in which the table has them."""
     if len(texts) > 1 and all(map(_is_split_year, texts)):
         texts = [text[:4] for text in texts]
-    shapes, options = zip(*map(_readings, texts), strict=True)
+    shapes, options = zip(*map(_interpretations, texts), strict=True)
     if not all(options):
         raise NotADate([bool(option) for option in options].index(False))
     _check_spellings(shapes, options)
 
-    given = reading.config.dayfirst
+    given = context.config.dayfirst
     orders = [order for order in _ORDERS if all(order in option for option in options)]
     if given is not None and any(shape in ("nnY", "nnn") for shape in shapes):
         orders = [order for order in orders if order == ("dmy" if given else "mdy")]
@@ -77,13 +77,13 @@ def read_dates(texts: Sequence[str], name: str, reading: ReadContext) -> np.ndar
             return days[orders[0]]
         order = orders[0]
     else:
-        order = _choose_order(days, texts, name, reading)
+        order = _choose_order(days, texts, name, context)
     if order != "ymd" and {"nnY", "nnn"} & set(shapes):
-        reading.settled["dayfirst"] = order == "dmy"
+        context.inferred["dayfirst"] = order == "dmy"
     return days[order]
 
 
-def _readings(text: str) -> tuple[str, dict[str, Fields]]:
+def _interpretations(text: str) -> tuple[str, dict[str, Fields]]:
     """The shape of a text, and the date that it names under each order of fields that fits it."""
     tokens = re.findall(
         r"\d+|[^\W\d_]+", _FILLER.sub(" ", fold(text.replace("년", " ").replace("월", " ").replace("일", " ")))
@@ -128,7 +128,7 @@ def _readings(text: str) -> tuple[str, dict[str, Fields]]:
 
 
 def _check_spellings(shapes: Sequence[str], options: Sequence[dict[str, Fields]]) -> None:
-    """Refuse columns that every cell of would parse, but to the wrong date."""
+    """Refuse a column whose cells would all parse, but to the wrong dates."""
     fields = [next(iter(option.values())) for option in options]
     if set(shapes) <= {"Mn", "nM"} and len(fields) > 3:
         same_month = np.diff([month for _, month, _ in fields]) == 0
@@ -158,9 +158,9 @@ def _days(fields: list[Fields]) -> np.ndarray:
     return ((year - 1970) * 12 + month - 1).astype("M8[M]").astype("M8[D]").astype(np.int64) + day - 1
 
 
-def _choose_order(days: dict[str, np.ndarray], texts: Sequence[str], name: str, reading: ReadContext) -> str:
-    """Several orders give valid dates. One wins only if it alone makes a regular series of them."""
-    if (before := reading.before("dayfirst")) is not None and ("dmy" if before else "mdy") in days:
+def _choose_order(days: dict[str, np.ndarray], texts: Sequence[str], name: str, context: ReadContext) -> str:
+    """Choose among field orders that all give valid dates, if only one of them spaces the dates evenly."""
+    if (before := context.from_training("dayfirst")) is not None and ("dmy" if before else "mdy") in days:
         return "dmy" if before else "mdy"
 
     def density(values: np.ndarray) -> float:
@@ -168,22 +168,22 @@ def _choose_order(days: dict[str, np.ndarray], texts: Sequence[str], name: str, 
         return float(np.median(steps) / steps.mean()) if len(steps) else 1.0
 
     densities = {order: density(values) for order, values in days.items()}
-    rivals = [order for order in days if order != "ymd"]
-    best = max(rivals, key=densities.__getitem__)
+    candidates = [order for order in days if order != "ymd"]
+    best = max(candidates, key=densities.__getitem__)
     if densities.get("ymd", 0) > 0.6 and densities[best] < 0.3:
         return "ymd"
-    differing = [order for order in rivals if not np.array_equal(days[order], days[best])]
+    differing = [order for order in candidates if not np.array_equal(days[order], days[best])]
     if not differing:
         return best
     index = int(np.argmax(days[best] != days[differing[0]]))
-    dates = {order: np.datetime64(int(days[order][index]), "D") for order in rivals}
+    dates = {order: np.datetime64(int(days[order][index]), "D") for order in candidates}
     if len(texts) > 12 and densities[best] > 0.75 and densities[differing[0]] < 0.25:
-        reading.note(
+        context.note(
             f"{texts[index]!r} in {name!r} is read as {dates[best]}: both orders give dates, but only this one spaces "
             f"them evenly. If that is wrong, add data.dayfirst={str(best != 'dmy').lower()}."
         )
         return best
-    raise reading.refuse(
+    raise context.refuse(
         f"The dates in {name!r} fit both day first and month first: {texts[index]!r} is {dates['dmy']} or "
         f"{dates['mdy']}.",
         "Add data.dayfirst=true for the former or data.dayfirst=false for the latter.",

@@ -1,4 +1,4 @@
-"""Read columns as numbers, however they are dressed: 1.234,5 €, (12), 7-, $ 1,200."""
+"""Read columns as numbers, however they are formatted: 1.234,5 €, (12), 7-, $ 1,200."""
 
 import re
 import unicodedata
@@ -15,7 +15,7 @@ from tftexp.ingest.table import Column, Table
 from tftexp.text import format_list, pluralize
 
 _CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|SEK|NOK|DKK|PLN|Rs\.?|kr\.?|Fr\.|zł|Kč"
-_DRESSED = (
+_FORMATTED = (
     rf"^(?P<lead>[-+(]?) ?(?P<money>{_CURRENCY})? ?(?P<sign>[-+(]?)(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)"
     r"(?P<power>[eE][-+]?\d+)? ?(?P<unit>[\p{L}\p{Sc}%°][\p{L}\p{Sc}/.]{0,7}[23]?)? ?(?P<trail>[-)]?)$"
 )
@@ -34,11 +34,11 @@ class _Parsed(NamedTuple):
 
 
 class Numbers:
-    """The numbers of one table. A column settles its own decimal mark if it can, and borrows the table's if not."""
+    """Parses one table's numbers. A column whose decimal mark is ambiguous takes that of the other columns."""
 
-    def __init__(self, table: Table, reading: ReadContext) -> None:
-        self._table, self._reading = table, reading
-        markers = reading.config.names("na_values") or []
+    def __init__(self, table: Table, context: ReadContext) -> None:
+        self._table, self._context = table, context
+        markers = context.config.names("na_values") or []
         self._missing = pa.array(sorted(MISSING | {marker.strip().lower() for marker in markers}))
         self._markers = [float(marker) for marker in markers if re.fullmatch(r"-?\d*\.?\d+(e[-+]?\d+)?", marker)]
         # Taken now, since columns are released as they are used.
@@ -70,22 +70,22 @@ class Numbers:
                 f"first {column.cell(row)[:40]!r} on {table.where(row)} of {table.source}."
             )
             if strict:
-                raise self._reading.refuse(
+                raise self._context.refuse(
                     cause, "Correct it, or name a marker of missing values in data.na_values.", "Correct it."
                 )
-            self._reading.note(f"{cause} Such cells count as missing.")
+            self._context.note(f"{cause} Such cells count as missing.")
         for marker in self._markers:
             single = column.type == pa.float32()
             values = np.where(values == (float(np.float32(marker)) if single else marker), np.nan, values)
         # Models compute in float32, which ends a little above this.
         if np.fmax.reduce(values, initial=0) > 1e38 or np.fmin.reduce(values, initial=0) < -1e38:
-            endless = np.abs(values) > 1e38
-            self._reading.note(
-                f"{column.name!r} has {pluralize(np.count_nonzero(endless), 'infinite value')} (or beyond 1e38), "
+            infinite = np.abs(values) > 1e38
+            self._context.note(
+                f"{column.name!r} has {pluralize(np.count_nonzero(infinite), 'infinite value')} (or beyond 1e38), "
                 "first on "
-                f"{table.where(int(endless.argmax()))}. They count as missing."
+                f"{table.where(int(infinite.argmax()))}. They count as missing."
             )
-            values = np.where(endless, np.nan, values)
+            values = np.where(infinite, np.nan, values)
         return values
 
     def _looks_numeric(self, column: Column) -> bool:
@@ -93,7 +93,7 @@ class Numbers:
             return True
         texts = _normalise(pa.array(column.sample, pa.string()))
         lower = pc.utf8_lower(texts)
-        fits = pc.or_(pc.match_substring_regex(texts, _DRESSED), pc.is_in(lower, pa.array(list(_WORDS))))
+        fits = pc.or_(pc.match_substring_regex(texts, _FORMATTED), pc.is_in(lower, pa.array(list(_WORDS))))
         return 2 * _mask(fits).sum() >= len(texts) - _mask(pc.is_in(lower, self._missing)).sum()
 
     def _parse(self, column: Column) -> _Parsed:
@@ -104,7 +104,7 @@ class Numbers:
     def _parse_plain(self, column: Column) -> _Parsed | None:
         """Numbers as programs write them need no patterns, provided that a point cannot be a thousands mark."""
         proven = any(re.search(r"\.(\d\d?|\d{4,})$|^-?0?\.|\d{4}\.", text) for text in column.sample)
-        if self._reading.config.decimal == "comma" or pa.types.is_dictionary(column.cells.type):
+        if self._context.config.decimal == "comma" or pa.types.is_dictionary(column.cells.type):
             return None
         try:
             values = pc.if_else(pc.equal(column.cells, ""), None, column.cells).cast(pa.float64()).to_numpy()
@@ -113,12 +113,12 @@ class Numbers:
         if not proven and pc.any(pc.match_substring(column.cells, ".")).as_py():
             return None
         if proven:
-            self._reading.settled.setdefault("decimal", "point")
+            self._context.inferred.setdefault("decimal", "point")
         return _Parsed(values, np.zeros(1, bool))
 
     def _parse_formatted(self, column: Column) -> _Parsed:
         codes, texts = column.codes, _normalise(column.coded[1])
-        parts = pc.extract_regex(texts, _DRESSED)
+        parts = pc.extract_regex(texts, _FORMATTED)
         digits = pc.struct_field(parts, "digits")
         mark = self._decimal_mark(column, digits)
         good = _mask(pc.match_substring_regex(digits, _VALID[mark]))
@@ -129,11 +129,11 @@ class Numbers:
         good &= _mask(pc.is_in(signs, pa.array(["", "+", "-", "()"])))
         values = np.where(_mask(pc.is_in(signs, pa.array(["-", "()"]))), 0.0 - values, values)
 
-        # One currency may be left off some cells. Any other unit must be on all: 900 beside 1.2k is not 900 and 1.2.
+        # One currency may be left off some cells. Any other unit must be on all, or 1.2k beside 900 would be 1.2.
         units = pc.binary_join_element_wise(parts.field("money"), parts.field("unit"), "")
         money = _mask(pc.match_substring_regex(units, f"^({_CURRENCY})$"))
-        if (judged := good & (values != 0)).any():
-            unit = units.filter(pa.array(money if money.any() else judged)).value_counts()
+        if (nonzero := good & (values != 0)).any():
+            unit = units.filter(pa.array(money if money.any() else nonzero)).value_counts()
             usual = unit.field("values")[int(np.argmax(unit.field("counts")))].as_py()
             good &= _mask(pc.is_in(units, pa.array([usual, ""] if money.any() else [usual]))) | (values == 0)
         values[~good] = np.nan
@@ -150,28 +150,28 @@ class Numbers:
             text for text in texts.filter(pa.array(missing)).to_pylist() if text.startswith("-") and not text.strip("-")
         ]
         if dashes and good.any():
-            self._reading.note(f"Cells that hold only {format_list(dashes)} count as missing, not as zero.")
+            self._context.note(f"Cells that hold only {format_list(dashes)} count as missing, not as zero.")
         return _Parsed(np.append(values, np.nan)[codes], np.append(np.isnan(values) & ~missing, False)[codes])
 
     def _decimal_mark(self, column: Column, digits: pa.Array) -> str:
-        reading = self._reading
-        if reading.config.decimal:
-            return reading.config.decimal
+        context = self._context
+        if context.config.decimal:
+            return context.config.decimal
         marked = digits.filter(pc.match_substring_regex(digits, "[.,]"))
-        doubtful = marked.filter(pc.match_substring_regex(marked, _VALID["point"]))
+        ambiguous = marked.filter(pc.match_substring_regex(marked, _VALID["point"]))
         mark = _proven_mark(digits)
-        if mark is None and not len(doubtful):
+        if mark is None and not len(ambiguous):
             return "point"
         if mark is None:
-            example, separator = doubtful[0].as_py(), reading.settled.get("separator")
-            as_before = reading.before("decimal") if separator == reading.before("separator") else None
-            # Commas between fields go with decimal points; where they do not, only a point has a usual meaning.
+            example, separator = ambiguous[0].as_py(), context.inferred.get("separator")
+            as_before = context.from_training("decimal") if separator == context.from_training("separator") else None
+            # Comma-separated files use decimal points. Elsewhere a point is taken as decimal, except among semicolons.
             usual = "point" if separator == "," or ("." in example and separator != ";") else None
             mark = self._table_mark or as_before or usual
             if ("," in example) == (mark == "comma") and _straddles_a_thousand(digits):
                 mark = None
             if mark is None:
-                raise reading.refuse(
+                raise context.refuse(
                     f"{example!r} in {column.name!r} of {self._table.source} may have a decimal mark or a thousands "
                     "mark, and the other numbers do not settle which.",
                     "Add data.decimal=comma or data.decimal=point.",
@@ -179,15 +179,15 @@ class Numbers:
                 )
             if not self._table_mark and ("," in example) == (mark == "point"):
                 other = "comma" if mark == "point" else "point"
-                reading.note(f"{example!r} in {column.name!r} is read as thousands; if not, add data.decimal={other}.")
-        # Columns that disagree leave no one mark to pin.
-        reading.settled["decimal"] = mark if reading.settled.get("decimal", mark) == mark else None
+                context.note(f"{example!r} in {column.name!r} is read as thousands; if not, add data.decimal={other}.")
+        # If columns use different marks, there is no single data.decimal to record.
+        context.inferred["decimal"] = mark if context.inferred.get("decimal", mark) == mark else None
         return mark
 
     @cached_property
     def _table_mark(self) -> str | None:
         samples = [_normalise(pa.array(sample, pa.string())) for sample in self._samples]
-        digits = [pc.struct_field(pc.extract_regex(texts, _DRESSED), "digits") for texts in samples]
+        digits = [pc.struct_field(pc.extract_regex(texts, _FORMATTED), "digits") for texts in samples]
         marks = {_proven_mark(part) for part in digits if part.null_count <= len(part) / 2} - {None}
         return marks.pop() if len(marks) == 1 else None
 

@@ -15,7 +15,7 @@ from tftexp.ingest.parse.dates import NotADate, is_date, read_dates
 from tftexp.ingest.table import Column, Table, words
 
 _CLOCK = r"\d\d?(?::\d\d(?::\d\d(?:[.,]\d+)?)?|h\d\d|\.\d\d(?:\.\d\d)?)(?: ?[ap]\.?m\.?)?|\d\d? ?[ap]m"
-_STAMP = (
+_TIMESTAMP = (
     rf"(?i)^(?P<date>.*?[\pL\d]{{2}}.*?[\d日일])(?:(?:T|,? +|_| at | - )(?P<clock>{_CLOCK})"
     r" ?(?P<offset>(?:[a-z]{1,4})? ?(?:[-+]\d\d?(?::?\d\d)?)?))?\.?$"
 )
@@ -50,7 +50,7 @@ def holds_dates(column: Column) -> bool:
     return bool(np.array(list(map(is_date, dates.texts)))[dates.codes].mean() > 0.7)
 
 
-def read_stamps(column: Column, table: Table, reading: ReadContext) -> Timestamps:
+def read_timestamps(column: Column, table: Table, context: ReadContext) -> Timestamps:
     codes, values = column.coded
     if column.is_time:
         return _from_index(codes, pd.DatetimeIndex(values.to_pandas(date_as_object=False)))
@@ -67,14 +67,14 @@ def read_stamps(column: Column, table: Table, reading: ReadContext) -> Timestamp
     if not len(texts):
         return Timestamps(codes, np.zeros(0, np.int64))
     try:
-        if reading.config.time_format and not (reading.trained and _is_iso(texts)):
-            return _by_format(codes, texts.to_pylist(), reading.config.time_format)
+        if context.config.time_format and not (context.trained and _is_iso(texts)):
+            return _by_format(codes, texts.to_pylist(), context.config.time_format)
         if pc.all(pc.match_substring_regex(texts, r"^-?\d+(\.\d+)?$")).as_py():
-            return _from_numbers(codes, texts.to_pylist(), column.name, reading)
-        return _from_text(codes, texts, column.name, reading)
+            return _from_numbers(codes, texts.to_pylist(), column.name, context)
+        return _from_text(codes, texts, column.name, context)
     except NotADate as error:
         row = int(np.argmax(codes == error.index))
-        raise reading.refuse(
+        raise context.refuse(
             f"{column.cell(row)[:60]!r} in {column.name!r}, on {table.where(row)} of {table.source}, {error.why}.",
             "Correct it, or set data.time or data.time_format.",
             "Correct it.",
@@ -107,22 +107,22 @@ def _split(texts: pa.Array) -> dict[str, Column]:
         (r"^([12]\d{7}|\d{4}-\d\d-\d\d)[T ]?(\d\d)$", r"\1 \2:00"),
     ):
         texts = pc.replace_substring_regex(texts, pattern, replacement)
-    parts = pc.extract_regex(texts, _STAMP)
+    parts = pc.extract_regex(texts, _TIMESTAMP)
     fields = {name: pc.struct_field(parts, name) for name in ("date", "clock", "offset")}
     fields["date"] = pc.coalesce(fields["date"], texts)
     return {name: Column(name, cells) for name, cells in fields.items()}
 
 
-def _from_text(codes: np.ndarray, texts: pa.Array, name: str, reading: ReadContext) -> Timestamps:
+def _from_text(codes: np.ndarray, texts: pa.Array, name: str, context: ReadContext) -> Timestamps:
     if _is_iso(texts):
         try:
             return Timestamps(codes, texts.cast(pa.timestamp("us")).cast(pa.int64()).to_numpy())
         except pa.ArrowInvalid:
-            pass  # 24:00, or an impossible date, which the slower way names.
+            pass  # 24:00, or an impossible date, which the general parser below reads or reports.
     parts = _split(texts)
     date, clock, offset = parts["date"], parts["clock"], parts["offset"]
     try:
-        wall = read_dates(date.texts, name, reading)[date.codes] * DAY
+        wall = read_dates(date.texts, name, context)[date.codes] * DAY
     except NotADate as error:
         raise NotADate(int(np.argmax(date.codes == error.index)), error.why) from None
     clocks, shifts = list(map(read_clock, clock.texts)), list(map(_read_offset, offset.texts))
@@ -176,12 +176,12 @@ def _by_format(codes: np.ndarray, texts: list[str], form: str) -> Timestamps:
     return _from_index(codes, times)
 
 
-def _from_numbers(codes: np.ndarray, texts: list[str], name: str, reading: ReadContext) -> Timestamps:
+def _from_numbers(codes: np.ndarray, texts: list[str], name: str, context: ReadContext) -> Timestamps:
     """Years, digits such as 20240131, Unix times, spreadsheet serials, or else plain steps."""
     numbers = np.array(texts, dtype=np.float64)
     low, high, whole = numbers.min(), numbers.max(), bool((numbers % 1 == 0).all())
     named = set(words(name))
-    steps = reading.trained.timeline.unit == "step" if reading.trained else (reading.config.freq or "").endswith("step")
+    steps = context.trained.timeline.unit == "step" if context.trained else (context.config.freq or "").endswith("step")
     if not steps and not named & {"step", "idx", "index"}:
         digits = [text.partition(".")[0] for text in texts] if whole else texts
         if not whole and low >= 1500 and high < 2200 and np.abs(numbers * 12 - np.round(numbers * 12)).max() < 0.07:
@@ -197,15 +197,15 @@ def _from_numbers(codes: np.ndarray, texts: list[str], name: str, reading: ReadC
         )
         if is_year or spelt > 0.9 or (whole and low > 1e6 and high < 32e6 and named & _DATE_WORDS):
             padded = [text.zfill(8) if len(text) == 7 else text for text in digits]
-            return _from_text(codes, pa.array(padded), name, reading)
+            return _from_text(codes, pa.array(padded), name, context)
         if whole and low >= 170001 and high <= 210053 and (numbers % 100 <= 53).all() and (numbers % 100).min() > 0:
-            return _from_text(codes, pa.array([f"{text[:4]}-W{text[4:]}" for text in digits]), name, reading)
+            return _from_text(codes, pa.array([f"{text[:4]}-W{text[4:]}" for text in digits]), name, context)
         if low > 15_000 and high < 75_000 and (named & _DATE_WORDS or not whole or low > 30_000):
-            reading.note(f"{name!r} is read as spreadsheet serial dates. If it counts steps, add data.freq=step.")
+            context.note(f"{name!r} is read as spreadsheet serial dates. If it counts steps, add data.freq=step.")
             return Timestamps(codes, np.round((numbers - 25_569) * 86_400).astype(np.int64) * SECOND)
         for scale, unit in ((1, "seconds"), (1e3, "milliseconds"), (1e6, "microseconds"), (1e9, "nanoseconds")):
             if 1e8 < max(high, -low) / scale < 5e9:
-                reading.note(f"{name!r} is read as {unit} since 1970. If it counts steps, add data.freq=step.")
+                context.note(f"{name!r} is read as {unit} since 1970. If it counts steps, add data.freq=step.")
                 return Timestamps(codes, np.round(numbers * (SECOND / scale)).astype(np.int64))
     if not whole or max(high, -low) > 2**53:
         raise NotADate(
