@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from tftexp.errors import InputError
 from tftexp.ingest.formats import excel
+from tftexp.ingest.load import load_like
 
 FRAME = sales(stores=("Café 007", "Zoë; Nord, Süd"))
 TEXT = FRAME.to_csv(index=False)
@@ -29,6 +30,7 @@ def same(source, **options) -> bool:
 
 def zipped(path):
     with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("__MACOSX/._sales.csv", "metadata")
         archive.writestr("sales.csv", TEXT)
 
 
@@ -121,9 +123,55 @@ def test_what_surrounds_a_table_is_left_out(lines):
 @pytest.mark.parametrize(
     ("encoding", "name"), [("cp1251", "Продажи за день"), ("cp1250", "Sprzedaż łączna"), ("cp932", "売上の合計金額")]
 )
-def test_the_named_target_settles_the_encoding(encoding, name):
+def test_the_named_target_decides_the_encoding(encoding, name):
     panel = read(sales(stores=["a"]).rename(columns={"units": name}).to_csv(index=False).encode(encoding), target=name)
     assert panel.schema.target == name
+
+
+@pytest.mark.parametrize(
+    ("encoding", "store"),
+    [
+        *(("cp1252", store) for store in ("Logroño", "São Paulo", "Tromsø", "Crème brûlée", "€ net", "°C")),
+        *(("utf-8", store) for store in ("€ net", "→ ✓ ★", "東京")),
+        ("cp1251", "Москва"),
+        ("utf-16-be", "Zürich"),
+        ("utf-32", "Zürich"),
+    ],
+)
+def test_the_encoding_is_detected_and_a_code_page_is_noted(encoding, store):
+    panel = read(sales(stores=(store, "b")).to_csv(index=False).encode(encoding), target="units")
+    assert set(panel.labels) == {store, "b"}
+    assert noted(panel, f"Read as {encoding}", store) == encoding.startswith("cp")
+
+
+def test_one_accent_deep_in_a_file_is_read_as_western_european():
+    frame = sales(600)
+    frame.loc[333, "weather"] = "grêle"
+    assert "grêle" in read(frame.to_csv(index=False).encode("cp1252"), target="units").schema.categories["weather"]
+
+
+def test_garbled_column_names_point_to_the_encoding_override():
+    content = FRAME.rename(columns={"units": "Größe"}).to_csv(index=False).encode("cp850")
+    with pytest.raises(InputError, match=r"no column 'Größe'.*data\.encoding"):
+        read(content, target="Größe")
+    assert read(content, target="Größe", encoding="cp850").schema.target == "Größe"
+
+
+def test_a_file_that_splits_evenly_at_two_separators_needs_a_choice():
+    text = "".join(f"Jan {day}, 2024;{day},5\n" for day in range(1, 31))
+    with pytest.raises(InputError, match=r"separated by ';' or by ','.*data\.separator"):
+        read(text)
+    panel = read(text, separator=";")
+    assert panel.history(0).tolist() == [day + 0.5 for day in range(1, 31)]
+    assert load_like(panel.schema, Path("table.csv")).fingerprint() == panel.fingerprint()
+
+
+def test_a_zip_of_several_files_is_refused():
+    zipped(Path("two.zip"))
+    with zipfile.ZipFile("two.zip", "a") as archive:
+        archive.writestr("other.csv", TEXT)
+    with pytest.raises(InputError, match=r"must hold one file.*sales\.csv, other\.csv"):
+        read(Path("two.zip"))
 
 
 def test_a_table_without_a_header_loses_no_row():
@@ -151,6 +199,8 @@ def test_a_cut_off_line_is_pointed_out():
         (bytes(range(256)) * 9, "not a table"),
         ("<!DOCTYPE html>\n<html><body>Not found</body></html>", "web page"),
         (gzip.compress(TEXT.encode())[:200], "cannot be read"),
+        (gzip.compress(TEXT.encode())[:20] + bytes(range(256)), "cannot be read"),
+        (lzma.compress(TEXT.encode())[:40] + bytes(200), "cannot be read"),
         (b"PAR1 and nothing else", "cannot be read"),
         (b"PK\x03\x04 and nothing else", "cannot be read"),
         ('{"date": "2024-01-01", "units": 1}\n{"date": oops}', "Line 2 .* not valid JSON"),

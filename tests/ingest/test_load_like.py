@@ -53,6 +53,23 @@ def test_another_format_with_other_types_is_the_same_table():
         np.testing.assert_array_equal(getattr(later, name), getattr(panel, name))
 
 
+@pytest.mark.parametrize(("encoding", "store"), [("windows-1250", "Plzeň"), ("cp850", "Zürich"), ("cp1252", "€ net")])
+def test_a_later_table_is_read_in_the_trained_code_page_unless_it_is_unicode(encoding, store):
+    text = sales(60, (store, "b")).to_csv(index=False)
+    panel, schema = train(text.encode(encoding), encoding=encoding)
+    for later in (encoding, "utf-8", "utf-16", "utf-16-le"):
+        Path("later.csv").write_bytes(text.encode(later))
+        assert load_like(schema, Path("later.csv")).fingerprint() == panel.fingerprint()
+
+
+@pytest.mark.parametrize("trained", [",", ";", "\t", " "])
+def test_a_later_table_may_have_another_separator(trained):
+    panel, schema = train(FRAME.to_csv(sep=trained, index=False))
+    for separator, decimal in ((",", "."), (";", ","), ("\t", ","), (" ", ".")):
+        later = saved(FRAME.to_csv(sep=separator, decimal=decimal, index=False))
+        assert load_like(schema, later).fingerprint() == panel.fingerprint()
+
+
 def test_new_series_and_categories_get_code_zero_and_a_notice():
     _, schema = train(known="weather")
     frame = sales(10, ["099"]).assign(weather="hail")

@@ -64,7 +64,7 @@ def load_like(schema: Schema, source: Source, future: Source | None = None) -> P
     if lacking := [name for name in required if not table.get(name)]:
         raise InputError(
             f"{table.source} lacks columns that the model was trained with: {format_list(lacking, 20)}. Its columns: "
-            f"{format_list(list(table.columns), 20)}."
+            f"{format_list(list(table.columns), 20)}.{table.format_hint}"
         )
     time = [column.name for column in trained_time(table, schema, context)] if layout in ("long", "columns") else None
     context = replace(context, config=replace(config, layout=layout, ids=ids, time=time, static=covariates))

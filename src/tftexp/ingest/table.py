@@ -96,6 +96,8 @@ class Table:
     lines: range | np.ndarray
     """Each row's line or row number in the source."""
     unit: str = "row"
+    format_hint: str = ""
+    """A sentence to follow a list of the columns in an error, if the file's format had to be guessed."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -130,7 +132,7 @@ class Table:
         hint = f" Did you mean {close[0]!r}?" if close else ""
         raise InputError(
             f"{self.source} has no column {name!r}, which {wanted_by} names.{hint} "
-            f"Its columns: {format_list(list(self.columns), 30)}."
+            f"Its columns: {format_list(list(self.columns), 30)}.{self.format_hint}"
         )
 
     def fresh_name(self, name: str) -> str:

@@ -26,8 +26,8 @@ from tftexp.serving.forecaster import Forecaster
 
 NAME = "forecaster"
 REQUIREMENTS = (
-    *("charset-normalizer", "holidays", "numpy", "omegaconf", "pandas", "pyarrow", "python-calamine"),
-    *("pytorch-forecasting", "safetensors", "torch"),
+    *("charset-normalizer", "clevercsv", "holidays", "numpy", "omegaconf", "pandas", "pyarrow", "python-calamine"),
+    *("pytorch-forecasting", "safetensors", "torch", "xopen"),
 )
 """What loading and forecasting import. tftexp's own code travels with the model, so pip never looks for it."""
 

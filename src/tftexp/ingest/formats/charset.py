@@ -2,25 +2,25 @@
 
 import codecs
 import re
-import unicodedata
+
+from charset_normalizer import from_bytes
+from charset_normalizer.utils import iana_name
 
 from tftexp.errors import InputError
 from tftexp.ingest.context import ReadContext
 
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# What spreadsheets write. Among all of Python's encodings, a few accented letters would fit dozens.
-_LEGACY = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "cp949", "cp950"]
-_LEGACY += ["mac_roman", "cp850", "latin_1"]
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# The code pages that spreadsheets write, the most likely first. A few accented letters would fit dozens of others.
+_CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"]
+_CODE_PAGES += ["cp932", "gb18030", "cp949", "cp950"]
+# Chaos is charset_normalizer's measure of how garbled a text looks. Its default limit of 0.2 suits prose, and rejects
+# valid tables that are rich in symbols.
+_MAX_CHAOS = 3.0
+_CHAOS_TIE = 0.02
 
 
 def to_utf8(data: bytes, source: str, context: ReadContext) -> bytes:
-    encoding = context.config.encoding or _guess(data, context)
+    encoding = context.config.encoding or _detect(data, source, context)
     try:
         if codecs.lookup(encoding).name != "utf-8":
             data = data.decode(encoding).encode()
@@ -35,67 +35,41 @@ def to_utf8(data: bytes, source: str, context: ReadContext) -> bytes:
     top = data[:4096]
     if len(re.findall(rb"[\x01-\x08\x0e-\x19]", top)) > 0.01 * len(top) or top.count(0) > len(top) / 2:
         raise InputError(f"{source} is not a table. Give CSV, TSV, Parquet, Excel or JSON Lines.")
+    if not context.config.encoding and encoding not in _UNICODE:
+        context.inferred["encoding"] = encoding
+        context.note(
+            f"The file is not UTF-8. Read as {encoding}, it has {_first_non_ascii_cell(data)!r}; if that is garbled, "
+            "set data.encoding."
+        )
     return data.removeprefix(codecs.BOM_UTF8)
 
 
-def _guess(data: bytes, context: ReadContext) -> str:
-    for mark, name in _MARKS:
-        if data.startswith(mark):
-            return name
-    top = data[:400]
-    for zeros, name in ((top[1::2], "utf-16-le"), (top[::2], "utf-16-be")):
-        if len(top) / 4 < zeros.count(0) >= 0.9 * top.count(0):
-            return name
-    if data.isascii() or _decode(data, "utf-8"):
-        return "utf-8"
-
-    fields = re.findall(rb"[^,;\t\r\n]*[\x80-\xff][^,;\t\r\n]*", _around_accents(data))
-    sample = b"\n".join(dict.fromkeys(fields))
-    fitting = {encoding: text for encoding in _LEGACY if (text := _decode(sample, encoding))}
-    wanted = [name.casefold() for name in context.named_columns() if not name.isascii()]
-    proven = [encoding for encoding, text in fitting.items() if any(name in text.casefold() for name in wanted)]
-    encoding: str | None
-    if context.from_training("encoding") in fitting:
-        encoding = context.from_training("encoding")
-    elif proven:
-        encoding = proven[0]
-    else:
-        encoding = next((name for name in ("cp1252", "cp1250") if _reads_as_latin(fitting.get(name))), None)
-    if encoding is None:
-        from charset_normalizer import from_bytes
-
-        best = from_bytes(sample, cp_isolation=list(fitting)).best()
-        encoding = best.encoding if best else next(iter(fitting))
-    context.inferred["encoding"] = encoding
-    example = sample.split(b"\n")[0].decode(encoding, "replace").strip()[:40]
-    context.note(
-        f"The file is not UTF-8. Read as {encoding}, it has {example!r}; if that is garbled, set data.encoding."
-    )
-    return encoding
+def _detect(data: bytes, source: str, context: ReadContext) -> str:
+    candidates = ["utf_8", *_likely_code_pages(data, context), *_UNICODE]
+    matches = from_bytes(data, cp_isolation=candidates, threshold=_MAX_CHAOS, preemptive_behaviour=False)
+    if not matches:
+        raise context.refuse(
+            f"{source} is not a table, or its encoding is unusual.",
+            "Give CSV, TSV, Parquet, Excel or JSON Lines, or set data.encoding.",
+            "Save it as CSV in UTF-8.",
+        )
+    # Valid UTF-8 always wins, and near ties go to the earlier candidate. `matches.best()` would decide by letter
+    # frequencies, for which a table has too few words: it reads Logroño as Logrońo.
+    chaos = {name: match.chaos // _CHAOS_TIE for match in matches for name in match.could_be_from_charset}
+    return min(chaos, key=lambda name: (name != "utf_8", chaos[name], candidates.index(name)))
 
 
-def _around_accents(data: bytes) -> bytes:
-    """The first few hundred lines that are not plain ASCII."""
-    lines: list[bytes] = []
-    start, accent = 0, re.compile(rb"[\x80-\xff]")
-    while len(lines) < 300 and (found := accent.search(data, start)):
-        begin = max(data.rfind(b"\n", start, found.start()) + 1, start, found.start() - 200)
-        end = data.find(b"\n", found.start(), found.start() + 2000)
-        start = end if end >= 0 else found.start() + 2000
-        lines.append(data[begin:start])
-    return b"\n".join(lines)
+def _likely_code_pages(data: bytes, context: ReadContext) -> list[str]:
+    # A saved model keeps the code page of its training table: another one would spell its categories differently.
+    trained = iana_name(context.from_training("encoding") or "utf_8", strict=False)
+    if not trained.startswith(("utf", "ascii")):
+        return [trained]
+    names, top = [name for name in context.named_columns() if not name.isascii()], data[:100_000]
+    return [page for page in _CODE_PAGES if any(name.encode(page, "replace") in top for name in names)] or _CODE_PAGES
 
 
-def _decode(data: bytes, encoding: str) -> str | None:
-    try:
-        return data.decode(encoding)
-    except UnicodeError:
-        return None
-
-
-def _reads_as_latin(text: str | None) -> bool:
-    """Whether accents are scattered through words. Other scripts come out as runs of them, or symbols inside words."""
-    if text is None or re.search(r"[^\x00-\x7f]{3}", text.replace("\xa0", " ")):
-        return False
-    inner = re.findall(r"(?<=[a-z])[^\x00-\x7f](?=[a-z])", text)
-    return all(unicodedata.category(char) in ("Ll", "Zs", "Pf", "Pd") for char in inner)
+def _first_non_ascii_cell(data: bytes) -> str:
+    position = found.start() if (found := re.search(rb"[\x80-\xff]", data)) else 0
+    start = re.split(rb"[,;\t\r\n]", data[max(position - 200, 0) : position])[-1]
+    end = re.split(rb"[,;\t\r\n]", data[position : position + 200])[0]
+    return (start + end).decode(errors="ignore").strip()[:40]

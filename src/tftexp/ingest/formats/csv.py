@@ -14,20 +14,19 @@ import pyarrow.csv
 from tftexp.errors import InputError
 from tftexp.ingest.context import ReadContext
 from tftexp.ingest.formats.header import TOP_ROWS, drop_non_data_rows, find_header
-from tftexp.ingest.parse.cells import kind
+from tftexp.ingest.formats.separator import find_separator, separator_name
 from tftexp.ingest.table import Table, name_columns
 from tftexp.text import pluralize
 
-_NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
 _TOP_BYTES = 4_000_000
 
 
 def read_delimited(data: bytes, source: str, context: ReadContext) -> Table:
-    """`data` is UTF-8."""
+    """Read UTF-8 text as a table, without the titles, notes and totals around it."""
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    separator = _separator(data, context)
-    context.inferred["separator"] = {"\t": "tab", " ": "space"}.get(separator, separator)
+    separator = find_separator(data, source, context)
+    context.inferred["separator"] = separator_name(separator)
     if separator == " ":
         data = re.sub(rb"(?m)^ | $", b"", re.sub(rb"[ \t]+", b" ", data))
     elif (padded := separator.encode() + b' "') in data:
@@ -41,41 +40,21 @@ def read_delimited(data: bytes, source: str, context: ReadContext) -> Table:
     start, first_line = 0, (ends[body - 1] if body else 0) + 1
     for _ in range(first_line - 1):
         start = data.index(b"\n", start) + 1
-    # Rows that all end in a separator are not ragged, and should take the quick path.
+    # If most rows end in a separator, read spare columns, so that they are not set aside one by one as ragged.
     spare = max(width[0][0] - len(names), 0) if width else 0
     cells = _read_body(pa.py_buffer(data).slice(start), separator, len(names), spare, first_line, source, context)
-    table = Table(
-        source, name_columns(names, cells, typed=False), range(first_line, first_line + len(cells[0])), "line"
-    )
+    lines = range(first_line, first_line + len(cells[0]))
+    table = Table(source, name_columns(names, cells, typed=False), lines, "line", _format_hint(context))
     if data.count(b"\n", start) > len(table):
         _check_quotes(table, separator)
     return drop_non_data_rows(table, context)
 
 
-def _separator(data: bytes, context: ReadContext) -> str:
-    if (given := context.config.separator) is not None:
-        if len(_NAMED.get(given, given).encode()) != 1 or given in '"\r\n':
-            raise InputError(f"data.separator must be one character, tab or space, not {given!r}.")
-        return _NAMED.get(given, given)
-    if declared := re.match(rb'"?sep=([,;\t|])', data, re.IGNORECASE):
-        return declared[1].decode()
-
-    def score(separator: str) -> float:
-        rows = [row for row in _top_rows(data[:200_000], separator)[0] if row]
-        split = [row for row in rows if len(row) > 1]
-        if len(split) < max(len(rows) / 2, 1):
-            return 0
-        # Decimal commas split every line too, but leave the true separator inside the pieces.
-        pieces = [cell for row in split[-20:] for cell in row]
-        others = [mark for mark in "\t;|" if mark != separator]
-        return len(split) / len(rows) - 2 * sum(any(mark in cell for mark in others) for cell in pieces) / len(pieces)
-
-    merits = {separator: score(separator) for separator in "\t;|,"}
-    best = max(merits, key=lambda separator: round(merits[separator], 1))
-    if merits[best] > 0:
-        return best
-    spaced = [row for row in _top_rows(data[:20_000], " ")[0] if len(row) > 1]
-    return " " if len(spaced) > 2 and "number" in map(kind, spaced[len(spaced) // 2]) else ","
+def _format_hint(context: ReadContext) -> str:
+    """What to try if the columns come out wrong, which is how a wrong guess of the format shows."""
+    if context.trained:
+        return " If these look wrong, save the file as CSV in UTF-8."
+    return " If these look wrong, set data.separator, data.encoding or data.header_row."
 
 
 def _top_rows(data: bytes, separator: str) -> tuple[list[list[str]], list[int]]:
@@ -102,20 +81,6 @@ def _read_body(
         ragged[row.number - 1] = [row.text]
         return "skip"
 
-    def read(*, forgiving: bool) -> pa.Table:
-        # Rows have numbers only when one thread reads them.
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=not forgiving, block_size=1 << 23),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside if forgiving else None,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        )
-
     def too_many(row: int) -> InputError:
         return InputError(
             f"Line {first_line + row:,} of {source} has more fields than the header's {width}. Quote values that hold "
@@ -123,13 +88,18 @@ def _read_body(
         )
 
     try:
-        table = read(forgiving=False)
-    except pa.ArrowInvalid:
-        try:
-            table = read(forgiving=True)
-            ragged = {row: next(csv.reader(text, delimiter=separator), []) for row, text in ragged.items()}
-        except (pa.ArrowInvalid, csv.Error) as error:
-            raise InputError(f"{source} cannot be split into fields; look for a quote that never closes.") from error
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(body),
+            # Arrow numbers the rows that it sets aside only when one thread reads them.
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 23),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+        ragged = {row: next(csv.reader(text, delimiter=separator), []) for row, text in ragged.items()}
+    except (pa.ArrowInvalid, csv.Error) as error:
+        raise InputError(f"{source} cannot be split into fields; look for a quote that never closes.") from error
     if ragged:
         for row, fields in ragged.items():
             if any(field.strip() for field in fields[width:]):

@@ -39,8 +39,8 @@ def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
         if not parts:
             raise context.refuse(
                 f"No column of {table.source} holds dates or steps. Its columns: "
-                f"{format_list(list(table.columns), 20)}.",
-                "Name it with data.time, and add data.time_format if its spelling is unusual.",
+                f"{format_list(list(table.columns), 20)}.{table.format_hint}",
+                "Name the time column with data.time, and add data.time_format if its spelling is unusual.",
                 "Add the time column.",
             )
         timestamps = read_time(parts, table, context)
