@@ -102,7 +102,7 @@ class TimedTrial(ForecastTask):
                 (module, "losses"),
             ],
             "optimiser": [(torch.nn.utils, "clip_grad_norm_"), (sys.modules["torch.optim.adam"], "adam")],
-            "reduction and waiting": [(Reducer, "take"), (Reducer, "finish"), (Group, "exchange")],
+            "reduction and waiting": [(Reducer, "add_shard"), (Reducer, "all_reduce"), (Group, "exchange")],
         }
         seconds: Counter[str] = Counter()
 

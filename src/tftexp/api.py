@@ -75,6 +75,25 @@ def tune(
 
     Returns:
         The study. Among several nodes only node 0 has one, and the others return None.
+
+    Raises:
+        InputError: An argument cannot be used, or the task cannot be pickled.
+        SweepError: The sweep ended without a result.
+
+    Example:
+        >>> def task(cfg, trial):
+        ...     return (cfg.x - cfg.target) ** 2
+        >>> study = tftexp.tune(
+        ...     task,
+        ...     space={"x": [1, 2, 3]},
+        ...     config={"target": 2},
+        ...     sampler=optuna.samplers.BruteForceSampler(),
+        ...     n_trials=3,
+        ...     mlflow={"enabled": False},
+        ...     verbose=False,
+        ... )
+        >>> study.best_params
+        {'x': 2}
     """
     if study is not None and any(given is not None for given in (sampler, pruner, storage, study_name)):
         raise InputError("A `study` brings its own sampler, pruner, storage and name. Give those to create_study.")
@@ -117,9 +136,32 @@ def run(
     mlflow: Mapping[str, Any] | None = None,
     verbose: bool = True,
 ) -> Any:
-    """Run `task(cfg, trial)` once on all ranks, and return what rank 0 returns, with its tensors on the CPU.
+    """Run `task(cfg, trial)` once on all ranks, with no search.
 
-    The arguments are `tune`'s. The same `dir` again lets the task find its checkpoints.
+    Args:
+        task: Runs on every rank, with `config` as `cfg`.
+        config: The task's settings.
+        nproc: Ranks on each node.
+        dir: The run's folder; with the same one again, the task finds its checkpoints. By default a new one under
+            `runs/`.
+        seed: Seeds Python, NumPy and torch on every rank.
+        ddp: Further keys of the `ddp` config group, such as `{"shards": 4}`.
+        mlflow: Keys of the `mlflow` config group.
+        verbose: Show progress.
+
+    Returns:
+        What rank 0 returns, such as a trained model, with its tensors on the CPU.
+
+    Raises:
+        InputError: An argument cannot be used, or the task cannot be pickled.
+        SweepError: The task failed.
+
+    Example:
+        >>> def task(cfg, trial):
+        ...     return trial.gather(cfg.scale * trial.rank).tolist()
+        >>> options = {"ddp": {"accelerator": "cpu"}, "mlflow": {"enabled": False}, "verbose": False}
+        >>> tftexp.run(task, config={"scale": 10}, nproc=2, **options)
+        [0, 10]
     """
     plan = _plan(task, config, nproc, dir, seed, ddp, mlflow, verbose, single=True)
     if (type(plan.task).prepare, type(plan.task).finish) != (Task.prepare, Task.finish):

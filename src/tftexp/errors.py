@@ -10,11 +10,31 @@ from tftexp.text import redact
 
 
 class InputError(ValueError):
-    """A setting, file or argument cannot be used. The message names the cause and the fix."""
+    """A setting, file or argument cannot be used. The message names the cause and the fix.
+
+    Commands print the message without a traceback, and exit with code 2.
+
+    Example:
+        >>> try:
+        ...     tftexp.run(lambda cfg, trial: None, nproc=0)
+        ... except tftexp.InputError as error:
+        ...     print("ddp.nproc" in str(error))
+        True
+    """
 
 
 class SweepError(RuntimeError):
-    """A sweep or run ended without a result. The message gives the first cause."""
+    """A sweep or run ended without a result. The message gives the first cause.
+
+    Commands print the message without a traceback, and exit with code 1.
+
+    Example:
+        >>> try:
+        ...     tftexp.run(lambda cfg, trial: 1 / 0, nproc=1, mlflow={"enabled": False}, verbose=False)
+        ... except tftexp.SweepError as error:
+        ...     print("ZeroDivisionError" in str(error))
+        True
+    """
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""`tftexp.optimize_hyperparameters` against the original's signature and the stock model."""
+"""`tftexp.optimize_hyperparameters` against the original's signature and the upstream model."""
 
 import inspect
 from pathlib import Path
@@ -40,7 +40,7 @@ def loaders(target="a", scale=1.0, **options):
     return train.to_dataloader(batch_size=9, **options), validation.to_dataloader(train=False, batch_size=7)
 
 
-def stock_score(trial, validation):
+def upstream_score(trial, validation):
     (path,) = Path(f"models/trial_{trial.number}").glob("epoch=*.ckpt")
     model = TemporalFusionTransformer.load_from_checkpoint(path)
     assert {name: model.hparams[name] for name in ("hidden_size", "dropout", "learning_rate")}.items() <= (
@@ -49,12 +49,13 @@ def stock_score(trial, validation):
     return pl.Trainer(accelerator="cpu", logger=False).validate(model, validation, verbose=False)[0]["val_loss"]
 
 
-def test_it_has_the_originals_arguments_and_defaults():
+def test_the_drop_in_has_the_originals_arguments_and_defaults():
     ours, theirs = (inspect.signature(one.optimize_hyperparameters).parameters for one in (tftexp, tuning))
     assert list(ours) == list(theirs)
     assert [name for name in ours if ours[name].default != theirs[name].default] == ["trainer_kwargs"]
 
 
+@pytest.mark.slow
 def test_a_given_study_gets_more_trials_with_several_targets_and_callbacks():
     train, validation = loaders(["a", "b"], num_workers=2, pin_memory=True)
     study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(upper=50))
@@ -88,19 +89,22 @@ def test_a_given_study_gets_more_trials_with_several_targets_and_callbacks():
     assert (good.state.name, bad.state.name) == ("COMPLETE", "PRUNED")
     assert set(good.params) == {*NAMES, "learning_rate"}
     assert (
-        good.value == min(good.intermediate_values.values()) == pytest.approx(stock_score(good, validation), rel=1e-5)
+        good.value
+        == min(good.intermediate_values.values())
+        == pytest.approx(upstream_score(good, validation), rel=1e-5)
     )
     assert list(Path("models/trial_2").glob("*.ckpt")) and list(Path("own").glob("*.ckpt"))
     assert Path("layers0").read_text() == Path("layers1").read_text() == "2"
     assert list(Path("lightning_logs/optuna/version_1").glob("events.*"))
 
 
+@pytest.mark.slow
 def test_the_finders_rate_is_a_parameter_and_mixed_precision_survives_large_targets():
     train, validation = loaders(scale=1e6)
     options = {"accelerator": "cpu", "devices": 2, "precision": "bf16-mixed", "limit_train_batches": 3}
     study = tftexp.optimize_hyperparameters(train, validation, "models", n_trials=1, trainer_kwargs=options, **SMALL)
     assert 1e-4 < study.best_params["learning_rate"] < 1
-    assert study.best_value == pytest.approx(stock_score(study.best_trial, validation), rel=0.05)
+    assert study.best_value == pytest.approx(upstream_score(study.best_trial, validation), rel=0.05)
     assert isinstance(study.pruner, optuna.pruners.SuccessiveHalvingPruner)
 
 

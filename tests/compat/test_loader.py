@@ -76,7 +76,7 @@ def assert_same_batches(loader, tolerance=0.0):
         {"predict_mode": True},
     ],
 )
-def test_batches_equal_the_stock_loaders(options):
+def test_batches_equal_the_upstream_loaders(options):
     assert_same_batches(dataset(**options).to_dataloader(batch_size=16, drop_last=False))
 
 
@@ -88,7 +88,7 @@ def test_batches_equal_the_stock_loaders(options):
         {"target": ["sales", "visits"], "target_normalizer": MultiNormalizer([EncoderNormalizer(), GroupNormalizer()])},
     ],
 )
-def test_batches_scaled_by_window_equal_the_stock_loaders_but_for_rounding(options):
+def test_batches_scaled_by_window_equal_the_upstream_loaders_but_for_rounding(options):
     assert_same_batches(dataset(**options).to_dataloader(batch_size=16), tolerance=1e-5)
 
 
@@ -99,7 +99,7 @@ def test_the_users_batch_sampler_is_followed():
         list(vectorised(dataset().to_dataloader(batch_sampler=[[1000]])))
 
 
-def test_random_lengths_give_the_stock_windows_as_often():
+def test_random_lengths_give_the_upstream_windows_as_often():
     loader = dataset(randomize_length=(0.8, 0.5)).to_dataloader(batch_sampler=[[0] * 400])
     torch.manual_seed(0)
     batches = [next(iter(one))[0] for one in (vectorised(loader), loader)]
@@ -121,7 +121,7 @@ def test_random_lengths_do_not_depend_on_how_a_batch_is_divided():
     assert lengths(keys) != lengths([key % len(loader.dataset) for key in keys])
 
 
-def test_what_is_not_covered_stays_on_the_stock_path():
+def test_what_is_not_covered_stays_on_the_upstream_path():
     overwritten = dataset()
     overwritten.set_overwrite_values(1.0, "price")
     loaders = {

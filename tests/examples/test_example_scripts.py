@@ -11,6 +11,8 @@ import pytest
 import torch
 from support import ROOT, read_trials
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples"
 
 
@@ -93,6 +95,7 @@ def test_a_collective_on_rank_0_alone_fails_its_trial_naming_the_lines():
     good, bad = trials("runs/rank_zero_hook")
     assert (good.state.name, bad.state.name) == ("COMPLETE", "FAIL")
     assert len(list(Path("runs/rank_zero_hook/0").glob("*/version_0/config.yaml"))) == 1
+    assert bad.user_attrs["failure"].startswith("mismatched collectives: ")
     for call in ("strategy.broadcast(", "trainer.fit("):
         (line,) = (number for number, text in enumerate(script.read_text().splitlines(), 1) if call in text)
         assert f"rank_zero_hook.py:{line}" in bad.user_attrs["failure"]

@@ -9,6 +9,8 @@ import pytest
 from jupyter_client import KernelManager
 from support import ROOT, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 class Kernel:
     def __init__(self, folder):

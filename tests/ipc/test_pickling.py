@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import tftexp
-from tftexp.ipc import pickling as shipping
+from tftexp.ipc import pickling
 
 
-def test_what_cannot_travel_is_named_before_anything_starts(tmp_path):
+def test_the_part_that_cannot_be_pickled_is_named_with_the_reason_before_launch(tmp_path):
     (tmp_path / "rows.txt").write_text("1")
     with (tmp_path / "rows.txt").open() as rows:
 
@@ -18,9 +18,10 @@ def test_what_cannot_travel_is_named_before_anything_starts(tmp_path):
 
         reader, lock = Reader(), threading.Lock()
         cases = [
-            (lambda cfg, trial: rows.read(), {}, r"task -> rows cannot be sent.*an open file \(.*rows.txt\)"),
-            (lambda cfg, trial: reader, {}, "task -> reader -> source cannot be sent"),
-            (functools.partial(max, key=lock), {}, "task -> keywords -> key cannot be sent.*lock"),
+            (lambda cfg, trial: rows.read(), {}, r"^task cannot be sent.*an open file \(.*rows.txt\)"),
+            (lambda cfg, trial: reader, {}, "^task cannot be sent.*an open file"),
+            (functools.partial(max, key=lock), {}, "^task cannot be sent.*lock"),
+            (lambda cfg, trial: 0, {"rows": rows}, "^config cannot be sent.*an open file"),
         ]
         for task, config, message in cases:
             with pytest.raises(tftexp.InputError, match=message):
@@ -28,15 +29,23 @@ def test_what_cannot_travel_is_named_before_anything_starts(tmp_path):
     assert not (tmp_path / "never").exists()
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_cuda_tensor_is_refused_in_a_task_and_moved_in_a_result():
     weights = torch.ones(2, device="cuda")
-    with pytest.raises(tftexp.InputError, match=r"task -> weights.*a tensor on cuda:0"):
+    with pytest.raises(tftexp.InputError, match=r"^task cannot be sent.*a tensor on cuda:0"):
         tftexp.run(lambda cfg, trial: weights.sum())
-    result = shipping.unpack(shipping.pack({"model": torch.nn.Linear(1, 1).cuda()}, move_to_cpu=True))
+    result = pickling.unpack(pickling.pack({"model": torch.nn.Linear(1, 1).cuda()}, move_to_cpu=True))
     assert result["model"].weight.device.type == "cpu"
 
 
+def test_an_object_that_two_parts_share_is_still_shared_after_unpacking():
+    shared = [1]
+    found = pickling.unpack(pickling.pack({"task": lambda: shared, "config": {"list": shared}}))
+    assert found["task"]() is found["config"]["list"]
+
+
+@pytest.mark.slow
 def test_run_hands_back_any_result_and_ranks_share_values_exactly():
     class Net(torch.nn.Linear):
         pass

@@ -51,6 +51,7 @@ def on_both(hosts, folder, *overrides):
         yield driver, follower
 
 
+@pytest.mark.slow
 def test_two_hosts_survive_a_cut_cable_and_equal_one_host(hosts, tmp_path):
     assert train(*SWEEP, "ddp.nproc=2", "hydra.sweep.dir=one", cwd=tmp_path).returncode == 0
     sweep = [*SWEEP, "hydra.sweep.dir=two", "+gate=[1,2]"]
@@ -70,6 +71,7 @@ def test_two_hosts_survive_a_cut_cable_and_equal_one_host(hosts, tmp_path):
     assert json.loads((tmp_path / "two/1/rank1.json").read_text())["start"] == 2
 
 
+@pytest.mark.slow
 def test_a_failure_on_another_node_costs_one_trial(hosts, tmp_path):
     sweep = ["-m", toy("scripted"), "+script=[good,memory,kill,good]", "hydra.sweeper.n_trials=4", "hydra.sweep.dir=s"]
     with on_both(hosts, tmp_path, *sweep, "mlflow.enabled=false") as nodes:
@@ -84,6 +86,7 @@ class Touches:
         return Path.touch, (Path("unpickled").absolute(),)
 
 
+@pytest.mark.slow
 def test_only_a_holder_of_the_key_gets_in(tmp_path):
     endpoint, joined = ("127.0.0.1", free_port()), []
     (tmp_path / "ours").mkdir()

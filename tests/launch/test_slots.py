@@ -53,6 +53,7 @@ def test_a_slot_sees_only_its_own_of_the_devices_that_the_user_left_visible(monk
     assert [visible_devices(gpus) for gpus in ((0, 1), (2, 3), ())] == ["4,5", "GPU-ab,7", ""]
 
 
+@pytest.mark.slow
 def test_a_free_slot_never_waits_for_the_other():
     def task(cfg, trial):
         while trial.number == 0 and not Path("3 is done").exists():
@@ -67,11 +68,13 @@ def test_a_free_slot_never_waits_for_the_other():
     assert [trial.value for trial in study.trials] == [0, 2, 4, 6]
 
 
+@pytest.mark.slow
 def test_the_time_budget_lets_a_running_trial_end_and_starts_no_other():
     study = tftexp.tune(lambda cfg, trial: time.sleep(1) or 1.0, n_trials=50, timeout=0.5, nproc=1, mlflow=OFF)
     assert [trial.state.name for trial in study.trials] == ["COMPLETE"]
 
 
+@pytest.mark.slow
 def test_many_trials_leave_memory_files_and_processes_level(tmp_path, new_store):
     def task(cfg, trial):
         ballast = torch.ones(5_000_000)

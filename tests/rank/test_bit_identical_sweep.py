@@ -4,7 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from support import results, train
+
+pytestmark = pytest.mark.slow
 
 
 def test_four_shards_write_the_same_files_on_1_2_and_4_ranks():

@@ -185,10 +185,13 @@ def unlike_models(trial):
     trial.wrap(nn.Linear(2, 2 + trial.rank))
 
 
+LOADERS = [own_generators, global_generators, synchronised, evaluation, epochs_told, unlike_samplers]
+ON_RANKS = {nproc: [*LOADERS, gradients, dropout_and_buffers, unlike_models] for nproc in (2, 3)}
+
+
 @pytest.fixture(scope="module")
 def results(on_ranks):
-    cases = [own_generators, global_generators, synchronised, evaluation, gradients, dropout_and_buffers]
-    return {nproc: on_ranks([*cases, epochs_told, unlike_samplers, unlike_models], nproc) for nproc in (2, 3)}
+    return {nproc: on_ranks(nproc) for nproc in ON_RANKS}
 
 
 @pytest.fixture(params=[2, 3])
@@ -196,12 +199,14 @@ def ranks(request, results):
     return results[request.param]
 
 
+@pytest.mark.slow
 def test_ranks_together_see_the_batches_of_one_process(ranks):
     for name, loader in own_generator_loaders().items():
         expected = [[batch.tolist() for batch in loader] for _ in range(2)]
         assert ranks["own_generators"][0][name] == expected, name
 
 
+@pytest.mark.slow
 def test_order_and_random_samples_depend_on_neither_ranks_nor_workers(results):
     first, second = results[2]["global_generators"][0]
     assert [first, second] == results[3]["global_generators"][0]
@@ -211,16 +216,19 @@ def test_order_and_random_samples_depend_on_neither_ranks_nor_workers(results):
     assert len(np.unique(np.concatenate(rows)[:, 1:])) == 2 * 23 * 3
 
 
+@pytest.mark.slow
 def test_a_sampler_is_told_each_epoch(ranks):
     assert all(told == [0, 1, 7] for told in ranks["epochs_told"])
 
 
+@pytest.mark.slow
 def test_time_synchronised_batches_and_random_lengths_do_not_depend_on_ranks(results):
     batches = results[2]["synchronised"][0]
     assert batches == results[3]["synchronised"][0]
     assert any(len({length for _, _, length in batch}) > 1 for batch in batches)
 
 
+@pytest.mark.slow
 def test_evaluation_gives_each_sample_to_one_rank(ranks):
     for windows, size in ranks["evaluation"][0]:
         parts = [found[windows, size] for found in ranks["evaluation"]]
@@ -228,6 +236,7 @@ def test_evaluation_gives_each_sample_to_one_rank(ranks):
         assert sum(map(bool, parts)) == min(windows, len(parts))
 
 
+@pytest.mark.slow
 def test_uneven_and_empty_parts_give_the_gradient_of_the_global_batch(ranks):
     for weights, _ in ranks["gradients"]:
         for size, found in weights.items():
@@ -235,18 +244,21 @@ def test_uneven_and_empty_parts_give_the_gradient_of_the_global_batch(ranks):
             assert torch.equal(found, ranks["gradients"][0][0][size])
 
 
+@pytest.mark.slow
 def test_every_rank_works_and_counts_only_real_samples(ranks):
     counts = [processed["samples"] for _, processed in ranks["gradients"]]
     assert sum(counts) == 11 * 2 * 3
     assert max(counts) - min(counts) <= 4
 
 
+@pytest.mark.slow
 def test_ranks_drop_different_units_and_share_buffers(ranks):
     (mask, mean), (other_mask, other_mean) = ranks["dropout_and_buffers"][:2]
     assert mask != other_mask
     assert mean == other_mean
 
 
+@pytest.mark.slow
 def test_ranks_that_disagree_are_told_why(ranks):
     assert all("different batches" in str(error) for error in ranks["unlike_samplers"])
     assert all("different models" in str(error) for error in ranks["unlike_models"])

@@ -93,7 +93,7 @@ def test_what_is_no_fault_of_the_task_costs_no_trial(sweep, act):
 
 def test_a_collective_on_one_rank_is_named_with_its_line(sweep):
     failure = sweep["lone barrier"].user_attrs["failure"]
-    assert failure.startswith("the ranks diverged: rank 0 called barrier at ")
+    assert failure.startswith("mismatched collectives: rank 0 called barrier at ")
     assert line_of("# the lone barrier") in failure
     assert "rank 1 called allreduce at " in failure
 

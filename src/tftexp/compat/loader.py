@@ -1,4 +1,4 @@
-"""The batches of a TimeSeriesDataSet, cut in one vectorised step where the stock loader works window by window."""
+"""A TimeSeriesDataSet's batches, built in one vectorised step. The upstream loader works window by window."""
 
 from __future__ import annotations
 
@@ -13,31 +13,33 @@ from torch import Tensor
 from torch.distributions import Beta
 from torch.utils.data import DataLoader, Dataset
 
+from tftexp.compat.internals import has_default_collate, has_overwritten_values
+
 
 def vectorised(loader: DataLoader) -> DataLoader:
-    """A loader of the same batches in the same order, or `loader` itself if it is `unsupported_reason`."""
+    """A loader of the same batches in the same order, or `loader` itself if there is an `unsupported_reason`."""
     if unsupported_reason(loader):
         return loader
     windows = _Windows(loader.dataset)
     return DataLoader(
         windows,
         batch_sampler=_Keys(loader.batch_sampler, windows),
-        collate_fn=_already_cut,
+        collate_fn=_already_collated,
         pin_memory=loader.pin_memory,
         generator=loader.generator,
     )
 
 
 def unsupported_reason(loader: DataLoader) -> str | None:
-    """What keeps this loader on the stock path, if anything."""
+    """What keeps this loader on the upstream path, if anything."""
     dataset: Any = loader.dataset
     if type(loader) is not DataLoader or type(dataset) is not TimeSeriesDataSet:
         return "a loader or dataset of another class"
     index, per_window = dataset.index, _scaled_per_window(dataset)
     reasons = {
-        "its own way to form batches": loader.batch_sampler is None or loader.collate_fn is not dataset._collate_fn,
+        "its own way to form batches": loader.batch_sampler is None or not has_default_collate(loader, dataset),
         "windows with missing steps": (index.index_end - index.index_start + 1 != index.sequence_length).any(),
-        "overwritten values": dataset._overwrite_values is not None,
+        "overwritten values": has_overwritten_values(dataset),
         "an EncoderNormalizer on a covariate": set(per_window.values()) - set(dataset.target_names),
         "windows with no history": dataset.min_encoder_length == 0 and (dataset.randomize_length or per_window),
     }
@@ -98,12 +100,14 @@ class _Windows(Dataset):
     def __getitems__(self, keys: Sequence[int]) -> Any:
         source, data = self.source, self.source.data
         dropped, index = np.divmod(keys, len(self))
-        starts, back, ahead = self._starts[index], self.encoder_lengths[index] - dropped, self._decoder_lengths[index]
+        starts, decoder_lengths = self._starts[index], self._decoder_lengths[index]
+        encoder_lengths = self.encoder_lengths[index] - dropped
         # History and horizon each start at their first column, and are padded at the end.
-        split, past, future = back.max(), np.arange(back.max()), np.arange(ahead.max())
-        relative = np.concatenate([past - back[:, None], np.tile(future, (len(index), 1))], axis=1)
-        padding = np.concatenate([past >= back[:, None], future >= ahead[:, None]], axis=1)
-        rows = (starts + dropped + back)[:, None] + np.where(padding, 0, relative)
+        split = encoder_lengths.max()
+        past, future = np.arange(split), np.arange(decoder_lengths.max())
+        relative = np.concatenate([past - encoder_lengths[:, None], np.tile(future, (len(index), 1))], axis=1)
+        padding = np.concatenate([past >= encoder_lengths[:, None], future >= decoder_lengths[:, None]], axis=1)
+        rows = (starts + dropped + encoder_lengths)[:, None] + np.where(padding, 0, relative)
 
         def take(table: Tensor) -> np.ndarray:
             return table.numpy()[rows]
@@ -116,30 +120,37 @@ class _Windows(Dataset):
         if source.add_relative_time_idx:
             reals[..., source.reals.index("relative_time_idx")] = relative / longest
         if source.add_encoder_length:
-            reals[..., source.reals.index("encoder_length")] = (back[:, None] - 0.5 * longest) / longest * 2.0
+            reals[..., source.reals.index("encoder_length")] = (
+                (encoder_lengths[:, None] - 0.5 * longest) / longest * 2.0
+            )
         scales = [
-            self._normalise(number, targets[number], back, reals) if table is None else table[self._series[index]]
+            self._normalise(number, targets[number], encoder_lengths, reals)
+            if table is None
+            else table[self._series[index]]
             for number, table in enumerate(self._scales)
         ]
 
-        x: dict[str, Any] = {"encoder_lengths": torch.from_numpy(back), "decoder_lengths": torch.from_numpy(ahead)}
+        x: dict[str, Any] = {
+            "encoder_lengths": torch.from_numpy(encoder_lengths),
+            "decoder_lengths": torch.from_numpy(decoder_lengths),
+        }
         x["encoder_cont"], x["decoder_cont"] = halves(reals)
         x["encoder_cat"], x["decoder_cat"] = halves(take(data["categoricals"]))
         before, after = map(list, zip(*map(halves, targets), strict=True))
         for name, values in (("encoder_target", before), ("decoder_target", after), ("target_scale", scales)):
             x[name] = values if source.multi_target else values[0]
-        # As in the stock loader, this does not allow for the steps that a random length drops.
-        x["decoder_time_idx"] = torch.from_numpy((data["time"].numpy()[starts] + back)[:, None] + future)
+        # As in the upstream loader, this does not allow for the steps that a random length drops.
+        x["decoder_time_idx"] = torch.from_numpy((data["time"].numpy()[starts] + encoder_lengths)[:, None] + future)
         x["groups"] = data["groups"][starts]
         return x, (x["decoder_target"], None if data["weight"] is None else halves(take(data["weight"]))[1])
 
-    def _normalise(self, number: int, target: np.ndarray, back: np.ndarray, reals: np.ndarray) -> Tensor:
+    def _normalise(self, number: int, target: np.ndarray, encoder_lengths: np.ndarray, reals: np.ndarray) -> Tensor:
         """Scale a target's columns in `reals` by each window's own history, and return the centres and scales."""
         source = self.source
         name, normalizer = source.target_names[number], copy.copy(source.target_normalizers[number])
-        scales = torch.empty(len(back), 2)
-        for length in np.unique(back):
-            alike = back == length
+        scales = torch.empty(len(encoder_lengths), 2)
+        for length in np.unique(encoder_lengths):
+            alike = encoder_lengths == length
             scales[alike] = normalizer.fit(torch.from_numpy(target[alike, :length])).get_parameters().float()
         for column in (column for column, owner in self._per_window.items() if owner == name):
             position = source.reals.index(column)
@@ -161,5 +172,5 @@ def _stack(scales: list[Any]) -> Tensor:
     return torch.stack(scales) if isinstance(scales[0], Tensor) else torch.from_numpy(np.array(scales, np.float32))
 
 
-def _already_cut(batch: Any) -> Any:
+def _already_collated(batch: Any) -> Any:
     return batch

@@ -40,13 +40,54 @@ def optimize_hyperparameters(
     pruner: optuna.pruners.BasePruner | None = None,
     **kwargs: Any,
 ) -> optuna.Study:
-    """Tune pytorch-forecasting's TemporalFusionTransformer on a TimeSeriesDataSet's loaders, and return the study.
+    """Tune pytorch-forecasting's TemporalFusionTransformer, training each trial on all devices.
 
-    The arguments and the parameters' names are the original's. A loader's batch is that of all devices together.
-    `accelerator` and `devices` in `trainer_kwargs` choose the devices, and `kwargs` go to the model. A given `study`
-    gets `n_trials` more trials, from its own sampler and pruner.
+    The arguments and the names of the searched parameters are those of pytorch-forecasting's function of this name.
+    Each range is `(low, high)` with both ends included; equal ends fix the parameter.
 
-    A trial's value is its lowest `val_loss`, and that epoch's checkpoint is `model_path/trial_N/epoch=E.ckpt`.
+    Args:
+        train_dataloaders: From `TimeSeriesDataSet.to_dataloader`. Its `batch_size` is the global batch size.
+        val_dataloaders: Likewise, for validation.
+        model_path: Trial N's best checkpoint is saved as `model_path/trial_N/epoch=E.ckpt`.
+        max_epochs: The most epochs of a trial.
+        n_trials: How many trials to run, besides those that `study` already has. None runs until `timeout`.
+        timeout: Seconds after which no further trial starts.
+        gradient_clip_val_range: Searched on a log scale.
+        hidden_size_range: Searched on a log scale.
+        hidden_continuous_size_range: Searched on a log scale, up to the trial's hidden size.
+        attention_head_size_range: The number of attention heads.
+        dropout_range: The dropout rate.
+        learning_rate_range: Searched on a log scale, or covered by the learning-rate finder.
+        use_learning_rate_finder: Choose each trial's learning rate by a range test of 100 steps.
+        trainer_kwargs: Arguments of Lightning's Trainer. `accelerator` and `devices` choose the devices.
+        log_dir: The folder for the loggers' files and the ranks' logs.
+        study: A study to add the trials to. Its own sampler and pruner are used.
+        verbose: Optuna's log level: 0 for warnings, 1 for info, 2 for debug. 0 also hides the progress.
+        pruner: By default successive halving.
+        **kwargs: Further arguments of the model, such as `loss`.
+
+    Returns:
+        The study. A trial's value is its lowest `val_loss`, and its user attribute `checkpoint` is that epoch's file.
+
+    Example:
+        >>> import pandas as pd
+        >>> from pytorch_forecasting import TemporalFusionTransformer, TimeSeriesDataSet
+        >>> frame = pd.DataFrame({"shop": "a", "day": range(40), "units": [float(day % 7) for day in range(40)]})
+        >>> training = TimeSeriesDataSet(
+        ...     frame[:33], "day", "units", ["shop"], max_encoder_length=7, time_varying_unknown_reals=["units"]
+        ... )
+        >>> validation = TimeSeriesDataSet.from_dataset(training, frame, min_prediction_idx=33)
+        >>> study = tftexp.optimize_hyperparameters(
+        ...     training.to_dataloader(batch_size=8),
+        ...     validation.to_dataloader(train=False),
+        ...     model_path="models",
+        ...     n_trials=1,
+        ...     max_epochs=1,
+        ...     hidden_size_range=(8, 16),
+        ...     use_learning_rate_finder=False,
+        ...     verbose=0,
+        ... )
+        >>> model = TemporalFusionTransformer.load_from_checkpoint(study.best_trial.user_attrs["checkpoint"])
     """
     ranges = arguments.check_ranges(
         gradient_clip_val=gradient_clip_val_range,

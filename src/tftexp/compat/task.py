@@ -1,4 +1,4 @@
-"""One trial of `optimize_hyperparameters`: the stock TFT on the user's loaders."""
+"""One trial of `optimize_hyperparameters`: the upstream TFT on the user's loaders."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint, Timer, TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from omegaconf import DictConfig
@@ -29,12 +29,12 @@ from tftexp.models.tft.fused import FusableTFT
 
 _MODEL_PARAMETERS = ("hidden_size", "hidden_continuous_size", "attention_head_size", "dropout", "learning_rate")
 _FINDER_STEPS = 100
-# Any other callback may reach into the stock layers, which a fused model does not have.
+# Any other callback may reach into the upstream layers, which a fused model does not have.
 _FUSION_SAFE_CALLBACKS = {EarlyStopping, LearningRateMonitor, ModelCheckpoint, Timer, TQDMProgressBar}
 
 
 class ShardSafeTFT(FusableTFT):
-    """The stock model and weights, made safe for divided batches and mixed precision."""
+    """The upstream model and weights, made safe for divided batches and mixed precision."""
 
     may_diverge = False
 
@@ -44,7 +44,7 @@ class ShardSafeTFT(FusableTFT):
 
     def step(self, x: Any, y: Any, batch_idx: int, **kwargs: Any) -> Any:
         log, out = super().step(x, y, batch_idx, **kwargs)
-        # The stock metrics turn NaN into a finite 1e9, which would pass for a bad but real score.
+        # The upstream metrics turn NaN into a finite 1e9, which would pass for a bad but real score.
         if not all(prediction.isfinite().all() for prediction in to_list(out["prediction"])):
             if not self.may_diverge:
                 raise FloatingPointError(
@@ -61,7 +61,7 @@ class ShardSafeTFT(FusableTFT):
 
 
 class _MatrixInterpolation(TimeDistributedInterpolation):
-    """The same linear map as a product, since torch has no deterministic CUDA gradient of the stock operation."""
+    """The same linear map as a product, since torch has no deterministic CUDA gradient of the upstream operation."""
 
     def interpolate(self, x: torch.Tensor) -> torch.Tensor:
         identity = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device).unsqueeze(1)
@@ -89,7 +89,7 @@ class DropInTask(tftexp.Task):
     def build(self, params: Mapping[Any, Any]) -> Any:
         options = {**copy.deepcopy(self.model_options), **{name: params[name] for name in _MODEL_PARAMETERS}}
         if str(self.trainer_options.get("precision")).startswith("16"):
-            options.setdefault("mask_bias", -1e4)  # The stock value does not fit half precision.
+            options.setdefault("mask_bias", -1e4)  # The upstream value does not fit half precision.
         model = ShardSafeTFT.from_dataset(self.train_loader.dataset, log_interval=-1, **options)
         if self._callback_types <= _FUSION_SAFE_CALLBACKS:
             model.fuse()
@@ -112,7 +112,7 @@ class DropInTask(tftexp.Task):
         if options["logger"] and not any(isinstance(one, LearningRateMonitor) for one in options["callbacks"]):
             options["callbacks"] = [*options["callbacks"], LearningRateMonitor()]
         may_stop = bool(options.get("max_time") or self._callback_types - (_FUSION_SAFE_CALLBACKS - {Timer}))
-        trainer: Any = trial.trainer(monitor="val_loss", stop_within_epoch=may_stop, **options)
+        trainer = trial.trainer(monitor="val_loss", stop_within_epoch=may_stop, **options)
         torch.manual_seed(trial.seed)
         model = self.build(params)
         compact = not any(isinstance(callback, ModelCheckpoint) for callback in options["callbacks"])
@@ -146,7 +146,7 @@ class DropInTask(tftexp.Task):
             trainer.fit(model, self._training)
         return steepest_rate(test.rates, np.array(test.losses))
 
-    def _export_checkpoint(self, trial: tftexp.Trial, model: ShardSafeTFT, best: Path, epoch: int) -> None:
+    def _export_checkpoint(self, trial: tftexp.Trial, model: ShardSafeTFT, best: Path, epoch: int | None) -> None:
         """Move the checkpoint to where the original puts it, beside any from an earlier study."""
         folder = self.model_path / f"trial_{trial.number}"
         names = (f"epoch={epoch}{f'-v{version}' if version else ''}.ckpt" for version in itertools.count())
@@ -163,11 +163,13 @@ class _RangeTest(Callback):
         self.rates = rates
         self.losses: list[float] = []
 
-    def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         for group in trainer.optimizers[0].param_groups:
             group["lr"] = float(self.rates[trainer.global_step])
 
-    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
+    ) -> None:
         loss = float(outputs["loss"])
         if math.isfinite(loss):
             self.losses.append(loss)

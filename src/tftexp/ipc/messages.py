@@ -32,7 +32,7 @@ class Spec:
     """What every rank of a launch runs."""
 
     work: bytes
-    """The task, its config and its context, as `shipping.pack` made them."""
+    """The task, its config and its context, as `pickling.pack` made them."""
     number: int | None
     params: dict[str, Any]
     dir: Path
@@ -52,8 +52,8 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """Rank 0's answer to a `Report`."""
+class PruneDecision:
+    """The driver's answer to rank 0's `Report`."""
 
     launch: int
     prune: bool
@@ -152,7 +152,7 @@ class FromRank:
     message: Hello | Report | Metrics | Attribute | Heartbeat | Done | Failed
 
 
-Trail = dict[int, tuple[str, str]]
+CollectiveHistory = dict[int, tuple[str, str]]
 """A rank's latest collectives by count: the operation, and the user's file and line."""
 
 
@@ -165,4 +165,4 @@ class Exited:
     """The agent crashed, or someone other than its server killed it."""
     exit_codes: dict[int, int]
     """Of the ranks that the agent found dead first."""
-    trails: dict[int, Trail]
+    histories: dict[int, CollectiveHistory]

@@ -47,7 +47,7 @@ def _fork_ranks(placement: Placement, node_rank: int, endpoint: str, scratch: Pa
         rdzv_backend="static",
         rdzv_endpoint=endpoint,
         rdzv_configs={"rank": node_rank},
-        max_restarts=0,  # Only the driver knows whether a failed trial deserves another go.
+        max_restarts=0,  # Only the driver knows whether a failed trial should be retried.
         monitor_interval=_POLL_S,
         start_method="fork",
         logs_specs=DefaultLogsSpecs(log_dir=str(scratch / "elastic")),

@@ -1,12 +1,12 @@
-"""One launch as the driver follows it: from what the ranks say, when to end it and what came of it."""
+"""The driver's record of one launch. From the ranks' messages it decides when to end the launch, and its outcome."""
 
 import signal
 import time
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tftexp.ipc.messages import Done, Exited, Failed, Heartbeat, Hello, Kill, Placement, Release, Trail
-from tftexp.launch.divergence import ADVICE, first_mismatch
+from tftexp.ipc.messages import CollectiveHistory, Done, Exited, Failed, Heartbeat, Hello, Kill, Placement, Release
+from tftexp.launch.mismatch import ADVICE, first_mismatch
 
 _DEADLOCK_S = 10.0
 _EXIT_S = 10.0
@@ -17,7 +17,7 @@ _SETTLE_S = 0.5
 @dataclass(frozen=True)
 class Outcome:
     state: Literal["complete", "pruned", "failed", "non-finite", "lost"]
-    """`lost` is no fault of the task's: its agent or fork server died."""
+    """`lost` means that the agent or the fork server died, which is not the task's fault."""
     cause: str = ""
     result: bytes | None = None
     ranks: dict[int, Done] = field(default_factory=dict)
@@ -27,7 +27,7 @@ class Attempt:
     def __init__(self, launch: int, placement: Placement, timeout_s: float) -> None:
         self.launch, self.placement, self._timeout_s = launch, placement, timeout_s
         self.local_pids: list[int] = []
-        self._pulses: dict[int, Heartbeat] = {}
+        self._heartbeats: dict[int, Heartbeat] = {}
         self._done: dict[int, Done] = {}
         self._failed: dict[int, Failed] = {}
         self._exits: list[Exited] = []
@@ -36,16 +36,16 @@ class Attempt:
         self._released = self._killed = False
         self._stalled: Literal["hung", "deadlocked"] | None = None
 
-    def hear(self, rank: int, message: Hello | Heartbeat | Done | Failed) -> None:
+    def on_message(self, rank: int, message: Hello | Heartbeat | Done | Failed) -> None:
         now = self._changed_at = time.monotonic()
         if isinstance(message, Hello):
             self._progressed_at = now
             if rank < self.placement.nproc:
                 self.local_pids.append(message.pid)
         elif isinstance(message, Heartbeat):
-            if message.progress != (self._pulses[rank].progress if rank in self._pulses else 0):
+            if message.progress != (self._heartbeats[rank].progress if rank in self._heartbeats else 0):
                 self._progressed_at = now
-            self._pulses[rank] = message
+            self._heartbeats[rank] = message
         elif isinstance(message, Done):
             self._done[rank] = message
             self._progressed_at = now
@@ -53,12 +53,12 @@ class Attempt:
             self._failed.setdefault(rank, message)
             self._kill_at = self._kill_at or now + _SETTLE_S
 
-    def hear_exit(self, exited: Exited) -> None:
+    def on_exit(self, exited: Exited) -> None:
         self._exits.append(exited)
         if not self._released:
             self._kill_at = self._kill_at or time.monotonic() + _SETTLE_S
 
-    def next_order(self) -> Release | Kill | None:
+    def next_command(self) -> Release | Kill | None:
         now = time.monotonic()
         if self._killed:
             return None
@@ -83,57 +83,57 @@ class Attempt:
             return Outcome("pruned", ranks=self._done)
         if self._released:
             return Outcome("complete", result=self._done[0].result, ranks=self._done)
-        trails = {rank: trail for exited in self._exits for rank, trail in exited.trails.items()}
+        histories = {rank: history for exited in self._exits for rank, history in exited.histories.items()}
         if self._stalled:
-            return Outcome("failed", self._describe_stall(trails))
+            return Outcome("failed", self._describe_stall(histories))
         codes = {rank: code for exited in self._exits for rank, code in exited.exit_codes.items()}
         failures = self._failed or {rank: Failed(0, "died", "died") for rank in codes}
-        only_echoes = all(failed.kind in ("died", "collective") for failed in failures.values())
-        if not failures or (only_echoes and any(exited.agent_lost for exited in self._exits)):
+        only_secondary = all(failed.kind in ("died", "collective") for failed in failures.values())
+        if not failures or (only_secondary and any(exited.agent_lost for exited in self._exits)):
             return Outcome("lost", "the torch elastic agent died")
-        # A collective's error is usually the echo of a peer's, whichever the clocks put first.
+        # An error in a collective is usually caused by another rank's error, even if its timestamp is earlier.
         rank, first = min(failures.items(), key=lambda item: (item[1].kind == "collective", item[1].time))
         if first.kind == "non-finite":
             return Outcome("non-finite", first.cause)
         cause = f"rank {rank}: {_describe_death(codes.get(rank)) if first.kind == 'died' else first.cause}"
         suspected = first.kind == "collective" or codes.get(rank) == -signal.SIGABRT
-        if where := first_mismatch(trails, suspected=suspected):
-            cause = f"the ranks diverged: {where}. {ADVICE} It ended in {cause}"
+        if where := first_mismatch(histories, suspected=suspected):
+            cause = f"mismatched collectives: {where}. {ADVICE} It ended in {cause}"
         return Outcome("failed", cause)
 
     def _start_up_allowance(self) -> float:
-        """Until a rank's watch thread speaks, the rank may still be importing."""
-        return 120.0 if len({*self._pulses, *self._done}) < self.placement.world_size else 0.0
+        """Extra seconds until every rank has sent a heartbeat, since a rank may still be importing."""
+        return 120.0 if len({*self._heartbeats, *self._done}) < self.placement.world_size else 0.0
 
     def _deadlocked(self) -> bool:
         """All ranks wait for one another, in different places. A rank that works alone for long is no deadlock."""
         places: set[tuple[str | None, str]] = set()
         for rank in range(self.placement.world_size):
-            pulse = self._pulses.get(rank)
+            heartbeat = self._heartbeats.get(rank)
             if rank in self._done:
                 places.add((None, "the end"))
-            elif pulse is None or pulse.waiting_in is None:
+            elif heartbeat is None or heartbeat.waiting_in is None:
                 return False
             else:
-                places.add((pulse.where, pulse.waiting_in))
+                places.add((heartbeat.where, heartbeat.waiting_in))
         return len(places) > 1
 
-    def _describe_stall(self, trails: dict[int, Trail]) -> str:
+    def _describe_stall(self, histories: dict[int, CollectiveHistory]) -> str:
         places = "; ".join(f"rank {rank} {self._place(rank)}" for rank in range(self.placement.world_size))
         if self._stalled == "hung":
             return (
                 f"hung: no progress for {self._timeout_s:g} s (ddp.timeout): {places}. Stacks are in the ranks' logs."
             )
-        where = first_mismatch(trails, suspected=True)
-        return f"the ranks diverged: {f'{where}. Then ' if where else ''}{places}. {ADVICE}"
+        where = first_mismatch(histories, suspected=True)
+        return f"mismatched collectives: {f'{where}. Then ' if where else ''}{places}. {ADVICE}"
 
     def _place(self, rank: int) -> str:
-        pulse = self._pulses.get(rank)
+        heartbeat = self._heartbeats.get(rank)
         if rank in self._done:
             return "had returned"
-        if pulse is None or pulse.where is None:
+        if heartbeat is None or heartbeat.where is None:
             return "was busy"
-        return f"{'waited' if pulse.waiting_in else 'stood'} at {pulse.where}"
+        return f"{'waited' if heartbeat.waiting_in else 'stood'} at {heartbeat.where}"
 
 
 def _describe_death(code: int | None) -> str:

@@ -10,12 +10,12 @@ from tftexp.errors import InputError
 from tftexp.ipc.messages import Placement, Ready
 from tftexp.launch.config import DDPConfig
 
-# Beyond this, each CPU rank's part of a usual batch is too small to pay for the reduction; threads do better.
+# Beyond this, each CPU rank's share of a usual batch is too small to pay for the reduction; threads do better.
 _MOST_AUTO_CPU_RANKS = 4
 
 
 def has_gpus() -> bool:
-    """Whether torch is likely to find a GPU, without importing it. The fork server has the last word."""
+    """Whether torch is likely to find a GPU, without importing it. The fork server makes the real count."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     driver = any(Path(path).exists() for path in ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd"))
     return driver and not hidden and "+cpu" not in version("torch")

@@ -59,7 +59,7 @@ def accept_nodes(endpoint: tuple[str, int], nnodes: int, folder: Path) -> tuple[
                         raise InputError(f"Two nodes have ddp.node_rank={node_rank}. Give each its own.")
                     joined[node_rank], address = connection, peer.getsockname()[0]
             except (OSError, EOFError, AuthenticationError, AssertionError):
-                continue  # Nobody yet, or a stranger.
+                continue  # Nobody connected, or the peer does not have the key.
     return [joined[node_rank] for node_rank in sorted(joined)], address
 
 
@@ -109,7 +109,7 @@ def _shake_hands(peer: socket.socket, key: bytes, *, serving: bool) -> Connectio
     for option, value in {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 5, "TCP_USER_TIMEOUT": _SILENCE_S * 1000}.items():
         if hasattr(socket, option):
             peer.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
-    # A silent stranger must not hold node 0 up, whereas a node may have to wait for its turn.
+    # Node 0 drops a silent peer quickly. A joining node waits longer, since node 0 may be busy with another.
     patience = _HANDSHAKE_TIMEOUT_S if serving else JOIN_TIMEOUT_S
     peer.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", patience, 0))
     connection = Connection(os.dup(peer.fileno()))

@@ -13,8 +13,7 @@ from tftexp.launch import network
 from tftexp.launch.config import DDPConfig
 from tftexp.launch.devices import survives_fork
 
-_ALWAYS_PRELOADED = ("torch._dynamo", "tftexp.rank.trial", "tftexp.rank.watchdog", "tftexp.rank.reduction")
-"""Optimisers import `torch._dynamo` on first use, which would cost each trial over a second."""
+_ALWAYS_PRELOADED = ("tftexp.rank.trial", "tftexp.rank.watchdog", "tftexp.rank.reduction")
 _PRELOADED_IF_USED = (
     *("lightning", "pytorch_lightning", "pytorch_forecasting", "sklearn", "pandas", "torchvision"),
     *("tftexp.plugins.config", "tftexp.plugins.hydra_app"),
@@ -82,7 +81,7 @@ def server_log(folder: Path, node_rank: int) -> Path:
 def start_server(
     driver: Connection, ddp: DDPConfig, node_rank: int, address: str, folder: Path, preload: Sequence[str]
 ) -> subprocess.Popen[bytes]:
-    """Start a fork server that takes its orders from `driver`, and whose ranks listen at `address` only."""
+    """Start a fork server that takes its commands from `driver`, and whose ranks listen at `address` only."""
     interface = network.interface_of(address)
     interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), interface) if interface else {}
     modules = [*_ALWAYS_PRELOADED, *(name for name in _PRELOADED_IF_USED if name in sys.modules), *preload]

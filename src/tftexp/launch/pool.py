@@ -1,4 +1,4 @@
-"""The driver's side of all nodes: start launches in slots, and hear what their ranks say."""
+"""The driver's side of all nodes: start launches in slots, and receive their ranks' messages."""
 
 import itertools
 import os
@@ -20,11 +20,11 @@ from tftexp.ipc.messages import (
     Launch,
     Metrics,
     Placement,
+    PruneDecision,
     Ready,
     Report,
     Shutdown,
     Spec,
-    Verdict,
 )
 from tftexp.ipc.processes import kill_groups
 from tftexp.launch import network, nodes
@@ -55,7 +55,7 @@ class Pool:
         self._start_server()
 
     def slots(self, count: int) -> list[Placement]:
-        """Divide the devices for `count` launches at a time, once every node has told of its own."""
+        """Divide the devices for `count` launches at a time, once every node has reported its devices."""
         while len(self._ready) < self._topology.nnodes:
             list(self.events())
         return plan_slots(self._ddp, list(self._ready.values()), count, self._topology.endpoint)
@@ -69,17 +69,17 @@ class Pool:
         return launch
 
     def answer(self, launch: int, prune: bool) -> None:
-        self._send(Verdict(launch, prune))
+        self._send(PruneDecision(launch, prune))
 
     def events(self) -> Iterator[tuple[int, Event]]:
         """Wait a moment, then yield what happened to which launch. An `Outcome` is a launch's last event."""
         with suppress(queue.Empty):
             yield from self._receive(*self._inbox.get(timeout=0.1))
         if not self._inbox.empty():
-            return  # Judge deadlines only on all that has been said.
+            return  # A waiting message may show progress, so deadlines are checked only when there is none.
         for launch, attempt in list(self._attempts.items()):
-            if order := attempt.next_order():
-                self._send(order)
+            if command := attempt.next_command():
+                self._send(command)
             if outcome := attempt.outcome():
                 del self._attempts[launch]
                 yield launch, outcome
@@ -104,11 +104,11 @@ class Pool:
         elif (attempt := self._attempts.get(message.launch)) is None:
             return
         elif isinstance(message, Exited):
-            attempt.hear_exit(message)
+            attempt.on_exit(message)
         elif isinstance(message.message, Report | Metrics | Attribute):
             yield message.launch, message.message
         else:
-            attempt.hear(message.rank, message.message)
+            attempt.on_message(message.rank, message.message)
 
     def _recover(self, node: int) -> Iterator[tuple[int, Event]]:
         """Replace a lone node's dead fork server. Among several nodes, only the user or Slurm can bring one back."""
@@ -151,7 +151,7 @@ class Pool:
         self._readers.append(threading.Thread(target=read, name=f"tftexp-node{node}", daemon=True))
         self._readers[-1].start()
 
-    def _send(self, order: object) -> None:
+    def _send(self, command: object) -> None:
         for connection in self._connections.values():
             with suppress(OSError):  # Its reader reports the loss.
-                connection.send(order)
+                connection.send(command)

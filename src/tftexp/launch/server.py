@@ -1,6 +1,6 @@
 """A node's fork server. It imports the stack once, forks an agent for each launch, relays messages, and reaps.
 
-It starts no thread and never touches CUDA, so forking it is safe. It ends, with all below it, when the driver does.
+It starts no thread and never touches CUDA, so forking it is safe. It and its descendants end when the driver does.
 """
 
 import gc
@@ -20,11 +20,11 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-from tftexp.ipc.messages import Exited, Failed, FromRank, Hello, Kill, Launch, Ready, Release, Shutdown, Verdict
+from tftexp.ipc.messages import Exited, Failed, FromRank, Hello, Kill, Launch, PruneDecision, Ready, Release, Shutdown
 from tftexp.ipc.processes import adopt_orphans, die_with_parent, kill_groups, reap_children
 from tftexp.launch.devices import count_cores
 from tftexp.launch.preload import collector_paused
-from tftexp.rank.collective_log import read_trail
+from tftexp.rank.collective_log import read_log
 
 _AGENT_GRACE_S = 2.0
 
@@ -56,26 +56,26 @@ class Server:
                 elif source is not self._driver:
                     assert isinstance(source, Connection)
                     self._relay(source)
-                elif isinstance(order := self._driver.recv(), Shutdown):
-                    return order.exit_code
+                elif isinstance(command := self._driver.recv(), Shutdown):
+                    return command.exit_code
                 else:
-                    self._obey(order)
+                    self._dispatch(command)
             for launch in list(self._running):
                 self._collect(launch)
 
-    def _obey(self, order: Launch | Verdict | Release | Kill) -> None:
-        if isinstance(order, Launch):
-            self._running[order.launch] = self._fork_agent(order)
-        elif (running := self._running.get(order.launch)) is None:
+    def _dispatch(self, command: Launch | PruneDecision | Release | Kill) -> None:
+        if isinstance(command, Launch):
+            self._running[command.launch] = self._fork_agent(command)
+        elif (running := self._running.get(command.launch)) is None:
             return
-        elif isinstance(order, Kill):
-            self._kill(running, order.dump_stacks)
+        elif isinstance(command, Kill):
+            self._kill(running, command.dump_stacks)
         else:
-            running.closing |= isinstance(order, Release)
+            running.closing |= isinstance(command, Release)
             for connection, hello in self._ranks.items():
-                if hello and hello.launch == order.launch and (isinstance(order, Release) or hello.rank == 0):
+                if hello and hello.launch == command.launch and (isinstance(command, Release) or hello.rank == 0):
                     with suppress(OSError):
-                        connection.send(order)
+                        connection.send(command)
 
     def _fork_agent(self, launch: Launch) -> _Running:
         from tftexp.launch.agent import run_agent
@@ -141,9 +141,10 @@ class Server:
         codes = {}
         with suppress(OSError, ValueError):
             codes = {int(rank): code for rank, code in json.loads((running.scratch / "exit_codes").read_text()).items()}
-        trails = {int(path.name.removeprefix("trail")): read_trail(path) for path in running.scratch.glob("trail*")}
+        logs = running.scratch.glob("collectives*")
+        histories = {int(path.name.removeprefix("collectives")): read_log(path) for path in logs}
         shutil.rmtree(running.scratch, ignore_errors=True)
-        self._driver.send(Exited(launch, status != 0, codes, trails))
+        self._driver.send(Exited(launch, status != 0, codes, histories))
 
 
 def main(descriptor: int, node_rank: int, start: str, preload: list[str]) -> int:
@@ -151,9 +152,12 @@ def main(descriptor: int, node_rank: int, start: str, preload: list[str]) -> int
     adopt_orphans()
     driver = Connection(descriptor)
     with collector_paused():
-        for module in ["tftexp.launch.agent", *(preload if start == "warm" else [])]:
-            importlib.import_module(module)
-        gc.freeze()  # The ranks' collector then leaves the shared pages alone.
+        importlib.import_module("tftexp.launch.agent")
+        if start == "warm":
+            importlib.import_module("tftexp.torch_internals").preload_for_optimizers()
+            for module in preload:
+                importlib.import_module(module)
+        gc.freeze()  # The ranks' garbage collector then does not copy the memory pages that they share.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     # A socket's path holds about 100 bytes, and some systems' temporary folders take most of that.
     scratch = Path(tempfile.mkdtemp(prefix="tftexp-", dir=None if len(tempfile.gettempdir()) < 70 else "/tmp"))

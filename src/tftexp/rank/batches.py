@@ -9,55 +9,55 @@ import itertools
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset, get_worker_info
 
 from tftexp.errors import InputError
+from tftexp.rank.context import RankContext
 from tftexp.rank.loaders import check_loader, index_batches, samplers
 from tftexp.rank.seeding import reseed, seeded
 
-if TYPE_CHECKING:
-    from tftexp.rank.trial import Trial
 
+class MicroBatch(NamedTuple):
+    """One shard's samples of a global batch. There is a shard for each rank, or `ddp.shards` of them."""
 
-class Part(NamedTuple):
     shard: int
     size: int
-    """Samples that count: 0 for a stand-in."""
+    """The number of samples; 0 for a dummy batch, whose gradient is discarded."""
     batch: Any
 
 
-class Step(NamedTuple):
+class GlobalBatch(NamedTuple):
     """What one rank holds of one global batch."""
 
     number: int
     size: int
-    """Of the global batch."""
-    parts: list[Part]
-    """Those that are not empty. In training there is always one: failing a real one, a stand-in."""
+    """The number of samples on all ranks together."""
+    micro_batches: list[MicroBatch]
+    """This rank's non-empty micro-batches. A rank with none gets a dummy batch in training, so that it still steps."""
 
 
-class _Order(NamedTuple):
+class _FetchRequest(NamedTuple):
     stream: tuple[int | str, ...]
     number: int
     indices: Sequence[Any]
     cuts: list[tuple[int, range]]
-    stand_in: bool
+    dummy_batch: bool
 
 
 def cut(size: int, shards: int, turn: int) -> list[range]:
-    """The positions in a batch that each shard takes. The odd samples go round with `turn`, so that all ranks work."""
+    """The positions in a batch that each shard takes. `turn` rotates which shards get the leftover samples."""
     base, odd = divmod(size, shards)
     sizes = [base + ((shard - turn * odd) % shards < odd) for shard in range(shards)]
     return [range(end - length, end) for length, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
 
 
 class Batches:
-    """Passes over a loader. Each is collective at its first batch, where the ranks compare their orders."""
+    """Passes over a loader. Each is collective at its first batch, where the ranks compare their indices."""
 
-    def __init__(self, trial: Trial, source: DataLoader, *, shards: int, train: bool) -> None:
+    def __init__(self, trial: RankContext, source: DataLoader, *, shards: int, train: bool) -> None:
         check_loader(source)
         self.source, self.shards, self.train = source, shards, train
         self.draws: list[list[int]] = []
@@ -65,10 +65,10 @@ class Batches:
         self._trial = trial
         per_rank = shards // trial.world_size
         self._own = range(trial.rank * per_rank, (trial.rank + 1) * per_rank)
-        self._plan = _Plan()
+        self._sampler = _RequestSampler()
         self._loader = DataLoader(
             _Fetcher(source),
-            sampler=self._plan,
+            sampler=self._sampler,
             batch_size=None,
             collate_fn=_same,
             num_workers=source.num_workers,
@@ -81,15 +81,17 @@ class Batches:
             persistent_workers=source.persistent_workers,
         )
 
-    def steps(self, epoch: int, *, whole: bool = False) -> Iterator[Step]:
+    def global_batches(self, epoch: int, *, whole: bool = False) -> Iterator[GlobalBatch]:
         """One pass. With `whole`, batches are dealt to the shards in turn instead of being cut."""
-        self._plan.orders = self._orders(epoch, whole)
-        for step in self._loader:
-            self._trial.processed["samples" if self.train else "evaluated"] += sum(part.size for part in step.parts)
-            yield step
+        self._sampler.requests = self._requests(epoch, whole)
+        for batch in self._loader:
+            self._trial.processed["samples" if self.train else "evaluated"] += sum(
+                micro_batch.size for micro_batch in batch.micro_batches
+            )
+            yield batch
 
     def replay(self, draws: list[list[int]]) -> None:
-        """Ask the sampler what an earlier process asked, which brings any generator of its own to the same state."""
+        """On resume, repeat the earlier draws from the sampler, so that its own generator reaches the same state."""
         for epoch, count in draws:
             for _ in itertools.islice(self._draw(epoch), count):
                 pass
@@ -115,7 +117,7 @@ class Batches:
                 return
             yield indices
 
-    def _orders(self, epoch: int, whole: bool) -> Iterator[_Order]:
+    def _requests(self, epoch: int, whole: bool) -> Iterator[_FetchRequest]:
         for number, indices in enumerate(self._draw(epoch)):
             if number == 0:
                 self._compare(indices)
@@ -124,15 +126,15 @@ class Batches:
             else:
                 ranges = cut(len(indices), self.shards, epoch + number)
             cuts = [(shard, ranges[shard]) for shard in self._own if ranges[shard]]
-            stand_in = self.train and not cuts
-            if stand_in:
+            dummy_batch = self.train and not cuts
+            if dummy_batch:
                 cuts = [(self._own[0], max(ranges, key=len))]
-            yield _Order(self._stream(epoch), number, indices, cuts, stand_in)
+            yield _FetchRequest(self._stream(epoch), number, indices, cuts, dummy_batch)
 
     def _compare(self, indices: Sequence[Any]) -> None:
         try:
             checksum = zlib.crc32(repr([int(index) for index in indices]).encode())
-        except (TypeError, ValueError, RuntimeError):  # Keys of the user's own kind need not print alike.
+        except (TypeError, ValueError, RuntimeError):  # The keys are not integers, and their repr may differ by rank.
             checksum = len(indices)
         if len(self._trial.gather(checksum).unique()) > 1:
             raise InputError(
@@ -141,17 +143,17 @@ class Batches:
             )
 
 
-class _Plan:
+class _RequestSampler:
     """The inner loader's sampler, whose content is replaced for each pass while the workers stay."""
 
-    orders: Iterator[_Order]
+    requests: Iterator[_FetchRequest]
 
-    def __iter__(self) -> Iterator[_Order]:
-        return self.orders
+    def __iter__(self) -> Iterator[_FetchRequest]:
+        return self.requests
 
 
 class _Fetcher(Dataset):
-    """Loads and collates this rank's parts of one batch, in a worker or in the rank itself."""
+    """Loads and collates this rank's micro-batches of one batch, in a worker or in the rank itself."""
 
     def __init__(self, source: DataLoader) -> None:
         self.dataset: Any = source.dataset
@@ -163,11 +165,11 @@ class _Fetcher(Dataset):
         self.vectorised = bool(getattr(inner, "__getitems__", None))
         self.may_draw = type(inner) is not TensorDataset
 
-    def __getitem__(self, order: _Order) -> Step:
-        parts = []
-        for shard, positions in order.cuts:
-            indices = order.indices[positions.start : positions.stop]
-            with seeded(*order.stream, order.number, "part", positions.start):
+    def __getitem__(self, request: _FetchRequest) -> GlobalBatch:
+        micro_batches = []
+        for shard, positions in request.cuts:
+            indices = request.indices[positions.start : positions.stop]
+            with seeded(*request.stream, request.number, "part", positions.start):
                 if self.takes_lists:
                     samples = self.dataset[indices]
                 elif self.vectorised:
@@ -176,14 +178,16 @@ class _Fetcher(Dataset):
                     samples = []
                     for position, index in zip(positions, indices, strict=True):
                         if self.may_draw:  # Random lengths and crops follow the place in the global batch.
-                            reseed(*order.stream, order.number, "sample", position)
+                            reseed(*request.stream, request.number, "sample", position)
                         samples.append(self.dataset[index])
-                parts.append(Part(shard, 0 if order.stand_in else len(positions), self.collate(samples)))
-        return Step(order.number, len(order.indices), parts)
+                micro_batches.append(
+                    MicroBatch(shard, 0 if request.dummy_batch else len(positions), self.collate(samples))
+                )
+        return GlobalBatch(request.number, len(request.indices), micro_batches)
 
 
-def _same(step: Any) -> Any:
-    return step
+def _same(batch: Any) -> Any:
+    return batch
 
 
 def _start_worker(dataset: Dataset, user_init: Callable[[int], None] | None, worker: int) -> None:

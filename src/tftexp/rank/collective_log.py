@@ -1,4 +1,4 @@
-"""A record of each rank's latest collectives, from which the driver tells where ranks parted ways.
+"""A record of each rank's latest collectives, from which the driver tells where they stopped matching.
 
 It is a file rather than a message because gloo may abort the process at the very call that matters.
 """
@@ -9,26 +9,35 @@ import sys
 import sysconfig
 from collections.abc import Callable
 from pathlib import Path
-from types import FrameType
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, TypeVar
 
-from tftexp.ipc.messages import Trail
+import tftexp.rank
+from tftexp.ipc.messages import CollectiveHistory
 
 _SLOTS, _SLOT_BYTES = 256, 512
 _LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
-_OURS = str(Path(__file__).parents[1]) + os.sep
-_RUNNER = str(Path(__file__).parent) + os.sep
+_OURS = tftexp.__path__[0] + os.sep
+_RUNNER = tftexp.rank.__path__[0] + os.sep
 _OPERATIONS = ("allgather", "allreduce", "alltoall", "barrier", "broadcast", "gather", "reduce", "scatter")
+_task_callers: set[CodeType] = set()
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def calls_the_task(function: Function) -> Function:
+    """Mark the function that calls the task. `user_line` ignores the frames outside it, which are the launcher's."""
+    _task_callers.add(function.__code__)
+    return function
 
 
 def user_line(frame: FrameType | None) -> str:
-    """The innermost file and line of the user's own code; failing that, of the task's."""
+    """The innermost file and line of the user's own code. For a built-in task, which has none, the task's line."""
     fallback = "an unknown line"
     while frame is not None:
         file = frame.f_code.co_filename
         if not file.startswith((*_LIBRARIES, _OURS)):
             return f"{file}:{frame.f_lineno}"
-        if file.startswith(_RUNNER) and frame.f_code.co_name == "_call_task":
+        if frame.f_code in _task_callers:
             break
         if not file.startswith(_RUNNER):
             fallback = f"{file}:{frame.f_lineno}"
@@ -49,9 +58,11 @@ class CollectiveLog:
         slot = entry[: _SLOT_BYTES - 1].ljust(_SLOT_BYTES - 1) + b"\n"
         os.pwrite(self._descriptor, slot, (self._count - 1) % _SLOTS * _SLOT_BYTES)
 
-    def follow_torch(self, world_size: int) -> None:
+    def record_torch_collectives(self, world_size: int) -> None:
         """Note the collectives over all ranks. Each `torch.distributed` function ends in one of these methods."""
         import torch.distributed as dist
+
+        from tftexp.torch_internals import DDP_PARAMETER_CHECK
 
         def noting(original: Callable[..., Any], operation: str) -> Callable[..., Any]:
             @functools.wraps(original)
@@ -64,11 +75,10 @@ class CollectiveLog:
 
         for name in _OPERATIONS:
             setattr(dist.ProcessGroup, name, noting(getattr(dist.ProcessGroup, name), name))
-        check = "_verify_params_across_processes"
-        if hasattr(dist, check):
-            setattr(dist, check, noting(getattr(dist, check), "DDP's parameter check"))
+        if hasattr(dist, DDP_PARAMETER_CHECK):
+            setattr(dist, DDP_PARAMETER_CHECK, noting(getattr(dist, DDP_PARAMETER_CHECK), "DDP's parameter check"))
 
 
-def read_trail(path: Path) -> Trail:
+def read_log(path: Path) -> CollectiveHistory:
     entries = (line.rstrip().split("\t", 2) for line in path.read_text(errors="replace").splitlines())
     return {int(entry[0]): (entry[1], entry[2]) for entry in entries if len(entry) == 3}

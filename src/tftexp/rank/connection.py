@@ -8,7 +8,7 @@ from typing import Any
 from tftexp.ipc.messages import Hello
 
 
-class Link:
+class Connection:
     def __init__(self, address: str, launch: int, rank: int) -> None:
         self._connection = Client(address, family="AF_UNIX")
         self._sending = threading.Lock()

@@ -1,7 +1,7 @@
-"""A rank's two process groups: the default one for the task, and a gloo one for reports and verdicts.
+"""A rank's two process groups: the default one for the task, and a gloo one for reports and pruning decisions.
 
 They are separate so that a task may destroy and re-create the default group, and so that a stray collective in the
-task can never pair up with a verdict. Nothing that arrives through them is unpickled.
+task can never pair up with a report. Nothing that arrives through them is unpickled.
 """
 
 import io
@@ -15,17 +15,17 @@ import torch.distributed as dist
 
 from tftexp.rank.collective_log import CollectiveLog
 
-# The driver's progress deadline ends a hung trial, with stacks; torch's own timeout would only get in first.
+# The driver's progress deadline ends a hung trial, with stacks; torch's own timeout must not fire before it.
 _NEVER = timedelta(days=7)
 
 
 class Group:
-    def __init__(self, rank: int, world_size: int, device: torch.device, trail: CollectiveLog | None) -> None:
-        """Join the agent's store; or, with no `trail`, stand alone outside any launch."""
+    def __init__(self, rank: int, world_size: int, device: torch.device, log: CollectiveLog | None) -> None:
+        """Join the agent's store; or, with no `log`, stand alone outside any launch."""
         self.rank, self.world_size, self.device = rank, world_size, device
-        self._trail = trail
+        self._log = log
         self._store: dist.Store = dist.HashStore()
-        if trail is not None:
+        if log is not None:
             address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
             self._store = dist.TCPStore(*address, is_master=False, timeout=timedelta(minutes=10))
         self._control: Any = None
@@ -71,7 +71,7 @@ class Group:
         """Rank 0's `flag`."""
         if self._control is None:
             return flag
-        self._note("the pruning verdict")
+        self._note("the pruning decision")
         tensor = torch.tensor([int(flag)])
         self._control.broadcast([tensor]).wait()
         return bool(tensor.item())
@@ -89,5 +89,5 @@ class Group:
         return [torch.load(file, weights_only=True) for file in files]
 
     def _note(self, operation: str) -> None:
-        if self._trail is not None:
-            self._trail.note(operation)
+        if self._log is not None:
+            self._log.note(operation)

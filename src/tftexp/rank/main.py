@@ -1,4 +1,4 @@
-"""A rank's life: set the process up, call the task, and tell the driver how it ended."""
+"""A rank's entry point: set the process up, call the task, and tell the driver how it ended."""
 
 import faulthandler
 import multiprocessing
@@ -12,16 +12,16 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from tftexp.ipc import pickling as shipping
+from tftexp.ipc import pickling
 from tftexp.ipc.messages import Done, Failed, Launch, Spec
 from tftexp.ipc.processes import die_with_parent
-from tftexp.rank.collective_log import CollectiveLog
-from tftexp.rank.connection import Link
+from tftexp.rank.collective_log import CollectiveLog, calls_the_task
+from tftexp.rank.connection import Connection
 from tftexp.text import redact
 
 
 def main(scratch: str) -> None:
-    """Run the launch that the fork server put in the folder `scratch`. Torch elastic has set RANK and its kin."""
+    """Run the launch that the fork server put in the folder `scratch`. Torch elastic has set RANK and LOCAL_RANK."""
     die_with_parent(signal.SIGKILL)
     with suppress(PermissionError):  # torchrun's own workers lead a session already.
         os.setsid()
@@ -29,28 +29,29 @@ def main(scratch: str) -> None:
         signal.signal(signum, signal.SIG_DFL)  # A forked rank has inherited the agent's handlers.
     launch: Launch = pickle.loads(Path(scratch, "launch").read_bytes())
     rank = int(os.environ["RANK"])
-    link = Link(str(Path(scratch).with_name("socket")), launch.launch, rank)
+    connection = Connection(str(Path(scratch).with_name("socket")), launch.launch, rank)
     try:
         _open_log(launch.spec.dir / "logs" / f"rank{rank}.log")
         _take_over_environment(launch.spec)
-        _call_task(launch, rank, link, CollectiveLog(Path(scratch, f"trail{rank}")))
+        _call_task(launch, rank, connection, CollectiveLog(Path(scratch, f"collectives{rank}")))
     except BaseException as error:
         failed = _describe(error)
         with suppress(OSError):  # The disk may be what failed.
             print(redact(traceback.format_exc()), file=sys.stderr, flush=True)
-        link.send(failed)
+        connection.send(failed)
         # Leaving would break the peers' collectives and bury the cause under their errors. The driver ends them all.
-        link.receive()
+        connection.receive()
 
 
-def _call_task(launch: Launch, rank: int, link: Link, trail: CollectiveLog) -> None:
+@calls_the_task
+def _call_task(launch: Launch, rank: int, connection: Connection, log: CollectiveLog) -> None:
     import numpy as np
     import torch
     from optuna.exceptions import TrialPruned
 
     from tftexp.rank.group import Group
     from tftexp.rank.trial import Trial, set_current
-    from tftexp.rank.watchdog import Watch
+    from tftexp.rank.watchdog import Watchdog
 
     spec, placement, local_rank = launch.spec, launch.placement, int(os.environ["LOCAL_RANK"])
     torch.set_num_threads(placement.threads)
@@ -62,13 +63,13 @@ def _call_task(launch: Launch, rank: int, link: Link, trail: CollectiveLog) -> N
     # Lightning reads the rank when it is imported, which in a warm start was before there was one.
     if (utilities := sys.modules.get("lightning_utilities.core.rank_zero")) is not None:
         utilities.rank_zero_only.rank = rank
-    watch = Watch(link, trail, device)
-    group = Group(rank, placement.world_size, device, trail)
+    watchdog = Watchdog(connection, log, device)
+    group = Group(rank, placement.world_size, device, log)
     group.open_default()
-    trail.follow_torch(placement.world_size)
+    log.record_torch_collectives(placement.world_size)
 
-    work = shipping.unpack(spec.work, publish=True)
-    trial = Trial(spec, work["saved_config"], group, local_rank, link, watch)
+    work = pickling.unpack(spec.work, publish=True)
+    trial = Trial(spec, work["saved_config"], group, local_rank, connection, watchdog)
     set_current(trial)
     random.seed(spec.seed)
     np.random.seed(spec.seed)
@@ -80,13 +81,13 @@ def _call_task(launch: Launch, rank: int, link: Link, trail: CollectiveLog) -> N
         if rank == 0:
             if isinstance(value, torch.nn.parallel.DistributedDataParallel):
                 value = value.module
-            result = shipping.pack({"the task's return value": work["finalize"](value)}, move_to_cpu=True)
+            result = pickling.pack({"the task's return value": work["finalize"](value)}, move_to_cpu=True)
     except TrialPruned:
         pruned = True
-    processed = {**trial.processed, "optimizer_steps": watch.optimizer_steps}
+    processed = {**trial.processed, "optimizer_steps": watchdog.optimizer_steps}
     print(f"rank {rank} on {device} processed {processed}", flush=True)
-    link.send(Done(pruned, result, processed, str(device)))
-    link.receive()
+    connection.send(Done(pruned, result, processed, str(device)))
+    connection.receive()
     group.close()
 
 

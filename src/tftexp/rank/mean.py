@@ -1,4 +1,4 @@
-"""The weighted mean of the ranks' values, with as little trace of the rank count as arithmetic allows."""
+"""The weighted mean of the ranks' values, computed so that rounding depends as little as possible on the rank count."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,10 @@ def weighted_mean(pairs: Sequence[tuple[float, float]]) -> float:
 
 
 def _total(value: float, weight: float) -> float:
-    """Undo a rank's division. A count of hits comes back exactly, so ties between accuracies stay ties."""
+    """`value * weight`, rounded to a whole number if `value` is that number divided by `weight`.
+
+    An accuracy is such a ratio. Recovering its count exactly keeps equal accuracies equal on any number of ranks.
+    """
     total = value * weight
     if weight.is_integer() and abs(total) < 2**16:
         ratio = round(total) / weight

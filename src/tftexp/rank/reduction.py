@@ -1,7 +1,8 @@
 """The one place where gradients are combined across shards and ranks, and `trial.wrap` on top of it.
 
-Torch's DistributedDataParallel averages ranks equally and in an order that follows their number. Here each part counts
-by its size, a part may be empty, a parameter may go unused, and under `ddp.shards` the order of additions is fixed.
+Torch's DistributedDataParallel averages ranks equally and in an order that follows their number. Here each
+micro-batch is weighted by its size and may be empty, a parameter may go unused, and under `ddp.shards` the order of
+additions is fixed.
 """
 
 from __future__ import annotations
@@ -9,25 +10,22 @@ from __future__ import annotations
 import itertools
 import zlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
+from tftexp import torch_internals
 from tftexp.errors import InputError
+from tftexp.rank.context import RankContext
 from tftexp.rank.seeding import seeded
-from tftexp.rank.sharding import part_sizes
-
-if TYPE_CHECKING:
-    from tftexp.rank.trial import Trial
 
 
 class Reducer:
-    """Call `take` after each part's backward pass, then `finish` on every rank."""
+    """Call `add_shard` after each micro-batch's backward pass, then `all_reduce` on every rank."""
 
-    def __init__(self, trial: Trial, model: nn.Module) -> None:
+    def __init__(self, trial: RankContext, model: nn.Module) -> None:
         """Collective: it gives every rank the weights of rank 0."""
         self._trial, self._model = trial, model
         self._parameters = list(model.parameters())
@@ -47,27 +45,25 @@ class Reducer:
 
     def buffers(self) -> list[Tensor]:
         """Those that a checkpoint holds. The others are constants, or caches whose size may differ between ranks."""
-        return [
-            buffer
-            for module in self._model.modules()
-            for name, buffer in module._buffers.items()
-            if buffer is not None and name not in module._non_persistent_buffers_set
-        ]
+        return [buffer for module in self._model.modules() for buffer in torch_internals.persistent_buffers(module)]
 
     def share_buffers(self) -> None:
         """Collective: give every rank the buffers of rank 0, such as batch norm's running statistics."""
         self._broadcast(self.buffers())
 
-    def set_aside(self) -> list[tuple[nn.Parameter, Tensor]]:
-        """Remove the gradients accumulated from earlier batches, for `finish` to add back."""
+    def stash_grads(self) -> list[tuple[nn.Parameter, Tensor]]:
+        """Remove the gradients accumulated from earlier batches, for `all_reduce` to add back."""
         earlier = [(parameter, parameter.grad) for parameter in self._parameters if parameter.grad is not None]
         for parameter, _ in earlier:
             parameter.grad = None
         return earlier
 
     @torch.no_grad()
-    def take(self, shard: int, weight: float, loss: Tensor | float = 0.0) -> None:
-        """Move the parameters' gradients into the shard's row: gradients, which were used, the loss, and 1."""
+    def add_shard(self, shard: int, weight: float, loss: Tensor | float = 0.0) -> None:
+        """Move the parameters' gradients into one row for the shard, multiplied by `weight`.
+
+        The row holds the gradients, a flag for each parameter that has one, the loss, and a 1 that sums the weights.
+        """
         trained = self._trained()
         grads = [parameter.grad for parameter in trained]
         for parameter in trained:
@@ -83,16 +79,16 @@ class Reducer:
         if not all(used):  # A copy from the host waits for a GPU.
             tail[:-2] = torch.tensor(used)
         tail[-2] = loss
-        self._rows[shard] = _flatten_dense_tensors([*dense, tail]).mul_(weight)
+        self._rows[shard] = torch_internals.flatten([*dense, tail]).mul_(weight)
 
     @torch.no_grad()
-    def finish(self, earlier: Iterable[tuple[nn.Parameter, Tensor]] = ()) -> Tensor:
-        """Collective: give the parameters the weighted mean of all parts' gradients, and return that of the losses."""
+    def all_reduce(self, earlier: Iterable[tuple[nn.Parameter, Tensor]] = ()) -> Tensor:
+        """Collective: give the parameters the weighted mean of all shards' gradients, and return the mean loss."""
         trained = self._trained()
         tail = torch.empty(len(trained) + 2, dtype=self._dtype, device=self._trial.device)
         total = self._sum(sum(parameter.numel() for parameter in trained) + len(tail))
         mean = total / total[-1].clamp(min=torch.finfo(self._dtype).tiny)
-        *grads, tail = _unflatten_dense_tensors(mean, [*trained, tail])
+        *grads, tail = torch_internals.unflatten(mean, [*trained, tail])
         # Reading the flags waits for a GPU, so it is skipped when this rank alone has used every parameter.
         used = [True] * len(trained) if self._all_used else tail[:-2].tolist()
         for parameter, grad, flag in zip(trained, grads, used, strict=True):
@@ -118,7 +114,8 @@ class Reducer:
             if trial.world_size > 1:
                 dist.all_reduce(rows[0])
             return rows[0]
-        # One tree over the shards, whoever holds them. While ranks hold even numbers of rows, no pair spans two ranks.
+        # Rows are added pairwise in one fixed tree, whichever ranks hold them. While each rank holds an even number of
+        # rows, no pair spans two ranks, so those levels need no communication.
         while len(rows) % 2 == 0:
             rows = _add_pairs(rows)
         if trial.world_size > 1:
@@ -138,7 +135,7 @@ class Reducer:
             alike = [tensor for tensor in tensors if tensor.dtype == dtype]
             flat = torch.cat([tensor.reshape(-1) for tensor in alike])
             dist.broadcast(flat.view(torch.uint8), src=0)
-            for tensor, value in zip(alike, _unflatten_dense_tensors(flat, alike), strict=True):
+            for tensor, value in zip(alike, torch_internals.unflatten(flat, alike), strict=True):
                 tensor.data.copy_(value)  # Through .data, since a graph kept for a second backward pass may hold it.
 
 
@@ -149,7 +146,7 @@ def _add_pairs(rows: list[Tensor]) -> list[Tensor]:
 class DataParallelModule(nn.Module):
     """`module`, with gradients that are those of the global batch when `backward()` returns."""
 
-    def __init__(self, trial: Trial, module: nn.Module) -> None:
+    def __init__(self, trial: RankContext, module: nn.Module) -> None:
         if trial.shards is not None:
             raise InputError(
                 "ddp.shards runs a step several times on a rank, which a plain loop does not. "
@@ -181,16 +178,18 @@ class DataParallelModule(nn.Module):
     def _queue(self, _: Tensor) -> None:
         if not self._queued:
             self._queued = True
-            torch.autograd.Variable._execution_engine.queue_callback(self._reduce)
+            torch_internals.call_after_backward(self._reduce)
 
     def _reduce(self) -> None:
         # Gradients accumulated from earlier batches are equal on all ranks, so the mean leaves them as they are.
         self._queued = False
-        self._reducer.take(self._trial.rank, part_sizes.get(self._trial, 1))
-        self._reducer.finish()
+        self._reducer.add_shard(self._trial.rank, self._trial._helper_state.micro_batch_size)
+        self._reducer.all_reduce()
         if self._has_buffers:
             self._reducer.share_buffers()
 
 
+# Users' pickles and `torch.save` files of a wrapped model name `tftexp.rank.reduction._unwrapped`, so it can never be
+# renamed or moved.
 def _unwrapped(module: nn.Module) -> nn.Module:
     return module

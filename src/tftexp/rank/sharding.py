@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
 from tftexp.rank.batches import Batches
-
-if TYPE_CHECKING:
-    from tftexp.rank.trial import Trial
-
-part_sizes: WeakKeyDictionary[Trial, int] = WeakKeyDictionary()
-"""The samples in the training part handed out last, by which `trial.wrap` weights this rank's gradient."""
+from tftexp.rank.context import RankContext
 
 
 class ShardedLoader:
-    """Yields this rank's part of each of `source`'s batches."""
+    """Yields this rank's micro-batch of each of `source`'s batches."""
 
-    def __init__(self, trial: Trial, source: DataLoader, train: bool) -> None:
+    def __init__(self, trial: RankContext, source: DataLoader, train: bool) -> None:
         self._batches = Batches(trial, source, shards=trial.world_size, train=train)
         self.source = source
         self.dataset = source.dataset
@@ -34,7 +28,7 @@ class ShardedLoader:
     def __len__(self) -> int:
         if self._batches.train:
             return len(self.source)
-        # Exact when batches are dealt; when they are cut, a rank may get fewer.
+        # Exact when ranks take whole batches in turn. When batches are cut, a rank may get fewer.
         dealt = range(self._trial.rank, len(self.source), self._trial.world_size)
         return len(dealt) if self._whole else len(self.source)
 
@@ -45,12 +39,12 @@ class ShardedLoader:
     def __iter__(self) -> Iterator[Any]:
         train, epoch = self._batches.train, self._epoch
         self._epoch += train
-        for step in self._batches.steps(epoch, whole=self._whole):
-            for part in step.parts:
-                # A stand-in only exists to take a rank through backward() and the optimiser's step.
-                if part.size or torch.is_grad_enabled():
+        for global_batch in self._batches.global_batches(epoch, whole=self._whole):
+            for micro_batch in global_batch.micro_batches:
+                # A dummy batch only exists to take a rank through backward() and the optimiser's step.
+                if micro_batch.size or torch.is_grad_enabled():
                     if train:
-                        part_sizes[self._trial] = part.size
-                    yield part.batch
+                        self._trial._helper_state.micro_batch_size = micro_batch.size
+                    yield micro_batch.batch
         if train:
-            part_sizes.pop(self._trial, None)
+            self._trial._helper_state.micro_batch_size = 1

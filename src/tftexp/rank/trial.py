@@ -15,6 +15,7 @@ from optuna.exceptions import TrialPruned
 
 from tftexp.errors import InputError
 from tftexp.ipc.messages import Attribute, Metrics, Report, Spec
+from tftexp.rank.context import HelperState
 from tftexp.rank.group import Group
 from tftexp.rank.mean import weighted_mean
 from tftexp.rank.reduction import DataParallelModule
@@ -23,11 +24,11 @@ from tftexp.rank.sharding import ShardedLoader
 if TYPE_CHECKING:
     from torch.utils.data import DataLoader
 
-    from tftexp.rank.connection import Link
+    from tftexp.rank.connection import Connection
     from tftexp.rank.lightning.trainer import TrialTrainer
-    from tftexp.rank.watchdog import Watch
+    from tftexp.rank.watchdog import Watchdog
 
-# Any that a later version adds go under `tftexp.`.
+# The user attributes that the driver sets. New ones must start with `tftexp.`, so that none clashes with a user's.
 _DRIVER_ATTRIBUTES = ("dir", "failure", "pruned_at", "ranks", "seconds", "world_size")
 
 
@@ -36,10 +37,28 @@ class NonFinite(ArithmeticError):
 
 
 class Trial:
-    """One trial, as one rank sees it. tftexp creates it; `mean`, `gather` and `report` need every rank to call."""
+    """One trial, as one rank sees it. tftexp creates it and passes it to the task as `task(cfg, trial)`.
+
+    A rank is one of the processes that train a trial together. `mean`, `gather`, `report`, `wrap`, and the loaders and
+    trainers from `shard` and `trainer` are collective: every rank must use them, in the same order.
+
+    Example:
+        The examples of this class run inside a task, on two ranks.
+
+        >>> trial.world_size, trial.rank in (0, 1)
+        (2, True)
+        >>> if trial.rank == 0:
+        ...     torch.save(torch.ones(3), trial.checkpoint_dir / "weights.pt")
+    """
 
     def __init__(
-        self, spec: Spec, config: DictConfig, group: Group, local_rank: int, link: Link | None, watch: Watch | None
+        self,
+        spec: Spec,
+        config: DictConfig,
+        group: Group,
+        local_rank: int,
+        connection: Connection | None,
+        watchdog: Watchdog | None,
     ) -> None:
         self.number = spec.number
         """Optuna's number; None in a run that is no trial."""
@@ -60,7 +79,8 @@ class Trial:
         self.direction = spec.direction
         self.processed: Counter[str] = Counter()
         """What this rank has worked through, such as `samples`; the driver logs it."""
-        self._group, self._link, self._watch = group, link, watch
+        self._group, self._connection, self._watchdog = group, connection, watchdog
+        self._helper_state = HelperState()
         self.checkpoint_dir.mkdir(parents=True, exist_ok=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Trial:
@@ -68,46 +88,108 @@ class Trial:
         return self
 
     def mean(self, value: Any, weight: Any = 1.0) -> float:
-        """The weighted mean over ranks, in float64. A rank abstains with None or weight 0.
+        """The weighted mean of a value over all ranks, in float64. Every rank must call it.
 
-        A value that is already global, and so the same wherever it is given, comes back unchanged.
+        Args:
+            value: This rank's number or one-element tensor. None leaves this rank out.
+            weight: How much it counts, usually the number of samples behind it. 0 leaves this rank out.
+
+        Returns:
+            The same number on every rank. If all ranks give the same value, it is returned unchanged.
+
+        Example:
+            >>> loss, samples = [(1.0, 30), (3.0, 10)][trial.rank]
+            >>> trial.mean(loss, weight=samples)
+            1.5
         """
         return self._mean(value, weight, 0, "trial.mean")
 
     def gather(self, tensor: Any) -> torch.Tensor:
-        """All ranks' tensors, joined along the first axis in rank order, on the CPU. A rank's may be empty."""
+        """Join all ranks' tensors along the first axis, in rank order. Every rank must call it.
+
+        Args:
+            tensor: This rank's tensor, or anything that `torch.as_tensor` takes. Lengths may differ, and may be 0.
+
+        Returns:
+            The same CPU tensor on every rank.
+
+        Example:
+            >>> trial.gather(torch.full((trial.rank + 1,), trial.rank))
+            tensor([0, 1, 1])
+        """
         parts = self._group.gather(torch.atleast_1d(torch.as_tensor(tensor).detach().cpu()))
         self._note_progress()
         return torch.cat([part for part in parts if len(part)] or parts[:1])
 
     def report(self, value: Any, step: int, weight: Any = 1.0) -> float:
-        """Give the pruner the `mean` at this step and return it, or raise `optuna.TrialPruned` on every rank."""
+        """Report an intermediate value to the pruner. Every rank must call it.
+
+        Args:
+            value: This rank's value. The pruner gets the mean over ranks, as from `mean`.
+            step: A whole number of 0 or more, such as the epoch. It must be the same on all ranks.
+            weight: As in `mean`.
+
+        Returns:
+            The mean that was reported. If it is not finite, the trial fails as diverged instead.
+
+        Raises:
+            optuna.TrialPruned: On every rank, if the pruner stops the trial. Let it propagate.
+
+        Example:
+            >>> correct, seen = [(45, 50), (35, 50)][trial.rank]
+            >>> trial.report(correct / seen, step=0, weight=seen)
+            0.8
+        """
         if int(step) != step or step < 0:
             raise InputError(f"trial.report needs a whole step of 0 or more, such as the epoch; got {step!r}.")
         mean = self._mean(value, weight, step, "trial.report")
         if not math.isfinite(mean):
             raise NonFinite(f"training diverged: the value at step {step} is {mean}")
         prune = False
-        if self.rank == 0 and self._link is not None:
-            self._link.send(Report(int(step), mean))
-            prune = self._link.receive().prune
+        if self.rank == 0 and self._connection is not None:
+            self._connection.send(Report(int(step), mean))
+            prune = self._connection.receive().prune
         if self._group.broadcast(prune):
             raise TrialPruned(f"pruned at step {step}")
         return mean
 
     def log(self, metrics: Mapping[str, Any], step: int) -> None:
-        """Add rank 0's values to the trial's curves in MLflow. It waits for nothing."""
-        self._tell(Metrics(int(step), {str(key): _number(value) for key, value in metrics.items()}))
+        """Add values to the trial's curves in MLflow. Only rank 0's values are kept, and the call does not block.
+
+        Args:
+            metrics: Numbers or one-element tensors, by name.
+            step: The position on the curves, such as the epoch.
+
+        Example:
+            >>> trial.log({"train_loss": trial.mean(0.25), "learning_rate": 1e-3}, step=0)
+        """
+        self._send(Metrics(int(step), {str(key): _number(value) for key, value in metrics.items()}))
 
     def set_user_attr(self, key: str, value: Any) -> None:
-        """Store rank 0's JSON value with the trial in the study."""
+        """Store a value in the Optuna trial's `user_attrs`. Only rank 0's value is kept.
+
+        Args:
+            key: Any name but those that tftexp sets itself, such as `dir` and `seconds`.
+            value: Anything that JSON can hold.
+
+        Example:
+            >>> trial.set_user_attr("classes", ["cat", "dog"])
+        """
         if key in _DRIVER_ATTRIBUTES or key.partition(".")[0] == "tftexp":
             raise InputError(f"The user attribute {key!r} is tftexp's own. Choose another name.")
-        self._tell(Attribute(key, json.loads(json.dumps(value))))
+        self._send(Attribute(key, json.loads(json.dumps(value))))
 
     def set_param(self, name: str, value: float) -> None:
-        """Store a number that training chose, such as a found learning rate, among the trial's parameters."""
-        self._tell(Attribute(name, _number(value), is_param=True))
+        """Store a number that training chose among the Optuna trial's `params`. Only rank 0's value is kept.
+
+        Args:
+            name: The parameter's name.
+            value: The number, such as a learning rate that a range test found.
+
+        Example:
+            >>> trial.set_param("learning_rate", 0.003)
+        """
+        self._send(Attribute(name, _number(value), is_param=True))
 
     def trainer(
         self,
@@ -119,26 +201,84 @@ class Trial:
         stop_within_epoch: bool = True,
         **options: Any,
     ) -> TrialTrainer:
-        """A Lightning Trainer that divides its loaders, and reports, keeps and stops by the global value of `monitor`.
+        """Make a Lightning Trainer that trains on all ranks, reports to the pruner and keeps the best checkpoint.
 
-        `mode` is "min" or "max", by default the study's direction. `patience` counts validations without improvement.
-        `loggers` are names from csv, tensorboard and wandb. Without `stop_within_epoch`, `should_stop` takes effect at
-        the next validation or epoch's end, which saves a collective a step. Other options go to Lightning's Trainer.
+        Give it ordinary DataLoaders. Their `batch_size` is the global batch size, which it divides among the ranks.
+
+        Args:
+            monitor: The logged value that is reported after each validation and decides the best checkpoint. None
+                reports nothing.
+            mode: "min" or "max". By default the study's direction.
+            patience: Stop after this many validations without improvement.
+            loggers: Any of "csv", "tensorboard" and "wandb". They write into the trial's folder.
+            stop_within_epoch: Whether the ranks exchange `trainer.should_stop` after every step. If False, a stop waits
+                for the next validation or the epoch's end. With `max_time` they always do.
+            **options: Arguments of Lightning's Trainer, except `accelerator`, `devices`, `num_nodes`, `strategy` and
+                `use_distributed_sampler`.
+
+        Returns:
+            The trainer. After `fit`, the module holds the best checkpoint's weights, and the trainer's `best_value`,
+            `best_epoch` and `best_path` describe that checkpoint.
+
+        Example:
+            >>> from lightning.pytorch import LightningModule
+            >>> class Mean(LightningModule):
+            ...     def __init__(self):
+            ...         super().__init__()
+            ...         self.value = torch.nn.Parameter(torch.zeros(()))
+            ...     def training_step(self, batch):
+            ...         return (self.value - batch).square().mean()
+            ...     def validation_step(self, batch):
+            ...         self.log("val_loss", self.training_step(batch))
+            ...     def configure_optimizers(self):
+            ...         return torch.optim.SGD(self.parameters(), lr=0.5)
+            >>> loader = torch.utils.data.DataLoader(torch.tensor([1.0, 3.0]), batch_size=2)
+            >>> trainer = trial.trainer(monitor="val_loss", patience=2, max_epochs=10)
+            >>> trainer.fit(Mean(), loader, loader)
+            >>> trainer.best_value, trainer.best_epoch
+            (1.0, 0)
         """
         from tftexp.rank.lightning.trainer import make_trainer
 
         return make_trainer(self, monitor, mode, patience, loggers, stop_within_epoch, options)
 
     def shard(self, loader: DataLoader, *, train: bool = True) -> ShardedLoader:
-        """This rank's part of each of `loader`'s batches, which are those of all ranks together.
+        """Divide each batch of a DataLoader among the ranks, for a training loop of your own.
 
-        In training every rank gets as many batches as the loader has. With `train=False` each sample goes to exactly
-        one rank, so ranks may get different numbers of batches, or none.
+        Args:
+            loader: The same loader on every rank. Its `batch_size` is the global batch size.
+            train: If True, every rank gets a micro-batch of each batch. If False, each sample goes to exactly one rank,
+                so ranks may get different numbers of batches, or none.
+
+        Returns:
+            An iterable of this rank's micro-batches.
+
+        Example:
+            >>> loader = torch.utils.data.DataLoader(range(8), batch_size=4)
+            >>> [len(batch) for batch in trial.shard(loader)]
+            [2, 2]
         """
         return ShardedLoader(self, loader, train)
 
     def wrap(self, model: torch.nn.Module) -> DataParallelModule:
-        """The model on this rank's device, with its gradients reduced over the parts that `shard` gave all ranks."""
+        """Move a model to this rank's device, and make `backward()` give it the gradients of the global batch.
+
+        Use it in place of DistributedDataParallel, with a loader from `shard`. All ranks start from rank 0's weights.
+
+        Args:
+            model: The same architecture on every rank.
+
+        Returns:
+            A module that calls `model`, which is its attribute `module`.
+
+        Example:
+            >>> model = trial.wrap(torch.nn.Linear(1, 1))
+            >>> loader = torch.utils.data.DataLoader(torch.tensor([[1.0], [2.0], [6.0]]), batch_size=3)
+            >>> for batch in trial.shard(loader):
+            ...     model(batch.to(trial.device)).mean().backward()
+            >>> model.module.weight.grad.item()
+            3.0
+        """
         return DataParallelModule(self, model)
 
     def _mean(self, value: Any, weight: Any, step: int, operation: str) -> float:
@@ -151,14 +291,14 @@ class Trial:
             raise RuntimeError(f"the ranks reported different steps: {[int(part[2]) for part in rows]}")
         return weighted_mean([(part[0], part[1]) for part in rows])
 
-    def _tell(self, message: Metrics | Attribute) -> None:
+    def _send(self, message: Metrics | Attribute) -> None:
         self._note_progress()
-        if self.rank == 0 and self._link is not None:
-            self._link.send(message)
+        if self.rank == 0 and self._connection is not None:
+            self._connection.send(message)
 
     def _note_progress(self) -> None:
-        if self._watch is not None:
-            self._watch.progress += 1
+        if self._watchdog is not None:
+            self._watchdog.progress += 1
 
 
 def _number(value: Any) -> float:
@@ -174,9 +314,16 @@ def set_current(trial: Trial) -> None:
 
 
 def current_trial() -> Trial:
-    """The trial that this process is a rank of, for a Hydra app's own `main(cfg)`.
+    """The trial that this process is a rank of, for code that is not handed one, such as a Hydra app's `main(cfg)`.
 
-    Outside a launch it is a lone rank that is never pruned, so the same app also runs without `-m`.
+    Returns:
+        The running trial. Outside a launch it is a trial with one rank that is never pruned, so the same app also runs
+        without `-m`.
+
+    Example:
+        >>> trial = tftexp.current_trial()
+        >>> trial.report(0.5, step=0)
+        0.5
     """
     if _current is not None:
         return _current
@@ -184,7 +331,7 @@ def current_trial() -> Trial:
 
     folder = Path(HydraConfig.get().runtime.output_dir) if HydraConfig.initialized() else Path.cwd()
     spec = Spec(b"", None, {}, folder, seed=0, shards=None, direction="minimize", cwd="", sys_path=[], env={})
-    group = Group(0, 1, torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu"), trail=None)
+    group = Group(0, 1, torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu"), log=None)
     if not torch.distributed.is_initialized():
         group.open_default()
-    return Trial(spec, OmegaConf.create(), group, local_rank=0, link=None, watch=None)
+    return Trial(spec, OmegaConf.create(), group, local_rank=0, connection=None, watchdog=None)

@@ -1,4 +1,4 @@
-"""A thread in each rank that tells the driver whether the rank moves, and where it stands if it does not."""
+"""A thread in each rank that tells the driver whether the rank makes progress, and if not, at which line."""
 
 import linecache
 import os
@@ -12,26 +12,29 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tftexp.ipc.messages import Heartbeat
+from tftexp.rank import collective_log, group
 from tftexp.rank.collective_log import CollectiveLog, user_line
-from tftexp.rank.connection import Link
+from tftexp.rank.connection import Connection
 
 _INTERVAL_S = 1.0
-_COLLECTIVE_CODE = ("torch/distributed/", "torch/nn/parallel/", "tftexp/rank/group.py", "tftexp/rank/collective_log.py")
+_COLLECTIVE_FOLDERS = tuple(package.__path__[0] + os.sep for package in (torch.distributed, torch.nn.parallel))
+_AUTOGRAD_FOLDER = torch.autograd.__path__[0] + os.sep
 
 
 def is_collective(file: str) -> bool:
-    return any(part in file for part in _COLLECTIVE_CODE)
+    """Whether a rank that stands still in this source file is inside a collective."""
+    return file.startswith(_COLLECTIVE_FOLDERS) or file in (group.__file__, collective_log.__file__)
 
 
-class Watch:
-    def __init__(self, link: Link, trail: CollectiveLog, device: torch.device) -> None:
+class Watchdog:
+    def __init__(self, connection: Connection, log: CollectiveLog, device: torch.device) -> None:
         self.progress = 0
         self.optimizer_steps = 0
-        self._link, self._trail, self._device = link, trail, device
+        self._connection, self._log, self._device = connection, log, device
         self._marker: Any = None
         self._task_thread = threading.get_ident()
         register_optimizer_step_post_hook(self._count_step)
-        threading.Thread(target=self._run, name="tftexp-watch", daemon=True).start()
+        threading.Thread(target=self._run, name="tftexp-watchdog", daemon=True).start()
 
     def _count_step(self, *_: object) -> None:
         self.optimizer_steps += 1
@@ -46,18 +49,18 @@ class Watch:
             frame = sys._current_frames().get(self._task_thread)
             if frame is None:
                 return
-            earlier, position = position, (frame.f_code, frame.f_lasti, self.progress, self._trail.latest)
+            earlier, position = position, (frame.f_code, frame.f_lasti, self.progress, self._log.latest)
             idle = time.process_time() - cpu_s < 0.03 * _INTERVAL_S
             cpu_s = time.process_time()
-            pulse = Heartbeat(self.progress, None, None)
+            heartbeat = Heartbeat(self.progress, None, None)
             if position == earlier:
-                pulse = Heartbeat(
-                    self.progress, user_line(frame), self._trail.latest if self._waits(frame, idle) else None
+                heartbeat = Heartbeat(
+                    self.progress, user_line(frame), self._log.latest if self._waits(frame, idle) else None
                 )
             del frame
-            if pulse != sent:
+            if heartbeat != sent:
                 try:
-                    self._link.send(sent := pulse)
+                    self._connection.send(sent := heartbeat)
                 except OSError:
                     os._exit(1)
 
@@ -66,8 +69,8 @@ class Watch:
         if is_collective(file):
             return True
         # DDP waits for its gradients inside backward(), where only the CPU time tells waiting from working.
-        if idle and ("torch/autograd/" in file or ".wait()" in linecache.getline(file, frame.f_lineno)):
-            return "threading" not in file
+        if idle and (file.startswith(_AUTOGRAD_FOLDER) or ".wait()" in linecache.getline(file, frame.f_lineno)):
+            return file != threading.__file__
         # NCCL's calls return at once, and the rank stands at whatever next needs the stream.
         return self._device.type == "cuda" and self._stream_is_stuck()
 

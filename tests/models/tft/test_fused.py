@@ -1,5 +1,7 @@
 import copy
 import io
+import runpy
+from unittest import mock
 
 import pytest
 import torch
@@ -10,14 +12,25 @@ from pytorch_forecasting import MultiLoss, QuantileLoss, TemporalFusionTransform
 from torch import nn
 from torch.utils.data import DataLoader
 
-from tftexp.models.tft.fused import FusableTFT, blocks
+from tftexp import torch_internals
+from tftexp.models.tft.fused import FusableTFT, blocks, tape
 from tftexp.models.tft.fused.replay import StepCache
+from tftexp.models.tft.fused.tape import Tape
 
 pytestmark = pytest.mark.filterwarnings("ignore:Attribute .* is an instance of `nn.Module`")
 
 ROLES = ("static", "known", "past")
 OUTPUTS = ("encoder_attention", "decoder_attention", "static_variables", "encoder_variables", "decoder_variables")
 CODES = 5
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_thread():
+    """These tensors are tiny, and on a busy machine a second thread only makes each operation wait."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 class Unscaled(FusableTFT):
@@ -49,15 +62,15 @@ def arguments(reals=ROLES, categoricals=ROLES, widths=(3, 2, 4), group=False, ta
 
 
 def pair(seed=0, **options):
-    """A stock model and its fused copy. Biases and norms are moved off their initial values, which hide mistakes."""
+    """An upstream model and its fused copy. Biases and norms get noise, since their initial values hide mistakes."""
     torch.manual_seed(seed)
-    stock = Unscaled(**arguments(**options))
+    upstream = Unscaled(**arguments(**options))
     with torch.no_grad():
-        for parameter in stock.parameters():
+        for parameter in upstream.parameters():
             parameter.add_(0.1 * torch.randn_like(parameter))
-    fused = copy.deepcopy(stock).fuse()
+    fused = copy.deepcopy(upstream).fuse()
     assert [name for name, _ in fused.named_parameters()] == ["flat"]
-    return stock, fused
+    return upstream, fused
 
 
 def batch(model, lengths=((5, 3), (2, 3), (4, 1))):
@@ -83,8 +96,10 @@ def outputs_and_gradients(model, x):
     return {"prediction": prediction, **{name: output[name] for name in OUTPUTS}, **gradients}
 
 
-def assert_same(stock, fused, x):
-    torch.testing.assert_close(outputs_and_gradients(fused, x), outputs_and_gradients(stock, x), atol=1e-5, rtol=1e-5)
+def assert_same(upstream, fused, x):
+    torch.testing.assert_close(
+        outputs_and_gradients(fused, x), outputs_and_gradients(upstream, x), atol=1e-5, rtol=1e-5
+    )
 
 
 def models(least_width):
@@ -117,41 +132,42 @@ QUICK = settings(
 )
 
 
+@pytest.mark.slow
 @QUICK
 @given(models(least_width=1), LENGTHS)
-def test_any_model_computes_the_stock_function(options, lengths):
+def test_any_model_computes_the_upstream_function(options, lengths):
     """In double precision, since a norm over two nearly equal numbers magnifies the rounding of either model."""
-    stock, fused = (model.double() for model in pair(**options))
-    torch.set_default_dtype(torch.float64)  # For the zeros that stand in for an empty selection in the stock model.
+    upstream, fused = (model.double() for model in pair(**options))
+    torch.set_default_dtype(torch.float64)  # For the zeros that stand in for an empty selection in the upstream model.
     try:
-        assert_same(stock, fused, batch(stock, lengths))
+        assert_same(upstream, fused, batch(upstream, lengths))
     finally:
         torch.set_default_dtype(torch.float32)
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_single_precision_matches_too(seed):
+def test_the_fused_model_matches_upstream_in_single_precision(seed):
     sizes = {"hidden_size": (16, 32)[seed % 2], "hidden_continuous_size": (8, 16, 24)[seed % 3]}
-    stock, fused = pair(seed, reals=ROLES * 3, widths=(6, 5, 4), group=seed > 3, lstm_layers=1 + seed % 2, **sizes)
-    assert_same(stock, fused, batch(stock, [(24, 6), (12, 6), (1, 2), (17, 1)]))
+    upstream, fused = pair(seed, reals=ROLES * 3, widths=(6, 5, 4), group=seed > 3, lstm_layers=1 + seed % 2, **sizes)
+    assert_same(upstream, fused, batch(upstream, [(24, 6), (12, 6), (1, 2), (17, 1)]))
 
 
-def test_dropout_acts_where_the_stock_model_has_it(monkeypatch):
-    stock, fused = pair(reals=ROLES * 2, dropout=0.3)
+def test_dropout_acts_where_the_upstream_model_has_it(monkeypatch):
+    upstream, fused = pair(reals=ROLES * 2, dropout=0.3)
     monkeypatch.setattr(nn.Dropout, "forward", lambda self, x: x + self.p * x.sin())
     monkeypatch.setattr(blocks, "dropout", lambda x, rate: x + rate * x.sin())
-    assert_same(stock, fused, batch(stock))
+    assert_same(upstream, fused, batch(upstream))
 
 
 def test_dropout_follows_the_global_seed_and_stops_in_evaluation():
-    stock, fused = pair(dropout=0.3, lstm_layers=2)
-    x, predictions = batch(stock), []
+    upstream, fused = pair(dropout=0.3, lstm_layers=2)
+    x, predictions = batch(upstream), []
     for seed in (1, 1, 2):
         torch.manual_seed(seed)
         predictions.append(fused(x).prediction)
     assert torch.equal(predictions[0], predictions[1])
     assert not torch.equal(predictions[0], predictions[2])
-    assert_same(stock.eval(), fused.eval(), x)
+    assert_same(upstream.eval(), fused.eval(), x)
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.1, 0.75])
@@ -164,19 +180,20 @@ def test_dropout_drops_units_independently_at_its_rate(rate):
 
 
 def test_weights_convert_both_ways():
-    stock, fused = pair(group=True)
-    assert list(fused.state_dict()) == list(stock.state_dict())
+    upstream, fused = pair(group=True)
+    assert list(fused.state_dict()) == list(upstream.state_dict())
     torch.save(fused.state_dict(), file := io.BytesIO())
     file.seek(0)
     plain = TemporalFusionTransformer(**arguments(group=True))
     plain.load_state_dict(torch.load(file))
-    torch.testing.assert_close(plain.state_dict(), stock.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(plain.state_dict(), upstream.state_dict(), atol=0, rtol=0)
 
     other, _ = pair(seed=1, group=True)
     nn.ModuleDict({"inner": fused}).load_state_dict(nn.ModuleDict({"inner": other}).state_dict())
     assert_same(other, fused, batch(other))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(workers|ModelCheckpoint|ReduceLROnPlateau|val_dataloader|srun|LeafSpec)")
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_either_model_trains_on_from_a_checkpoint_of_the_other(optimizer):
@@ -193,9 +210,9 @@ def test_either_model_trains_on_from_a_checkpoint_of_the_other(optimizer):
         trainer.save_checkpoint("last.ckpt")
         return model.state_dict()
 
-    stock, fused = models
+    upstream, fused = models
     straight = train(fused, 3)
-    for first, then, tolerance in ((fused, fused, 0), (fused, stock, 1e-5), (stock, fused, 1e-5)):
+    for first, then, tolerance in ((fused, fused, 0), (fused, upstream, 1e-5), (upstream, fused, 1e-5)):
         train(first, 2)
         torch.testing.assert_close(train(then, 3, "last.ckpt"), straight, atol=tolerance, rtol=0)
     loaded = TemporalFusionTransformer.load_from_checkpoint("last.ckpt")
@@ -204,8 +221,8 @@ def test_either_model_trains_on_from_a_checkpoint_of_the_other(optimizer):
 
 @pytest.mark.parametrize("name", ["AdamW", "Adadelta", "Adagrad", "Adamax", "NAdam", "RAdam", "RMSprop"])
 def test_the_state_of_each_covered_optimiser_survives_a_checkpoint(name):
-    stock, fused = pair(reals=["known"], categoricals=[], optimizer=name)
-    first, second, plain = (getattr(torch.optim, name)(model.parameters()) for model in (fused, fused, stock))
+    upstream, fused = pair(reals=["known"], categoricals=[], optimizer=name)
+    first, second, plain = (getattr(torch.optim, name)(model.parameters()) for model in (fused, fused, upstream))
     fused.flat.grad = torch.randn_like(fused.flat)
     first.step()
     plain.load_state_dict(fused.packing.unpack_optimizer(first.state_dict()))
@@ -235,7 +252,7 @@ def test_weights_of_another_model_are_refused_by_name():
         ({"log_interval": 10}, "logging"),
     ],
 )
-def test_an_uncovered_model_says_why_and_stays_stock(options, reason):
+def test_an_unsupported_model_says_why_and_stays_unfused(options, reason):
     model = Unscaled(**arguments(**options))
     assert reason in model.unsupported_reason()
     assert model.fuse().packing is None
@@ -253,29 +270,54 @@ def test_a_step_reads_no_value_on_the_host():
 
 
 def test_mixed_precision_stays_close():
-    stock, fused = pair(reals=ROLES * 3)
-    x = batch(stock)
+    upstream, fused = pair(reals=ROLES * 3)
+    x = batch(upstream)
     with torch.autocast("cpu", torch.bfloat16):
         prediction = fused(x).prediction
     prediction.sum().backward()
     assert fused.flat.grad.isfinite().all()
-    torch.testing.assert_close(prediction.float(), stock(x).prediction, atol=0.1, rtol=0)
+    torch.testing.assert_close(prediction.float(), upstream(x).prediction, atol=0.1, rtol=0)
 
 
+@pytest.mark.slow
 @settings(QUICK, max_examples=12)
 @given(models(least_width=1), LENGTHS)
 @pytest.mark.filterwarnings("error:The training step cannot be played back")
 def test_a_played_back_step_gives_the_same_bits(options, lengths):
     _, fused = pair(dropout=0.1, **options)
     played = copy.deepcopy(fused)
-    with played.fitting(compact=False):
+    with played.fitting(compact=False), mock.patch.object(Tape, "play", autospec=True, side_effect=Tape.play) as play:
         for turn, x in enumerate([batch(fused, lengths), batch(fused), *(batch(fused, lengths[::i]) for i in (1, -1))]):
             found = []
             for model in (fused, played):
                 torch.manual_seed(turn)
+                play.reset_mock()
                 found.append(outputs_and_gradients(model, x))
                 model.flat.data -= 0.1 * model.flat.grad.sign()
             torch.testing.assert_close(*found, atol=0, rtol=0)
+        assert play.call_count == 2, "the last step must have been one forward and one backward pass of a recording"
+
+
+def test_a_model_trains_unrecorded_if_torch_has_moved_its_dispatch_mode(monkeypatch):
+    upstream, fused = pair()
+    monkeypatch.delattr("torch.utils._python_dispatch.TorchDispatchMode")
+    for module in (torch_internals, tape):
+        runpy.run_path(module.__file__)  # Importing them, as loading a saved model does, must still work.
+    with fused.fitting(compact=False), pytest.warns(UserWarning, match="cannot be played back"):
+        for _ in range(3):
+            assert_same(upstream, fused, batch(upstream))
+
+
+@pytest.mark.filterwarnings(
+    "ignore:Anomaly Detection", "ignore:Error detected", "error:The training step cannot be played back"
+)
+def test_anomaly_detection_sees_the_operations_of_every_step():
+    _, fused = pair()
+    with fused.fitting(compact=False), torch.autograd.detect_anomaly():
+        for _ in range(2):
+            outputs_and_gradients(fused, x := batch(fused))
+        with pytest.raises(RuntimeError, match=r"Function '(?!_Played).*' returned nan"):
+            outputs_and_gradients(fused, x | {"encoder_cont": x["encoder_cont"] * torch.nan})
 
 
 def test_a_backward_pass_whose_recording_was_overwritten_is_refused():
@@ -292,13 +334,14 @@ def test_what_cannot_be_played_back_is_computed_as_usual():
     def reads_a_value(weights, x):
         return (weights * float(x.sum()),)
 
-    replays.quickest(reads_a_value, flat, [torch.ones(3)], activations=2)
+    replays.get(reads_a_value, flat, [torch.ones(3)], activations=2)
     with pytest.warns(UserWarning, match="cannot be played back"):
-        assert replays.quickest(reads_a_value, flat, [torch.ones(3)], activations=2) is reads_a_value
+        assert replays.get(reads_a_value, flat, [torch.ones(3)], activations=2) is reads_a_value
     zeros = torch.zeros(3)
-    assert replays.quickest(reads_a_value, flat, [zeros], activations=2)(flat, zeros)[0].tolist() == [0, 0]
+    assert replays.get(reads_a_value, flat, [zeros], activations=2)(flat, zeros)[0].tolist() == [0, 0]
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_graphs_compute_the_same_step():
     fused = pair()[1].cuda()

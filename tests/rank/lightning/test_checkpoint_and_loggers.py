@@ -62,6 +62,7 @@ def sweep(tmp_path_factory):
     return tftexp.tune(task, lambda trial: {"curve": trial.number}, n_trials=4, nproc=2, dir=folder, **options), folder
 
 
+@pytest.mark.slow
 def test_the_value_is_that_of_the_checkpoint_kept(sweep):
     trial = sweep[0].trials[0]
     assert trial.intermediate_values == {0: 5, 1: 2, 2: 4}
@@ -72,6 +73,7 @@ def test_the_value_is_that_of_the_checkpoint_kept(sweep):
     assert Scripted.load_from_checkpoint(summary["best_checkpoint"]).loss == 1
 
 
+@pytest.mark.slow
 def test_pruning_and_divergence_stop_all_ranks_at_one_step(sweep):
     study, folder = sweep
     states = [TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL, TrialState.COMPLETE]
@@ -80,6 +82,7 @@ def test_pruning_and_divergence_stop_all_ranks_at_one_step(sweep):
     assert "diverged" in study.trials[2].user_attrs["failure"]
 
 
+@pytest.mark.slow
 def test_each_logger_has_the_config_once_in_its_own_run_folder(sweep):
     folder = sweep[1] / "0"
     for pattern in ("csv/*/config*.yaml", "tensorboard/*/config*.yaml", "wandb/offline-run-*/files/resolved_config*"):
@@ -88,6 +91,7 @@ def test_each_logger_has_the_config_once_in_its_own_run_folder(sweep):
     assert list(folder.glob("tensorboard/version_0/events.*")) and list(folder.glob("wandb/offline-run-*/*.wandb"))
 
 
+@pytest.mark.slow
 def test_loggers_get_global_values(sweep):
     with (sweep[1] / "0/csv/version_0/metrics.csv").open() as file:
         rows = list(csv.DictReader(file))
@@ -95,6 +99,7 @@ def test_loggers_get_global_values(sweep):
     assert [float(row["train_loss"]) for row in rows if row["train_loss"]] == [2, 2, 2]
 
 
+@pytest.mark.slow
 def test_runs_that_share_a_folder_keep_each_others_configs(sweep):
     configs = (sweep[1] / "shared/fixed").glob("config*.yaml")
     assert sorted(OmegaConf.load(config).curve for config in configs) == [0, 1, 2, 3]

@@ -14,6 +14,8 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 import tftexp
 
+pytestmark = pytest.mark.slow
+
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
@@ -71,23 +73,32 @@ def bits(module):
     return b"".join(tensor.numpy().tobytes() for tensor in module.state_dict().values()).hex()
 
 
-def dealt(trial):
-    return fit(trial, module := Noisy(), max_epochs=3, gradient_clip_val=1.0).best_value, bits(module)
-
-
-def cut_and_accumulated(trial):
-    return fit(trial, module := Noisy(), 64, max_epochs=3, accumulate_grad_batches=2).best_value, bits(module)
+def fits(trial):
+    """With 4 and 6 shards: validation in whole batches, and validation in cut batches with accumulated gradients."""
+    found = {}
+    torch.set_num_threads(1)  # As a launch with ddp.shards does.
+    for shards in (count for count in (4, 6) if count % trial.world_size == 0):
+        trial.shards = shards
+        for val_batch, options in ((3, {"gradient_clip_val": 1.0}), (64, {"accumulate_grad_batches": 2})):
+            trainer = fit(trial, module := Noisy(), val_batch, max_epochs=3, **options)
+            found[shards, val_batch] = trainer.best_value, bits(module)
+    return found
 
 
 def plain_loop(trial):
+    trial.shards = 12
     trial.wrap(nn.Linear(1, 1))
 
 
-@pytest.mark.parametrize(("shards", "counts"), [(4, (1, 2, 4)), (6, (2, 3))])
-def test_shards_give_the_same_bits_on_any_number_of_ranks(on_ranks, shards, counts):
-    runs = [on_ranks([dealt, cut_and_accumulated, plain_loop], nproc, ddp={"shards": shards}) for nproc in counts]
-    for name in ("dealt", "cut_and_accumulated"):
-        assert len({result for run in runs for result in run[name]}) == 1, name
+ON_RANKS = {nproc: [fits, plain_loop] for nproc in (1, 2, 3, 4)}
+
+
+def test_shards_give_the_same_bits_on_any_number_of_ranks(on_ranks):
+    runs = [on_ranks(nproc) for nproc in ON_RANKS]
+    for shards, ranks in ((4, 1 + 2 + 4), (6, 1 + 2 + 3)):
+        for key in ((shards, 3), (shards, 64)):
+            results = [found[key] for run in runs for found in run["fits"] if key in found]
+            assert results == results[:1] * ranks, key
     assert "trial.trainer()" in str(runs[0]["plain_loop"][0])
 
 

@@ -9,6 +9,8 @@ from lightning.pytorch.plugins import MixedPrecision
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+pytestmark = pytest.mark.slow
+
 
 class Regressor(pl.LightningModule):
     """An ordinary module: plain `self.log`, and a scheduler that reads the validation loss."""
@@ -228,19 +230,22 @@ def two_training_loaders(trial):
     trial.trainer(max_epochs=1).fit(Regressor(), [loader(11, 4), loader(11, 4)])
 
 
+UNEVEN = [stop_on_one_rank, held_stop, monitored_value_differs, scaled_with_empty_parts]
+REFUSED = [wrong_monitor, own_devices, two_training_loaders]
+ON_RANKS = {3: [fits, scores, two_loaders, whole_life, two_fits, *UNEVEN, *REFUSED]}
+
+
 @pytest.fixture(scope="module")
 def ranks(on_ranks):
-    refused = [wrong_monitor, own_devices, two_training_loaders]
-    uneven = [stop_on_one_rank, held_stop, monitored_value_differs, scaled_with_empty_parts]
-    return on_ranks([fits, scores, two_loaders, whole_life, two_fits, *uneven, *refused], nproc=3)
+    return on_ranks(3)
 
 
 @pytest.mark.parametrize("name", FITS)
 def test_weights_and_metrics_are_those_of_one_process(ranks, name):
-    def stock(**options):
+    def lightning(**options):
         return pl.Trainer(accelerator="cpu", enable_progress_bar=False, num_sanity_val_steps=0, **options)
 
-    weights, metrics = fit(stock, name)
+    weights, metrics = fit(lightning, name)
     for found in ranks["fits"]:
         torch.testing.assert_close(found[name][0], weights, rtol=1e-8, atol=1e-10)
         assert found[name][1] == pytest.approx(metrics, rel=1e-6)
@@ -288,7 +293,7 @@ def test_a_second_fit_does_not_resume_the_first(ranks):
     assert sum(samples for _, samples in ranks["two_fits"]) == 11 * 4
 
 
-def test_mistakes_are_named(ranks):
+def test_a_wrong_monitor_devices_or_several_training_loaders_are_refused(ranks):
     assert "'val_loss'" in str(ranks["wrong_monitor"][0])
     assert "nproc" in str(ranks["own_devices"][0])
     assert "one DataLoader" in str(ranks["two_training_loaders"][0])

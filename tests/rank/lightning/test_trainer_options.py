@@ -201,10 +201,13 @@ def refusals(trial):
     return found
 
 
+CALLBACKS = [own_progress_bar, rate_monitor, model_checkpoints]
+ON_RANKS = {2: [fits, max_time, steps_and_patience, profiled, *CALLBACKS, anomaly, refusals]}
+
+
 @pytest.fixture(scope="module")
 def ranks(on_ranks):
-    extras = [profiled, own_progress_bar, rate_monitor, model_checkpoints, anomaly, refusals]
-    return on_ranks([fits, max_time, steps_and_patience, *extras], nproc=2)
+    return on_ranks(2)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -5,47 +5,36 @@ from __future__ import annotations
 import hashlib
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
-from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, StochasticWeightAveraging
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from omegaconf import OmegaConf
+from typing_extensions import override
 
 from tftexp.errors import InputError
 from tftexp.files import check_version
-
-if TYPE_CHECKING:
-    from tftexp.rank.trial import Trial
+from tftexp.rank.context import FitRecord, RankContext
+from tftexp.rank.lightning.base import RankTrainer
 
 _FORMAT_VERSION = 1
-_keepers: WeakKeyDictionary[Trial, list[TrialCheckpoint]] = WeakKeyDictionary()
-
-
-def holds_averaged_weights(trainer: Any) -> bool:
-    """After training: whether StochasticWeightAveraging has replaced the module's weights by their average."""
-    return any(
-        isinstance(callback, StochasticWeightAveraging)
-        and callback.n_averaged is not None
-        and (trainer.max_epochs == -1 or trainer.current_epoch > callback.swa_end)
-        for callback in trainer.callbacks
-    )
 
 
 class TrialCheckpoint(Checkpoint):
-    def __init__(self, trial: Trial, monitor: str | None, mode: str, saves: bool) -> None:
+    def __init__(self, trial: RankContext, monitor: str | None, mode: str, saves: bool) -> None:
         self.monitor, self.mode = monitor, mode
         self.best_value: float | None = None
         self.best_epoch: int | None = None
         self.folder = trial.checkpoint_dir
         self._trial, self._saves = trial, saves
-        self._first_step = self._next_step = 0
+        self._fit, self._first_step = FitRecord(saves), 0
         self._identity = ""
         self._resumed: dict[str, Any] = {}
         self._progress: dict[str, Any] = {}
 
     @property
+    @override
     def state_key(self) -> str:
         return "tftexp"
 
@@ -58,16 +47,16 @@ class TrialCheckpoint(Checkpoint):
     def best_model_score(self) -> torch.Tensor | None:
         return None if self.best_value is None else torch.tensor(self.best_value, dtype=torch.float64)
 
-    def begin(self, trainer: Any, model: LightningModule) -> Path | None:
+    def before_fit(self, trainer: RankTrainer, model: LightningModule) -> Path | None:
         """Collective, before a fit: the checkpoint to resume from, if any."""
-        earlier = _keepers.setdefault(self._trial, [])
-        if self in earlier:
+        earlier = self._trial._helper_state.fits
+        if self._fit in earlier:
             return None
         # Several fits in a trial, such as folds, must not resume from each other or report the same steps.
-        self._first_step = self._next_step = max((keeper._next_step for keeper in earlier), default=0)
-        if self._saves and (count := sum(keeper._saves for keeper in earlier)):
+        self._first_step = self._fit.next_report_step = max((fit.next_report_step for fit in earlier), default=0)
+        if self._saves and (count := sum(fit.saves_checkpoints for fit in earlier)):
             self.folder = self._trial.checkpoint_dir / f"fit{count + 1}"
-        earlier.append(self)
+        earlier.append(self._fit)
         self._identity = self._identify(model)
         if not self._saves:
             return None
@@ -75,22 +64,25 @@ class TrialCheckpoint(Checkpoint):
         if not self._resumed:
             return None
         self.best_value, self.best_epoch = self._resumed["best_value"], self._resumed["best_epoch"]
-        self._next_step = self._resumed["next_step"]
+        self._fit.next_report_step = self._resumed["next_step"]
         if not trainer.reload_dataloaders_every_n_epochs:
             trainer.strategy.draws_to_replay = self._resumed["draws"]
         return self.folder / "last.ckpt"
 
-    def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
+    @override
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Send a ModelCheckpoint that would write our `last.ckpt` or `best.ckpt` to a folder of its own."""
         default = None if trainer.loggers else Path(trainer.default_root_dir, "checkpoints")
         ours = {self.folder.resolve(), self._trial.checkpoint_dir.resolve()}
-        for other in trainer.callbacks:
+        for other in trainer.checkpoint_callbacks:
             if isinstance(other, ModelCheckpoint) and (other.save_last or other.filename in ("best", "last")):
                 folder = other.dirpath or default
                 if folder is not None and Path(folder).resolve() in ours:
                     other.dirpath = str(self.folder / "lightning")
 
-    def on_fit_start(self, trainer: Any, pl_module: LightningModule) -> None:
+    @override
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert isinstance(trainer, RankTrainer)
         resumed, self._resumed = self._resumed, {}
         if resumed:
             trainer.should_stop = resumed["should_stop"]
@@ -98,7 +90,9 @@ class TrialCheckpoint(Checkpoint):
         elif trainer.has_time_limit and trainer.global_step == 0:
             trainer.should_stop = False  # Even with no time left, take one step, so that the fit has a value.
 
-    def on_validation_end(self, trainer: Any, pl_module: LightningModule) -> None:
+    @override
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert isinstance(trainer, RankTrainer)
         if trainer.state.fn != "fit" or trainer.sanity_checking:
             return
         if self.monitor is not None and self.monitor not in trainer.callback_metrics:
@@ -107,61 +101,62 @@ class TrialCheckpoint(Checkpoint):
                 "Pass one of those as monitor=, or None."
             )
         once_an_epoch = isinstance(trainer.val_check_interval, float) and trainer.val_check_interval == 1.0
-        step = self._first_step + trainer.current_epoch if once_an_epoch else self._next_step
-        self._trial.log(trainer._results.metrics(on_step=False)["log"], step)
-        self._judge(trainer, step)
+        step = self._first_step + trainer.current_epoch if once_an_epoch else self._fit.next_report_step
+        self._trial.log(trainer.logged_values.metrics(on_step=False)["log"], step)
+        self._report_and_save_best(trainer, step)
 
-    def on_train_epoch_end(self, trainer: Any, pl_module: LightningModule) -> None:
-        logged, step = trainer._results, self._first_step + trainer.current_epoch
-        logged.settle(pl_module)
+    @override
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert isinstance(trainer, RankTrainer)
+        logged, step = trainer.logged_values, self._first_step + trainer.current_epoch
+        logged.sync(pl_module)
         last_step = {k: v for k, v in logged.metrics(on_step=True)["log"].items() if not k.endswith("_step")}
         values = {**last_step, **logged.metrics(on_step=False)["log"]}
         self._trial.log({name.removesuffix("_epoch"): value for name, value in values.items()}, step)
         validates = trainer.enable_validation and any(trainer.num_val_batches)
         if not validates and self.monitor in trainer.callback_metrics:
-            if not trainer.enable_validation and any(
-                isinstance(one, StochasticWeightAveraging) for one in trainer.callbacks
-            ):
+            if not trainer.enable_validation and trainer.weight_averaging is not None:
                 raise InputError(
                     f"StochasticWeightAveraging's average has no {self.monitor!r}, since it is never trained on. "
                     "Monitor a validation metric, or pass monitor=None."
                 )
-            self._judge(trainer, step)
+            self._report_and_save_best(trainer, step)
 
-    def save_last(self, trainer: Any) -> None:
+    def save_last(self, trainer: RankTrainer) -> None:
         if not self._saves or self not in trainer.callbacks:  # Lightning's Tuner takes the callbacks away.
             return
         self._progress = {
             "finished": trainer.fit_loop.done,
             "should_stop": trainer.should_stop,
-            "draws": trainer.strategy.feed.batches.draws,
+            "draws": trainer.strategy.train_loader.batches.draws,
             "metrics": {name: value.cpu() for name, value in trainer.callback_metrics.items()},
         }
         trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
         self._progress = {}
 
-    def finish(self, trainer: Any) -> None:
+    def after_fit(self, trainer: RankTrainer) -> None:
         """Collective, after a fit: leave the module with the weights that the trial's value belongs to."""
         if self.best_model_path:
             trainer.strategy.load_model_state_dict(trainer.strategy.load_checkpoint(self.best_model_path))
             self._trial.set_user_attr("checkpoint", self.best_model_path)
 
+    @override
     def state_dict(self) -> dict[str, Any]:
         return {
             "format_version": _FORMAT_VERSION,
             "identity": self._identity,
             "best_value": self.best_value,
             "best_epoch": self.best_epoch,
-            "next_step": self._next_step,
+            "next_step": self._fit.next_report_step,
             **self._progress,
         }
 
-    def _judge(self, trainer: Any, step: int) -> None:
+    def _report_and_save_best(self, trainer: RankTrainer, step: int) -> None:
         if self.monitor is None:
             return
         # A step's value, or one that a callback wrote, may be this rank's own, and saving is collective.
         value = self._trial.mean(trainer.callback_metrics[self.monitor])
-        self._next_step = step + 1
+        self._fit.next_report_step = step + 1
         best = self.best_value
         if math.isfinite(value) and (best is None or (value < best if self.mode == "min" else value > best)):
             self.best_value, self.best_epoch = value, trainer.current_epoch

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from omegaconf import OmegaConf
 
@@ -17,7 +17,7 @@ from tftexp.files import write_text
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
 
-    from tftexp.rank.trial import Trial
+    from tftexp.rank.context import RankContext
 
 _PACKAGES = {"csv": None, "tensorboard": "tensorboard", "wandb": "wandb"}
 
@@ -32,7 +32,7 @@ def check_loggers(names: Iterable[str]) -> None:
             raise InputError(f"The logger {name!r} needs a package that is missing: pip install {package}")
 
 
-def make_loggers(trial: Trial, names: Iterable[str]) -> list[Logger]:
+def make_loggers(trial: RankContext, names: Iterable[str]) -> list[Logger]:
     """Loggers that write under the trial's folder. Each fit, and each resume, gets a run folder of its own."""
     from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
 
@@ -50,7 +50,7 @@ def make_loggers(trial: Trial, names: Iterable[str]) -> list[Logger]:
     return loggers
 
 
-def save_config(trial: Trial, logger: Any) -> None:
+def save_config(trial: RankContext, logger: Logger) -> None:
     """On rank 0, with no collective: write the config into the logger's run folder, unless it is there already."""
     from lightning.pytorch.loggers import WandbLogger
 
@@ -69,10 +69,11 @@ def save_config(trial: Trial, logger: Any) -> None:
             return
 
 
-def close(logger: Any) -> None:
+def close(logger: Logger) -> None:
     """End a Weights & Biases run, which otherwise waits for an exit handler that forked ranks never run."""
     from lightning.pytorch.loggers import WandbLogger
 
-    if isinstance(logger, WandbLogger) and logger._experiment is not None:
-        logger._experiment.finish()
-        logger._experiment = None
+    from tftexp.rank.lightning.internals import finish_wandb_run
+
+    if isinstance(logger, WandbLogger):
+        finish_wandb_run(logger)

@@ -1,4 +1,4 @@
-"""What a LightningModule logs, combined exactly over parts, batches and ranks.
+"""What a LightningModule logs, combined exactly over micro-batches, batches and ranks.
 
 It takes the place of Lightning's result collection, whose `sync_dist` weights ranks equally, truncates sample counts
 and hangs when a rank has logged nothing.
@@ -8,18 +8,17 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
-from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultCollection
 from torch import Tensor
+from typing_extensions import override
 
 from tftexp.errors import InputError
+from tftexp.rank.context import RankContext
+from tftexp.rank.lightning.internals import ResultCollection, latest_batch_value
 from tftexp.rank.mean import weighted_mean
-
-if TYPE_CHECKING:
-    from tftexp.rank.trial import Trial
 
 
 @dataclass
@@ -35,13 +34,13 @@ class _Entry:
     weights: list[float] = field(default_factory=list)
 
 
-class LoggedValues(_ResultCollection):
-    def __init__(self, trial: Trial, training: bool, progress_bar: bool) -> None:
+class LoggedValues(ResultCollection):
+    def __init__(self, trial: RankContext, training: bool, progress_bar: bool) -> None:
         super().__init__(training)
         self.weight = 1.0
-        """Of a value logged without a batch size: the samples in the current part, or in this rank's whole pass."""
-        self.muted = False
-        """Set while a stand-in is being processed."""
+        """For a value logged without a batch size: the samples in the micro-batch, or in this rank's whole pass."""
+        self.disabled = False
+        """Set while a dummy batch is being processed."""
         self._trial, self._progress_bar = trial, progress_bar
         self._pending: dict[bool, dict[str, _Entry]] = {True: {}, False: {}}
         self._shown: dict[bool, Any] = {}
@@ -51,8 +50,9 @@ class LoggedValues(_ResultCollection):
     def __bool__(self) -> bool:
         return True
 
+    @override
     def log(self, fx: str, name: str, value: Any, **options: Any) -> None:
-        if self.muted:
+        if self.disabled:
             return
         suffix = ""
         if options["add_dataloader_idx"] and self.dataloader_idx is not None:
@@ -66,7 +66,7 @@ class LoggedValues(_ResultCollection):
                 continue
             kind, number = reduce, value
             if not isinstance(value, Tensor):
-                kind, number = ("mean", value._forward_cache) if on_step else ("metric", None)
+                kind, number = ("mean", latest_batch_value(value)) if on_step else ("metric", None)
             label = f"{name}_{level}{suffix}" if options["on_step"] and options["on_epoch"] else name + suffix
             entry = _Entry(kind, label, options["logger"], options["prog_bar"], options["metric_attribute"])
             entry = self._pending[on_step].setdefault(name + suffix, entry)
@@ -81,7 +81,7 @@ class LoggedValues(_ResultCollection):
         self._pending[True] = {}
         self._shown[True] = {"callback": {}, "log": {}, "pbar": {}}
 
-    def settle(self, module: LightningModule, *, on_step: bool = False) -> None:
+    def sync(self, module: LightningModule, *, on_step: bool = False) -> None:
         """Collective: combine what all ranks have logged since the last call, and show it to callbacks and loggers."""
         own = {
             name: {**vars(entry), "values": _floats(entry.values), "weights": _floats(entry.weights)}
@@ -103,11 +103,13 @@ class LoggedValues(_ResultCollection):
             elif entry.values:
                 self._show(on_step, name, entry, torch.tensor(_combine(entry), dtype=torch.float64))
 
+    @override
     def metrics(self, on_step: bool) -> Any:
         return self._shown[on_step]
 
+    @override
     def reset(self, metrics: bool | None = None, fx: str | None = None) -> None:
-        if fx is not None:  # Lightning clears a hook's values when it is called anew; here `settle` has done so.
+        if fx is not None:  # Lightning clears a hook's values when it is called anew; here `sync` has done so.
             return
         for metric in self._metrics.values():
             metric.reset()

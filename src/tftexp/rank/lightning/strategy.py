@@ -7,7 +7,7 @@ import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from lightning.fabric.plugins.environments import TorchElasticEnvironment
@@ -15,25 +15,24 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
+from typing_extensions import override
 
 from tftexp.errors import InputError
 from tftexp.files import atomic
-from tftexp.rank.batches import Batches, Step
+from tftexp.rank.batches import Batches, GlobalBatch
+from tftexp.rank.context import RankContext
 from tftexp.rank.reduction import Reducer
 from tftexp.rank.seeding import reseed
 from tftexp.rank.sharding import ShardedLoader
 
-if TYPE_CHECKING:
-    from tftexp.rank.trial import Trial
 
-
-class Feed:
+class LightningLoader:
     """A divided loader as Lightning sees it: one item for each global batch, on every rank."""
 
-    def __init__(self, trial: Trial, trainer: Trainer, source: Any) -> None:
+    def __init__(self, trial: RankContext, trainer: Trainer, source: Any) -> None:
         self.batches = Batches(trial, source, shards=trial.shards or trial.world_size, train=trainer.training)
         self.whole = False
-        self.step = Step(0, 0, [])
+        self.current = GlobalBatch(0, 0, [])
         self._trial, self._trainer = trial, trainer
 
     def __len__(self) -> int:
@@ -48,43 +47,47 @@ class Feed:
     def __iter__(self) -> Iterator[Any]:
         if not self.batches.train:
             # Always epoch 0: any random windows are then the same in each validation, and values can be compared.
-            yield from self.batches.steps(0, whole=self.whole)
+            yield from self.batches.global_batches(0, whole=self.whole)
             return
-        for step in self.batches.steps(self._trainer.current_epoch):
-            self.step = step
-            # The batch hooks get the first part; the training loop takes the others from `step`.
-            self.reseed("transfer", step.parts[0].shard)
-            yield step.parts[0].batch
+        for global_batch in self.batches.global_batches(self._trainer.current_epoch):
+            self.current = global_batch
+            # The batch hooks get the first micro-batch; the training loop takes the others from `current`.
+            self.reseed("transfer", global_batch.micro_batches[0].shard)
+            yield global_batch.micro_batches[0].batch
 
     def reseed(self, *purpose: int | str) -> None:
         trial = self._trial
-        reseed(trial.seed, self._trainer.current_epoch, self.step.number, *purpose, device=trial.device)
+        reseed(trial.seed, self._trainer.current_epoch, self.current.number, *purpose, device=trial.device)
 
 
 class TrialStrategy(DDPStrategy):
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: RankContext) -> None:
         per_node = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if trial.world_size > 1 else 1
         super().__init__(parallel_devices=[trial.device] * per_node, cluster_environment=_Environment(trial))
         self.trial = trial
         self.nodes = trial.world_size // per_node
         self.reducer: Reducer
-        self.feed: Feed | None = None
-        """Of the training loader."""
+        self.train_loader: LightningLoader
+        """The training loader, once a fit has set it up."""
         self.draws_to_replay: list[list[int]] = []
 
     @property
+    @override
     def checkpoint_io(self) -> Any:
         if self._checkpoint_io is None:
             self._checkpoint_io = _AtomicIO()
         return self._checkpoint_io
 
     @checkpoint_io.setter
+    @override
     def checkpoint_io(self, plugin: Any) -> None:
         self._checkpoint_io = plugin
 
+    @override
     def _configure_launcher(self) -> None:
         self._launcher = None
 
+    @override
     def configure_ddp(self) -> None:
         module = self.lightning_module
         assert module is not None
@@ -98,26 +101,29 @@ class TrialStrategy(DDPStrategy):
             raise InputError("ddp.shards cannot work with sync_batchnorm, which pools over ranks. Drop one of them.")
         self.reducer = Reducer(self.trial, module)
 
+    @override
     def process_dataloader(self, dataloader: object) -> object:
         assert self.lightning_module is not None
         trainer = self.lightning_module.trainer
         source = dataloader.source if isinstance(dataloader, ShardedLoader) else dataloader
         if trainer.predicting:  # Every rank predicts everything, so that what `predict` returns is whole.
             return source
-        feed = Feed(self.trial, trainer, source)
+        loader = LightningLoader(self.trial, trainer, source)
         if trainer.training:
-            self.feed = feed
-            feed.batches.replay(self.draws_to_replay)
+            self.train_loader = loader
+            loader.batches.replay(self.draws_to_replay)
             self.draws_to_replay = []
-        return feed
+        return loader
 
+    @override
     def post_backward(self, closure_loss: Tensor) -> None:
         """Under manual optimization each `manual_backward` reduces. Otherwise the training loop does."""
-        assert self.lightning_module is not None and self.feed is not None
+        assert self.lightning_module is not None
         if not self.lightning_module.automatic_optimization and self.trial.world_size > 1:
-            self.reducer.take(self.trial.rank, self.feed.step.parts[0].size)
-            self.reducer.finish()
+            self.reducer.add_shard(self.trial.rank, self.train_loader.current.micro_batches[0].size)
+            self.reducer.all_reduce()
 
+    @override
     def load_checkpoint(self, checkpoint_path: Any, weights_only: bool | None = None) -> dict[str, Any]:
         """A trial's own checkpoints come from rank 0, which wrote them: other machines may not share its disk."""
         path = Path(checkpoint_path)
@@ -129,6 +135,7 @@ class TrialStrategy(DDPStrategy):
 
 
 class _AtomicIO(TorchCheckpointIO):
+    @override
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         if "://" in str(path):
             super().save_checkpoint(checkpoint, path, storage_options)
@@ -141,14 +148,17 @@ class _AtomicIO(TorchCheckpointIO):
 class _Environment(TorchElasticEnvironment):
     """Answers from the trial, so that a lone rank outside any launch needs no environment variables."""
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: RankContext) -> None:
         self._trial = trial
 
+    @override
     def world_size(self) -> int:
         return self._trial.world_size
 
+    @override
     def global_rank(self) -> int:
         return self._trial.rank
 
+    @override
     def local_rank(self) -> int:
         return self._trial.local_rank

@@ -5,77 +5,69 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import DeviceStatsMonitor, EarlyStopping, LearningRateMonitor, ProgressBar, Timer
+from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.callbacks import DeviceStatsMonitor, EarlyStopping, LearningRateMonitor, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.profilers import PassThroughProfiler, Profiler
+from typing_extensions import override
 
 from tftexp.errors import InputError
+from tftexp.rank.context import RankContext
+from tftexp.rank.lightning import internals, loops
 from tftexp.rank.lightning import loggers as extra_loggers
-from tftexp.rank.lightning import loops
+from tftexp.rank.lightning.base import RankTrainer
 from tftexp.rank.lightning.checkpoint import TrialCheckpoint
-from tftexp.rank.lightning.strategy import TrialStrategy
-
-if TYPE_CHECKING:
-    from tftexp.rank.trial import Trial
 
 _DECIDED_BY_THE_TRIAL = ("accelerator", "devices", "num_nodes", "strategy", "use_distributed_sampler")
 _NEED_A_LOGGER = (DeviceStatsMonitor, LearningRateMonitor)
 
 
-class TrialTrainer(Trainer):
+class TrialTrainer(RankTrainer):
     profiler: Profiler
-    callbacks: list[Callback]
 
     def __init__(
-        self, trial: Trial, keeper: TrialCheckpoint, own_loggers: list[Logger], stop_within_epoch: bool, **options: Any
+        self, trial: RankContext, trial_checkpoint: TrialCheckpoint, own_loggers: list[Logger], **options: Any
     ) -> None:
-        self.trial, self.keeper, self._own_loggers = trial, keeper, own_loggers
-        self.stop_within_epoch = stop_within_epoch
-        self.stop_held = False
-        """This rank has asked to stop, and the others have not heard yet."""
-        self.validated_batch: int | None = None
-        """The training batch, counted over all epochs, after which the latest validation ran."""
+        internals.check_overrides()
+        self.trial_checkpoint, self._own_loggers = trial_checkpoint, own_loggers
         self._shared_log_dir: str | None = None
-        strategy = TrialStrategy(trial)
-        super().__init__(strategy=strategy, num_nodes=strategy.nodes, use_distributed_sampler=False, **options)
-        if self._val_check_time_interval is not None:  # type: ignore[attr-defined]
+        super().__init__(trial, **options)
+        internals.check_attributes(self)
+        if internals.validates_by_time(self):
             raise InputError("val_check_interval is a time, which each rank would read differently. Count batches.")
         if self.profiler.filename is None and not isinstance(self.profiler, PassThroughProfiler):
             # Without a file name, the report would be buried in rank 0's log.
             self.profiler.dirpath, self.profiler.filename = self.profiler.dirpath or trial.dir, "profile"
-        loops.install(self)
+        loops.install(self, trial_checkpoint)
         # Lightning's handler of SIGTERM broadcasts, which pairs with whatever collective the other ranks are in.
-        self._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
-
-    @property
-    def has_time_limit(self) -> bool:
-        return any(isinstance(callback, Timer) for callback in self.callbacks)
+        internals.disable_signal_handlers(self)
 
     @property
     def best_value(self) -> float | None:
         """The monitored value of the checkpoint kept; None if nothing was monitored."""
-        return self.keeper.best_value
+        return self.trial_checkpoint.best_value
 
     @property
     def best_epoch(self) -> int | None:
-        return self.keeper.best_epoch
+        return self.trial_checkpoint.best_epoch
 
     @property
     def best_path(self) -> Path | None:
-        return Path(self.keeper.best_model_path) if self.keeper.best_model_path else None
+        return Path(self.trial_checkpoint.best_model_path) if self.trial_checkpoint.best_model_path else None
 
     @property
+    @override
     def log_dir(self) -> str | None:
-        """Rank 0's, as in Lightning; but shared once a run, so that a hook on rank 0 alone may read it."""
+        """Rank 0's folder, as in Lightning. It is broadcast once per run, so a hook on rank 0 alone may read it."""
         if self._shared_log_dir is not None:
             return self._shared_log_dir
         if not self.loggers:
             return self.default_root_dir
         return self.loggers[0].log_dir or self.loggers[0].save_dir
 
+    @override
     def fit(
         self,
         model: LightningModule,
@@ -86,16 +78,17 @@ class TrialTrainer(Trainer):
         weights_only: bool | None = None,
     ) -> None:
         """Train, or go on where a killed trial stopped. Afterwards `model` holds the weights of the best checkpoint."""
-        last = self.keeper.begin(self, model)
+        last = self.trial_checkpoint.before_fit(self, model)
         super().fit(model, train_dataloaders, val_dataloaders, datamodule, last or ckpt_path, weights_only)
-        self.keeper.finish(self)
+        self.trial_checkpoint.after_fit(self)
 
+    @override
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         self._shared_log_dir = None
         self._shared_log_dir = self.strategy.broadcast(self.log_dir if self.is_global_zero else None)
         try:
             for logger in self.loggers if self.is_global_zero else ():
-                _ = getattr(logger, "experiment", None)  # It makes the folder, and CSVLogger's would clear it later.
+                _ = getattr(logger, "experiment", None)  # Start the run first: CSVLogger clears its folder then.
                 extra_loggers.save_config(self.trial, logger)
             return super()._run(*args, **kwargs)
         finally:
@@ -104,7 +97,7 @@ class TrialTrainer(Trainer):
 
 
 def make_trainer(
-    trial: Trial,
+    trial: RankContext,
     monitor: str | None,
     mode: str | None,
     patience: int | None,
@@ -133,7 +126,7 @@ def make_trainer(
             raise InputError("patience needs a value to monitor. Pass monitor=, or leave patience out.")
         callbacks.append(EarlyStopping(monitor, patience=patience, mode=mode))
     saves = options.pop("enable_checkpointing", True) is not False and not options.get("fast_dev_run")
-    keeper = TrialCheckpoint(trial, monitor, mode, saves)
+    trial_checkpoint = TrialCheckpoint(trial, monitor, mode, saves)
 
     own = extra_loggers.make_loggers(trial, loggers)
     logger = options.pop("logger", None)
@@ -150,4 +143,7 @@ def make_trainer(
         "default_root_dir": trial.dir,
     }
     options = {**defaults, "logger": every_logger or False, **options}
-    return TrialTrainer(trial, keeper, own, stop_within_epoch, callbacks=[*callbacks, keeper], **options)
+    callbacks.append(trial_checkpoint)
+    return TrialTrainer(
+        trial, trial_checkpoint, own, stop_within_epoch=stop_within_epoch, callbacks=callbacks, **options
+    )

@@ -11,14 +11,14 @@ from torch.nn import functional as F
 from tftexp.models.tft.fused.flat_params import Weights
 
 EPSILON = 1e-5
-"""That of every stock layer norm."""
+"""That of every upstream layer norm."""
 _LEVELS = 1 << 16
 # Added to a gate's input, this opens or shuts it completely.
 _SATURATED = 1e4
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
-    """`F.dropout`. On a CPU, where random numbers are dear, each one serves four units, with 16 bits apiece."""
+    """`F.dropout`. On a CPU, where random numbers are slow, each 64-bit draw serves four units."""
     if rate == 0:
         return x
     dropped = round(rate * _LEVELS)
@@ -36,7 +36,7 @@ def linear(layer: Weights, x: Tensor) -> Tensor:
 
 
 def interpolation(size: int, new_size: int) -> Tensor:
-    """The stock model's linear interpolation as a matrix, [size, new size]."""
+    """The upstream model's linear interpolation as a matrix, [size, new size]."""
     return F.interpolate(torch.eye(size)[:, None], new_size, mode="linear", align_corners=True)[:, 0]
 
 
@@ -90,7 +90,7 @@ def lstm(layer: Weights, depth: int, x: Tensor, padding: Tensor, state: tuple[Te
 
 
 def attention(layer: Weights, x: Tensor, mask: Tensor, mask_bias: float, rate: float) -> tuple[Tensor, Tensor]:
-    """All heads at once, asked by the last steps of `x`. `mask` is bool[batch, horizon, time].
+    """All heads at once. The queries are the last steps of `x`. `mask` is bool[batch, horizon, time].
 
     It returns the output and the attention, [batch, horizon, head, time].
     """
@@ -104,9 +104,9 @@ def attention(layer: Weights, x: Tensor, mask: Tensor, mask_bias: float, rate: f
     scores = torch.bmm(queries.transpose(0, 1) / math.sqrt(size), keys.permute(1, 2, 0))
     bias = scores.new_zeros(mask.shape).masked_fill_(mask, max(mask_bias, torch.finfo(scores.dtype).min))
     scores = scores.view(batch, heads, horizon, steps)
-    if mask_bias > -_SATURATED:  # So mild that a masked step still counts, and then not by its own score.
+    if mask_bias > -_SATURATED:  # A mild bias leaves masked steps some attention. Upstream, it replaces their score.
         scores = scores * ~mask[:, None]
-    shares = (scores + bias[:, None]).softmax(dim=-1)
-    mixed = torch.bmm(shares.view(batch, -1, steps), linear(layer["v_layer"], x).transpose(0, 1))
+    attention_weights = (scores + bias[:, None]).softmax(dim=-1)
+    mixed = torch.bmm(attention_weights.view(batch, -1, steps), linear(layer["v_layer"], x).transpose(0, 1))
     mean = dropout(mixed, rate).view(batch, heads, horizon, size).mean(dim=1)
-    return dropout(linear(layer["w_h"], mean.transpose(0, 1)), rate), shares.transpose(1, 2)
+    return dropout(linear(layer["w_h"], mean.transpose(0, 1)), rate), attention_weights.transpose(1, 2)

@@ -25,7 +25,7 @@ class Folded(NamedTuple):
     first: Tensor
     second: Tensor
     second_bias: Tensor
-    gate: Tensor
+    glu_weight: Tensor
     scale: Tensor
     bias: Tensor
     basis: Tensor
@@ -42,7 +42,7 @@ class Folded(NamedTuple):
 def fold(layer: Weights, prescaling: Weights, order: Tensor, interpolation: Tensor) -> Folded:
     """`layer` is the stack of all networks, and `order` has the number of each one's prescaler."""
     prescalers = torch.cat([prescaling["weight"], prescaling["bias"][..., None]], dim=2).index_select(0, order)
-    gate, norm = layer["gate_norm"]["glu"]["fc"], layer["gate_norm"]["add_norm"]["norm"]
+    glu, norm = layer["gate_norm"]["glu"]["fc"], layer["gate_norm"]["add_norm"]["norm"]
     basis, parabola = prescalers, tuple[Tensor, ...]()
     if "resample_norm" in layer:
         basis, parabola = _fold_skip(layer["resample_norm"], prescalers, interpolation)
@@ -51,7 +51,7 @@ def fold(layer: Weights, prescaling: Weights, order: Tensor, interpolation: Tens
         torch.baddbmm(F.pad(layer["fc1"]["bias"][..., None], (1, 0)), layer["fc1"]["weight"], prescalers),
         layer["fc2"]["weight"],
         layer["fc2"]["bias"][..., None],
-        torch.cat([gate["weight"], gate["bias"][..., None]], dim=2),
+        torch.cat([glu["weight"], glu["bias"][..., None]], dim=2),
         norm["weight"],
         norm["bias"],
         basis - basis.mean(dim=1, keepdim=True),
@@ -59,7 +59,7 @@ def fold(layer: Weights, prescaling: Weights, order: Tensor, interpolation: Tens
     )
 
 
-def mix_numbers(folded: Folded, x: Tensor, shares: Tensor, rate: float) -> Tensor:
+def mix_continuous(folded: Folded, x: Tensor, selection_weights: Tensor, rate: float) -> Tensor:
     """Each row of `x`, [variable, position], through its own network, and their weighted sum: [position, width]."""
     ones = torch.ones_like(x)
     terms = line = torch.stack([x, ones], dim=1)
@@ -70,8 +70,15 @@ def mix_numbers(folded: Folded, x: Tensor, shares: Tensor, rate: float) -> Tenso
         x = x + shift
         inverse = torch.addcmul(constant, torch.addcmul(linear, square, x), x).rsqrt()
         terms = torch.stack([x * inverse, inverse, ones], dim=1)
-    mixed = mix(folded.gate, torch.cat([hidden, ones[:, None]], dim=1), folded.basis, terms, folded.scale, shares)
-    return torch.addmm(mixed.T, shares.T, folded.bias)
+    mixed = mix(
+        folded.glu_weight,
+        torch.cat([hidden, ones[:, None]], dim=1),
+        folded.basis,
+        terms,
+        folded.scale,
+        selection_weights,
+    )
+    return torch.addmm(mixed.T, selection_weights.T, folded.bias)
 
 
 def _fold_skip(layer: Weights, prescalers: Tensor, interpolation: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:

@@ -1,6 +1,7 @@
 """All of a model's weights in one flat tensor, with the weights of like layers stacked.
 
-A stock TFT has hundreds of tiny parameters, and backward, clipping, reduction and the optimiser each pay for every one.
+An upstream TFT has hundreds of tiny parameters, and each adds overhead to backward, clipping, reduction and the
+optimiser.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 Weights = dict[str, Any]
-"""Tensors nested as the stock modules are: `weights["static_enrichment"]["fc1"]["bias"]`."""
+"""Tensors nested as the upstream modules are: `weights["static_enrichment"]["fc1"]["bias"]`."""
 
 
 class FlatLayout:
@@ -39,9 +40,9 @@ class FlatLayout:
         self.size = start
         layout = [(name, span.start, *shape) for name, (span, shape) in self._places.items()]
         self.name = f"flat-{zlib.crc32(repr(layout).encode()):08x}"
-        """Of the flat tensor in a checkpoint. One that was laid out differently can then never be taken for it."""
+        """The flat tensor's name in a checkpoint. Its checksum keeps a tensor with another layout from being loaded."""
         self.parameter_names = [name for name, _ in model.named_parameters()]
-        """In the order of the stock `parameters()`, which lists a shared parameter once."""
+        """In the order of the upstream `parameters()`, which lists a shared parameter once."""
 
     def weights(self, flat: Tensor) -> Weights:
         """Views for a forward pass. Their gradients come back as one concatenation."""
@@ -54,7 +55,7 @@ class FlatLayout:
         return tree
 
     def unpack(self, flat: Tensor) -> dict[str, Tensor]:
-        """Views under every name of the stock state dict. It reads gradients and optimiser moments just as well."""
+        """Views under every name of the upstream state dict. It reads gradients and optimiser moments just as well."""
         return {name: flat[span].view(shape) for name, (span, shape) in self._places.items()}
 
     @torch.no_grad()
@@ -67,7 +68,7 @@ class FlatLayout:
         return flat
 
     def unpack_optimizer(self, saved: Mapping[str, Any]) -> dict[str, Any]:
-        """The state dict of an optimiser of the flat tensor, as that of an optimiser of the stock parameters."""
+        """The state dict of an optimiser of the flat tensor, as that of an optimiser of the upstream parameters."""
         state: dict[int, dict[str, Any]] = {}
         for key, value in saved["state"].get(0, {}).items():
             # Counts go as plain numbers, which optimisers turn back into tensors and which are much quicker to save.

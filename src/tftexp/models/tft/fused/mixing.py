@@ -1,4 +1,4 @@
-"""The wide end of all numeric variables' gated networks, and their weighted sum, with a hand-written backward.
+"""The last layers of all numeric variables' gated networks, and their weighted sum, with a hand-written backward.
 
 Its tensors of [variable, hidden size, position] are the largest in a step, so the time goes into passes over them.
 Autograd makes more of them, and takes about a quarter longer.
@@ -15,24 +15,32 @@ from torch.autograd.function import once_differentiable
 from tftexp.models.tft.fused.blocks import EPSILON
 
 
-def mix(gate: Tensor, hidden: Tensor, basis: Tensor, terms: Tensor, scale: Tensor, shares: Tensor) -> Tensor:
-    """The sum over variables of `shares * scale * normalised(glu(gate @ hidden) + basis @ terms)`: [width, position].
+def mix(
+    glu_weight: Tensor, hidden: Tensor, basis: Tensor, terms: Tensor, scale: Tensor, selection_weights: Tensor
+) -> Tensor:
+    """The sum over variables of `selection_weights * scale * normalised(glu(glu_weight @ hidden) + basis @ terms)`.
 
-    The shapes are gate [variable, 2 * width, i], hidden [variable, i, position], basis [variable, width, j],
-    terms [variable, j, position], scale [variable, width] and shares [variable, position]. Each column of the basis
-    must have a mean of zero.
+    The shapes are glu_weight [variable, 2 * width, i], hidden [variable, i, position], basis [variable, width, j],
+    terms [variable, j, position], scale [variable, width], selection_weights [variable, position], and for the result
+    [width, position]. Each column of the basis must have a mean of zero.
     """
-    return _Mix.apply(gate, hidden, basis, terms, scale, shares)
+    return _Mix.apply(glu_weight, hidden, basis, terms, scale, selection_weights)
 
 
 class _Mix(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, gate: Tensor, hidden: Tensor, basis: Tensor, terms: Tensor, scale: Tensor, shares: Tensor
+        ctx: Any,
+        glu_weight: Tensor,
+        hidden: Tensor,
+        basis: Tensor,
+        terms: Tensor,
+        scale: Tensor,
+        selection_weights: Tensor,
     ) -> Tensor:
-        gated, opening = torch.bmm(gate, hidden).chunk(2, dim=1)
-        gated.mul_(opening.sigmoid_())
-        # One more term takes the mean off.
+        gated, gate = torch.bmm(glu_weight, hidden).chunk(2, dim=1)
+        gated.mul_(gate.sigmoid_())
+        # An extra column of -1 in the basis subtracts the mean within the same product.
         centred = torch.baddbmm(
             gated,
             torch.nn.functional.pad(basis, (0, 1), value=-1),
@@ -40,33 +48,33 @@ class _Mix(torch.autograd.Function):
         )
         scratch = centred.square()
         inverse = scratch.mean(dim=1, keepdim=True).add_(EPSILON).rsqrt_()
-        factor = inverse * shares[:, None]
-        ctx.save_for_backward(gate, hidden, basis, terms, scale, gated, opening, centred, inverse, factor)
+        factor = inverse * selection_weights[:, None]
+        ctx.save_for_backward(glu_weight, hidden, basis, terms, scale, gated, gate, centred, inverse, factor)
         return torch.mul(centred, factor, out=scratch).mul_(scale[..., None]).sum(dim=0)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, ...]:
-        gate, hidden, basis, terms, scale, gated, opening, centred, inverse, factor = ctx.saved_tensors
-        upstream, width = upstream.contiguous(), scale.shape[1]
-        d_gates = gated.new_empty(len(gate), 2 * width, upstream.shape[1])
-        d_values, d_opening = d_gates.chunk(2, dim=1)
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, ...]:
+        glu_weight, hidden, basis, terms, scale, gated, gate, centred, inverse, factor = ctx.saved_tensors
+        grad_output, width = grad_output.contiguous(), scale.shape[1]
+        d_glu = gated.new_empty(len(glu_weight), 2 * width, grad_output.shape[1])
+        d_values, d_gate = d_glu.chunk(2, dim=1)
 
-        product = centred * upstream
+        product = centred * grad_output
         d_scale = torch.bmm(factor, product.mT)[:, 0]
-        d_shares = torch.bmm(scale[:, None], product).mul_(inverse)
-        # The layer norm's gradient but for `factor`, which is cheaper to apply to the narrow tensors below.
+        d_selection_weights = torch.bmm(scale[:, None], product).mul_(inverse)
+        # The layer norm's gradient without `factor`, which is cheaper to apply to the smaller tensors below.
         d_sum = torch.addcmul(
-            (scale @ upstream).div_(-width)[:, None], centred, d_shares * inverse / -width, out=product
+            (scale @ grad_output).div_(-width)[:, None], centred, d_selection_weights * inverse / -width, out=product
         )
-        d_sum.addcmul_(upstream, scale[..., None])
-        torch.mul(d_sum, opening, out=d_values)
-        torch.sub(d_sum, d_values, out=d_opening).mul_(gated)
+        d_sum.addcmul_(grad_output, scale[..., None])
+        torch.mul(d_sum, gate, out=d_values)
+        torch.sub(d_sum, d_values, out=d_gate).mul_(gated)
         return (
-            torch.bmm(d_gates, (hidden * factor).mT),
-            torch.bmm(gate.mT, d_gates).mul_(factor),
+            torch.bmm(d_glu, (hidden * factor).mT),
+            torch.bmm(glu_weight.mT, d_glu).mul_(factor),
             torch.bmm(d_sum, (terms * factor).mT),
             torch.bmm(basis.mT, d_sum).mul_(factor),
             d_scale,
-            d_shares[:, 0],
+            d_selection_weights[:, 0],
         )

@@ -1,4 +1,4 @@
-"""The stock class with a second forward pass, and checkpoints that do not show which of the two was used."""
+"""pytorch-forecasting's ("upstream") TFT with a second, quicker forward pass. Both use the same checkpoints."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import torch
 from pytorch_forecasting import TemporalFusionTransformer
 from torch import Tensor, nn
 
+from tftexp import torch_internals
 from tftexp.files import atomic
 from tftexp.models.tft.fused import blocks
 from tftexp.models.tft.fused.continuous import Folded, fold
@@ -22,19 +23,19 @@ from tftexp.models.tft.fused.selection import Selection
 _SELECTIONS = ("static_variable_selection", "encoder_variable_selection", "decoder_variable_selection")
 _INPUTS = ("encoder_cont", "encoder_cat", "encoder_lengths", "decoder_cont", "decoder_cat", "decoder_lengths")
 _CONTEXTS = ("variable_selection", "initial_hidden_lstm", "initial_cell_lstm", "enrichment")
-# These treat each weight alone, so it cannot matter to them that all are in one tensor.
+# These update each weight independently, so one flat tensor gives the same result as many.
 _OPTIMIZERS = ("adam", "adamw", "sgd", "adadelta", "adagrad", "adamax", "nadam", "radam", "rmsprop")
 
 
 class FusableTFT(TemporalFusionTransformer):
-    """The stock model until `fuse` is called."""
+    """The upstream model until `fuse` is called."""
 
     packing: FlatLayout | None = None
     """Set once fused."""
     selections: Any
     prescaler_order: Tensor
     widening: Tensor
-    _replays: StepCache | None = None
+    _step_cache: StepCache | None = None
     _compact = False
 
     def unsupported_reason(self) -> str | None:
@@ -70,8 +71,9 @@ class FusableTFT(TemporalFusionTransformer):
         size = next((one.out_features for one in self.prescalers.values()), 1)
         self.packing = FlatLayout(self, stacks)
         flat = self.packing.pack(dict(self.named_parameters()))
-        for name in [name for name in self._modules if name not in ("loss", "logging_metrics")]:
-            delattr(self, name)
+        for name in torch_internals.child_names(self):
+            if name not in ("loss", "logging_metrics"):
+                delattr(self, name)
         self.flat = nn.Parameter(flat)
         self.selections = nn.ModuleList(selections).to(flat)
         self.register_buffer("prescaler_order", order, persistent=False)
@@ -82,19 +84,19 @@ class FusableTFT(TemporalFusionTransformer):
 
     @contextmanager
     def fitting(self, *, compact: bool, cuda_graphs: bool = False) -> Iterator[None]:
-        """Two shortcuts for a fused model, while a trainer that suits them runs.
+        """Speed a fused model up for the duration of a fit.
 
-        Training passes go through `StepCache`. With `compact`, checkpoints hold the one flat tensor, which is ten times
-        as quick to save; `expand` turns one into the stock form.
+        Training steps are recorded and played back by a `StepCache`. With `compact`, checkpoints hold the one flat
+        tensor, which is ten times as quick to save; `expand` turns one into the upstream form.
         """
-        self._replays, self._compact = StepCache(cuda_graphs), compact
+        self._step_cache, self._compact = StepCache(cuda_graphs), compact
         try:
             yield
         finally:
-            self._replays, self._compact = None, False
+            self._step_cache, self._compact = None, False
 
     def expand(self, source: Path, target: Path, *, optimizer: bool) -> None:
-        """Copy a checkpoint of this model with the weights, and perhaps the optimiser's state, in the stock form."""
+        """Copy a checkpoint, converting the weights and optionally the optimiser's state to the upstream form."""
         checkpoint = torch.load(source, "cpu", weights_only=False)
         if self.packing is not None and self.packing.name in checkpoint["state_dict"]:
             checkpoint["state_dict"].update(self.packing.unpack(checkpoint["state_dict"].pop(self.packing.name)))
@@ -112,16 +114,18 @@ class FusableTFT(TemporalFusionTransformer):
             return super().forward(x)
         inputs = [x[name] for name in _INPUTS]
         compute: Function = self._compute
-        sizes, (windows, back, variables) = self.hparams["output_size"], x["encoder_cont"].shape
-        if self._replays is not None and self.training:
-            activations = windows * (back + x["decoder_cont"].shape[1]) * self.hparams["hidden_size"] * (variables + 8)
-            compute = self._replays.quickest(compute, self.flat, inputs, activations)
+        sizes, (windows, context_length, variables) = self.hparams["output_size"], x["encoder_cont"].shape
+        if self._step_cache is not None and self.training:
+            activations = (
+                windows * (context_length + x["decoder_cont"].shape[1]) * self.hparams["hidden_size"] * (variables + 8)
+            )
+            compute = self._step_cache.get(compute, self.flat, inputs, activations)
         output, attention, static, past, future = compute(self.flat, *inputs)
         prediction = list(output.split(list(sizes), dim=-1)) if self.n_targets > 1 else output
         return self.to_network_output(
             prediction=self.transform_output(prediction, target_scale=x["target_scale"]),
-            encoder_attention=attention[..., :back],
-            decoder_attention=attention[..., back:],
+            encoder_attention=attention[..., :context_length],
+            decoder_attention=attention[..., context_length:],
             static_variables=static[:, 0] if self.selections[0].count else static[:, 0, 0],
             encoder_variables=past,
             decoder_variables=future,
@@ -135,20 +139,23 @@ class FusableTFT(TemporalFusionTransformer):
         x = dict(zip(_INPUTS, inputs, strict=True))
         settings, weights = self.hparams, self.packing.weights(flat)
         rate = settings["dropout"] if self.training else 0.0
-        back, horizon = x["encoder_cont"].shape[1], x["decoder_cont"].shape[1]
-        steps = torch.arange(max(back, horizon), device=flat.device)[:, None]
-        past_padding, future_padding = steps[:back] >= x["encoder_lengths"], steps[:horizon] >= x["decoder_lengths"]
+        context_length, horizon = x["encoder_cont"].shape[1], x["decoder_cont"].shape[1]
+        steps = torch.arange(max(context_length, horizon), device=flat.device)[:, None]
+        past_padding, future_padding = (
+            steps[:context_length] >= x["encoder_lengths"],
+            steps[:horizon] >= x["decoder_lengths"],
+        )
 
         # In full precision: these layers gain nothing from less, and some subtract nearly equal numbers.
         with torch.autocast(flat.device.type, enabled=False):
             select_static, select_past, select_future = map(
                 partial, self.selections, [weights] * 3, self._fold(weights)
             )
-            static, static_shares = select_static(x["encoder_cont"][:, :1], x["encoder_cat"][:, :1], None, rate)
+            static, static_weights = select_static(x["encoder_cont"][:, :1], x["encoder_cat"][:, :1], None, rate)
             contexts = blocks.gated_residual(weights["static_contexts"], static.expand(len(_CONTEXTS), -1, -1), rate)
             for_selection, hidden, cell, for_enrichment = contexts.unbind()
-            past, past_shares = select_past(x["encoder_cont"], x["encoder_cat"], for_selection, rate)
-            future, future_shares = select_future(x["decoder_cont"], x["decoder_cat"], for_selection, rate)
+            past, past_weights = select_past(x["encoder_cont"], x["encoder_cat"], for_selection, rate)
+            future, future_weights = select_future(x["decoder_cont"], x["decoder_cat"], for_selection, rate)
 
         encoded, decoded = past, future
         last = (x["encoder_lengths"] - 1)[None, :, None].expand(1, -1, past.shape[-1])
@@ -171,13 +178,13 @@ class FusableTFT(TemporalFusionTransformer):
         shape = (len(hidden), horizon, -1)
         mask = torch.cat([past_padding.T[:, None].expand(shape), future_mask.expand(shape)], dim=2)
         output, attention = blocks.attention(weights["multihead_attn"], enriched, mask, settings["mask_bias"], rate)
-        output = blocks.gate_norm(weights["post_attn_gate_norm"], output, enriched[back:], rate)
+        output = blocks.gate_norm(weights["post_attn_gate_norm"], output, enriched[context_length:], rate)
         output = blocks.gated_residual(weights["pos_wise_ff"], output, rate)
         output = blocks.gate_norm(weights["pre_output_gate_norm"], output, decoded, 0.0).transpose(0, 1)
-        return _project(weights["output_layer"], output), attention, static_shares, past_shares, future_shares
+        return _project(weights["output_layer"], output), attention, static_weights, past_weights, future_weights
 
     def _fold(self, weights: Weights) -> Sequence[Folded | None]:
-        """For each selection."""
+        """The folded weights of the numeric variables, for each selection network."""
         if "numbers" not in weights:
             return [None] * len(_SELECTIONS)
         folded = fold(weights["numbers"], weights["prescalers"], self.prescaler_order, self.widening)
@@ -207,7 +214,7 @@ class FusableTFT(TemporalFusionTransformer):
         super()._load_from_state_dict(state, prefix, *arguments)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Give the optimiser's state a part for each stock parameter, so that the stock class can train on from it."""
+        """Split the optimiser's state by upstream parameter, so that the upstream class can resume from it."""
         super().on_save_checkpoint(checkpoint)
         if self.packing is not None and "optimizer_states" in checkpoint and not self._compact:
             checkpoint["optimizer_states"] = [

@@ -28,7 +28,7 @@ class StepCache:
         self._recorded: dict[Any, Function] = {}
         self._seen: set[Any] = set()
 
-    def quickest(self, function: Function, flat: Tensor, inputs: Sequence[Tensor], activations: int) -> Function:
+    def get(self, function: Function, flat: Tensor, inputs: Sequence[Tensor], activations: int) -> Function:
         """A recording of `function` for such inputs where one is possible and pays, or else `function` itself."""
         wanted = self._cuda_graphs if flat.is_cuda else activations <= _LARGEST_TAPED
         if not wanted or not torch.is_grad_enabled() or torch.is_autocast_enabled(flat.device.type):
@@ -56,10 +56,10 @@ def _graphed(function: Function, flat: Tensor, inputs: Sequence[Tensor]) -> Any:
 
 
 def _taped(function: Function, flat: Tensor, inputs: Sequence[Tensor]) -> Function:
-    """The tape leans on torch's internals, so it is used only once it has given the recorded pass's very bits."""
+    """The tape relies on torch's internals, so it is used only after it has reproduced the recorded pass exactly."""
     try:
         return _Recording(function, flat, inputs)
-    except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
+    except (AssertionError, AttributeError, ImportError, RuntimeError, TypeError) as error:
         warnings.warn(f"The training step cannot be played back, and so is a little slower: {error}", stacklevel=2)
         return function
 
@@ -69,11 +69,11 @@ class _Recording:
         self.inputs, self.forward, self.backward = [one.clone() for one in inputs], Tape(), Tape()
         self.turn = 0
         weights, random_state = flat.detach().requires_grad_(), torch.get_rng_state()
-        with self.forward:
+        with self.forward.recording():
             outputs = function(weights, *self.inputs)
-        self.upstream = torch.rand(outputs[0].shape, dtype=outputs[0].dtype)
-        with self.backward:
-            (self.gradient,) = torch.autograd.grad(outputs[0], weights, self.upstream)
+        self.grad_output = torch.rand(outputs[0].shape, dtype=outputs[0].dtype)
+        with self.backward.recording():
+            (self.gradient,) = torch.autograd.grad(outputs[0], weights, self.grad_output)
         self.outputs = [one.detach() for one in outputs]
         self.forward.prepare(self.backward.addresses() | set(map(address, self.outputs)))
         self.backward.prepare({address(self.gradient)})
@@ -104,10 +104,10 @@ class _Played(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, upstream: Tensor, *_: None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_output: Tensor, *_: None) -> tuple[Tensor | None, ...]:
         recording = ctx.recording
         if ctx.turn != recording.turn:
             raise RuntimeError("A later forward pass has overwritten what this backward pass needs.")
-        recording.upstream.copy_(upstream)
+        recording.grad_output.copy_(grad_output)
         recording.backward.play()
         return None, recording.gradient.clone(), *(None for _ in recording.inputs)

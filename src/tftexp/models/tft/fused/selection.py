@@ -1,4 +1,4 @@
-"""A variable selection network: its categorical variables, its selection weights, and their sum with the numbers.
+"""A variable selection network: its categorical variables, its selection weights, and the weighted sum.
 
 Tensors here are [features, position], because the features are too few to fill a CPU's vector loops. A position is
 `time * batch size + window`.
@@ -13,44 +13,47 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tftexp.models.tft.fused import blocks
-from tftexp.models.tft.fused.continuous import Folded, mix_numbers
+from tftexp.models.tft.fused.continuous import Folded, mix_continuous
 from tftexp.models.tft.fused.flat_params import Weights
 
 
 class Selection(nn.Module):
-    """It holds only constants: which columns are read, and the stock interpolations as matrices."""
+    """It holds only constants: which columns are read, and the upstream interpolations as matrices."""
 
     real_columns: Tensor
 
     def __init__(self, model: Any, name: str) -> None:
         super().__init__()
-        stock, settings = getattr(model, name), model.hparams
+        upstream, settings = getattr(model, name), model.hparams
         self.name, self.width = name, settings.hidden_size
-        self.reals = [variable for variable in stock.input_sizes if variable in stock.prescalers]
+        self.reals = [variable for variable in upstream.input_sizes if variable in upstream.prescalers]
         self.categoricals = {
             variable: [
                 settings.x_categoricals.index(one) for one in settings.categorical_groups.get(variable, [variable])
             ]
-            for variable in stock.input_sizes
+            for variable in upstream.input_sizes
             if variable not in self.reals
         }
         """The columns of each; those of a group have their embeddings added up."""
         self.padded = set(settings.embedding_paddings) - set(settings.categorical_groups)
-        self.count = stock.num_inputs
+        self.count = upstream.num_inputs
         columns = torch.tensor([settings.x_reals.index(one) for one in self.reals]).long()
         self.register_buffer("real_columns", columns, persistent=False)
-        resampled = {(stock.input_sizes[variable], self.width) for variable in self.categoricals}
-        for sizes in [*sorted(resampled), (stock.input_size_total, self.count)] if self.count else ():
+        resampled = {(upstream.input_sizes[variable], self.width) for variable in self.categoricals}
+        for sizes in [*sorted(resampled), (upstream.input_size_total, self.count)] if self.count else ():
             self.register_buffer("from_{}_to_{}".format(*sizes), blocks.interpolation(*sizes), persistent=False)
 
     def forward(
         self, weights: Weights, folded: Folded | None, reals: Tensor, codes: Tensor, context: Tensor | None, rate: float
     ) -> tuple[Tensor, Tensor]:
-        """From [batch, time, column] to the embedding, [time, batch, width], and shares, [batch, time, 1, variable]."""
+        """The embedding, [time, batch, width], and the selection weights, [batch, time, 1, variable].
+
+        `reals` and `codes` are [batch, time, column].
+        """
         batch, steps, _ = reals.shape
         dtype = weights["static_contexts"]["fc1"]["bias"].dtype
         output = reals.new_zeros(steps * batch, self.width, dtype=dtype)
-        shares = output.new_ones(self.count, steps * batch)
+        selection_weights = output.new_ones(self.count, steps * batch)
         own = weights.get(self.name, {})
         x = reals.permute(2, 1, 0).index_select(0, self.real_columns).flatten(1).to(dtype)
         prescalers = folded.prescalers if folded is not None and self.reals else None
@@ -58,13 +61,15 @@ class Selection(nn.Module):
 
         if self.count > 1:
             inputs = torch.cat([*(vectors.T for vectors, _ in embedded), x])
-            shares = self._shares(own["flattened_grn"], inputs, prescalers, context, rate)
-        category_shares, real_shares = shares.split([len(embedded), len(self.reals)])
+            selection_weights = self._selection_weights(own["flattened_grn"], inputs, prescalers, context, rate)
+        categorical_weights, real_weights = selection_weights.split([len(embedded), len(self.reals)])
         if folded is not None and self.reals:
-            output = mix_numbers(folded, x, real_shares, rate)
-        for (_, values), share in zip(embedded, category_shares, strict=True):
-            output = torch.addcmul(output, values, share[:, None])
-        return output.view(steps, batch, self.width), shares.view(self.count, 1, steps, batch).permute(3, 2, 1, 0)
+            output = mix_continuous(folded, x, real_weights, rate)
+        for (_, values), weight in zip(embedded, categorical_weights, strict=True):
+            output = torch.addcmul(output, values, weight[:, None])
+        return output.view(steps, batch, self.width), selection_weights.view(self.count, 1, steps, batch).permute(
+            3, 2, 1, 0
+        )
 
     def _embed(self, weights: Weights, variable: str, codes: Tensor) -> tuple[Tensor, Tensor]:
         """A categorical variable's embedding and what its own network makes of that, both [position, features]."""
@@ -79,7 +84,7 @@ class Selection(nn.Module):
         values = F.layer_norm(resampled, (self.width,), layer["norm"]["weight"], layer["norm"]["bias"])
         return vectors, values.index_select(0, first) if on_table else values
 
-    def _shares(
+    def _selection_weights(
         self, layer: Weights, inputs: Tensor, prescalers: Tensor | None, context: Tensor | None, rate: float
     ) -> Tensor:
         """The selection weights, [variable, position], from the embeddings and the raw numbers."""

@@ -1,6 +1,6 @@
 """Record the tensor operations of a computation once, and play them back on the same memory.
 
-A small TFT's step is some 2,400 operations, and a quarter of its time goes into Python, autograd and making views.
+A small TFT's step is thousands of operations, and a quarter of its time goes into Python, autograd and making views.
 Played back, the views already exist and nothing is differentiated. It is what a CUDA graph does, for the CPU.
 `torch.compile` takes minutes for each model size, where recording takes a fifth of a second.
 """
@@ -10,17 +10,18 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from tftexp import torch_internals
 
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _ONLY_ALLOCATES = ("empty", "empty_like", "new_empty", "new_empty_strided", "empty_strided")
-# The `out=` forms of these compute into new memory and then copy.
+# These are played back as `fill_`, because their `out=` forms compute into new memory and then copy.
 _FILLS = {"new_zeros": 0, "zeros": 0, "new_ones": 1, "ones_like": 1}
-_COPIES = ("clone", "_to_copy")
 _ARITHMETIC: dict[str, Any] = {"mul": torch.mul, "div": torch.div, "add": torch.add, "sub": torch.sub}
 
 
@@ -32,35 +33,41 @@ class _Call(NamedTuple):
     """Empty if the operation writes into an argument."""
 
 
-class Tape(TorchDispatchMode):
-    """Records inside `with`. The computation must depend on the values of tensors through tensor operations alone."""
+class Tape:
+    """The recorded computation must depend on the values of tensors through tensor operations alone."""
 
     def __init__(self) -> None:
-        super().__init__()
         self._calls: list[_Call] = []
         self._steps: list[Callable[[], Any]] = []
 
-    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def recording(self) -> AbstractContextManager[Any]:
+        return torch_internals.intercept_operations(self._record)
+
+    def _record(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if _READS_VALUES & set(operation.tags):
             raise RuntimeError(f"{operation} reads a tensor's values on the host, so it cannot be played back.")
-        result = operation(*args, **(kwargs or {}))
-        if not (operation.is_view or torch.Tag.inplace_view in operation.tags or operation._opname == "_unsafe_view"):
-            results = [] if operation._schema.is_mutable else [result] if isinstance(result, Tensor) else list(result)
-            options = {name: _own(value) for name, value in (kwargs or {}).items()}
-            self._calls.append(_Call(operation, tuple(map(_own, args)), options, _own(results)))
+        result = operation(*args, **kwargs)
+        if not torch_internals.makes_view(operation):
+            in_place = torch_internals.writes_to_argument(operation)
+            results = [] if in_place else [result] if isinstance(result, Tensor) else list(result)
+            options = {name: _untracked(value) for name, value in kwargs.items()}
+            self._calls.append(_Call(operation, tuple(map(_untracked, args)), options, _untracked(results)))
         return result
 
     def prepare(self, kept: set[int]) -> None:
         """Get ready to play. `kept` holds the `address` of each tensor that is read after the tape has ended."""
         self._share_memory(kept)
-        self._steps = [_step(call) for call in self._calls if call.operation._opname not in _ONLY_ALLOCATES]
+        self._steps = [
+            _step(call) for call in self._calls if torch_internals.operation_name(call.operation) not in _ONLY_ALLOCATES
+        ]
         self._calls = []
 
     def addresses(self) -> set[int]:
         return {address(tensor) for call in self._calls for tensor in _tensors(call)}
 
     def play(self) -> None:
-        with torch.enable_grad():  # Or else the LSTM keeps nothing for its backward pass. No tensor here asks for one.
+        # The LSTM saves its workspace for the backward pass only in grad mode. No tensor here requires a gradient.
+        with torch.enable_grad():
             for step in self._steps:
                 step()
 
@@ -86,10 +93,10 @@ def address(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
-def _own(value: Any) -> Any:
+def _untracked(value: Any) -> Any:
     """The same memory under new tensor objects, which autograd knows nothing of."""
     if isinstance(value, list | tuple):
-        return [_own(one) for one in value]
+        return [_untracked(one) for one in value]
     return value.data if isinstance(value, Tensor) else value
 
 
@@ -104,18 +111,19 @@ def _tensors(value: Any) -> Iterator[Tensor]:
 
 def _step(call: _Call) -> Callable[[], Any]:
     operation, arguments, options, results = call
-    name, result = operation._opname, results[0] if len(results) == 1 else None
+    name, result = torch_internals.operation_name(operation), results[0] if len(results) == 1 else None
     if result is not None and name in _FILLS:
         return functools.partial(result.fill_, _FILLS[name])
-    if result is not None and name in _COPIES:
+    if result is not None and torch_internals.makes_copy(operation):
         return functools.partial(result.copy_, arguments[0])
     if result is not None and name in _ARITHMETIC and len(arguments) == 2:
         # A plain number would be made into a tensor at each call.
         pair = [one if isinstance(one, Tensor) else result.new_tensor(one) for one in arguments]
         return functools.partial(_ARITHMETIC[name], *pair, **options, out=result)
-    if result is not None and (direct := _writing_in_place(operation)) is not None:
-        return functools.partial(direct._op, *arguments, **options, **{direct._schema.arguments[-1].name: result})
-    compute = functools.partial(operation._op, *arguments, **options)
+    if result is not None and (variant := torch_internals.out_variant(operation)) is not None:
+        function, out = variant
+        return functools.partial(function, *arguments, **options, **{out: result})
+    compute = functools.partial(torch_internals.native_function(operation), *arguments, **options)
     if not results:
         return compute
 
@@ -126,18 +134,3 @@ def _step(call: _Call) -> Callable[[], Any]:
                 target.copy_(value)
 
     return compute_and_copy
-
-
-@functools.cache
-def _writing_in_place(operation: Any) -> Any:
-    """The operation's `out=` form, if it has one."""
-
-    def signature(arguments: Any) -> list[tuple[str, str]]:
-        return [(argument.name, str(argument.type)) for argument in arguments]
-
-    for name in operation.overloadpacket.overloads():
-        form = getattr(operation.overloadpacket, name)
-        *inputs, last = form._schema.arguments or [None]
-        if last is not None and last.is_out and signature(inputs) == signature(operation._schema.arguments):
-            return form
-    return None

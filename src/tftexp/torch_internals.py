@@ -1,0 +1,95 @@
+"""Every private name of torch that tftexp uses, apart from the hooks that its `nn.Module` subclasses override.
+
+Each is looked up when it is called and not on import, so a change in torch cannot stop a saved model from loading.
+"""
+
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+DDP_PARAMETER_CHECK = "_verify_params_across_processes"
+"""The function in `torch.distributed` by which DistributedDataParallel compares the ranks' models."""
+
+
+def preload_for_optimizers() -> None:
+    """Import what an optimiser imports on first use, which would otherwise cost each trial over a second."""
+    with suppress(ImportError):
+        importlib.import_module("torch._dynamo")
+
+
+def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    """`torch.cat` of the flattened tensors, in one native call however many there are."""
+    return torch._utils._flatten_dense_tensors(tensors)
+
+
+def unflatten(flat: Tensor, like: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Views of `flat` with the shapes of `like`."""
+    return torch._utils._unflatten_dense_tensors(flat, like)
+
+
+def persistent_buffers(module: nn.Module) -> list[Tensor]:
+    """The module's own buffers that its state dict holds."""
+    skipped = module._non_persistent_buffers_set
+    return [buffer for name, buffer in module._buffers.items() if buffer is not None and name not in skipped]
+
+
+def child_names(module: nn.Module) -> list[str]:
+    """Unlike `named_children`, this gives every name of a child that has several."""
+    return list(module._modules)
+
+
+def call_after_backward(callback: Callable[[], None]) -> None:
+    """From a gradient hook: run `callback` when the current backward pass has ended."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def intercept_operations(handler: Callable[[Any, Any, dict[str, Any]], Any]) -> AbstractContextManager[Any]:
+    """Inside the block, `handler(operation, arguments, options)` is called in place of each tensor operation."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Interceptor(TorchDispatchMode):
+        def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return handler(operation, args, kwargs or {})
+
+    return Interceptor()
+
+
+def operation_name(operation: Any) -> str:
+    return operation._opname
+
+
+def makes_view(operation: Any) -> bool:
+    return operation.is_view or torch.Tag.inplace_view in operation.tags or operation._opname == "_unsafe_view"
+
+
+def makes_copy(operation: Any) -> bool:
+    return operation._opname in ("clone", "_to_copy")
+
+
+def writes_to_argument(operation: Any) -> bool:
+    return operation._schema.is_mutable
+
+
+def native_function(operation: Any) -> Callable[..., Any]:
+    """The operation without its Python wrapper."""
+    return operation._op
+
+
+@functools.cache
+def out_variant(operation: Any) -> tuple[Callable[..., Any], str] | None:
+    """The operation's `out=` form and the name of that argument, if it has one."""
+
+    def signature(arguments: Any) -> list[tuple[str, str]]:
+        return [(argument.name, str(argument.type)) for argument in arguments]
+
+    for name in operation.overloadpacket.overloads():
+        form = getattr(operation.overloadpacket, name)
+        *inputs, last = form._schema.arguments or [None]
+        if last is not None and last.is_out and signature(inputs) == signature(operation._schema.arguments):
+            return form._op, last.name
+    return None
