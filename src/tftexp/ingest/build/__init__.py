@@ -1,0 +1,1 @@
+"""From dated rows to the arrays of a panel."""
