@@ -3,6 +3,7 @@ defaults:
   - data: tourism_monthly
   - model: tft
   - trainer: default
+  - callbacks: none
   - finish: default
   - ddp: default
   - mlflow: default

@@ -45,15 +45,19 @@ def new_store(tmp_path_factory):
 
 @pytest.fixture
 def planned(monkeypatch):
-    """The search that a command line means. Hydra composes it and it is checked for real; nothing is launched."""
+    """The search that a command line means. Hydra composes it and it is checked for real; nothing is launched.
+
+    The fixture's attribute `plan` is the last command's plan.
+    """
     from tftexp import app
     from tftexp.sweep import entry
 
     def plan(*overrides, multirun=True):
         found = []
-        monkeypatch.setattr(entry, "execute", lambda plan, search: entry.check(plan, search) or found.append(search))
-        monkeypatch.setattr(sys, "argv", ["train.py", *["-m"] * multirun, *overrides])
+        monkeypatch.setattr(entry, "execute", lambda *both: entry.check(*both) or found.extend(both))
+        monkeypatch.setattr(sys, "argv", ["train.py", *(["-m"] if multirun else []), *overrides])
         app.main()
-        return found[0]
+        plan.plan, search = found
+        return search
 
     return plan

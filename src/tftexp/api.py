@@ -14,7 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from tftexp.config import read_group
 from tftexp.errors import InputError
 from tftexp.launch.config import DDPConfig
-from tftexp.sweep.entry import execute
+from tftexp.sweep.entry import execute, with_replicates
 from tftexp.sweep.plan import Job, Plan, Search, as_task, check_seed
 from tftexp.sweep.space import Space, parse_parameter
 from tftexp.sweep.tracking.config import MLflowConfig
@@ -122,7 +122,7 @@ def tune(
         keep_checkpoints=keep_checkpoints,
         callbacks=callbacks,
     )
-    return cast(optuna.Study, execute(plan, search))
+    return cast(optuna.Study, execute(plan, with_replicates(search, plan.dir)))
 
 
 def run(

@@ -1,50 +1,92 @@
 """The Hydra app behind `train.py` and `tftexp train`."""
 
+import copy
 import functools
 import importlib
+import re
 import sys
+from dataclasses import fields
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from tftexp.config import read_group
+from tftexp.config import nearest, read_group, refuse_unknown_keys
 from tftexp.errors import InputError, exit_on_error
 from tftexp.launch.config import DDPConfig
 from tftexp.pipeline.schemas import SCHEMAS
+from tftexp.plugins import trainer_devices
 from tftexp.plugins.commands import as_override_value, resume_hint, single_run_command
+from tftexp.plugins.config import SweeperConfig
+from tftexp.plugins.hooks import AppHooks
 from tftexp.sweep.plan import Job, Plan, as_task, check_seed
 from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.task import Task
 
-GROUPS = {
+GROUPS: dict[str, dict[str, type]] = {
     **SCHEMAS,
     "ddp": {"base_ddp": DDPConfig},
     "mlflow": {"base_mlflow": MLflowConfig},
 }
+_TASK_KEYS = ("function", "objective")
+_CHOSEN_BY_NAME = ("callbacks", "experiment", "task", "template")
 
 
-class App:
+class App(AppHooks):
     """Hydra calls it for a single run; the plugins ask it for the task."""
+
+    sweep_wide_keys = trainer_devices.KEYS
+    search_keys = ("model.search",)
 
     def task_for(self, cfg: DictConfig) -> Task:
         return as_task(_load(cfg.task.function))
 
+    def spell(self, override: str) -> str:
+        """No dataclass lists the arguments of an object that is named by `_target_`, so they need no `+`."""
+        is_argument = re.match(rf"(callbacks|({'|'.join(SCHEMAS)})\.\w+)\.[\w.-]+=", override)
+        return f"++{override}" if is_argument else override
+
+    def configure(self, config: DictConfig) -> None:
+        refuse_unknown_keys("task", config.task, _TASK_KEYS, only_near=True)
+        trainer_devices.apply_trainer_devices(config)
+
+    def hint(self, error: BaseException) -> str | None:
+        found = re.match(r"Could not override '([\w.]+)'\.\s+To append", str(error))
+        if found is None:
+            return None
+        key, schemas = found[1], GROUPS | {"hydra.sweeper": {"": SweeperConfig}}
+        known = {f"{group}.{f.name}" for group in schemas for schema in schemas[group].values() for f in fields(schema)}
+        if key in known:
+            return f"The chosen {key.partition('.')[0]} has no setting {key}. --help lists its settings."
+        primary = OmegaConf.create((resources.files("tftexp.conf") / "config.yaml").read_text("utf-8"))
+        known |= {*map(str, primary), *GROUPS, *_CHOSEN_BY_NAME, *(f"task.{name}" for name in _TASK_KEYS)}
+        elsewhere = sorted(other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2])
+        group, _, name = key.rpartition(".")
+        siblings = {other.rpartition(".")[2]: other for other in known if other.rpartition(".")[0] == group}
+        near = next(iter(elsewhere), None) or siblings.get(nearest(name, siblings) or "") or nearest(key, known, 0.85)
+        return near and f"There is no setting {key}. Did you mean {near}?"
+
     def __call__(self, cfg: DictConfig) -> Any:
+        from tftexp.plugins.defaults import Defaults
         from tftexp.plugins.hydra_app import explained, scrub
         from tftexp.sweep.entry import execute, single_search
+        from tftexp.sweep.study import stored_record
 
         settings = HydraConfig.get()
         folder = Path(settings.runtime.output_dir)
         scrub([*folder.glob(f"{settings.output_subdir}/*.yaml"), folder.parent / "multirun.yaml"])
         with exit_on_error():
+            defaults = Defaults(GlobalHydra.instance().config_loader(), stored_record(folder))
             with explained():
-                cfg = cfg.copy()
+                cfg = copy.deepcopy(cfg)
+                kept = self.adapt(cfg, cast(DictConfig, settings), defaults)
                 OmegaConf.resolve(cfg)
+                self.remove_search_keys(cfg)
             job = Job(cfg, folder, check_seed(cfg.seed))
             plan = Plan(
                 self.task_for(cfg),
@@ -55,7 +97,10 @@ class App:
                 compose=lambda number, values: job,
                 resume_hint=resume_hint("hydra.run.dir", folder),
                 single=True,
-                command=lambda values: single_run_command(settings.overrides.task),
+                command=lambda values: single_run_command(settings.overrides.task, kept),
+                free_keys=self.sweep_wide_keys,
+                defaults=defaults.used,
+                kept_defaults={key: defaults.kept[key] for key in kept},
             )
             study = execute(plan, single_search(plan))
         return study and study.best_trials[0].values[0]
@@ -66,20 +111,27 @@ def register_configs() -> None:
     store = ConfigStore.instance()
     for group, schemas in GROUPS.items():
         for name, schema in schemas.items():
-            store.store(group=group, name=name, node=schema)
+            store.store(group=group, name=name, node=schema, provider="tftexp")
     for file in resources.files("tftexp.multirun_templates").iterdir():
         if file.name.endswith(".yaml"):
             node = OmegaConf.create(file.read_text(encoding="utf-8"))
-            store.store(group="template", name=file.name.removesuffix(".yaml"), node=node, package="_global_")
+            store.store(
+                group="template", name=file.name.removesuffix(".yaml"), node=node, package="_global_", provider="tftexp"
+            )
 
 
 def main() -> None:
     register_configs()
-    sys.argv[1:] = _expand(sys.argv[1:])
+    app = App()
+    sys.argv[1:] = _expand([app.spell(word) for word in sys.argv[1:]])
     # The entries are what Hydra's own logging configs name. The plugins allow Optuna's classes for themselves.
     whitelist = ["logging.*", "hydra.*", "hydra_plugins.*"]
-    app = App()
-    hydra.main("pkg://tftexp.conf", "config", execution_whitelist=whitelist)(app)()
+    try:
+        hydra.main("pkg://tftexp.conf", "config", execution_whitelist=whitelist)(app)()
+    except SystemExit as ended:  # Hydra has printed its own error, which never suggests a key.
+        if ended.__context__ is not None and (hint := app.hint(ended.__context__)):
+            print(hint, file=sys.stderr)
+        raise
 
 
 def _expand(arguments: list[str]) -> list[str]:

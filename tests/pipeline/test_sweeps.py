@@ -111,9 +111,7 @@ def test_a_valid_template_with_a_mistake_is_refused_before_any_trial(new_folder,
     assert not (folder / "sweep" / "0").exists()
 
 
-@pytest.mark.parametrize(
-    "path", ["conf/search/tftexp/tft", "multirun_templates/thorough", "multirun_templates/multi-objective"]
-)
+@pytest.mark.parametrize("path", ["multirun_templates/thorough", "multirun_templates/multi-objective"])
 def test_a_first_trial_is_the_untuned_model(path):
     groups = {"model": ModelConfig(), "trainer": TrainerConfig()}
     defaults = {f"{name}.{key}": value for name, group in groups.items() for key, value in asdict(group).items()}

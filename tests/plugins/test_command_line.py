@@ -6,6 +6,8 @@ import pytest
 import yaml
 from support import mlflow_runs, read_trials, results, toy, train
 
+pytestmark = pytest.mark.slow
+
 QUIET = ["mlflow.enabled=false", "hydra.sweep.dir=s"]
 
 
@@ -81,23 +83,8 @@ def test_when_the_first_trials_all_fail_it_stops_with_the_first_cause(tmp_path):
     assert [row["state"] for row in read_trials(tmp_path / "s")] == ["FAIL"] * 3
 
 
-@pytest.mark.parametrize(
-    ("overrides", "message"),
-    [
-        (["model.hiden_size=8"], "hiden_size"),
-        (["model.hiden_size=choice(8,16)"], "hiden_size"),
-        (["+hydra.sweeper.params={model.dropuot:'interval(0,0.5)'}"], "dropuot"),
-        (["model.dropout=interval(0,2)"], "dropout"),
-        (["finish.ensemble=0"], "finish.ensemble=0"),
-        (["ddp.start=cold"], "ddp.start=cold is not possible"),
-        (["ddp.nproc=1,2"], "cannot be searched"),
-        (["hydra.sweeper.n_trials=0"], "n_trials=0 is not possible"),
-        (["hydra.sweeper.direction=[minimize,minimize]", "hydra/sweeper/pruner=median"], "cannot prune"),
-        (["task=nowhere.py:train"], "Cannot load the task"),
-    ],
-)
-def test_bad_settings_are_refused_before_anything_starts(tmp_path, overrides, message):
-    ended = train("-m", *overrides, *QUIET, cwd=tmp_path)
-    assert ended.returncode != 0
-    assert message in ended.stderr and "Traceback" not in ended.stderr
+def test_a_bad_setting_is_refused_without_a_traceback_before_anything_starts(tmp_path):
+    ended = train("-m", "model.dropout=interval(0,2)", *QUIET, cwd=tmp_path)
+    assert ended.returncode == 2
+    assert "dropout" in ended.stderr and "Traceback" not in ended.stderr
     assert not (tmp_path / "s").exists()

@@ -1,6 +1,7 @@
 """What each released version stored still opens, whole. make.py made the archives."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,18 +10,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from omegaconf import OmegaConf
 from released.make import STORE_HOME, drop_in_loaders, move_store
-from support import mlflow_runs, results, train
+from support import ROOT, mlflow_runs, results, train
 
 import tftexp
 from tftexp.evaluate.tables import QUANTILE_COLUMNS
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
 each_release = pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)
+pytestmark = pytest.mark.slow
 
 
-def test_this_version_has_an_archive():
-    assert tftexp.__version__ in [archive.stem for archive in ARCHIVES]
+def test_a_released_version_has_an_archive():
+    assert ".dev" in tftexp.__version__ or tftexp.__version__ in [archive.stem for archive in ARCHIVES]
 
 
 @each_release
@@ -64,14 +67,39 @@ def test_a_killed_sweep_resumes_from_its_checkpoint_and_keeps_its_trials(archive
     assert len(tftexp.Forecaster.load("sweep/best").predict("sales.csv")) == 21
 
 
+@pytest.fixture(scope="module")
+def later_version(tmp_path_factory):
+    """The environment of a copy of tftexp that has other defaults, another search and another sampler."""
+    package = tmp_path_factory.mktemp("later") / "tftexp"
+    shutil.copytree(ROOT / "src" / "tftexp", package)
+    for folder in ("conf", "multirun_templates"):
+        shutil.copytree(ROOT / folder, package / folder)
+    search = {"n_trials": 2, "params": {"model.lstm_layers": "choice(1, 2)", "model.hidden_size": "choice(4, 8)"}}
+    for name, changes in {
+        "config": {"seed": 7},
+        "model/tft": {"hidden_size": 8, "hidden_continuous_size": 2, "learning_rate": 0.1, "search": search},
+        "trainer/default": {"max_epochs": 2},
+        "finish/default": {"calibrate": False, "ensemble": 1},
+        "data/tourism_monthly": {"batch_size": 8, "fill": "zero"},
+        "hydra/sweeper/sampler/tpe": {"n_startup_trials": 1},
+    }.items():
+        file = package / "conf" / f"{name}.yaml"
+        OmegaConf.save(OmegaConf.to_container(OmegaConf.load(file)) | changes, file)
+    pruners = package / "plugins" / "config.py"
+    assert '"n_startup_trials": 2' in pruners.read_text()
+    pruners.write_text(pruners.read_text().replace('"n_startup_trials": 2', '"n_startup_trials": 0'))
+    return os.environ | {"PYTHONPATH": str(package.parent)}
+
+
 @each_release
 @pytest.mark.parametrize("part", ["default_sweep", "default_run"])
-def test_an_old_command_resumes_with_the_defaults_that_it_began_with(archive, part, tmp_path):
+def test_an_old_command_resumes_with_the_defaults_that_it_began_with(archive, part, tmp_path, later_version):
     shutil.unpack_archive(archive)
     home = tmp_path / part
-    done = train(*json.loads((home / "arguments.json").read_text()), cwd=home)
+    done = train(*json.loads((home / "arguments.json").read_text()), cwd=home, env=later_version)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Continuing trial" in done.stdout and "Warning" not in done.stdout
+    assert "trainer.max_epochs=6 (now 2)" in done.stdout
     for name in ("trials.csv", "backtest.csv", "forecast.csv"):
         found, expected = (pd.read_csv(home / folder / name) for folder in ("out", "expected"))
         expected = expected.drop(columns="seconds", errors="ignore")

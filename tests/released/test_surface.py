@@ -2,6 +2,8 @@
 
 import contextlib
 import inspect
+import os
+import pkgutil
 import re
 import sys
 from pathlib import Path
@@ -53,6 +55,7 @@ def composed(*overrides):
 def config_keys():
     config = composed()
     settings = config.pop("hydra")
+    config["model"]["search"] = None  # Its content is in `built_in_spaces`.
     yield from flatten(config)
     yield from (f"hydra.{name}.{key}" for name in ("sweeper", "launcher") for key in settings[name] if key[0] != "_")
     yield from (f"hydra/sweeper/pruner={name}" for name in PRUNERS)
@@ -60,11 +63,22 @@ def config_keys():
 
 
 def built_in_spaces():
-    """A sweep does not resume under another space, so changing one of these needs a migration."""
+    """Stored sweeps keep their own space, so these lines may be replaced when a default search improves."""
     for overrides in [[], *([f"template={name}"] for name in TEMPLATES)]:
-        sweeper = composed(*overrides)["hydra"]["sweeper"]
-        for key, space in flatten(sweeper["params"] or sweeper["default_params"]).items():
+        config = composed(*overrides)
+        for key, space in flatten(config["hydra"]["sweeper"]["params"] or config["model"]["search"]["params"]).items():
             yield f"{''.join(overrides) or 'the default sweep'} searches {key}: {space}"
+
+
+def stored_names():
+    """Import paths that are written into users' files: configs, MLflow models, pickles and installed scripts."""
+    config = composed()
+    paths = [config["task"]["function"], *(config["hydra"][name]["_target_"] for name in ("sweeper", "launcher"))]
+    paths += ["tftexp.tft.serving._load_pyfunc", "tftexp.rank.reduction._unwrapped"]
+    paths += ["tftexp.app.main", "tftexp.cli:main", "tftexp.conf"]
+    for path in paths:
+        assert pkgutil.resolve_name(path).__name__.rpartition(".")[2] == re.split("[.:]", path)[-1]
+        yield f"stored name {path}"
 
 
 def flags(monkeypatch, capsys):
@@ -76,8 +90,12 @@ def flags(monkeypatch, capsys):
         yield from (f"tftexp {command} {flag}" for flag in re.findall(r"--?[a-z][\w-]*", " ".join(options)))
 
 
+@pytest.mark.slow
 def test_the_public_surface_is_the_recorded_one(monkeypatch, capsys):
-    found = sorted({*python_names(), *config_keys(), *built_in_spaces(), *flags(monkeypatch, capsys)})
+    found = sorted({*python_names(), *config_keys(), *built_in_spaces(), *stored_names(), *flags(monkeypatch, capsys)})
+    if os.environ.get("TFTEXP_RECORD_SURFACE"):  # Adds the new lines. It removes none, so a loss still fails.
+        RECORDED[:] = sorted({*RECORDED, *found})
+        Path(__file__).with_name("surface.txt").write_text("\n".join(RECORDED) + "\n")
     assert found == RECORDED
 
 

@@ -9,6 +9,7 @@ from optuna import pruners, samplers
 from optuna.trial import TrialState
 
 from tftexp import InputError
+from tftexp.sweep.history import read_history
 from tftexp.sweep.plan import Search
 from tftexp.sweep.space import Space, parse_parameter
 from tftexp.sweep.study import open_study_store
@@ -56,29 +57,29 @@ def test_a_study_stopped_within_and_between_all_trials_equals_plain_optuna(tmp_p
     sampler, pruner = SETUPS[setup]()
     search = Search(space(), sampler=sampler, pruner=pruner)
     for number in range(TRIALS):
-        with opened(tmp_path, search) as ledger:
-            ledger.bind({}, {})
+        with opened(tmp_path, search) as store:
+            store.check_resume({}, {})
             if number % 2:  # Killed after the first of its parameters.
-                ledger.study.ask().suggest_int("a", 0, 3)
+                store.study.ask().suggest_int("a", 0, 3)
             else:  # Killed after two reports.
-                trial, values, _ = ledger.ask()
-                any(ledger.report(trial, step, value) for step, value in enumerate(curve(values)[:2]))
-        with opened(tmp_path, search) as ledger:
-            ledger.bind({}, {})
-            trial, values, resumed = ledger.ask()
+                trial, values, _ = store.ask()
+                any(store.report(trial, step, value) for step, value in enumerate(curve(values)[:2]))
+        with opened(tmp_path, search) as store:
+            store.check_resume({}, {})
+            trial, values, resumed = store.ask()
             assert (trial.number, resumed) == (number, True)
-            if any(ledger.report(trial, step, value) for step, value in enumerate(curve(values))):
-                ledger.end(trial, TrialState.PRUNED)
+            if any(store.report(trial, step, value) for step, value in enumerate(curve(values))):
+                store.end(trial, TrialState.PRUNED)
             else:
-                ledger.end(trial, TrialState.COMPLETE, curve(values)[-1:])
-            found = summary(ledger.study)
+                store.end(trial, TrialState.COMPLETE, curve(values)[-1:])
+            found = summary(store.study)
     assert found == summary(plain)
 
 
 def one_trial(folder, search, facts):
-    with opened(folder, search) as ledger:
-        changes = ledger.bind(facts, {"epochs": facts.get("epochs")})
-        ledger.end(ledger.ask()[0], TrialState.COMPLETE, [1.0])
+    with opened(folder, search) as store:
+        changes = store.check_resume(facts, {"epochs": facts.get("epochs")})
+        store.end(store.ask()[0], TrialState.COMPLETE, [1.0])
     return changes
 
 
@@ -101,31 +102,35 @@ def test_a_changed_experiment_is_refused_by_name_and_nothing_is_lost(tmp_path, b
     with pytest.raises(InputError, match=named):
         one_trial(tmp_path, after, facts)
     one_trial(tmp_path, before, {"data": "same"})
-    with opened(tmp_path, before) as ledger:
-        assert [trial.state for trial in ledger.records()] == ["COMPLETE", "COMPLETE"]
+    with opened(tmp_path, before) as store:
+        assert [trial.state for trial in store.records()] == ["COMPLETE", "COMPLETE"]
 
 
-def test_a_new_fact_resumes_and_a_new_config_key_does_after_an_upgrade(tmp_path):
-    def bind(facts, config, version=None):
-        with open_study_store(Search(space({})), tmp_path, seed=0, single=True) as ledger:
-            if version:
-                ledger.study.set_user_attr("tftexp", ledger.study.user_attrs["tftexp"] | {"version": version})
-            changes = ledger.bind(facts, config)
-            ledger.ask()
+def test_what_tftexp_added_is_checked_against_its_implied_value_whatever_the_version(tmp_path, monkeypatch):
+    monkeypatch.setitem(read_history().added_keys, "added", 1)
+    monkeypatch.setitem(read_history().added_facts, "levels", [])
+
+    def resume(fingerprint, config):
+        with open_study_store(Search(space({})), tmp_path, seed=0, single=True) as store:
+            changes = store.check_resume(fingerprint, config)
+            store.ask()
         return changes
 
-    bind({}, {"a": 1})
-    assert bind({"rows": 5}, {"a": 1}) == []
-    with pytest.raises(InputError, match="b was absent"):
-        bind({}, {"a": 1, "b": 2})
-    assert bind({}, {"a": 1, "b": 2}, version="0.0.1") == []
-    with pytest.raises(InputError, match="a was 1 and is now 3"):
-        bind({}, {"a": 3, "b": 2}, version="0.0.1")
+    resume({}, {"a": 1})
+    for fingerprint, config, named in [
+        ({"levels": [0.95]}, {"a": 1}, r"levels was \[\] and is now \[0.95\]"),
+        ({}, {"a": 1, "added": 2}, "added was 1 and is now 2"),
+        ({}, {"a": 1, "b": 2}, "b was absent"),
+        ({}, {"a": 3}, "a was 1 and is now 3"),
+    ]:
+        with pytest.raises(InputError, match=named):
+            resume(fingerprint, config)
+    assert resume({"levels": [], "a user's new fact": 5}, {"a": 1, "added": 1}) == []
 
 
 def test_newer_formats_are_refused(tmp_path):
-    with opened(tmp_path, Search(space())) as ledger:
-        ledger.study.set_user_attr("tftexp", {"format_version": 99, "id": "a"})
+    with opened(tmp_path, Search(space())) as store:
+        store.study.set_user_attr("tftexp", {"format_version": 99, "id": "a"})
     with pytest.raises(InputError, match=r"The study 'tftexp' has format version 99.*Upgrade"):
         one_trial(tmp_path, Search(space()), {})
     (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 99}))

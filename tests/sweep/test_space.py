@@ -3,6 +3,7 @@ import math
 import optuna
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra_plugins.hydra_optuna_sweeper._impl import create_optuna_distribution_from_override
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
@@ -36,7 +37,20 @@ def test_the_grammar_gives_exactly_these_values(spec, values):
     assert {repr(draw["x"]) for draw in draws(space({"x": spec}))} == set(map(repr, values))
 
 
-def test_grids_follow_the_stock_sweeper():
+@pytest.mark.parametrize(
+    "spec",
+    [
+        *("range(1, 9, 2)", "range(9, 1, -3)", "range(5)", "range(0.1, 0.35, 0.1)", "range(1, 0, -0.25)"),
+        *("float(range(1, 4))", "interval(0, 1)", "int(interval(1, 8))", "tag(log, interval(1e-4, 0.1))"),
+        *("tag(log, int(interval(2, 64)))", "choice(a, 1, 2.5)", "sort(3, 1, 2)"),
+    ],
+)
+def test_the_grammar_means_what_it_means_to_hydra_optuna_sweeper(spec):
+    theirs = create_optuna_distribution_from_override(OverridesParser.create().parse_override(f"x={spec}"))
+    assert parse_parameter("x", spec).distribution == theirs
+
+
+def test_grids_hold_every_value_and_refuse_a_continuous_range():
     found = space({"a": "range(0.1, 0.35, 0.1)", "b": "x,y"})
     assert (found.size(), found.grid()) == (6, {"a": [0.1, 0.2, 0.3], "b": ("x", "y")})
     continuous = space({"lr": "tag(log, interval(1e-4, 1e-1))"})
@@ -59,6 +73,7 @@ def test_a_conditional_parameter_is_drawn_only_where_it_applies():
         ({"x": "glob(*)"}, "Cannot search x=glob"),
         ({"x": "interval(1)"}, "Cannot search x=interval"),
         ({"x": "tag(log, interval(0, 1))"}, "Cannot search x=tag"),
+        ({"x": "range(3, 1)"}, "holds no value"),
         ({"x": []}, "Cannot search x="),
         ({"x": {"space": "1,2", "if": {}}}, "write a condition as"),
         ({"x": {"space": "1,2", "when": {"typo": 1}}}, "names typo"),

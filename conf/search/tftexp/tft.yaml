@@ -1,11 +1,9 @@
 # @package _global_
+# The forecaster's default search is the chosen model's own: see `search` in conf/model/.
 hydra:
   sweeper:
-    n_trials: 8
-    default_params:
-      model.learning_rate: tag(log, interval(0.001, 0.03))
-      model.hidden_size: choice(8, 16, 24, 32)
-      model.dropout: choice(0.0, 0.1)
-    # The defaults go first. They give the pruner a good curve to compare with, and the report its untuned model.
-    enqueue:
-      - {model.learning_rate: 0.01, model.hidden_size: 16, model.dropout: 0.0}
+    default_search: model.search
+    # Null takes the number of trials from there too.
+    n_trials: null
+    # Null tries the configured values first. They give the pruner a good curve, and the report its untuned model.
+    enqueue: null

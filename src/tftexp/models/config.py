@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from tftexp.config import require
 
@@ -36,6 +37,8 @@ class ModelConfig:
     weight_decay: float = 0.0
     fused: bool = True
     """Compute the network with tftexp's fused step. False runs pytorch-forecasting's: the same function, slower."""
+    search: Any = "tft"
+    """What `-m` searches by default: `n_trials` and `params`, or the name of the model whose search to use."""
 
     def __post_init__(self) -> None:
         check = partial(require, "model", self)
@@ -82,6 +85,14 @@ class TrainerConfig:
     """On a GPU in 32-true, launch the fused model's training passes as CUDA graphs."""
     loggers: list[str] = field(default_factory=list)
     """Lightning loggers besides MLflow: any of csv, tensorboard and wandb (offline)."""
+    devices: Any = None
+    """Devices of a trial on each node: a number, `auto`, -1 for all, or a list of GPU ids. Sets `ddp.nproc`."""
+    accelerator: str | None = None
+    """auto, cpu, gpu or cuda. Sets `ddp.accelerator`."""
+    num_nodes: int | None = None
+    """Nodes of a trial. Sets `ddp.nnodes`."""
+    strategy: str | None = None
+    """auto or ddp. A trial is always data-parallel, and may leave parameters unused."""
 
     def __post_init__(self) -> None:
         check, batches = partial(require, "trainer", self), self.limit_train_batches

@@ -110,7 +110,8 @@ class Model:
         with atomic(Path(folder)) as scratch:
             scratch.mkdir()
             (scratch / "weights.safetensors").write_bytes(safetensors.torch.save(weights))
-            content = {"config": asdict(self.config), "encoding": self.encoding.to_json()}
+            config = {key: value for key, value in asdict(self.config).items() if key != "search"}
+            content = {"config": config, "encoding": self.encoding.to_json()}
             write_json(scratch / "model.json", content, version=VERSION)
 
     @classmethod

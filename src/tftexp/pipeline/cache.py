@@ -126,5 +126,7 @@ class Steps:
 
 def _settings(cfg: DictConfig) -> str:
     """All that decides what a fit gives, on one panel."""
-    groups = {name: OmegaConf.to_container(cfg[name], resolve=True) for name in ("model", "trainer")}
+    ignored = ("search", "devices", "accelerator", "num_nodes", "strategy")
+    groups: Any = {name: OmegaConf.to_container(cfg[name], resolve=True) for name in ("model", "trainer")}
+    groups = {name: {key: group[key] for key in group if key not in ignored} for name, group in groups.items()}
     return json.dumps([groups, cfg.data.batch_size, cfg.seed], sort_keys=True)

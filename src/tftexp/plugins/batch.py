@@ -4,23 +4,24 @@ import itertools
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from hydra.core.utils import JobReturn
 from omegaconf import DictConfig
 
 from tftexp.errors import SweepError
 from tftexp.launch.nodes import find_topology, follow
-from tftexp.plugins.hydra_app import HydraApp, job_return, scrub
+from tftexp.plugins.defaults import Defaults
+from tftexp.plugins.hydra_app import HydraApp, explained, job_return, scrub
 from tftexp.sweep.entry import check, execute_in, single_search
 from tftexp.sweep.plan import Job, Plan, Search
 from tftexp.sweep.session import open_session
+from tftexp.sweep.study import stored_record
 
 
 def launch_batch(app: HydraApp, job_overrides: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
     scrub([app.dir / "multirun.yaml"])
-    numbered = [(number, app.load(number, overrides)) for number, overrides in enumerate(job_overrides, first)]
-    jobs = [(number, config, app.job(config)) for number, config in numbered]
-    planned = [(number, config, job, *_plan(app, config, job)) for number, config, job in jobs]
+    planned = [(number, *_plan(app, number, overrides)) for number, overrides in enumerate(job_overrides, first)]
     for *_, plan, search in planned:
         check(plan, search)
     returns = []
@@ -34,12 +35,12 @@ def launch_batch(app: HydraApp, job_overrides: Sequence[Sequence[str]], first: i
             continue
         with open_session(shared, topology) as session:
             for number, config, job, plan, search in entries:
-                session.screen.say(f"Job {number}: {' '.join(config.hydra.overrides.task)}")
+                session.console.print(f"Job {number}: {' '.join(config.hydra.overrides.task)}")
                 try:
                     result = execute_in(session, plan, search)
                     outcome = result if search is None else result.best_trials[0].values[0]
                 except SweepError as error:
-                    session.screen.say(f"Job {number}: {error}")
+                    session.console.print(f"Job {number}: {error}")
                     outcome = error
                 if search is None:
                     job.on_end(outcome)
@@ -49,6 +50,12 @@ def launch_batch(app: HydraApp, job_overrides: Sequence[Sequence[str]], first: i
     return returns
 
 
-def _plan(app: HydraApp, config: DictConfig, job: Job) -> tuple[Plan, Search | None]:
-    plan = app.plan(config, lambda number, values: job, dir=job.dir, single=True)
-    return plan, single_search(plan) if app.has_tasks else None
+def _plan(app: HydraApp, number: int, overrides: Sequence[str]) -> tuple[DictConfig, Job, Plan, Search | None]:
+    config = app.load(number, overrides)
+    defaults = Defaults(app.context.config_loader, stored_record(Path(config.hydra.runtime.output_dir)))
+    if app.has_tasks:
+        with explained():
+            app.hooks.adapt(config, config.hydra, defaults)
+    job = app.job(config)
+    plan = app.plan(config, lambda number, values: job, defaults, dir=job.dir, single=True)
+    return config, job, plan, single_search(plan) if app.has_tasks else None

@@ -41,8 +41,12 @@ def resume_hint(key: str, folder: Path) -> str:
     return f"To resume{note}:\n  {redact(command)}"
 
 
-def single_run_command(overrides: Sequence[str]) -> str:
-    """The user's program and flags, such as --config-dir, with these overrides and without the sweep."""
+def single_run_command(overrides: Sequence[str], kept: Mapping[str, Any]) -> str:
+    """The user's program and flags, such as --config-dir, with these overrides and without the sweep.
+
+    `kept` has the defaults that a stored sweep began with, which a new run would not get by itself.
+    """
+    overrides = [*overrides, *(f"++{key}={as_override_value(value)}" for key, value in kept.items())]
     program, arguments = _typed()
     flags = [w for w in arguments if w not in ("-m", "--multirun") and (w.startswith("-") or not {"=", "~"} & set(w))]
     return redact(shlex.join([*program, *flags, *overrides]))

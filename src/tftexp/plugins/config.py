@@ -18,8 +18,8 @@ class SweeperConfig:
     """Chosen with `hydra/sweeper/pruner=`: median, percentile, successive_halving, hyperband, patient, ..., none."""
     direction: Any = "minimize"
     """`minimize` or `maximize`, or a list with one for each objective."""
-    n_trials: int = 20
-    """The total, with the trials that the folder already holds."""
+    n_trials: int | None = 20
+    """The total, with the trials that the folder already holds. Null is the default search's own number."""
     timeout: float | None = None
     """Seconds after which this command starts no further trial."""
     n_jobs: int = 1
@@ -27,9 +27,13 @@ class SweeperConfig:
     params: Any = None
     """The search space by config key. Sweeps on the command line add to it."""
     default_params: Any = None
-    """The space when neither `params` nor the command line gives one."""
-    enqueue: list[Any] = field(default_factory=list)
-    """Parameter sets to try first, each where it lies within the space."""
+    """The space when neither `params` nor the command line gives one. It is laid over `default_search`'s."""
+    default_search: str | None = None
+    """The key, such as `model.search`, under which each option of a config group has its own search."""
+    default_n_trials: int = 8
+    """The total when `n_trials` is null and the space does not come with a number."""
+    enqueue: list[Any] | None = field(default_factory=list)
+    """Parameter sets to try first, each where it lies within the space. Null is the configured values."""
     custom_search_space: str | None = None
     """The dotted path of a function `(cfg, trial)` that draws further parameters, as in hydra-optuna-sweeper."""
     storage: Any = None
@@ -61,7 +65,7 @@ def _pruner(name: str, **options: Any) -> dict[str, Any]:
     return {"_target_": f"optuna.pruners.{name}Pruner", **options}
 
 
-# Optuna's arguments. Pruning starts after two trials, not five, since a trial on all devices is dear.
+# Optuna's arguments. Pruning starts after two trials, not five, since a trial on all devices is costly.
 _SCHEDULE = {"n_startup_trials": 2, "n_warmup_steps": 0, "interval_steps": 1, "n_min_trials": 1}
 _RUNGS = {"min_resource": 1, "reduction_factor": 3, "bootstrap_count": 0}
 PRUNERS = {

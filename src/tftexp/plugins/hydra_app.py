@@ -4,6 +4,8 @@ Hydra's `run_job` blocks, changes global state, and saves passwords. So its work
 the job's files and fires the callbacks, once a job, and each rank enters the job's config, logging and folder.
 """
 
+from __future__ import annotations
+
 import copy
 import functools
 import os
@@ -11,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobReturn, JobStatus, configure_log, setup_globals
@@ -26,10 +28,14 @@ from tftexp.config import read_group
 from tftexp.errors import InputError
 from tftexp.launch.config import DDPConfig
 from tftexp.plugins.commands import resume_hint
+from tftexp.plugins.hooks import AppHooks
 from tftexp.sweep.plan import FunctionTask, Job, Plan, check_seed
 from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.task import Task
 from tftexp.text import redact
+
+if TYPE_CHECKING:
+    from tftexp.plugins.defaults import Defaults
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,10 @@ class HydraApp:
         """tftexp's own app chooses a `Task` from its config. Any other app's function is itself the task."""
         return hasattr(self.function, "task_for")
 
+    @property
+    def hooks(self) -> AppHooks:
+        return self.function if isinstance(self.function, AppHooks) else AppHooks()
+
     def task(self, cfg: DictConfig) -> Task:
         if self.has_tasks:
             return self.function.task_for(cfg)  # type: ignore[attr-defined]
@@ -54,17 +64,22 @@ class HydraApp:
 
     def load(self, number: int, overrides: Sequence[str]) -> DictConfig:
         """The whole config of a job, with its `hydra` node."""
-        with explained():
+        with explained(self.hooks):
             config = self.context.config_loader.load_sweep_config(self.config, list(overrides))
             with open_dict(config):
                 config.hydra.job.id, config.hydra.job.num = str(number), number
                 config.hydra.runtime.output_dir = str(self.dir / str(config.hydra.sweep.subdir))
         return config
 
+    def app_config(self, config: DictConfig, *, partly: bool = False) -> DictConfig:
+        cfg = resolved(config, partly=partly)
+        self.hooks.remove_search_keys(cfg)
+        return cfg
+
     def job(self, config: DictConfig) -> Job:
         with explained():
             job = Job(
-                resolved(config),
+                self.app_config(config),
                 Path(config.hydra.runtime.output_dir),
                 check_seed(config.hydra.launcher.seed or 0),
                 env={key: str(value) for key, value in config.hydra.job.env_set.items()},
@@ -80,21 +95,26 @@ class HydraApp:
 
         return replace(job, on_start=on_start, on_end=on_end)
 
-    def plan(self, config: DictConfig, compose: Callable[[int, Mapping[str, Any]], Job], **rest: Any) -> Plan:
+    def plan(
+        self, config: DictConfig, compose: Callable[[int, Mapping[str, Any]], Job], defaults: Defaults, **rest: Any
+    ) -> Plan:
         with explained():
-            cfg, launcher = resolved(config, partly=True), config.hydra.launcher
+            cfg, launcher = self.app_config(config, partly=True), config.hydra.launcher
             ddp = read_group(DDPConfig, "ddp", launcher.ddp)
             mlflow = read_group(MLflowConfig, "mlflow", launcher.mlflow)
         hint = resume_hint("hydra.sweep.dir", self.dir)
+        rest |= {"free_keys": self.hooks.sweep_wide_keys, "defaults": defaults.used, "kept_defaults": defaults.kept}
         return Plan(self.task(cfg), cfg, rest.pop("dir", self.dir), ddp, mlflow, compose, hint, **rest)
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def explained(hooks: AppHooks | None = None) -> Iterator[None]:
     """Hydra's and OmegaConf's errors as one short message."""
     try:
         yield
     except (HydraException, OmegaConfBaseException) as error:
+        if hooks and (hint := hooks.hint(error)):
+            raise InputError(hint) from error
         cause = str(error.__cause__ or "").splitlines()[:1]
         raise InputError(redact("\n".join(dict.fromkeys([str(error).strip(), *cause])))) from error
 

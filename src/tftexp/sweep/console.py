@@ -1,24 +1,25 @@
 """What the user sees: lines that stay, and a live status under them on a terminal. All of it goes to sweep.log too."""
 
-import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from rich.console import Console
+import rich.console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.table import Column
 
-from tftexp.text import redact
+from tftexp.text import printable, redact
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PLAIN_STATUS_EVERY_S = 10.0
 
 
-class Screen:
+class Console:
     def __init__(self, log: Path, verbose: bool) -> None:
         self._log, self._verbose = log, verbose
-        self._console = Console(force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = rich.console.Console(
+            force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
         self._progress: Progress | None = None
         self._printed_at = -_PLAIN_STATUS_EVERY_S
         # A notebook claims to be a terminal for the sake of colours, but cannot redraw.
@@ -28,12 +29,12 @@ class Screen:
             self._bar = self._progress.add_task("starting", total=None)
             self._progress.start()
 
-    def say(self, text: str) -> None:
+    def print(self, text: str) -> None:
         text = _clean(text)
         with suppress(OSError), self._log.open("a", encoding="utf-8") as file:
             file.write(f"[{time.strftime('%Y-%m-%d %H:%M:%S')}] {text}\n")
         if self._verbose:
-            self._print(text)
+            self._write(text)
 
     def status(self, text: str, done: int = 0, total: int | None = None, *, news: bool = False) -> None:
         """Without a terminal, only `news` is printed, and at most every few seconds."""
@@ -41,7 +42,7 @@ class Screen:
             self._progress.update(self._bar, description=_clean(text), completed=done, total=total)
         elif news and self._verbose and time.monotonic() - self._printed_at > _PLAIN_STATUS_EVERY_S:
             self._printed_at = time.monotonic()
-            self._print(f"  {_clean(text)}")
+            self._write(f"  {_clean(text)}")
 
     def close(self) -> None:
         if self._progress is not None:
@@ -49,7 +50,7 @@ class Screen:
                 self._progress.stop()
             self._progress = None
 
-    def _print(self, text: str) -> None:
+    def _write(self, text: str) -> None:
         with suppress(OSError):  # A closed terminal must not end a sweep.
             if self._progress is None:
                 print(text, flush=True)
@@ -57,11 +58,15 @@ class Screen:
                 self._console.print(text)
 
 
-def show(value: object) -> str:
+def format_value(value: object) -> str:
     if isinstance(value, tuple):
-        return ", ".join(map(show, value))
+        return ", ".join(map(format_value, value))
     return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
+def format_params(params: Mapping[str, object]) -> str:
+    return " ".join(f"{key}={format_value(value)}" for key, value in params.items())
+
+
 def _clean(text: str) -> str:
-    return _CONTROL.sub("?", redact(text))
+    return printable(redact(text).expandtabs())

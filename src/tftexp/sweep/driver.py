@@ -13,12 +13,13 @@ import optuna
 from tftexp.errors import SweepError
 from tftexp.ipc.messages import Placement
 from tftexp.sweep import results
-from tftexp.sweep.console import show
+from tftexp.sweep.console import format_params, format_value
 from tftexp.sweep.handle import SweepHandle
 from tftexp.sweep.loop import Loop, no_result
 from tftexp.sweep.plan import Plan, Search, task_name
+from tftexp.sweep.replicates import Setting, rank_settings
 from tftexp.sweep.session import Session
-from tftexp.sweep.snapshot import flatten, plain
+from tftexp.sweep.snapshot import flatten, to_builtin
 from tftexp.sweep.study import open_study_store
 from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.sweep.tracking.store import is_server, tracking_uri
@@ -26,33 +27,52 @@ from tftexp.sweep.tracking.tracker import Tracker
 from tftexp.task import TrialRecord
 from tftexp.text import pluralize, redact
 
+_SETTINGS_SHOWN = 10
+
 
 def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
     sweep = SweepHandle(plan, search, session)
-    with open_study_store(search, plan.dir, seed=sweep.base.seed, single=plan.single) as ledger:
-        sweep.ledger = ledger
-        facts = {"the task": task_name(plan.task), "ddp.shards": plan.ddp.shards, **plan.task.prepare(plan.cfg, sweep)}
-        config = flatten(plain(plan.cfg))
-        if "seed" not in config and "seed" not in sweep.searched:
-            config["seed"] = sweep.base.seed
-        for change in ledger.bind(facts, {key: value for key, value in config.items() if not plan.is_free(key)}):
+    with open_study_store(search, plan.dir, seed=sweep.base.seed, single=plan.single) as store:
+        sweep.store = store
+        fingerprint = {
+            "the task": task_name(plan.task),
+            "ddp.shards": plan.ddp.shards,
+            **plan.task.prepare(plan.cfg, sweep),
+        }
+        changes = store.check_resume(fingerprint, bound_config(plan, search, sweep.base.seed), plan.defaults)
+        if plan.kept_defaults:
+            kept = [f"\n  {key}={then} (now {now})" for key, (then, now) in plan.kept_defaults.items()]
+            sweep.say(f"This {'run' if plan.single else 'sweep'} keeps the defaults that it began with:{''.join(kept)}")
+        for change in changes:
             sweep.say(f"Warning: {change}, so earlier trials may not compare with later ones.")
-        with tracked(plan, session, ledger.sweep_id, resumed=bool(ledger.records())) as tracker:
+        with tracked(plan, session, store.sweep_id, resumed=bool(store.records())) as tracker:
             sweep.tracker = tracker
             if not plan.single:
-                fixed = {key: value for key, value in config.items() if key not in search.space.parameters}
-                tracker.log_sweep(params={**fixed, **search.space.describe()}, tags=_describe(plan, ledger.study))
+                config = _flat_config(plan, search, sweep.base.seed)
+                fixed = {key: value for key, value in config.items() if key not in sweep.searched}
+                tracker.log_sweep(params={**fixed, **search.space.describe()}, tags=_describe(plan, store.study))
             _search(plan, search, session, sweep)
-            lines = _finish(plan, search, session, sweep)
-    session.screen.close()
+            lines = _write_results(plan, search, session, sweep)
+    session.console.close()
     sweep.say("\n".join(["", *lines, *where_to_look(plan)]))
-    return ledger.study
+    return store.study
+
+
+def bound_config(plan: Plan, search: Search, seed: int) -> dict[str, Any]:
+    """The settings that a resume compares."""
+    config = {key: value for key, value in _flat_config(plan, search, seed).items() if not plan.is_free(key)}
+    return {**config, **plan.family_config}
+
+
+def _flat_config(plan: Plan, search: Search, seed: int) -> dict[str, Any]:
+    config = flatten(to_builtin(plan.cfg))
+    return config if "seed" in config or "seed" in search.space.keys else {**config, "seed": seed}
 
 
 @contextmanager
 def tracked(plan: Plan, session: Session, sweep_id: str, *, resumed: bool) -> Iterator[Tracker]:
     name = f"{'run' if plan.single else 'sweep'} {'/'.join(plan.dir.parts[-2:])}"
-    tracker = Tracker(plan.mlflow, sweep_id, name, session.screen.say, single=plan.single, resumed=resumed)
+    tracker = Tracker(plan.mlflow, sweep_id, name, session.console.print, single=plan.single, resumed=resumed)
     status, patience_s = "FAILED", 120.0
     try:
         yield tracker
@@ -86,9 +106,15 @@ def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
     def update_folder() -> None:
         trials = sweep.trials
         results.write_trials(plan.dir, trials, len(search.directions), sweep.searched)
+        settings = rank_settings(search, trials) if search.seeds else []
+        if settings:
+            results.write_settings(plan.dir, settings)
         if search.keep_checkpoints is not None:
-            best = {trial.number for trial in sweep.ledger.best(trials)[: search.keep_checkpoints]}
-            results.remove_checkpoints(trials, spared=best | {trial.number for trial in sweep.study.best_trials})
+            spared = {trial.number for trial in sweep.store.best(trials)[: search.keep_checkpoints]}
+            spared |= {trial.number for trial in sweep.study.best_trials}
+            # A setting with seeds still to run may yet be the best.
+            undecided = [each for each in settings if each.seeds + each.failed < len(search.seeds)]
+            results.remove_checkpoints(trials, spared=spared | {t.number for each in undecided for t in each.trials})
 
     def on_change(trial: TrialRecord) -> None:
         sweep.tracker.log_trial(trial, sweep.searched)
@@ -98,43 +124,72 @@ def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
     earlier = [trial for trial in sweep.trials if "dir" in trial.attrs or "failure" in trial.attrs]
     for trial in earlier:
         sweep.tracker.log_trial(trial, sweep.searched)
-    loop = Loop(plan, search, session, sweep.ledger, on_change)
+    loop = Loop(plan, search, session, sweep.store, on_change)
     if loop.has_work:
-        session.screen.status("starting the ranks' fork server")
+        session.console.status("starting the ranks' fork server")
         slots = session.pool.slots(search.n_jobs)
-        what = "One run" if plan.single else "Resuming, up to " * bool(earlier) + pluralize(search.n_trials, "trial")
+        what = "One run" if plan.single else pluralize(search.n_trials, "trial")
+        if earlier and not plan.single:
+            what = f"Resuming, up to {what}"
         sweep.say(f"{what} on {describe_devices(slots)}, in {_short(plan.dir)}")
+        if search.seeds:
+            sweep.say(f"Each setting runs on {pluralize(len(search.seeds), 'seed')}, and no trial is pruned.")
         loop.run(slots)
     update_folder()
 
 
-def _finish(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> list[str]:
+def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> list[str]:
     trials = sweep.trials
     if not sweep.best:
         if failures := [trial for trial in trials if trial.state == "FAIL"]:
             raise no_result(failures[-1:] if plan.single else failures, "No trial completed")
         raise SweepError("Every trial was pruned, so there is no best one. Use a milder pruner, or more trials.")
-    best = sweep.best[0]
-    written = [plan.dir / "trials.csv", results.write_optimization_results(plan.dir, sweep.study)]
-    session.screen.status("finishing")
+    first = sweep.best[0]
+    best = results.Best(first, first.values[0], first.params, None)
+    written, settings = [plan.dir / "trials.csv"], rank_settings(search, trials) if search.seeds else []
+    if settings:
+        assert settings[0].mean is not None
+        best = results.Best(first, settings[0].mean, settings[0].params, settings[0])
+        written.append(plan.dir / "settings.csv")
+    numbers = {trial.number for trial in sweep.study.best_trials}
+    front = [trial for trial in trials if trial.number in numbers]
+    written.append(results.write_optimization_results(plan.dir, best, front))
+    session.console.status("finishing")
     extra = dict(plan.task.finish(plan.cfg, sweep))
     lines = extra.pop("lines", [])
     written.append(results.write_summary(plan.dir, trials, best, extra))
-    tags = {"best_trial": best.number, **{f"best.{key}": value for key, value in plain(best.params).items()}}
-    sweep.tracker.log_sweep(metrics={"best_value": best.values[0]}, tags=tags, files=written)
-    return [*([] if plan.single else _describe_best(search, sweep)), *lines]
-
-
-def _describe_best(search: Search, sweep: SweepHandle) -> list[str]:
-    states, best = [trial.state for trial in sweep.trials], sweep.best[0]
+    tags = {"best_trial": first.number, **{f"best.{key}": value for key, value in to_builtin(best.params).items()}}
+    spread = {} if best.setting is None or best.setting.std is None else {"best_value_std": best.setting.std}
+    sweep.tracker.log_sweep(metrics={"best_value": best.value, **spread}, tags=tags, files=written)
+    if plan.single:
+        return list(lines)
+    states = [trial.state for trial in trials]
     counts = f"{states.count('COMPLETE')} complete, {states.count('PRUNED')} pruned, {states.count('FAIL')} failed"
-    lines = [f"Trials: {counts}", f"Best: trial {best.number}, value {show(best.values)}"]
-    lines += [f"  {key}={show(value)}" for key, value in best.params.items()]
+    ranking = _describe_settings(settings, len(search.seeds)) if settings else _describe_best(first, front)
+    return [f"Trials: {counts}", *ranking, *lines]
+
+
+def _describe_best(best: TrialRecord, front: list[TrialRecord]) -> list[str]:
+    lines = [f"Best: trial {best.number}, value {format_value(best.values)}"]
+    lines += [f"  {key}={format_value(value)}" for key, value in best.params.items()]
     if "checkpoint" in best.attrs:
         lines.append(f"  checkpoint: {_short(Path(best.attrs['checkpoint']))}")
-    if len(search.directions) > 1:
+    if len(best.values) > 1:
         lines.append("No other trial beats these on every objective:")
-        lines += [f"  trial {trial.number}: {show(tuple(trial.values))}" for trial in sweep.study.best_trials]
+        lines += [f"  trial {trial.number}: {format_value(trial.values)}" for trial in front]
+    return lines
+
+
+def _describe_settings(settings: list[Setting], seeds: int) -> list[str]:
+    lines = ["Settings by their mean over the seeds, best first:", f"  {'mean':>10}  {'std':>10}  seeds"]
+    for each in settings[:_SETTINGS_SHOWN]:
+        mean, std = ("-" if value is None else format_value(value) for value in (each.mean, each.std))
+        failed = f" ({each.failed} failed)" if each.failed else ""
+        lines.append(f"  {mean:>10}  {std:>10}  {each.seeds:>3}/{seeds}  {format_params(each.params)}{failed}".rstrip())
+    if len(settings) > _SETTINGS_SHOWN:
+        lines.append(f"  settings.csv has {len(settings) - _SETTINGS_SHOWN} more.")
+    if len({each.seeds for each in settings}) > 1:
+        lines.append("A setting that completed on fewer seeds ranks below those that completed on more.")
     return lines
 
 

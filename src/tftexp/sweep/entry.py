@@ -1,5 +1,6 @@
 """The one way into the driver, for every command and function, on every node."""
 
+from pathlib import Path
 from typing import Any
 
 import optuna
@@ -8,9 +9,11 @@ from tftexp.launch.nodes import find_topology, follow
 from tftexp.sweep.driver import drive
 from tftexp.sweep.execution import pack_work
 from tftexp.sweep.plan import Plan, Search
+from tftexp.sweep.replicates import SEED, listed_seeds, replicated
 from tftexp.sweep.session import Session, open_session
 from tftexp.sweep.single import run_once
 from tftexp.sweep.space import Space
+from tftexp.sweep.study import stored_record
 
 
 def execute(plan: Plan, search: Search | None) -> Any:
@@ -33,6 +36,13 @@ def check(plan: Plan, search: Search | None) -> None:
         job = plan.compose(0, values)
         plan.task.check(job.cfg)
     pack_work(plan.task, job)
+
+
+def with_replicates(search: Search, folder: Path) -> Search:
+    """The search with the seeds that its space lists as replicates. A user's own study is left to its sampler."""
+    if search.study is not None or SEED not in search.space.parameters:
+        return search
+    return replicated(search, listed_seeds(search.space, stored_record(folder, search.storage, search.study_name)))
 
 
 def single_search(plan: Plan) -> Search:

@@ -13,14 +13,14 @@ from omegaconf import DictConfig, OmegaConf, flag_override
 
 from tftexp import files
 from tftexp.errors import SweepError
-from tftexp.ipc import pickling as shipping
+from tftexp.ipc import pickling
 from tftexp.ipc.messages import Metrics, Placement, Report, Spec
 from tftexp.ipc.values import unchanged
 from tftexp.launch.attempt import Outcome
-from tftexp.sweep.console import show
+from tftexp.sweep.console import format_value
 from tftexp.sweep.plan import FunctionTask, Job
 from tftexp.sweep.session import Session
-from tftexp.sweep.snapshot import plain, to_yaml
+from tftexp.sweep.snapshot import to_builtin, to_yaml
 from tftexp.sweep.tracking.metrics_file import MetricsFile
 from tftexp.task import TaskFunction
 from tftexp.text import redact
@@ -34,7 +34,7 @@ def pack_work(task: TaskFunction, job: Job, finalize: Callable[[Any], Any] = unc
     """`finalize` turns the task's return value into what rank 0 sends back."""
     function = task.function if isinstance(task, FunctionTask) else task
     parts = {"task": function, "config": _for_ranks(job.cfg), "context": job.context, "finalize": finalize}
-    return shipping.pack({**parts, "saved_config": OmegaConf.create(plain(job.cfg))})
+    return pickling.pack({**parts, "saved_config": OmegaConf.create(to_builtin(job.cfg))})
 
 
 def _for_ranks(cfg: DictConfig) -> DictConfig:
@@ -69,10 +69,19 @@ class Execution:
         self._session, self._retries, self._losses = session, retries, 0
         self._started = time.monotonic()
         files.write_text(job.dir / "config.yaml", to_yaml(job.cfg))
-        self._curves = MetricsFile(job.dir)
+        self._metrics = MetricsFile(job.dir)
         paths = [str(Path(entry).absolute()) for entry in sys.path]
         self._spec = Spec(
-            work, number, plain(params or {}), job.dir, job.seed, shards, direction, str(Path.cwd()), paths, job.env
+            work,
+            number,
+            to_builtin(params or {}),
+            job.dir,
+            job.seed,
+            shards,
+            direction,
+            str(Path.cwd()),
+            paths,
+            job.env,
         )
         job.on_start()
         self.launch = session.pool.start(self._spec, placement)
@@ -83,8 +92,8 @@ class Execution:
 
     def note(self, event: Report | Metrics) -> None:
         if isinstance(event, Report):
-            self.status = f"{self.name}, epoch {event.step}: {show(event.value)}"
-        self._curves.add({"objective": event.value} if isinstance(event, Report) else event.values, event.step)
+            self.status = f"{self.name}, epoch {event.step}: {format_value(event.value)}"
+        self._metrics.add({"objective": event.value} if isinstance(event, Report) else event.values, event.step)
 
     def relaunch(self, outcome: Outcome) -> bool:
         """Start again, from the job's last checkpoint, if the outcome calls for it."""
@@ -99,14 +108,14 @@ class Execution:
             self._retries -= 1
         else:
             return False
-        self._session.screen.say(f"Starting {self.name} again from its last checkpoint: {outcome.cause}")
+        self._session.console.print(f"Starting {self.name} again from its last checkpoint: {outcome.cause}")
         self.launch = self._session.pool.start(self._spec, self.placement)
         return True
 
     def wait(self, on_event: Callable[[Any], None] = lambda event: None) -> Outcome:
         """Follow a job that is no trial, and so is never pruned, to its end."""
         session = self._session
-        session.screen.status(self.status)
+        session.console.status(self.status)
         while True:
             session.interrupts.check()
             for launch, event in session.pool.events():
@@ -118,7 +127,7 @@ class Execution:
                     session.pool.answer(launch, prune=False)
                 if isinstance(event, Report | Metrics):
                     self.note(event)
-                    session.screen.status(self.status, news=isinstance(event, Report))
+                    session.console.status(self.status, news=isinstance(event, Report))
                 on_event(event)
 
     def result(self, outcome: Outcome) -> Any:
@@ -126,7 +135,7 @@ class Execution:
         if outcome.result is None:
             cause = outcome.cause or "the task raised TrialPruned outside a search"
             raise SweepError(f"{self.name} failed: {cause} (logs: {self.job.dir / 'logs'})")
-        return next(iter(shipping.unpack(outcome.result).values()))
+        return next(iter(pickling.unpack(outcome.result).values()))
 
 
 def describe_work(outcome: Outcome) -> dict[str, str]:

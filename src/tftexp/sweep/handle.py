@@ -17,40 +17,40 @@ from tftexp.task import TaskFunction, TrialRecord
 
 
 class SweepHandle:
-    ledger: StudyStore
+    store: StudyStore
     tracker: Tracker
 
     def __init__(self, plan: Plan, search: Search, session: Session) -> None:
         self._plan, self._search, self._session = plan, search, session
         self.dir = plan.dir
-        self.searched = list(search.space.parameters)
+        self.searched = search.space.keys
         self.base = plan.compose(0, next(search.space.extremes()))
         """Any job of this sweep, for what all have in common."""
 
     def say(self, text: str) -> None:
-        self._session.screen.say(text)
+        self._session.console.print(text)
 
     @property
     def study(self) -> optuna.Study:
-        return self.ledger.study
+        return self.store.study
 
     @property
     def trials(self) -> list[TrialRecord]:
-        return self.ledger.records()
+        return self.store.records()
 
     @property
     def best(self) -> list[TrialRecord]:
-        return self.ledger.best(self.trials)
+        return self.store.best(self.trials)
 
     @property
     def mlflow_run(self) -> tuple[str, str] | None:
         return self.tracker.run
 
     def config(self, trial: TrialRecord) -> DictConfig:
-        return self._plan.as_started(self._plan.compose(trial.number, self._values(trial)), trial.dir).cfg
+        return self._plan.as_started(self._plan.compose(trial.number, self.store.values(trial)), trial.dir).cfg
 
     def command(self, trial: TrialRecord) -> str | None:
-        return None if self._plan.command is None else self._plan.command(self._values(trial))
+        return None if self._plan.command is None else self._plan.command(self.store.values(trial))
 
     def run(self, function: TaskFunction, cfg: DictConfig, *, name: str) -> Any:
         hooks: dict[str, Any] = {"on_start": lambda: None, "on_end": lambda outcome: None}
@@ -70,6 +70,3 @@ class SweepHandle:
 
     def log(self, metrics: Mapping[str, float] | None = None, artifacts: Sequence[Path] = ()) -> None:
         self.tracker.log_sweep(metrics=metrics, files=artifacts)
-
-    def _values(self, trial: TrialRecord) -> dict[str, Any]:
-        return self._search.space.sample(optuna.trial.FixedTrial(trial.params, trial.number))

@@ -1,10 +1,11 @@
-"""The search loop: fill each free slot with a trial, pass on verdicts, and end each trial once."""
+"""The search loop: fill each free slot with a trial, pass on the pruner's decisions, and end each trial once."""
 
 import functools
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import optuna
@@ -15,9 +16,10 @@ from tftexp.ipc.messages import Attribute, Placement, Report
 from tftexp.ipc.values import to_values
 from tftexp.launch.attempt import Outcome
 from tftexp.launch.pool import Event
-from tftexp.sweep.console import show
+from tftexp.sweep.console import format_params, format_value
 from tftexp.sweep.execution import Execution, describe_work, pack_work
 from tftexp.sweep.plan import Plan, Search
+from tftexp.sweep.replicates import SEED
 from tftexp.sweep.session import Session
 from tftexp.sweep.study import StudyStore
 from tftexp.task import TrialRecord
@@ -26,23 +28,23 @@ from tftexp.text import duration
 
 class Loop:
     def __init__(
-        self, plan: Plan, search: Search, session: Session, ledger: StudyStore, on_change: Callable[[TrialRecord], None]
+        self, plan: Plan, search: Search, session: Session, store: StudyStore, on_change: Callable[[TrialRecord], None]
     ) -> None:
         self._plan, self._search, self._session = plan, search, session
-        self._ledger, self._on_change = ledger, on_change
+        self._store, self._on_change = store, on_change
         self._announced: dict[int, TrialRecord] = {}
         self._running: dict[Execution, optuna.Trial] = {}
-        self._ended = [record for record in ledger.records() if record.state in ("COMPLETE", "PRUNED", "FAIL")]
+        self._ended = [record for record in store.records() if record.state in ("COMPLETE", "PRUNED", "FAIL")]
         self._new_failures: list[TrialRecord] = []
         self._total = search.n_trials
-        if plan.single:  # The same command again gives a failed run another go.
+        if plan.single:  # The same command again retries a failed run.
             self._total += sum(record.state == "FAIL" for record in self._ended)
         self._deadline = time.monotonic() + (search.timeout or math.inf)
 
     @property
     def has_work(self) -> bool:
         out_of_time = time.monotonic() >= self._deadline and bool(self._ended or self._running)
-        return len(self._ended) + len(self._running) < self._total and not out_of_time and not self._ledger.stopped
+        return len(self._ended) + len(self._running) < self._total and not out_of_time and not self._store.stopped
 
     def run(self, slots: list[Placement]) -> None:
         try:
@@ -58,19 +60,21 @@ class Loop:
             for execution, trial in self._running.items():
                 with suppress(Exception):  # The storage may be what failed; a resume finds the trial either way.
                     self._add_seconds(trial, execution)
-                    self._on_change(self._ledger.end(trial, TrialState.WAITING))
-        if len(self._ended) < self._total and not self._ledger.stopped:
-            self._session.screen.say(f"The time budget is spent after {len(self._ended)} of {self._total} trials.")
+                    self._on_change(self._store.end(trial, TrialState.WAITING))
+        if len(self._ended) < self._total and not self._store.stopped:
+            self._session.console.print(f"The time budget is spent after {len(self._ended)} of {self._total} trials.")
 
     def _start(self, slot: Placement) -> None:
         plan, search = self._plan, self._search
-        trial, values, resumed = self._ledger.ask()
+        trial, values, resumed = self._store.ask()
         if values is None:
             return self._end(trial, TrialState.PRUNED)
         try:
             job = plan.compose(trial.number, values)
+            if search.seeds:
+                job = replace(job, seed=values[SEED])
             if resumed and "dir" in trial.user_attrs:  # Its checkpoint fits the settings that it began with.
-                job = plan.as_started(job, self._ledger.record(trial).dir)
+                job = plan.as_started(job, self._store.record(trial).dir)
             plan.task.check(job.cfg)
         except InputError as error:
             return self._end(trial, TrialState.FAIL, failure=str(error))
@@ -78,8 +82,8 @@ class Loop:
             # Another study's trial of this number: its checkpoints must be neither resumed from nor lost.
             job.dir.rename(job.dir.with_name(f"{job.dir.name}.before-{time.time_ns()}"))
         elif resumed:
-            self._session.screen.say(f"Continuing trial {trial.number}.")
-            earlier = self._ledger.record(trial).dir
+            self._session.console.print(f"Continuing trial {trial.number}.")
+            earlier = self._store.record(trial).dir
             if earlier != job.dir and earlier.exists() and not job.dir.exists():
                 job.dir.symlink_to(earlier)
         trial.set_user_attr("dir", str(job.dir))
@@ -102,7 +106,7 @@ class Loop:
         self._show_status()
 
     def _announce(self, trial: optuna.Trial) -> None:
-        self._announced[trial.number] = self._ledger.record(trial)
+        self._announced[trial.number] = self._store.record(trial)
         self._on_change(self._announced[trial.number])
 
     def _handle(self, execution: Execution, event: Event) -> None:
@@ -117,10 +121,10 @@ class Loop:
             trial.set_user_attr(event.key, event.value)
         elif isinstance(event, Report):
             execution.note(event)
-            self._session.pool.answer(execution.launch, self._ledger.report(trial, event.step, event.value))
+            self._session.pool.answer(execution.launch, self._store.report(trial, event.step, event.value))
             self._show_status(news=True)
             self._announce(trial)
-        else:  # A task may log at every step, and the next verdict must not queue behind reads of the storage.
+        else:  # A task may log at every step, and the next pruning decision must not queue behind reads of the storage.
             execution.note(event)
             self._on_change(self._announced[trial.number])
 
@@ -133,12 +137,12 @@ class Loop:
         # A task that swallows TrialPruned, as some trainers do with every exception, was pruned all the same.
         pruned = outcome.state == "pruned" or "pruned_at" in trial.user_attrs
         if outcome.state == "complete" and not pruned:
-            best = self._ledger.best_report(trial)
+            best = self._store.best_report(trial)
             values = execution.result(outcome) or ([] if best is None else [best])
             if not values:
                 failure = "the task returned no value and reported none"
             elif not all(map(math.isfinite, values)):
-                values, failure = [], f"training diverged: the task returned {show(tuple(values))}"
+                values, failure = [], f"training diverged: the task returned {format_value(tuple(values))}"
         state = TrialState.PRUNED if pruned else TrialState.COMPLETE if values else TrialState.FAIL
         del self._running[execution]
         execution.job.on_end(SweepError(failure) if state == TrialState.FAIL else _unwrapped(values))
@@ -147,11 +151,11 @@ class Loop:
     def _end(self, trial: optuna.Trial, state: TrialState, values: Any = None, failure: str = "") -> None:
         if state == TrialState.FAIL:
             trial.set_user_attr("failure", failure)
-        record = self._ledger.end(trial, state, values)
+        record = self._store.end(trial, state, values)
         self._announced.pop(trial.number, None)
         self._ended.append(record)
         self._on_change(record)
-        self._session.screen.say(self._describe(record))
+        self._session.console.print(self._describe(record))
         if state == TrialState.FAIL:
             self._new_failures.append(record)
             self._check_failures()
@@ -172,8 +176,8 @@ class Loop:
             return f"{name} failed: {record.attrs['failure']}"
         when = f" at epoch {max(record.curve)}" if record.curve else ""
         how = f"pruned{when}" if record.state == "PRUNED" else "complete"
-        params = " ".join(f"{key}={show(value)}" for key, value in record.params.items())
-        line = f"{name} {how}: {show(record.values) or 'no value'} in {duration(record.seconds)}  {params}".rstrip()
+        value, params = format_value(record.values) or "no value", format_params(record.params)
+        line = f"{name} {how}: {value} in {duration(record.seconds)}  {params}".rstrip()
         if len(self._ended) == 1:  # Once on the screen, to show that every device works; always in the logs and runs.
             line += "".join(f"\n  rank {rank} on {text}" for rank, text in record.attrs.get("ranks", {}).items())
         return line
@@ -183,13 +187,15 @@ class Loop:
         if not self._plan.single:
             parts.append(f"{len(self._ended)}/{self._total} done")
         if complete := [record.values[0] for record in self._ended if record.state == "COMPLETE"]:
-            parts.append(f"best {show((min if self._search.directions[0] == 'minimize' else max)(complete))}")
+            if not self._search.seeds:  # The best single trial would be a lucky seed.
+                best = min if self._search.directions[0] == "minimize" else max
+                parts.append(f"best {format_value(best(complete))}")
             each = sum(record.seconds for record in self._ended) / len(self._ended)
             left = (
                 each * (self._total - len(self._ended)) - sum(e.seconds for e in self._running)
             ) / self._search.n_jobs
             parts.append(f"{duration(max(0, min(left, self._deadline - time.monotonic())))} left")
-        self._session.screen.status(" | ".join(parts), len(self._ended), self._total, news=news)
+        self._session.console.status(" | ".join(parts), len(self._ended), self._total, news=news)
 
 
 def no_result(failures: list[TrialRecord], headline: str) -> SweepError:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from tftexp.launch.config import DDPConfig
     from tftexp.rank.trial import Trial
+    from tftexp.sweep.schedule import Share
     from tftexp.sweep.space import Space
     from tftexp.sweep.tracking.config import MLflowConfig
 
@@ -63,6 +64,12 @@ class Search:
     max_failure_rate: float = 1.0
     enqueue: Sequence[Mapping[str, Any]] = ()
     callbacks: Sequence[Callable[[optuna.Study, optuna.trial.FrozenTrial], None]] = ()
+    shares: Sequence[Share] = ()
+    """With none, the sampler chooses every trial that `enqueue` does not."""
+    family_key: str | None = None
+    """A trial is pruned only against those with the same value of this parameter."""
+    seeds: Sequence[int] = ()
+    """The seeds on which every setting is repeated."""
 
     def __post_init__(self) -> None:
         least = {"n_trials": 1, "n_jobs": 1, "retries": 0, "keep_checkpoints": 1, "max_initial_failures": 1}
@@ -98,10 +105,18 @@ class Plan:
     """One run, whose files lie in `dir` itself and which is one MLflow run."""
     command: Callable[[Mapping[str, Any]], str] | None = None
     verbose: bool = True
+    free_keys: Sequence[str] = ()
+    family_config: Mapping[str, Any] = field(default_factory=dict)
+    """The settings of each searched family as `FAMILY/KEY`, since `cfg` holds only the default family's."""
+    defaults: Mapping[str, Any] | None = None
+    """The built-in configs that the sweep began with, for the study to record."""
+    kept_defaults: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
+    """The sweep's own default and today's, for each key where they differ."""
 
     def is_free(self, key: str) -> bool:
         """Whether a resume may change this config key without a word, as it may where a sweep runs and is recorded."""
-        return any(key == free or key.startswith(f"{free}.") for free in ("ddp", "mlflow", *self.task.free_on_resume))
+        free = ("ddp", "mlflow", *self.free_keys, *self.task.free_on_resume)
+        return f"{key}.".startswith(tuple(f"{name}." for name in free))
 
     def as_started(self, job: Job, folder: Path) -> Job:
         """The job with the settings that its trial began with in `folder`, whatever a resume has changed since."""

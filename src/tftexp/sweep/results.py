@@ -5,18 +5,27 @@ import io
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import optuna
 import yaml
 
 from tftexp import files
 from tftexp.errors import InputError
-from tftexp.sweep.snapshot import plain
+from tftexp.sweep.replicates import Setting
+from tftexp.sweep.snapshot import to_builtin
 from tftexp.task import TrialRecord
 from tftexp.text import as_text
 
 SUMMARY_VERSION = 1
+
+
+class Best(NamedTuple):
+    """A sweep's result: the best trial's value and parameters, or with replicates the best setting's."""
+
+    trial: TrialRecord
+    value: float
+    params: dict[str, Any]
+    setting: Setting | None
 
 
 def write_trials(folder: Path, trials: Sequence[TrialRecord], objectives: int, searched: Sequence[str]) -> Path:
@@ -29,7 +38,7 @@ def write_trials(folder: Path, trials: Sequence[TrialRecord], objectives: int, s
     writer.writerow(["number", "state", "value", "last_step", "seconds", *map(as_text, names), *further])
     for trial in trials:
         first, *rest = trial.values or [None] * objectives
-        params = [as_text(plain(trial.params.get(name))) for name in names]
+        params = [as_text(to_builtin(trial.params.get(name))) for name in names]
         writer.writerow(
             [trial.number, trial.state, first, max(trial.curve, default=None), trial.seconds, *params, *rest]
         )
@@ -37,27 +46,43 @@ def write_trials(folder: Path, trials: Sequence[TrialRecord], objectives: int, s
     return folder / "trials.csv"
 
 
-def write_optimization_results(folder: Path, study: optuna.Study) -> Path:
+def write_settings(folder: Path, settings: Sequence[Setting]) -> Path:
+    names = list(dict.fromkeys(name for setting in settings for name in setting.params))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["mean", "std", "seeds", "failed", "trials", *map(as_text, names)])
+    for each in settings:
+        numbers = " ".join(str(trial.number) for trial in each.trials)
+        params = [as_text(to_builtin(each.params.get(name))) for name in names]
+        writer.writerow([each.mean, each.std, each.seeds, each.failed, numbers, *params])
+    files.write_text(folder / "settings.csv", text.getvalue())
+    return folder / "settings.csv"
+
+
+def write_optimization_results(folder: Path, best: Best, front: Sequence[TrialRecord]) -> Path:
     """In hydra-optuna-sweeper's format."""
     results: dict[str, Any] = {"name": "optuna"}
-    if len(study.directions) == 1:
-        results |= {"best_params": study.best_params, "best_value": study.best_value}
+    if len(best.trial.values) == 1:
+        results |= {"best_params": best.params, "best_value": best.value}
     else:
-        results["solutions"] = [{"params": trial.params, "values": trial.values} for trial in study.best_trials]
-    files.write_text(folder / "optimization_results.yaml", yaml.safe_dump(plain(results), sort_keys=False))
+        results["solutions"] = [{"params": trial.params, "values": trial.values} for trial in front]
+    files.write_text(folder / "optimization_results.yaml", yaml.safe_dump(to_builtin(results), sort_keys=False))
     return folder / "optimization_results.yaml"
 
 
-def write_summary(folder: Path, trials: Sequence[TrialRecord], best: TrialRecord, extra: Mapping[str, Any]) -> Path:
+def write_summary(folder: Path, trials: Sequence[TrialRecord], best: Best, extra: Mapping[str, Any]) -> Path:
     states = [trial.state for trial in trials]
-    summary = {
-        "best_trial": best.number,
-        "best_value": best.values[0],
-        "best_params": plain(best.params),
-        "best_checkpoint": best.attrs.get("checkpoint"),
+    summary: dict[str, Any] = {
+        "best_trial": best.trial.number,
+        "best_value": best.value,
+        "best_params": to_builtin(best.params),
+        "best_checkpoint": best.trial.attrs.get("checkpoint"),
         "trials": {state.lower(): states.count(state) for state in ("COMPLETE", "PRUNED", "FAIL")},
-        "world_size": best.attrs.get("world_size"),
+        "world_size": best.trial.attrs.get("world_size"),
     }
+    if best.setting is not None:
+        numbers = [trial.number for trial in best.setting.complete]
+        summary["best_setting"] = {"std": best.setting.std, "seeds": best.setting.seeds, "trials": numbers}
     if taken := sorted(extra.keys() & {*summary, "format_version"}):
         raise InputError(f"The task's finish returned {taken}, which summary.json has already. Rename it, and resume.")
     files.write_json(folder / "summary.json", summary | dict(extra), version=SUMMARY_VERSION)
@@ -66,7 +91,7 @@ def write_summary(folder: Path, trials: Sequence[TrialRecord], best: TrialRecord
 
 def remove_checkpoints(trials: Sequence[TrialRecord], *, spared: set[int]) -> None:
     """Of finished trials, and only once there is one to keep."""
-    # By folder, since a single run's failed go shares its folder with the next.
+    # By folder, since the attempts of a single run share one folder.
     kept = {trial.dir for trial in trials if trial.number in spared}
     for trial in trials if kept else ():
         if trial.state in ("COMPLETE", "PRUNED", "FAIL") and "dir" in trial.attrs and trial.dir not in kept:

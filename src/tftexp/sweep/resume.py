@@ -14,25 +14,34 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from tftexp.errors import InputError
-from tftexp.sweep.space import Space, describe
+from tftexp.sweep import optuna_internals
+from tftexp.sweep.grammar import describe
+from tftexp.sweep.history import read_history
+from tftexp.sweep.space import Space
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any], *, shared_only: bool = False) -> list[str]:
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     new = json.loads(json.dumps(new))  # As the study would give it back.
     return [
         f"{key} was {old.get(key, 'absent')} and is now {new.get(key, 'absent')}"
         for key in {**old, **new}
-        if old.get(key, ...) != new.get(key, ...) and (not shared_only or (key in old and key in new))
+        if old.get(key, ...) != new.get(key, ...)
     ]
 
 
 def compare(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     """The changes to the experiment's facts and space, and those to the rest of its config.
 
-    A fact that only one side has is no change. Nor is such a config key, if the version of tftexp differs too.
+    What tftexp has added since `old` was stored counts as having had its implied value. A user's task may add or
+    drop a fact freely, since nothing says what it was.
     """
-    binding = differences(old["facts"], new["facts"], shared_only=True) + differences(old["space"], new["space"])
-    return binding, differences(old["config"], new["config"], shared_only=old["version"] != new["version"])
+    history = read_history()
+    facts = history.added_facts | old["facts"]
+    shared = [key for key in new["facts"] if key in facts]
+    binding = differences({key: facts[key] for key in shared}, {key: new["facts"][key] for key in shared})
+    names = {key: key.rpartition("/")[2] for key in new["config"]}  # A family's keys begin with its name.
+    implied = {key: history.added_keys[name] for key, name in names.items() if name in history.added_keys}
+    return binding + differences(old["space"], new["space"]), differences(implied | old["config"], new["config"])
 
 
 def refuse_changes(changes: Sequence[str]) -> None:
@@ -83,19 +92,10 @@ def replay(study: optuna.Study, space: Space, trials: Sequence[FrozenTrial]) -> 
     Unlike a pickled sampler, this cannot fall out of step with the study, outlives Optuna's versions, and needs
     nothing but the storage. It also completes a trial whose driver was killed between two of its parameters.
     """
-    storage = optuna.storages.InMemoryStorage()
-    for _ in range(study._study_id):  # Samplers tell studies apart by their ids.
-        storage.delete_study(storage.create_new_study(study.directions))
-    copy = optuna.create_study(
-        storage=storage,
-        study_name=study.study_name,
-        directions=study.directions,
-        sampler=study.sampler,
-        pruner=study.pruner,
-    )
+    copy = optuna_internals.empty_copy(study)
     for trial in trials:
-        if "fixed_params" in trial.system_attrs:
-            copy.enqueue_trial(trial.system_attrs["fixed_params"])
+        if (enqueued := optuna_internals.enqueued_params(trial)) is not None:
+            copy.enqueue_trial(dict(enqueued))
         again = copy.ask()
         with suppress(optuna.TrialPruned):
             space.sample(again)
@@ -105,9 +105,4 @@ def replay(study: optuna.Study, space: Space, trials: Sequence[FrozenTrial]) -> 
             with suppress(RuntimeError):  # An exhausted grid's call of `Study.stop`.
                 copy.tell(again, trial.values if trial.state == TrialState.COMPLETE else None, trial.state)
         elif trial.params.items() <= again.params.items():
-            for key, attr in copy.trials[-1].system_attrs.items():
-                study._storage.set_trial_system_attr(trial._trial_id, key, attr)
-            for name in again.params.keys() - trial.params.keys():
-                distribution = again.distributions[name]
-                value = distribution.to_internal_repr(again.params[name])
-                study._storage.set_trial_param(trial._trial_id, name, value, distribution)
+            optuna_internals.complete_params(study, trial, copy.trials[-1])

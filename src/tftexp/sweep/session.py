@@ -1,4 +1,4 @@
-"""What a driver holds while it runs: its folder's lock, the screen, the nodes, and the handling of signals."""
+"""What a driver holds while it runs: its folder's lock, the console, the nodes, and the handling of signals."""
 
 import errno
 import signal
@@ -14,7 +14,7 @@ import sqlalchemy
 from tftexp.errors import InputError, SweepError
 from tftexp.launch.nodes import Topology
 from tftexp.launch.pool import Pool
-from tftexp.sweep.console import Screen
+from tftexp.sweep.console import Console
 from tftexp.sweep.plan import Plan
 from tftexp.sweep.storage import lock_file
 from tftexp.text import redact
@@ -23,7 +23,7 @@ _STORAGE_ERRORS = (optuna.exceptions.StorageInternalError, sqlalchemy.exc.SQLAlc
 
 
 class Interrupts:
-    """SIGINT, SIGTERM and SIGHUP raise KeyboardInterrupt anywhere: what survives SIGKILL survives that too."""
+    """SIGINT, SIGTERM and SIGHUP raise KeyboardInterrupt anywhere. That is safe, as a sweep must survive SIGKILL."""
 
     def __init__(self) -> None:
         self.signum: int | None = None
@@ -55,7 +55,7 @@ class Interrupts:
 
 @dataclass(frozen=True)
 class Session:
-    screen: Screen
+    console: Console
     pool: Pool
     interrupts: Interrupts
 
@@ -70,17 +70,17 @@ def open_session(plan: Plan, topology: Topology) -> Iterator[Session]:
             stack.enter_context(lock_file(plan.dir / ".driver.lock", f"a sweep in {plan.dir}"))
         except OSError as error:
             raise InputError(f"Cannot write to {plan.dir}: {error.strerror}. Choose another folder.") from error
-        screen = Screen(plan.dir / "sweep.log", plan.verbose)
-        stack.callback(screen.close)
+        console = Console(plan.dir / "sweep.log", plan.verbose)
+        stack.callback(console.close)
         pool, succeeded = None, False
         try:
             if topology.nnodes > 1:
-                screen.say(f"Waiting for {topology.nnodes - 1} more node(s) to join.")
+                console.print(f"Waiting for {topology.nnodes - 1} more node(s) to join.")
             pool = Pool(plan.ddp, topology, plan.dir, plan.task.preload)
-            yield Session(screen, pool, interrupts)
+            yield Session(console, pool, interrupts)
             succeeded = True
         except KeyboardInterrupt:
-            screen.say(f"Interrupted. Everything finished is kept. {plan.resume_hint}")
+            console.print(f"Interrupted. Everything finished is kept. {plan.resume_hint}")
             if interrupts.signum not in (None, signal.SIGINT):
                 sys.exit(128 + int(interrupts.signum or 0))
             raise

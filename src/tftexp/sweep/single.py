@@ -30,7 +30,7 @@ def run_once(plan: Plan, session: Session) -> Any:
         files.write_json(marker, {"id": run_id, "config": config}, version=_FORMAT_VERSION)
     with tracked(plan, session, run_id, resumed=resumed) as tracker:
         slots = session.pool.slots(1)
-        session.screen.say(f"One run on {describe_devices(slots)}")
+        session.console.print(f"One run on {describe_devices(slots)}")
         execution = Execution(session, "the run", job, work, slots[0], shards=plan.ddp.shards)
         record = TrialRecord(0, "RUNNING", (), {}, {}, 0.0, job.dir, {"world_size": slots[0].world_size})
 
@@ -49,5 +49,5 @@ def run_once(plan: Plan, session: Session) -> Any:
         result = execution.result(outcome)
     marker.unlink()
     ranks = [f"  rank {rank} on {text}" for rank, text in describe_work(outcome).items()]
-    session.screen.say("\n".join([f"Run complete in {duration(execution.seconds)}", *ranks, *where_to_look(plan)]))
+    session.console.print("\n".join([f"Run complete in {duration(execution.seconds)}", *ranks, *where_to_look(plan)]))
     return result

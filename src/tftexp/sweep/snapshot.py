@@ -13,13 +13,13 @@ from omegaconf import DictConfig, OmegaConf, flag_override
 from tftexp.text import redact
 
 
-def plain(value: Any) -> Any:
+def to_builtin(value: Any) -> Any:
     if OmegaConf.is_config(value):
         value = OmegaConf.to_container(value, resolve=False)
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): to_builtin(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [to_builtin(item) for item in value]
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, str | PurePath):
@@ -39,12 +39,12 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def to_yaml(value: Any) -> str:
-    return str(yaml.safe_dump(plain(value), sort_keys=False, allow_unicode=True))
+    return str(yaml.safe_dump(to_builtin(value), sort_keys=False, allow_unicode=True))
 
 
 def restored(cfg: DictConfig, file: Path, is_free: Callable[[str], bool]) -> DictConfig:
     """A copy of `cfg` with the values that `to_yaml` wrote to `file`, if there is one, but for the free keys."""
-    now, cfg = flatten(plain(cfg)), copy.deepcopy(cfg)
+    now, cfg = flatten(to_builtin(cfg)), copy.deepcopy(cfg)
     then = flatten(yaml.safe_load(file.read_text("utf-8"))) if file.exists() else {}
     with flag_override(cfg, "readonly", False):
         for key in now.keys() & then.keys():

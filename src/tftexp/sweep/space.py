@@ -1,80 +1,17 @@
-"""The search space: hydra-optuna-sweeper's grammar, with conditions, or a function of an Optuna trial."""
+"""The search space: parameters with conditions, or a function of an Optuna trial."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import optuna
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, QuotedString, Transformer
-from hydra.errors import HydraException
-from hydra_plugins.hydra_optuna_sweeper._impl import OptunaSweeperImpl, create_optuna_distribution_from_override
 from omegaconf import DictConfig, OmegaConf
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from tftexp.errors import InputError
+from tftexp.sweep.grammar import Parameter, describe, parse_parameter
 
-_GRAMMAR = "Use choice(a, b), range(1, 9), interval(0.1, 0.9), int(interval(1, 8)) or tag(log, interval(1e-4, 1e-1))."
-
-
-@dataclass(frozen=True)
-class Parameter:
-    distribution: CategoricalDistribution | FloatDistribution | IntDistribution
-    when: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """It is searched only while each of these keys has one of its values."""
-    containers: Mapping[str, Any] = field(default_factory=dict)
-    """Choices that are lists or dicts, by the text that stands for them in the study."""
-
-    def suggest(self, trial: optuna.trial.BaseTrial, name: str) -> Any:
-        d = self.distribution
-        if isinstance(d, CategoricalDistribution):
-            return self._decode(trial.suggest_categorical(name, d.choices))
-        if isinstance(d, IntDistribution):
-            return trial.suggest_int(name, d.low, d.high, step=d.step, log=d.log)
-        return trial.suggest_float(name, d.low, d.high, step=d.step, log=d.log)
-
-    def extremes(self) -> list[Any]:
-        d = self.distribution
-        return [self._decode(c) for c in d.choices] if isinstance(d, CategoricalDistribution) else [d.low, d.high]
-
-    def holds(self, value: Any) -> bool:
-        d = self.distribution
-        return value in d.choices if isinstance(d, CategoricalDistribution) else d.low <= value <= d.high
-
-    def _decode(self, choice: Any) -> Any:
-        return self.containers.get(choice, choice) if isinstance(choice, str) else choice
-
-
-def parse_parameter(name: str, spec: Any) -> Parameter:
-    """From the grammar's text, a list of choices, an Optuna distribution, or `{space: ..., when: {key: value}}`."""
-    if isinstance(spec, Mapping):
-        if "space" not in spec or set(spec) - {"space", "when"} or not isinstance(spec.get("when", {}), Mapping):
-            raise InputError(f"Cannot search {name}: write a condition as {{space: ..., when: {{key: value}}}}.")
-        inner = parse_parameter(name, spec["space"])
-        when = {key: want if isinstance(want, list) else [want] for key, want in spec.get("when", {}).items()}
-        return Parameter(inner.distribution, when, inner.containers)
-    if isinstance(spec, CategoricalDistribution | FloatDistribution | IntDistribution):
-        return Parameter(spec)
-    try:
-        if isinstance(spec, list | tuple):
-            return _choices(spec, [str(choice) for choice in spec])
-        override = OverridesParser.create().parse_override(f"key={spec}")
-        if override.is_choice_sweep():
-            return _choices(list(override.sweep_iterator()), list(override.sweep_iterator(Transformer.str)))
-        if not override.is_sweep_override():
-            return _choices([override.value()], [override.get_value_element_as_str()])
-        return Parameter(create_optuna_distribution_from_override(override))
-    except (HydraException, ValueError, AssertionError, NotImplementedError) as error:
-        reason = (str(error).splitlines() or ["it is no search"])[0].rstrip(".")
-        raise InputError(f"Cannot search {name}={spec}: {reason}. {_GRAMMAR}") from error
-
-
-def _choices(values: Sequence[Any], texts: Sequence[Any]) -> Parameter:
-    values = [Override._convert_value(value) if isinstance(value, QuotedString | list) else value for value in values]
-    pairs = [(text if isinstance(v, list | tuple | dict) else v, v) for text, v in zip(texts, values, strict=True)]
-    containers = {stored: value for stored, value in pairs if stored is not value}
-    return Parameter(CategoricalDistribution([stored for stored, _ in pairs]), containers=containers)
+__all__ = ["Space", "parse_parameter"]
 
 
 class Space:
@@ -83,17 +20,39 @@ class Space:
         parameters: Mapping[str, Parameter],
         base: DictConfig,
         function: Callable[[Any], Mapping[str, Any]] | None = None,
+        *,
+        prefix: str = "",
+        families: Mapping[Any, "Space"] | None = None,
     ) -> None:
-        """`base` gives the value of a key that a condition names and that is not searched."""
+        """`base` gives the value of a key that a condition names and that is not searched.
+
+        `families` has a further space for each choice of this space's only parameter. Optuna allows a name one
+        distribution, so each of those puts its own `prefix` before the config key.
+        """
         self.parameters = _in_condition_order(parameters, base)
-        self.function = function
+        self.function, self.prefix, self.families = function, prefix, families or {}
         self._base = base
+        self._named = {prefix + key: (key, parameter) for key, parameter in self.parameters.items()}
+        for family in self.families.values():
+            self._named |= family._named
+
+    @property
+    def keys(self) -> list[str]:
+        """The config keys that it sets, apart from a function's."""
+        return list(dict.fromkeys(key for key, _ in self._named.values()))
+
+    def by_key(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """An Optuna trial's parameters under their config keys."""
+        return {self._named[name][0] if name in self._named else name: value for name, value in params.items()}
 
     def sample(self, trial: optuna.trial.BaseTrial) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for name, parameter in self.parameters.items():
             if all(self._value(key, values) in wanted for key, wanted in parameter.when.items()):
-                values[name] = parameter.suggest(trial, name)
+                values[name] = parameter.suggest(trial, self.prefix + name)
+        if self.families:
+            (choice,) = values.values()
+            values |= self.families[choice].sample(trial)
         if self.function is not None:
             extra = self.function(trial)
             if not isinstance(extra, Mapping):
@@ -103,6 +62,11 @@ class Space:
 
     def extremes(self) -> Iterator[dict[str, Any]]:
         """A few sets of values that between them hold each choice and each end of each range."""
+        if self.families:
+            (key,) = self.parameters
+            for choice, family in self.families.items():
+                yield from ({key: choice, **values} for values in family.extremes())
+            return
         ends = {name: parameter.extremes() for name, parameter in self.parameters.items() if not parameter.when}
         for index in range(max(map(len, ends.values()), default=1)):
             yield {name: values[min(index, len(values) - 1)] for name, values in ends.items()}
@@ -111,40 +75,35 @@ class Space:
                 met = {key: wanted[0] for key, wanted in parameter.when.items()}
                 yield {**{other: values[0] for other, values in ends.items()}, **met, name: value}
 
-    def size(self) -> float:
+    def size(self, without: str | None = None) -> float:
         """The number of cells in the full grid; infinite if a range is continuous."""
-        sizes = [_count(parameter.distribution) for parameter in self.parameters.values()]
+        sizes = [parameter.size() for key, parameter in self.parameters.items() if key != without]
         return math.inf if self.function else math.prod(sizes)
+
+    def cells(self, without: str | None = None) -> list[dict[str, Any]]:
+        """Each distinct set of parameters of a finite space, in the order of Hydra's basic sweeper."""
+        axes = {self.prefix + key: p.choices()[: 1 if key == without else None] for key, p in self.parameters.items()}
+        cells = []
+        for combination in itertools.product(*axes.values()):
+            self.sample(trial := optuna.trial.FixedTrial(dict(zip(axes, combination, strict=True))))
+            cells.append(tuple((name, value) for name, value in trial.params.items() if name != without))
+        return [dict(cell) for cell in dict.fromkeys(cells)]
 
     def grid(self) -> dict[str, Any]:
         for name, parameter in self.parameters.items():
-            if _count(parameter.distribution) == math.inf:
+            if parameter.size() == math.inf:
                 raise InputError(f"A grid cannot hold the continuous range of {name}. Use choice() or range() for it.")
-        return {name: OptunaSweeperImpl._to_grid_sampler_choices(p.distribution) for name, p in self.parameters.items()}
+        return {name: parameter.choices() for name, parameter in self.parameters.items()}
 
     def describe(self) -> dict[str, str]:
         """Text that changes exactly when a parameter's range, choices or condition does."""
         return {
             name: describe(p.distribution) + (f" when {p.when}" if p.when else "")
-            for name, p in self.parameters.items()
+            for name, (_, p) in self._named.items()
         }
 
     def _value(self, key: str, sampled: Mapping[str, Any]) -> Any:
         return sampled.get(key) if key in self.parameters else OmegaConf.select(self._base, key)
-
-
-def describe(d: BaseDistribution) -> str:
-    """Studies store this text, so it is ours and not Optuna's `repr`, which may change."""
-    if isinstance(d, CategoricalDistribution):
-        return f"choice({', '.join(map(repr, d.choices))})"
-    assert isinstance(d, FloatDistribution | IntDistribution)
-    return f"{'log ' * d.log}interval({d.low}, {d.high})" + (f" step {d.step}" if d.step else "")
-
-
-def _count(d: CategoricalDistribution | FloatDistribution | IntDistribution) -> float:
-    if isinstance(d, CategoricalDistribution):
-        return len(d.choices)
-    return math.inf if d.step is None else round((d.high - d.low) / d.step) + 1
 
 
 def _in_condition_order(parameters: Mapping[str, Parameter], base: DictConfig) -> dict[str, Parameter]:

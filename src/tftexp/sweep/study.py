@@ -2,24 +2,26 @@
 
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import optuna
+import sqlalchemy
 from optuna.trial import FrozenTrial, TrialState
 
 from tftexp import __version__, files
 from tftexp.errors import InputError
-from tftexp.sweep import resume
+from tftexp.sweep import optuna_internals, resume
+from tftexp.sweep.marker import FORMAT_VERSION, read_marker, update_marker
 from tftexp.sweep.plan import Search
+from tftexp.sweep.replicates import next_replicate, rank_settings
+from tftexp.sweep.schedule import next_params
 from tftexp.sweep.storage import open_storage, sqlite_uri
 from tftexp.task import TrialRecord
 from tftexp.text import redact
-
-FORMAT_VERSION = 1
-"""Of sweep.json, and of the study's user attribute `tftexp`."""
 
 
 class StudyStore:
@@ -28,31 +30,36 @@ class StudyStore:
         self.stopped = False
         """A sampler or callback has called `Study.stop`."""
         self._unfinished = [trial for trial in self._started() if not trial.state.is_finished()]
-        if search.study is not None:  # Trials that tftexp did not start are their owner's business.
+        if search.study is not None:  # A user's study may hold trials that tftexp did not start.
             self._unfinished = [trial for trial in self._unfinished if "dir" in trial.user_attrs]
 
     @property
     def sweep_id(self) -> str:
         return str(self.study.user_attrs["tftexp"]["id"])
 
-    def bind(self, facts: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:
-        """Tie the study to an experiment's facts, or refuse others. Return the changes to the rest of the config."""
+    def check_resume(
+        self, fingerprint: Mapping[str, Any], config: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+    ) -> list[str]:
+        """Refuse another fingerprint or space than the study's, and store them. Return the changes to the config."""
         space, started, ours = self._search.space, self._started(), self._search.study is None
         stored = self.study.user_attrs["tftexp"]
         now = {
             "version": __version__,
-            "facts": {**facts, "the direction": ", ".join(self._search.directions)},
+            "facts": {**fingerprint, "the direction": ", ".join(self._search.directions)},
             "space": {f"the space of {name}": text for name, text in space.describe().items()},
             "config": dict(config),
+            "replicates": bool(self._search.seeds),
+            **({} if defaults is None else {"defaults": dict(defaults)}),
         }
         binding, changes = resume.compare(stored, now) if "config" in stored and started else ([], [])
         if ours and started:
-            resume.refuse_changes(binding + changes * self._single)
+            resume.refuse_changes(binding + changes if self._single else binding)
             resume.refuse_changes(resume.changes_of_function(space, started))
             resume.replay(self.study, space, started)
         self.study.set_user_attr("tftexp", stored | now)
+        update_marker(self._folder, n_trials=self._search.n_trials, direction=self._search.directions[0])
         for trial in self._unfinished:  # Left RUNNING by a kill, and perhaps beyond this command's budget.
-            self.study._storage.set_trial_state_values(trial._trial_id, TrialState.WAITING)
+            optuna_internals.set_waiting(self.study, trial)
         for params in self._search.enqueue:
             self.study.enqueue_trial(dict(params), skip_if_exists=True)
         return changes
@@ -60,24 +67,21 @@ class StudyStore:
     def ask(self) -> tuple[optuna.Trial, dict[str, Any] | None, bool]:
         """The next trial, its config values (None if the space rejects it), and whether it is an interrupted one."""
         resumed = bool(self._unfinished)
-        if resumed:
-            trial_id = self._unfinished.pop(0)._trial_id
-            self.study._storage.set_trial_state_values(trial_id, TrialState.RUNNING)
-            trial = optuna.Trial(self.study, trial_id)
-        else:
-            trial = self.study.ask()
+        if not resumed:
+            self._enqueue_scheduled()
+        trial = optuna_internals.reopen(self.study, self._unfinished.pop(0)) if resumed else self.study.ask()
         try:
             return trial, self._search.space.sample(trial), resumed
         except optuna.TrialPruned:
             return trial, None, resumed
 
     def report(self, trial: optuna.Trial, step: int, value: float) -> bool:
-        """Store a value and say whether to prune. A resumed trial may repeat steps, and gets the same verdicts."""
+        """Store a value and say whether to prune. A resumed trial may repeat steps, and gets the same decisions."""
         if len(self._search.directions) > 1:
             return False
         with warnings.catch_warnings(action="ignore"):  # Optuna keeps a step's first value, and warns.
             trial.report(value, step)
-        if "pruned_at" not in trial.user_attrs and step == self._frozen(trial).last_step and trial.should_prune():
+        if "pruned_at" not in trial.user_attrs and step == self._frozen(trial).last_step and self._should_prune(trial):
             trial.set_user_attr("pruned_at", step)
         return bool(step >= trial.user_attrs.get("pruned_at", step + 1))
 
@@ -88,11 +92,11 @@ class StudyStore:
     def end(self, trial: optuna.Trial, state: TrialState, values: Sequence[float] | None = None) -> TrialRecord:
         """WAITING is for an interrupted trial, which a resume carries on."""
         if state == TrialState.WAITING:
-            self.study._storage.set_trial_state_values(trial._trial_id, state)
+            optuna_internals.set_waiting(self.study, trial)
         else:
-            self._allowing_stop(lambda: self.study.tell(trial, values, state))
+            self.stopped |= optuna_internals.asks_to_stop(partial(self.study.tell, trial, values, state))
             for callback in self._search.callbacks:
-                self._allowing_stop(lambda: callback(self.study, self._frozen(trial)))  # noqa: B023
+                self.stopped |= optuna_internals.asks_to_stop(partial(callback, self.study, self._frozen(trial)))
         return self.record(trial)
 
     def record(self, trial: optuna.Trial) -> TrialRecord:
@@ -102,24 +106,36 @@ class StudyStore:
         return [self._record(trial) for trial in self._started()]
 
     def best(self, records: Sequence[TrialRecord]) -> list[TrialRecord]:
+        if self._search.seeds:
+            return [trial for setting in rank_settings(self._search, records) for trial in setting.complete]
         sign = 1 if self._search.directions[0] == "minimize" else -1
         complete = [record for record in records if record.state == "COMPLETE"]
         return sorted(complete, key=lambda record: sign * record.values[0])
 
-    def _allowing_stop(self, call: Callable[[], object]) -> None:
-        """`Study.stop` works only under `optimize`; elsewhere it raises, after the result has been stored."""
-        try:
-            call()
-        except RuntimeError as error:
-            if "Study.stop" not in str(error):
-                raise
-            self.stopped = True
+    def values(self, record: TrialRecord) -> dict[str, Any]:
+        """The config values that a trial's parameters stand for."""
+        params = self.study.get_trials(deepcopy=False)[record.number].params
+        return self._search.space.sample(optuna.trial.FixedTrial(params, record.number))
+
+    def _enqueue_scheduled(self) -> None:
+        search = self._search
+        if search.shares and not self.study.get_trials(deepcopy=False, states=[TrialState.WAITING]):
+            earlier = [trial.params for trial in self._started()]
+            params = next_replicate(search, earlier) if search.seeds else next_params(search.shares, earlier)
+            self.study.enqueue_trial(dict(params))
+
+    def _should_prune(self, trial: optuna.Trial) -> bool:
+        if (key := self._search.family_key) is None:
+            return trial.should_prune()
+        family = trial.params[key]
+        rivals = optuna_internals.filtered(self.study, lambda other: other.params.get(key) == family)
+        return self.study.pruner.prune(rivals, self._frozen(trial))
 
     def _started(self) -> list[FrozenTrial]:
         return [trial for trial in self.study.get_trials(deepcopy=False) if trial.datetime_start is not None]
 
     def _frozen(self, trial: optuna.Trial) -> FrozenTrial:
-        return self.study._storage.get_trial(trial._trial_id)
+        return optuna_internals.frozen(self.study, trial)
 
     def _record(self, trial: FrozenTrial) -> TrialRecord:
         # A folder may have been moved, or the study continued from a new one: look here first, then where it was.
@@ -129,7 +145,7 @@ class StudyStore:
             number=trial.number,
             state=trial.state.name,
             values=tuple(trial.values or ()),
-            params=dict(trial.params),
+            params=self._search.space.by_key(trial.params),
             curve=dict(trial.intermediate_values),
             seconds=trial.user_attrs.get("seconds", 0.0),
             dir=here if here.exists() or not stored.exists() else stored,
@@ -137,10 +153,25 @@ class StudyStore:
         )
 
 
+def stored_record(folder: Path, storage: Any = None, study_name: str | None = None) -> dict[str, Any]:
+    """The study's attribute `tftexp`, read without a lock and without creating anything; empty for a new sweep."""
+    name = study_name or read_marker(folder).get("study_name")
+    if name is None:
+        return {}
+    # Opening the study comes next, and explains what is wrong with the storage.
+    with suppress(KeyError, ImportError, sqlalchemy.exc.SQLAlchemyError):
+        if isinstance(storage, optuna.storages.BaseStorage):
+            return dict(optuna.load_study(study_name=name, storage=storage).user_attrs["tftexp"])
+        uri = storage or sqlite_uri(folder / "study.db")
+        url = sqlalchemy.make_url(uri)
+        if url.get_backend_name() != "sqlite" or Path(str(url.database)).is_file():
+            return dict(optuna_internals.read_study_attr(uri, name, "tftexp") or {})
+    return {}
+
+
 @contextmanager
 def open_study_store(search: Search, folder: Path, *, seed: int, single: bool) -> Iterator[StudyStore]:
-    marker = folder / "sweep.json"
-    known = files.read_json(marker, version=FORMAT_VERSION) if marker.exists() else {}
+    known = read_marker(folder)
     sweep_id = known.get("id", uuid.uuid4().hex)
     with ExitStack() as stack:
         stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
@@ -162,9 +193,7 @@ def open_study_store(search: Search, folder: Path, *, seed: int, single: bool) -
         if "tftexp" not in study.user_attrs:
             study.set_user_attr("tftexp", stored)
         where = redact(search.storage) if isinstance(search.storage, str) else "study.db"
-        content = {"id": stored["id"], "study_name": study.study_name, "storage": where}
-        if content != known:
-            files.write_json(marker, content, version=FORMAT_VERSION)
+        update_marker(folder, id=stored["id"], study_name=study.study_name, storage=where)
         yield StudyStore(study, search, folder, single)
 
 

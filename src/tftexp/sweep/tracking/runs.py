@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from tftexp.sweep.snapshot import flatten, plain
+from tftexp.sweep.snapshot import flatten, to_builtin
 from tftexp.sweep.tracking.metrics_file import read_points
 from tftexp.sweep.tracking.store import open_experiment
 from tftexp.task import TrialRecord
@@ -69,7 +69,7 @@ class Runs:
             return
         config_file = trial.dir / "config.yaml"
         points = read_points(trial.dir)
-        first, params = trial.number not in self._points_sent, plain(trial.params)
+        first, params = trial.number not in self._points_sent, to_builtin(trial.params)
         if first:
             config = yaml.safe_load(config_file.read_text(encoding="utf-8")) if config_file.exists() else {}
             # A conditional parameter that was not drawn has a value in the config, but plays no part.
@@ -81,7 +81,7 @@ class Runs:
         if trial.values:
             names = ["value"] if len(trial.values) == 1 else [f"value_{i}" for i in range(len(trial.values))]
             new += [(name, 0, value, run.info.start_time) for name, value in zip(names, trial.values, strict=True)]
-        tags = {"tftexp.trial": trial.number, "optuna.state": "RUNNING", **flatten(plain(trial.attrs))}
+        tags = {"tftexp.trial": trial.number, "optuna.state": "RUNNING", **flatten(to_builtin(trial.attrs))}
         self._log(run, params, new, tags)
         if first and config_file.exists():
             self._client.log_artifact(run.info.run_id, str(config_file))

@@ -20,10 +20,17 @@ _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 2.0, 10.0
 
 class Tracker:
     def __init__(
-        self, config: MLflowConfig, sweep_id: str, name: str, say: Callable[[str], None], *, single: bool, resumed: bool
+        self,
+        config: MLflowConfig,
+        sweep_id: str,
+        name: str,
+        notify: Callable[[str], None],
+        *,
+        single: bool,
+        resumed: bool,
     ) -> None:
         self.uri = tracking_uri(config) if config.enabled else None
-        self._say = say
+        self._notify = notify
         self._runs: Runs | None = None
         self._pending: dict[object, Callable[[Runs], None]] = {}
         self._pending_lock, self._flushing = threading.Lock(), threading.Lock()
@@ -76,7 +83,7 @@ class Tracker:
         self._closing.set()
         self._thread.join(patience_s)
         if self._pending:
-            self._say("Warning: MLflow is not up to date. All is kept in the folder; resume to complete the runs.")
+            self._notify("Warning: MLflow is not up to date. All is kept in the folder; resume to complete the runs.")
 
     def _queue(self, key: object, action: Callable[[Runs], None]) -> None:
         """A newer action replaces the one with its key, and goes to the back."""
@@ -87,7 +94,7 @@ class Tracker:
 
     def _work(self) -> None:
         spent_s = 0.0
-        # A local store is written on cores that the ranks are using, so the dearer an update, the longer the pause.
+        # A local store is written on cores that the ranks are using, so the costlier an update, the longer the pause.
         while not self._closing.wait(min(_SHORTEST_PAUSE_S + 30 * spent_s, _LONGEST_PAUSE_S)):
             start = time.thread_time()
             self._flush()
@@ -109,15 +116,15 @@ class Tracker:
                 try:
                     action(self._runs)
                 except Exception as refused:
-                    error, self._runs = refused, None  # Nobody knows what arrived, so read the runs afresh.
+                    error, self._runs = refused, None  # Part of the update may have arrived, so read the runs again.
                     continue
                 with self._pending_lock:
                     if self._pending.get(key) is action:
                         del self._pending[key]
             if error is not None and not self._failing:
-                self._say(f"Warning: MLflow cannot be written: {_brief(error)} Training goes on; it will catch up.")
+                self._notify(f"Warning: MLflow cannot be written: {_brief(error)} Training goes on; it will catch up.")
             elif error is None and self._failing:
-                self._say("MLflow is back and up to date.")
+                self._notify("MLflow is back and up to date.")
             self._failing = error is not None
             return not self._failing
 

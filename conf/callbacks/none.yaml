@@ -1,0 +1,2 @@
+# No Lightning callbacks besides those that every trial has.
+{}

@@ -1,0 +1,135 @@
+"""One searched parameter, written in hydra-optuna-sweeper's grammar or given as an Optuna distribution."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any
+
+import optuna
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import IntervalSweep, QuotedString, RangeSweep, Transformer
+from hydra.errors import HydraException
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from tftexp.errors import InputError
+
+_GRAMMAR = "Use choice(a, b), range(1, 9), interval(0.1, 0.9), int(interval(1, 8)) or tag(log, interval(1e-4, 1e-1))."
+
+
+@dataclass(frozen=True)
+class Parameter:
+    distribution: CategoricalDistribution | FloatDistribution | IntDistribution
+    when: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """It is searched only while each of these keys has one of its values."""
+    containers: Mapping[str, Any] = field(default_factory=dict)
+    """Choices that are lists or dicts, by the text that stands for them in the study."""
+    listed: bool = False
+    """Its values were listed, as choices or as a range, and not given as an interval to draw from."""
+
+    def suggest(self, trial: optuna.trial.BaseTrial, name: str) -> Any:
+        d = self.distribution
+        if isinstance(d, CategoricalDistribution):
+            return self.decode(trial.suggest_categorical(name, d.choices))
+        if isinstance(d, IntDistribution):
+            return trial.suggest_int(name, d.low, d.high, step=d.step, log=d.log)
+        return trial.suggest_float(name, d.low, d.high, step=d.step, log=d.log)
+
+    def extremes(self) -> list[Any]:
+        d = self.distribution
+        return [self.decode(c) for c in d.choices] if isinstance(d, CategoricalDistribution) else [d.low, d.high]
+
+    def holds(self, value: Any) -> bool:
+        d = self.distribution
+        if isinstance(d, CategoricalDistribution):
+            return value in d.choices
+        return isinstance(value, int | float) and d.low <= value <= d.high
+
+    def size(self) -> float:
+        d = self.distribution
+        if isinstance(d, CategoricalDistribution):
+            return len(d.choices)
+        return math.inf if d.step is None else round((d.high - d.low) / d.step) + 1
+
+    def choices(self) -> Sequence[Any]:
+        """Every value of a finite parameter, as the study stores it."""
+        d = self.distribution
+        if isinstance(d, CategoricalDistribution):
+            return d.choices
+        # Decimal steps, so that 0.1 + 0.2 is 0.3.
+        low, step = Decimal(str(d.low)), Decimal(str(d.step))
+        number = int if isinstance(d, IntDistribution) else float
+        return [number(low + index * step) for index in range(int(self.size()))]
+
+    def decode(self, choice: Any) -> Any:
+        return self.containers.get(choice, choice) if isinstance(choice, str) else choice
+
+
+def parse_parameter(name: str, spec: Any) -> Parameter:
+    """From the grammar's text, a list of choices, an Optuna distribution, or `{space: ..., when: {key: value}}`."""
+    if isinstance(spec, Mapping):
+        if "space" not in spec or set(spec) - {"space", "when"} or not isinstance(spec.get("when", {}), Mapping):
+            raise InputError(f"Cannot search {name}: write a condition as {{space: ..., when: {{key: value}}}}.")
+        when = {key: want if isinstance(want, list) else [want] for key, want in spec.get("when", {}).items()}
+        return replace(parse_parameter(name, spec["space"]), when=when)
+    if isinstance(spec, CategoricalDistribution | FloatDistribution | IntDistribution):
+        return Parameter(spec, listed=isinstance(spec, CategoricalDistribution))
+    try:
+        if isinstance(spec, list | tuple):
+            return _choices(spec, [str(choice) for choice in spec])
+        override = OverridesParser.create().parse_override(f"key={spec}")
+        sweep = override.value()
+        if not override.is_sweep_override():
+            return _choices([sweep], [override.get_value_element_as_str()])
+        if isinstance(sweep, IntervalSweep):
+            return _interval(sweep)
+        if isinstance(sweep, RangeSweep) and not (sweep.shuffle or sweep.transformers):
+            return _range(sweep)
+        return _choices(list(override.sweep_iterator()), list(override.sweep_iterator(Transformer.str)))
+    except (HydraException, ValueError) as error:
+        reason = (str(error).splitlines() or ["it is no search"])[0].rstrip(".")
+        raise InputError(f"Cannot search {name}={spec}: {reason}. {_GRAMMAR}") from error
+
+
+def describe(d: BaseDistribution) -> str:
+    """Studies store this text, so it is ours and not Optuna's `repr`, which may change."""
+    if isinstance(d, CategoricalDistribution):
+        return f"choice({', '.join(map(repr, d.choices))})"
+    assert isinstance(d, FloatDistribution | IntDistribution)
+    scale, step = "log " if d.log else "", f" step {d.step}" if d.step else ""
+    return f"{scale}interval({d.low}, {d.high}){step}"
+
+
+def _interval(sweep: IntervalSweep) -> Parameter:
+    assert sweep.start is not None and sweep.end is not None
+    if isinstance(sweep.start, int) and isinstance(sweep.end, int):
+        return Parameter(IntDistribution(sweep.start, sweep.end, log="log" in sweep.tags))
+    return Parameter(FloatDistribution(sweep.start, sweep.end, log="log" in sweep.tags))
+
+
+def _range(sweep: RangeSweep) -> Parameter:
+    """Hydra's range leaves out its end, and Optuna's distributions include theirs."""
+    start, stop, step = (Decimal(str(number)) for number in (sweep.start, sweep.stop, sweep.step))
+    if step == 0 or (count := math.ceil((stop - start) / step)) < 1:
+        raise ValueError("the range holds no value")
+    low, high = sorted((start, start + (count - 1) * step))
+    if isinstance(sweep.range(), range):
+        return Parameter(IntDistribution(int(low), int(high), step=int(abs(step))), listed=True)
+    return Parameter(FloatDistribution(float(low), float(high), step=float(abs(step))), listed=True)
+
+
+def _choices(values: Sequence[Any], texts: Sequence[Any]) -> Parameter:
+    pairs = [
+        (text if isinstance(value, list | tuple | dict) else value, value)
+        for text, value in zip(texts, map(_unquoted, values), strict=True)
+    ]
+    containers = {stored: value for stored, value in pairs if stored is not value}
+    return Parameter(CategoricalDistribution([stored for stored, _ in pairs]), containers=containers, listed=True)
+
+
+def _unquoted(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_unquoted(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _unquoted(item) for key, item in value.items()}
+    return value.text if isinstance(value, QuotedString) else value
