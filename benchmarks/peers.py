@@ -21,7 +21,8 @@ import pandas as pd
 import psutil
 from workloads import WORKLOADS
 
-from tftexp.evaluate.metrics import QUANTILES, Actuals, naive_error, score
+from tftexp.evaluate.forecast import DECILES, Forecast
+from tftexp.evaluate.metrics import Actuals, naive_error, score
 from tftexp.ingest.builtin import built_in_table
 
 SEASON = 12
@@ -137,7 +138,7 @@ def stock(task: Problem, seconds: float, seed: int) -> Incumbents:
         learning_rate_range=(0.002, 0.05),
         use_learning_rate_finder=False,
         reduce_on_plateau_patience=2,
-        loss=QuantileLoss(list(QUANTILES)),
+        loss=QuantileLoss(list(DECILES)),
         trainer_kwargs={"accelerator": "cpu", "limit_train_batches": 50, "num_sanity_val_steps": 0},
         study=optuna.create_study(
             sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=5),
@@ -194,7 +195,7 @@ def autotft(task: Problem, seconds: float, seed: int) -> Incumbents:
 
     tuner = Keeping(
         task.horizon,
-        loss=MQLoss(quantiles=list(QUANTILES)),
+        loss=MQLoss(quantiles=list(DECILES)),
         config=space,
         search_alg=optuna.samplers.TPESampler(seed=seed, n_startup_trials=5),
         num_samples=1000,
@@ -210,7 +211,7 @@ def autotft(task: Problem, seconds: float, seed: int) -> Incumbents:
         tuner.model = model
         found = forecaster.predict(futr_df=table.loc[tested, ["unique_id", "ds", *known]])
         found = found.sort_values(["unique_id", "ds"]).drop(columns=["unique_id", "ds"])
-        return found.to_numpy(np.float64).reshape(-1, task.horizon, len(QUANTILES))
+        return found.to_numpy(np.float64).reshape(-1, task.horizon, len(DECILES))
 
     found = [
         (clock(trial.datetime_complete.timestamp()), models[trial.number]) for trial in improvements(tuner.results)
@@ -223,7 +224,7 @@ def main(peer: str, name: str, data: str, seconds: str, seed: str) -> None:
     task, curve = problem(name, Path(data)), []
     for at, forecast in {"stock": stock, "autotft": autotft}[peer](task, float(seconds), int(seed)):
         # Ordered and floored at zero, as tftexp's are.
-        curve.append({"seconds": at, **score(task.actuals(), np.sort(forecast(), axis=-1).clip(0))})
+        curve.append({"seconds": at, **score(task.actuals(), Forecast(np.sort(forecast(), axis=-1).clip(0)))})
         Path("curve.json").write_text(json.dumps(curve))
 
 

@@ -82,23 +82,24 @@ class TimedTrial(ForecastTask):
         from tftexp.features.sampling import WindowSampler
         from tftexp.features.windows import Windows
         from tftexp.models import lightning_module as module
-        from tftexp.models.neural import Model
+        from tftexp.models import network
+        from tftexp.models.neural import NeuralModel
         from tftexp.models.tft.fused import FusableTFT
         from tftexp.rank.group import Group
         from tftexp.rank.reduction import Reducer
 
         parts: dict[str, list[tuple[Any, str]]] = {
             "set-up and saving the model": [
-                (Model, "new"),
-                (Model, "save"),
+                (NeuralModel, "new"),
+                (NeuralModel, "save"),
                 (WindowSampler, "__init__"),
                 (Actuals, "cut"),
             ],
-            "batches": [(Windows, "cut")],
+            "batches": [(Windows, "make_batch")],
             "model": [
                 (FusableTFT, "forward"),
                 (torch.Tensor, "backward"),
-                (module, "quantile_loss"),
+                (network, "pinball"),
                 (module, "losses"),
             ],
             "optimiser": [(torch.nn.utils, "clip_grad_norm_"), (sys.modules["torch.optim.adam"], "adam")],

@@ -11,9 +11,46 @@ added_keys:
   trainer.devices: null
   trainer.num_nodes: null
   trainer.strategy: null
+  model.family: tft
+  model.quantiles: []
+  model.scheduler: null
+  model.loss: null
+  trainer.max_steps: null
+  trainer.max_time: null
+  trainer.min_epochs: null
+  trainer.min_steps: null
+  trainer.accumulate_grad_batches: null
+  trainer.gradient_clip_algorithm: null
+  trainer.val_check_interval: null
+  trainer.check_val_every_n_epoch: 1
+  trainer.limit_val_batches: null
+  trainer.limit_test_batches: null
+  trainer.limit_predict_batches: null
+  trainer.num_sanity_val_steps: null
+  trainer.fast_dev_run: null
+  trainer.overfit_batches: null
+  trainer.profiler: null
+  trainer.detect_anomaly: null
+  trainer.callbacks: null
+  trainer.logger: null
+  trainer.plugins: null
+  trainer.log_every_n_steps: null
+  trainer.enable_checkpointing: null
+  trainer.enable_progress_bar: null
+  trainer.enable_model_summary: null
+  trainer.enable_autolog_hparams: null
+  trainer.benchmark: null
+  trainer.inference_mode: null
+  trainer.sync_batchnorm: null
+  trainer.reload_dataloaders_every_n_epochs: null
+  trainer.use_distributed_sampler: null
+  trainer.barebones: null
+  trainer.default_root_dir: null
+  trainer.model_registry: null
 
 # A new fact of the forecaster's `prepare`, with the value that those sweeps had.
-added_facts: {}
+added_facts:
+  model.quantiles: []
 
 # Version 0.1.0's built-in configs. Later sweeps record their own, so changing a default needs no entry here.
 unrecorded_defaults:

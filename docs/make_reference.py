@@ -8,32 +8,47 @@ from pathlib import Path
 from omegaconf import OmegaConf
 
 from tftexp.app import GROUPS
+from tftexp.models.config import ModelConfig, NetworkConfig
 from tftexp.plugins.commands import as_override_value
 from tftexp.plugins.config import LauncherConfig, SweeperConfig
 
 PAGE = Path(__file__).with_name("reference.md")
 MARK = "<!-- Below this line, make_reference.py writes the page. -->\n"
-NODES = {group: next(iter(schemas.values())) for group, schemas in GROUPS.items()}
-NODES |= {"hydra.sweeper": SweeperConfig, "hydra.launcher": LauncherConfig}
 
 
-def table(name, schema):
-    body = ast.parse(inspect.getsource(schema)).body[0].body
-    docs = {
-        field.target.id: " ".join(doc.value.value.split()).replace("|", "\\|")
-        for field, doc in itertools.pairwise(body)
-        if isinstance(field, ast.AnnAssign) and isinstance(doc, ast.Expr)
-    }
-    rows = [f"\n### `{name}`\n", "| Key | Default | Meaning |", "|---|---|---|"]
+def table(title, schema, without=()):
+    docs = {}
+    for owner in reversed(schema.__mro__[:-1]):
+        body = ast.parse(inspect.getsource(owner)).body[0].body
+        for field, doc in itertools.pairwise(body):
+            if isinstance(field, ast.AnnAssign) and isinstance(doc, ast.Expr):
+                docs[field.target.id] = " ".join(doc.value.value.split()).replace("|", "\\|")
+    rows = [f"\n### {title}\n", "| Key | Default | Meaning |", "|---|---|---|"]
     for key, default in OmegaConf.to_container(OmegaConf.structured(schema)).items():
-        if key not in ("_target_", "defaults"):
-            shown = "" if default == "???" or "${" in str(default) else f"`{as_override_value(default)}`"
+        if key not in ("_target_", "defaults", *without):
+            shown = "" if default in ("???", "") or "${" in str(default) else f"`{as_override_value(default)}`"
             rows.append(f"| `{key}` | {shown} | {docs.get(key, '')} |")
     return "\n".join(rows) + "\n"
 
 
+def tables():
+    for group, schemas in GROUPS.items():
+        if group != "model":
+            yield table(f"`{group}`", *schemas.values())
+            continue
+        # Each family lists what it adds to the shared keys, or gives another default.
+        yield table("`model`", ModelConfig)
+        yield table("`model`, for every network", NetworkConfig, without=vars(ModelConfig()))
+        for schema in (one for one in schemas.values() if one.family != "custom"):
+            shared = vars(NetworkConfig() if issubclass(schema, NetworkConfig) else ModelConfig())
+            same = [key for key, value in shared.items() if getattr(schema(), key) == value]
+            yield table(f"`model={schema.family}`", schema, without=[*same, "family", "search"])
+    yield table("`hydra.sweeper`", SweeperConfig)
+    yield table("`hydra.launcher`", LauncherConfig)
+
+
 def page():
-    return PAGE.read_text().split(MARK)[0] + MARK + "".join(table(name, schema) for name, schema in NODES.items())
+    return PAGE.read_text().split(MARK)[0] + MARK + "".join(tables())
 
 
 if __name__ == "__main__":

@@ -5,7 +5,10 @@ from tftexp.data.panel import Panel
 from tftexp.data.schema import BLOCKS, Schema
 from tftexp.data.timeline import Timeline
 from tftexp.evaluate.backtest import Backtest
+from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals
+from tftexp.models.registry import family_names
+from tftexp.pipeline.backtest import backtest_models
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +41,15 @@ def make_backtest():
     def make(panel, **misses):
         actuals = Actuals.cut(panel, np.arange(len(panel)), panel.lengths - panel.schema.horizon)
         spread = np.linspace(-1, 1, 9)
-        forecasts = {name: (np.nan_to_num(actuals.values) + miss)[..., None] + spread for name, miss in misses.items()}
-        return Backtest.with_baselines(panel, actuals, forecasts)
+        forecasts = {
+            name: Forecast((np.nan_to_num(actuals.values) + miss)[..., None] + spread) for name, miss in misses.items()
+        }
+        return Backtest(actuals, forecasts | backtest_models({}, panel, actuals).forecasts)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def family_settings():
+    """For each family, the `model` settings that a test needs besides those of `panels.SMALL_MODELS`."""
+    return {name: {"family": name} for name in family_names()}

@@ -7,7 +7,8 @@ import pandas as pd
 
 from tftexp.data.config import DataConfig
 from tftexp.ingest.load import load_panel
-from tftexp.models.config import ModelConfig, TrainerConfig
+from tftexp.models.registry import get_family
+from tftexp.models.trainer_config import TrainerConfig
 
 WEEK = np.array([10.0, 12, 11, 14, 20, 30, 25])
 
@@ -67,12 +68,20 @@ def panel_of(frame: pd.DataFrame, **settings):
     return load_panel(data_config(**settings), frame)
 
 
-def config(data=(), model=(), trainer=(), objective="blend") -> dict:
+SMALL_MODELS = {"tft": {"hidden_size": 8, "hidden_continuous_size": 4}}
+
+
+def model_config(family="tft", **settings) -> dict:
+    return get_family(family).read_config({"family": family, **SMALL_MODELS[family], **settings}).to_json()
+
+
+def config(data=(), model=(), trainer=(), objective="blend", callbacks=()) -> dict:
     """A whole config for a fit of a few steps."""
     return {
         "data": asdict(data_config(**dict(data))),
-        "model": asdict(ModelConfig(**{"hidden_size": 8, "hidden_continuous_size": 4, **dict(model)})),
+        "model": model_config(**dict(model)),
         "trainer": asdict(TrainerConfig(**{"max_epochs": 2, "limit_train_batches": 3, **dict(trainer)})),
+        "callbacks": dict(callbacks),
         "finish": {},
         "task": {"objective": objective},
     }

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+QUANTILE_COLUMNS = [f"q0.{digit}" for digit in range(1, 10)]
 ROOT = Path(__file__).parents[1]
 TRAIN = [sys.executable, str(ROOT / "train.py")]
 

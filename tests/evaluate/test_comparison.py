@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from tftexp.evaluate.backtest import Backtest
-from tftexp.evaluate.comparison import compare, judge
+from tftexp.evaluate.comparison import compare, compare_models
+from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals
+from tftexp.pipeline.backtest import backtest_models
 
 
 @pytest.fixture
@@ -14,18 +16,18 @@ def walks(make_panel):
 
 def test_a_win_gives_the_gain_of_the_score_table_and_an_interval_around_it(walks, make_backtest):
     backtest = make_backtest(walks, chosen=0.3)
-    verdict = judge(backtest)
+    verdict = compare_models(backtest)
     gain = 1 - backtest.overall("chosen")["mase"] / backtest.overall("seasonal_naive")["mase"]
     low, high = verdict.baseline.interval
     assert 0 < low < verdict.baseline.gain == pytest.approx(gain)
     assert gain < high
     assert verdict.sentences[0].startswith(f"The model beats seasonal naive: its test MASE is {gain:.1%} lower")
     assert verdict.tuning is None
-    assert judge(backtest) == verdict
+    assert compare_models(backtest) == verdict
 
 
 def test_a_loss_is_called_a_loss(walks, make_backtest):
-    verdict = judge(make_backtest(walks, chosen=9.0))
+    verdict = compare_models(make_backtest(walks, chosen=9.0))
     assert verdict.baseline.outcome == "worse"
     assert verdict.sentences[0].startswith("The model loses to seasonal naive: ")
     assert "held 0.0% of the actual values: expect more surprises" in verdict.sentences[-1]
@@ -33,7 +35,7 @@ def test_a_loss_is_called_a_loss(walks, make_backtest):
 
 @pytest.mark.parametrize(("untuned", "words"), [(0.9, "helped"), (0.2, "hurt"), (0.5, "did not help")])
 def test_tuning_is_judged_on_the_best_trial_not_on_the_ensemble(walks, make_backtest, untuned, words):
-    verdict = judge(make_backtest(walks, chosen=0.01, best_trial=0.5, untuned=untuned))
+    verdict = compare_models(make_backtest(walks, chosen=0.01, best_trial=0.5, untuned=untuned))
     assert verdict.sentences[1].startswith(f"Tuning {words}: ")
 
 
@@ -47,8 +49,10 @@ def test_equally_good_models_are_rarely_told_apart(walks, make_backtest):
 def test_one_series_is_resampled_by_window_or_not_at_all(make_panel, origins, words):
     panel = make_panel({"only": np.arange(40.0) ** 1.5}, horizon=3)
     actuals = Actuals.cut(panel, np.zeros(origins, int), 40 - 3 * np.arange(origins, 0, -1))
-    backtest = Backtest.with_baselines(panel, actuals, {"chosen": actuals.values[..., None] + np.ones(9)})
-    verdict = judge(backtest)
+    backtest = Backtest(
+        actuals, {"chosen": Forecast.point(actuals.values + 1), **backtest_models({}, panel, actuals).forecasts}
+    )
+    verdict = compare_models(backtest)
     assert words in verdict.sentences[0]
     assert 1 - verdict.baseline.gain == pytest.approx(
         backtest.overall("chosen")["mase"] / backtest.overall("seasonal_naive")["mase"]
@@ -57,6 +61,6 @@ def test_one_series_is_resampled_by_window_or_not_at_all(make_panel, origins, wo
 
 def test_a_perfect_baseline_wins_without_a_division_by_zero(make_panel, make_backtest):
     panel = make_panel({f"s{i}": [1, 5] * 6 for i in range(6)}, horizon=2, season=2)
-    verdict = judge(make_backtest(panel, chosen=0.1))
+    verdict = compare_models(make_backtest(panel, chosen=0.1))
     assert (verdict.baseline.metric, verdict.baseline.outcome, verdict.baseline.gain) == ("mae", "worse", None)
     assert "made no error" in verdict.sentences[0]

@@ -6,9 +6,10 @@ from sklearn.metrics import mean_pinball_loss
 
 from tftexp.data.config import DataConfig
 from tftexp.data.splits import split_panel
-from tftexp.evaluate.baselines import last_value, seasonal_naive
-from tftexp.evaluate.metrics import QUANTILES, Actuals, naive_error, score
+from tftexp.evaluate.forecast import DECILES, Forecast, Levels
+from tftexp.evaluate.metrics import Actuals, naive_error, score
 from tftexp.ingest.load import load_panel
+from tftexp.models.naive import NaiveModel
 
 nan = np.nan
 
@@ -20,7 +21,7 @@ def test_seasonal_naive_scores_the_published_values(name, mase, wql):
     config = DataConfig(name=name)
     panel = load_panel(config)
     test = split_panel(panel, config).test
-    found = score(Actuals.cut(panel, *test), seasonal_naive(panel, *test))
+    found = score(Actuals.cut(panel, *test), NaiveModel(panel.schema.season).predict(panel, *test))
     assert (found["mase"], found["wql"]) == pytest.approx((mase, wql), abs=5e-7)
 
 
@@ -36,8 +37,8 @@ def test_scores_match_a_worked_example_with_a_gap(make_panel, make_backtest):
     assert backtest.by_step("chosen")["mae"].tolist() == pytest.approx([2.25, 0, 1.5])
 
     seen = backtest.actuals.observed
-    values, forecast = backtest.actuals.values[seen], backtest.forecasts["chosen"][seen]
-    losses = [mean_pinball_loss(values, forecast[:, i], alpha=level) for i, level in enumerate(QUANTILES)]
+    values, forecast = backtest.actuals.values[seen], backtest.forecasts["chosen"].deciles[seen]
+    losses = [mean_pinball_loss(values, forecast[:, i], alpha=level) for i, level in enumerate(DECILES)]
     assert found["wql"] == pytest.approx(2 * np.mean(losses) / np.abs(values).mean())
 
 
@@ -45,7 +46,7 @@ def test_each_series_counts_once_and_each_origin_has_its_own_scale(make_panel):
     panel = make_panel({"a": [0, 1, 4, 4], "b": [0, 10, 20]}, horizon=1)
     actuals = Actuals.cut(panel, np.array([0, 0, 1]), np.array([2, 3, 2]))
     assert actuals.scale.tolist() == [1, 2, 10]
-    forecast = np.repeat(actuals.values[..., None] + 2, 9, axis=-1)
+    forecast = Forecast.point(actuals.values + 2)
     assert score(actuals, forecast)["mase"] == pytest.approx(((2 + 1) / 2 + 0.2) / 2)
 
 
@@ -70,5 +71,12 @@ def test_the_scale_ignores_rounding_and_falls_back_to_one_step():
 def test_baselines_skip_gaps_and_never_look_past_the_origin(make_panel):
     panel = make_panel({"gap": [1, 2, 3, 4, nan, 6, 99], "short": [7, 8, 99]}, horizon=4, season=3)
     where = (panel, np.array([0, 1]), np.array([6, 2]))
-    assert seasonal_naive(*where)[..., 0].tolist() == [[4, 2, 6, 4], [8, 7, 8, 8]]
-    assert last_value(*where)[..., 8].tolist() == [[6] * 4, [8] * 4]
+    assert NaiveModel(3).predict(*where).at(0.1).tolist() == [[4, 2, 6, 4], [8, 7, 8, 8]]
+    assert NaiveModel(1).predict(*where).at(0.9).tolist() == [[6] * 4, [8] * 4]
+
+
+def test_extra_levels_change_no_score():
+    random, levels = np.random.default_rng(0), Levels.including([0.01, 0.55, 0.99])
+    actuals = Actuals(np.arange(20), np.ones(20, int), random.normal(size=(20, 3)), np.ones(20))
+    wide = np.sort(random.normal(size=(20, 3, 12)))
+    assert score(actuals, Forecast(wide, levels)) == score(actuals, Forecast(np.delete(wide, [0, 6, 11], axis=-1)))

@@ -9,13 +9,13 @@ from tftexp.data.splits import split_panel
 from tftexp.features.prefetch import PrefetchedWindows
 from tftexp.features.preprocessor import Preprocessor
 from tftexp.features.sampling import WindowSampler, locate
-from tftexp.features.theta import smooth
-from tftexp.features.windows import Windows, inputs
+from tftexp.features.theta import theta_forecast
+from tftexp.features.windows import Windows, variables
 from tftexp.rank.batches import cut
 
 
-def column(encoding, label):
-    reals, categoricals = ([one.label for one in group] for group in inputs(encoding))
+def column(preprocessor, label):
+    reals, categoricals = ([one.label for one in group] for group in variables(preprocessor))
     return reals.index(label) if label in reals else categoricals.index(label)
 
 
@@ -48,16 +48,16 @@ def test_training_reads_nothing_from_later_periods():
 def test_a_forecast_reads_only_known_inputs_from_its_origin_on():
     frame, roles = every_kind()
     panel = panel_of(frame, **roles)
-    encoding = Preprocessor.fit(panel, panel.lengths - 12, None)
+    preprocessor = Preprocessor.fit(panel, panel.lengths - 12, None)
     changed = frame.copy()
     changed.loc[changed.groupby("shop").cumcount() >= 100, ["sales", "visits", "sky"]] = [1e4, 1e4, "rain"]
     window = np.array([0]), np.array([100])
-    batch = Windows(panel, encoding).cut(*window)
-    assert_same(batch, Windows(panel_of(changed, **roles), encoding).cut(*window))
+    batch = Windows(panel, preprocessor).make_batch(*window)
+    assert_same(batch, Windows(panel_of(changed, **roles), preprocessor).make_batch(*window))
 
     promo = frame["promo.depth"][frame.groupby("shop").cumcount(ascending=False) >= 12]
     expected = (frame["promo.depth"][100:106] - promo.mean()) / promo.std(ddof=0)
-    assert batch.reals[0, -6:, column(encoding, "promo.depth")].numpy() == pytest.approx(expected, abs=1e-5)
+    assert batch.reals[0, -6:, column(preprocessor, "promo.depth")].numpy() == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_batch_equals_its_windows_cut_one_by_one():
@@ -73,11 +73,11 @@ def test_gaps_and_padding_are_flagged_and_left_out_of_the_loss():
     frame = weekly((100,))
     frame.loc[[3, 7], "sales"] = np.nan
     panel = panel_of(frame)
-    encoding = Preprocessor.fit(panel, panel.lengths, 8)
-    batch = Windows(panel, encoding, panel.lengths)[5]
-    assert batch.categoricals[0, :8, column(encoding, "sales, not observed")].tolist() == [1, 1, 1, 0, 0, 0, 1, 0]
+    preprocessor = Preprocessor.fit(panel, panel.lengths, 8)
+    batch = Windows(panel, preprocessor, panel.lengths)[5]
+    assert batch.categoricals[0, :8, column(preprocessor, "sales, not observed")].tolist() == [1, 1, 1, 0, 0, 0, 1, 0]
     assert batch.observed[0].tolist() == [True, True, False, True, True, True]
-    restored = (batch.base + batch.unit * batch.target)[batch.observed]
+    restored = (batch.base + batch.scale * batch.target)[batch.observed]
     assert restored.numpy() == pytest.approx(frame["sales"][[5, 6, 8, 9, 10]], rel=1e-5)
 
 
@@ -85,10 +85,10 @@ def test_a_category_first_met_after_training_is_unknown_until_a_refit():
     frame, roles = every_kind()
     frame.loc[155, "event"] = "an election"
     panel = panel_of(frame, **roles)
-    encoding = Preprocessor.fit(panel, panel.lengths - 12, None)
+    preprocessor = Preprocessor.fit(panel, panel.lengths - 12, None)
     codes = [
-        Windows(panel, one)[154].categoricals[0, -6:, column(encoding, "event")].tolist()
-        for one in (encoding, encoding.extended(panel, panel.lengths))
+        Windows(panel, one)[154].categoricals[0, -6:, column(preprocessor, "event")].tolist()
+        for one in (preprocessor, preprocessor.extended(panel, panel.lengths))
     ]
     assert [code == 0 for code in codes[0]] == [False, True, False, False, False, False]
     assert codes[1] == [code or 3 for code in codes[0]]
@@ -119,7 +119,7 @@ def test_the_linear_forecast_is_about_as_good_as_the_right_simple_rule(kind):
     rule = {"random walk": values[:, 193:194], "weekly": values[:, 187:193], "mostly zeros": 0}[kind]
     panel = panel_of(table({f"s{i:02}": one for i, one in enumerate(values)}))
     origins = panel.lengths - 6
-    base = Windows(panel, Preprocessor.fit(panel, origins, None)).cut(np.arange(40), origins).base.numpy()
+    base = Windows(panel, Preprocessor.fit(panel, origins, None)).make_batch(np.arange(40), origins).base.numpy()
     assert np.abs(base - values[:, 194:]).mean() < 1.1 * np.abs(rule - values[:, 194:]).mean()
 
 
@@ -140,7 +140,7 @@ def test_cutting_ahead_gives_each_rank_the_windows_that_were_drawn(ranks):
 def test_smoothing_tells_noise_from_a_walk_and_a_season_from_none():
     noise = np.random.default_rng(0).normal(size=(50, 96))
     plain, walk, seasonal = (
-        smooth(values, np.ones(noise.shape, dtype=bool), season=12, horizon=12)
+        theta_forecast(values, np.ones(noise.shape, dtype=bool), season=12, horizon=12)
         for values in (100 + noise, 100 + noise.cumsum(axis=1), 100 + noise + np.resize(np.arange(12.0), 96))
     )
     assert np.abs(walk[:, 0] - 100 - noise.sum(axis=1)).mean() < 0.5
@@ -152,6 +152,6 @@ def test_smoothing_tells_noise_from_a_walk_and_a_season_from_none():
 def test_smoothing_carries_a_line_on_and_keeps_a_constant(season):
     steps = np.arange(8.0 * 12 * season)
     values = np.stack([5 + 0 * steps, 0 * steps, steps - 40])
-    forecast = smooth(values, np.ones(values.shape, dtype=bool), season, horizon=3)
+    forecast = theta_forecast(values, np.ones(values.shape, dtype=bool), season, horizon=3)
     assert forecast[:2] == pytest.approx(values[:2, :3], abs=1e-12)
     assert forecast[2] - values[2, -1] == pytest.approx([0.7, 1.4, 2.1], abs=0.3)

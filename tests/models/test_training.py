@@ -16,23 +16,27 @@ from panels import config, every_kind, hard_series, panel_of, table, weekly
 import tftexp
 from tftexp.data.config import DataConfig
 from tftexp.data.splits import split_panel
+from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals, score
 from tftexp.evaluate.objective import losses
-from tftexp.models.neural import Model
+from tftexp.models.base import LoadOptions
+from tftexp.models.registry import load_model
+
+pytestmark = pytest.mark.slow
 
 
 class Case:
     def __init__(self, frame, data=(), **settings):
         self.config = config(data, **settings)
         self.panel = panel_of(frame, **dict(data))
-        self.periods = split_panel(self.panel, DataConfig(**self.config["data"]))
-        self.actuals = Actuals.cut(self.panel, *self.periods.validation)
+        self.splits = split_panel(self.panel, DataConfig(**self.config["data"]))
+        self.actuals = Actuals.cut(self.panel, *self.splits.validation)
 
     def load(self, name="model"):
-        return Model.load(self.dir / "checkpoints" / name)
+        return load_model(self.dir / "checkpoints" / name, LoadOptions(trust_code=True))
 
     def rescore(self):
-        return losses(self.actuals, self.load().predict(self.panel, *self.periods.validation))
+        return losses(self.actuals, self.load().predict(self.panel, *self.splits.validation))
 
 
 def sweep(cases, nproc, folder, then_refit=()):
@@ -40,17 +44,18 @@ def sweep(cases, nproc, folder, then_refit=()):
     for name, case in cases.items():
         case.panel.save(folder / name)
     configs = {name: case.config for name, case in cases.items()}
+    ends = {name: {"test": case.splits.test_start, "end": case.panel.lengths} for name, case in cases.items()}
 
     def task(cfg, trial):
-        from tftexp.models.training import fit, refit
+        from tftexp.pipeline import jobs
 
         own, kept = OmegaConf.create(configs[cfg.case]), trial.checkpoint_dir
-        value = fit(own, trial, folder / cfg.case)
+        value = jobs.train(own, trial, panel_dir=folder / cfg.case)
         trial.set_user_attr("values", value)
         for until in ("test", "end") if cfg.case in then_refit else ():
             trial.mean(0)  # Rank 0 has saved the model.
             trial.checkpoint_dir = kept / until
-            refit(own, trial, folder / cfg.case, kept / "model", until)
+            jobs.refit(own, trial, panel_dir=folder / cfg.case, source=kept / "model", ends=ends[cfg.case][until])
         return value[0] if isinstance(value, list) else value
 
     study = optuna.create_study(pruner=optuna.pruners.NopPruner())
@@ -147,7 +152,7 @@ def test_early_stopping_keeps_the_best_epoch(cases):
     assert trial.value == min(curve.values()) == curve[trial.user_attrs["best_epoch"]] < curve[len(curve) - 1]
 
 
-def test_the_checkpoint_holds_the_kept_weights_under_their_stock_names(cases):
+def test_the_checkpoint_holds_the_kept_weights_under_their_upstream_names(cases):
     case = cases["gets worse"]
     checkpoint = torch.load(case.trial.user_attrs["checkpoint"], weights_only=False)
     torch.testing.assert_close(checkpoint["state_dict"], case.load().network.state_dict(), atol=0, rtol=0)
@@ -162,7 +167,7 @@ def test_the_test_period_reaches_only_the_last_refit(cases):
 
     assert len(set(weights("model"))) == len(set(weights("test/model"))) == 1
     assert len({*weights("model"), *weights("test/model"), *weights("end/model")}) == 4
-    assert np.isfinite(pair[1].load("end/model").predict(pair[1].panel, *pair[1].periods.test)).all()
+    assert pair[1].load("end/model").predict(pair[1].panel, *pair[1].splits.test).is_finite
 
 
 @pytest.mark.parametrize("name", ["bf16", "bf16, not fused"])
@@ -193,7 +198,7 @@ def test_a_diverged_trial_fails_and_leaves_no_model(cases):
 def test_weekly_data_beats_the_last_value(cases):
     case = cases["weekly"]
     last = case.panel.target[case.panel.offsets[case.actuals.series] + case.actuals.origins - 1]
-    baseline = score(case.actuals, np.broadcast_to(last[:, None, None], (len(last), 6, 9)))
+    baseline = score(case.actuals, Forecast.point(last[:, None].repeat(6, axis=1)))
     assert case.rescore()["mase"] < min(1, baseline["mase"] / 4)
 
 
@@ -201,10 +206,11 @@ def test_a_known_driver_is_learnt_and_ranks_first_among_the_columns(cases):
     case = cases["one driver"]
     # Without the driver, the best possible MASE is about 0.7.
     assert case.rescore()["mase"] < 0.45
-    weights = case.load().explain(case.panel, *case.periods.validation).future
+    weights = case.load().explain(case.panel, *case.splits.validation).future
     assert weights["promo.depth"] == max(weights.values())
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_each_gpu_setting_trains_a_model_that_scores_the_same_on_the_cpu(tmp_path):
     millions = weekly((100, 40, 9)).assign(sales=lambda rows: 1e5 * rows["sales"])
@@ -214,5 +220,5 @@ def test_each_gpu_setting_trains_a_model_that_scores_the_same_on_the_cpu(tmp_pat
     for case in sweep(cases, "auto", tmp_path).values():
         assert "cuda" in case.trial.user_attrs["ranks"]["0"]
         assert case.trial.value == pytest.approx(case.rescore()["blend"], rel=0.02)
-    load = f"from tftexp.models.neural import Model; Model.load({str(case.dir / 'checkpoints/model')!r})"
+    load = f"from tftexp.models.registry import load_model; load_model({str(case.dir / 'checkpoints/model')!r})"
     subprocess.run([sys.executable, "-c", load], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)

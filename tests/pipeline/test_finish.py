@@ -15,12 +15,12 @@ import psutil
 import pytest
 import requests
 from mlflow import MlflowClient
-from support import blocks, free_port, mlflow_runs, train, wait_for
+from support import QUANTILE_COLUMNS, blocks, free_port, mlflow_runs, train, wait_for
 
 import tftexp
 from tftexp.cli.forecast import main as forecast_command
-from tftexp.evaluate.tables import QUANTILE_COLUMNS
 
+pytestmark = pytest.mark.slow
 STORES = ["<script>alert(1)</script>", "=1+1", "north", "south", "east", "west"]
 NOISE = ["noise_a", "noise_b", "noise_c"]
 DATA = ["data.path=sales.csv", "data.time=day", "data.ids=store", "data.target=sales", "data.freq=D", "data.horizon=7"]

@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 from panels import config
 
 from tftexp import InputError
+from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals
 from tftexp.evaluate.objective import losses
 from tftexp.pipeline.task import ForecastTask
@@ -34,6 +35,21 @@ from tftexp.pipeline.task import ForecastTask
         ("trainer.gradient_clip_val", -1.0),
         ("trainer.precision", "64-true"),
         ("trainer.precision", "16-mixed"),
+        ("model.quantiles", [0.95, 95]),
+        ("model.optimizer", {"_target_": "no_such_package.Lion"}),
+        ("model.optimizer", {"_target_": "torch.optim.Adam", "lr": 0.1}),
+        ("model.scheduler", "cosine"),
+        ("model.loss", {"delta": 1}),
+        ("trainer.max_steps", 0),
+        ("trainer.max_time", "5 minutes"),
+        ("trainer.max_time", {"weeks_": 1}),
+        ("trainer.accumulate_grad_batches", 0),
+        ("trainer.val_check_interval", 4),
+        ("trainer.limit_val_batches", 0),
+        ("trainer.barebones", True),
+        ("trainer.profiler", "quick"),
+        ("callbacks.mine", {"_target_": "no_such_package.Callback"}),
+        ("callbacks.mine", "EarlyStopping"),
         ("task.objective", "rmse"),
         ("task.objective", ["parameters", "wql"]),
     ],
@@ -57,11 +73,11 @@ def test_an_impossible_setting_is_named(key, value):
 )
 def test_a_score_that_the_data_leaves_undefined_has_a_stand_in(actual, scale, expected):
     actuals = Actuals(np.array([0]), np.array([5]), np.array([[actual]]), np.array([scale]))
-    assert losses(actuals, np.full((1, 1, 9), actual + 2)) == pytest.approx(expected)
+    assert losses(actuals, Forecast(np.full((1, 1, 9), actual + 2))) == pytest.approx(expected)
 
 
 def test_a_forecast_that_is_not_finite_has_no_score_even_over_a_gap():
     actuals = Actuals(np.array([0]), np.array([5]), np.array([[1.0, math.nan]]), np.array([1.0]))
     forecast = np.ones((1, 2, 9))
     forecast[0, 1, 8] = math.inf
-    assert all(map(math.isnan, losses(actuals, forecast).values()))
+    assert all(map(math.isnan, losses(actuals, Forecast(forecast)).values()))

@@ -15,9 +15,11 @@ from support import ROOT, TRAIN, results, train, wait_for
 import tftexp
 from tftexp.data.panel import Panel
 from tftexp.features.windows import Windows
-from tftexp.models.config import ModelConfig, TrainerConfig
-from tftexp.models.neural import Model
+from tftexp.models.registry import load_model
+from tftexp.models.tft import TFTConfig
+from tftexp.models.trainer_config import TrainerConfig
 
+pytestmark = pytest.mark.slow
 SEARCH_ONLY = [f"finish.{step}=false" for step in ("calibrate", "refit", "backtest", "forecast", "explain", "report")]
 SMALL = ["-m", "data.path=../sales.csv", "data.target=sales", "data.horizon=6", "data.batch_size=10", *SEARCH_ONLY]
 SMALL += ["finish.ensemble=1", "mlflow.enabled=false", "hydra.sweep.dir=sweep"]
@@ -75,8 +77,8 @@ def test_a_small_table_of_random_walks_keeps_the_linear_median(tmp_path):
     mase = pd.read_csv("run/scores/overall.csv", index_col="model")["mase"]
     assert mase["chosen"] < 1.1 * mase["last_value"]
 
-    panel, model = Panel.load(next(Path("run/data").iterdir())), Model.load("run/best/members/0")
-    linear = Windows(panel, model.encoding).cut(np.arange(4), panel.lengths).base
+    panel, model = Panel.load(next(Path("run/data").iterdir())), load_model("run/best/members/0")
+    linear = Windows(panel, model.preprocessor).make_batch(np.arange(4), panel.lengths).base
     forecast = pd.read_csv("run/forecast.csv")
     assert forecast["q0.5"].to_numpy() == pytest.approx(linear.flatten().numpy(), rel=1e-5)
     assert (forecast["q0.9"] > forecast["q0.1"] + 1).all()
@@ -113,7 +115,7 @@ def test_a_valid_template_with_a_mistake_is_refused_before_any_trial(new_folder,
 
 @pytest.mark.parametrize("path", ["multirun_templates/thorough", "multirun_templates/multi-objective"])
 def test_a_first_trial_is_the_untuned_model(path):
-    groups = {"model": ModelConfig(), "trainer": TrainerConfig()}
+    groups = {"model": TFTConfig(), "trainer": TrainerConfig()}
     defaults = {f"{name}.{key}": value for name, group in groups.items() for key, value in asdict(group).items()}
     (first,) = yaml.safe_load((ROOT / f"{path}.yaml").read_text())["hydra"]["sweeper"]["enqueue"]
     assert first.items() <= defaults.items()

@@ -12,10 +12,9 @@ import pandas as pd
 import pytest
 from omegaconf import OmegaConf
 from released.make import STORE_HOME, drop_in_loaders, move_store
-from support import ROOT, mlflow_runs, results, train
+from support import QUANTILE_COLUMNS, ROOT, mlflow_runs, results, train
 
 import tftexp
-from tftexp.evaluate.tables import QUANTILE_COLUMNS
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
 each_release = pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)

@@ -8,8 +8,9 @@ import optuna
 import pandas as pd
 import pytest
 
-from tftexp.evaluate.comparison import judge
-from tftexp.report.render import ReportData, render
+from tftexp.evaluate.comparison import compare_models
+from tftexp.evaluate.forecast import Forecast
+from tftexp.report.render import Future, ReportData, render
 from tftexp.report.search import parameter_importances, seconds_saved
 from tftexp.task import TrialRecord
 
@@ -22,8 +23,10 @@ TRIALS = [
 
 
 def page_of(panel, backtest, **more):
-    future = dict.fromkeys(range(len(panel)), np.tile(np.linspace(90, 110, 9), (panel.schema.horizon, 1)))
-    verdict = judge(backtest) if backtest else None
+    future = Future(
+        np.arange(len(panel)), Forecast(np.tile(np.linspace(90, 110, 9), (len(panel), panel.schema.horizon, 1)))
+    )
+    verdict = compare_models(backtest) if backtest else None
     return render(ReportData(panel, TRIALS, TRIALS[0], [0], "It is trial 0.", backtest, verdict, future=future, **more))
 
 
@@ -59,6 +62,7 @@ def visit(browser, tmp_path):
     assert troubles == []
 
 
+@pytest.mark.browser
 def test_the_page_draws_picks_series_and_keeps_hostile_text_as_text(make_panel, make_backtest, visit):
     panel = make_panel({name: np.arange(100.0, 130) for name in ("good", HOSTILE, "middling")}, horizon=4)
     html = page_of(
@@ -87,12 +91,14 @@ def test_the_page_draws_picks_series_and_keeps_hostile_text_as_text(make_panel, 
     assert (page.locator("script").count(), page.locator("img").count(), page.evaluate("window.hit")) == (2, 0, None)
 
 
+@pytest.mark.browser
 def test_a_page_without_a_backtest_says_so_and_still_draws(make_panel, visit):
     page = visit(page_of(make_panel({"flat": [5.0]}, horizon=1), None))
     assert page.inner_text("h1") == "This model has not been tested"
     assert page.locator("#fan polygon").count() == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("horizon", "all_fit"), [(24, True), (60, False)])
 def test_ten_thousand_series_stay_under_ten_megabytes(make_panel, make_backtest, horizon, all_fit):
     generator = np.random.default_rng(0)
@@ -103,7 +109,9 @@ def test_ten_thousand_series_stay_under_ten_megabytes(make_panel, make_backtest,
     fans = embedded(html)["fans"]
     assert len(html.encode()) < 10_000_000
     assert (len(fans["series"]) == 10_000) == all_fit == ("To stay small" not in html)
-    assert fans["series"][fans["ready"]["worst"]]["name"] == panel.labels[backtest.by_series("chosen")["mase"].idxmax()]
+    assert (
+        fans["series"][fans["featured"]["worst"]]["name"] == panel.labels[backtest.by_series("chosen")["mase"].idxmax()]
+    )
 
 
 def test_time_saved_extends_pruned_trials_at_their_own_pace():

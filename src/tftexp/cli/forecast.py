@@ -12,8 +12,9 @@ def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="tftexp forecast", description="Forecast a table with a saved model.")
     parser.add_argument("model", metavar="MODEL_DIR", type=Path, help="the best/ folder of a sweep")
     parser.add_argument("file", metavar="FILE", type=Path, help="history, in the layout that the model was trained on")
-    parser.add_argument("--future", metavar="FILE", type=Path, help="known inputs for the steps to forecast")
+    parser.add_argument("--future", metavar="FILE", type=Path, help="known covariates for the steps to forecast")
     parser.add_argument("-o", "--output", metavar="OUT", type=Path, help="a .csv or .parquet file; default: print CSV")
+    parser.add_argument("--trust-code", action="store_true", help="let a model=custom network import its module")
     args = parser.parse_args(argv)
     if args.output:
         _check_output(args.output, [path for path in (args.file, args.future) if path])
@@ -28,7 +29,7 @@ def main(argv: Sequence[str]) -> int:
     panel = read_rows(bundle, args.file, args.future)
     for notice in panel.notices:
         print(printable(f"Note: {notice}"), file=sys.stderr)
-    table = Forecaster(bundle)._forecast(panel)
+    table = Forecaster(bundle, args.trust_code)._forecast(panel)
     if args.output is None:
         sys.stdout.write(to_csv(table))
         return 0

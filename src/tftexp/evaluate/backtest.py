@@ -1,23 +1,21 @@
-"""One scoring of every forecast of the test period: overall, by horizon step and by series."""
+"""The scores of every model's forecast of the test split: overall, by horizon step and by series."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tftexp.evaluate import baselines, metrics
+from tftexp.evaluate import metrics
+from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals
 
-if TYPE_CHECKING:
-    from tftexp.data.panel import Panel
-
 CHOSEN, BEST_TRIAL, UNTUNED, SEASONAL, LAST = "chosen", "best_trial", "untuned", "seasonal_naive", "last_value"
-TITLES = {
+_TITLES = {
     CHOSEN: "Chosen model",
     BEST_TRIAL: "Best trial alone",
     UNTUNED: "Untuned default",
@@ -30,14 +28,8 @@ POINT_FORECASTS = (SEASONAL, LAST)
 @dataclass(frozen=True)
 class Backtest:
     actuals: Actuals
-    forecasts: dict[str, np.ndarray]
-    """By model, in the order of `TITLES`."""
-
-    @classmethod
-    def with_baselines(cls, panel: Panel, actuals: Actuals, forecasts: dict[str, np.ndarray]) -> Backtest:
-        where = (panel, actuals.series, actuals.origins)
-        every = forecasts | {SEASONAL: baselines.seasonal_naive(*where), LAST: baselines.last_value(*where)}
-        return cls(actuals, {name: every[name] for name in TITLES if name in every})
+    forecasts: dict[str, Forecast]
+    """By model name, in the order in which tables list them."""
 
     @cached_property
     def terms(self) -> dict[str, dict[str, np.ndarray]]:
@@ -74,6 +66,10 @@ class Backtest:
         if model in POINT_FORECASTS:
             found["coverage"] = np.full_like(found["coverage"], np.nan)
         return found
+
+
+def title(model: str) -> str:
+    return _TITLES.get(model, model)
 
 
 def finite(value: Any) -> float | None:

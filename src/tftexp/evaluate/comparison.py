@@ -10,10 +10,10 @@ from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, SEASONAL, UNTUNED
 
 RESAMPLES = 2000
 MIN_UNITS = 5
-"""With fewer series or windows to resample, a bootstrap interval promises more than it knows."""
+"""With fewer series or windows to resample, a bootstrap interval is too narrow to trust."""
 COVERAGE_AIM = (0.76, 0.84)
 
-Outcome = Literal["better", "worse", "unclear", "equal"]
+Result = Literal["better", "worse", "unclear", "equal"]
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Comparison:
     """One model's error against another's on the same points."""
 
     metric: str
-    outcome: Outcome
+    outcome: Result
     """`better` and `worse` need the whole interval on one side of zero."""
     gain: float | None
     """The share of the other's error that was saved; below 0 is worse. None if only the other made no error."""
@@ -45,7 +45,7 @@ def compare(backtest: Backtest, model: str, other: str, metric: str = "mase") ->
     units = len(ours)
     gain = 0.0 if np.array_equal(ours, theirs) else finite(1 - metrics.ratio(ours.sum(), theirs.sum()))
     interval = _bootstrap(ours, theirs) if units >= MIN_UNITS and gain is not None else None
-    outcome: Outcome = "unclear"
+    outcome: Result = "unclear"
     if np.array_equal(ours, theirs):
         outcome = "equal"
     elif gain is None or (interval and interval[1] < 0):
@@ -81,7 +81,7 @@ def _bootstrap(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float] | No
 
 
 @dataclass(frozen=True)
-class Verdict:
+class BacktestSummary:
     baseline: Comparison
     """The chosen model against seasonal naive."""
     tuning: Comparison | None
@@ -90,33 +90,34 @@ class Verdict:
     """The one about seasonal naive comes first."""
 
 
-def judge(backtest: Backtest, objective: str = "mase") -> Verdict:
+def compare_models(backtest: Backtest, objective: str = "mase") -> BacktestSummary:
     """Tuning is judged by the `objective` that it minimised; the baselines by MASE, as they have no quantiles."""
     baseline = compare(backtest, CHOSEN, SEASONAL)
-    sentences = [_against(baseline, "seasonal naive")]
+    sentences = [": ".join(against_baseline(baseline, "seasonal naive"))]
     last = compare(backtest, CHOSEN, LAST)
-    same_baselines = np.array_equal(backtest.forecasts[LAST], backtest.forecasts[SEASONAL])
+    same_baselines = np.array_equal(backtest.forecasts[LAST].median, backtest.forecasts[SEASONAL].median)
     if (last.gain is None or last.gain < 0) and not same_baselines:
-        sentences.append(_against(last, "a repeat of the last value"))
+        sentences.append(": ".join(against_baseline(last, "a repeat of the last value")))
     tuning = None
     if UNTUNED in backtest.forecasts:
         tuning = compare(backtest, BEST_TRIAL, UNTUNED, objective)
         sentences.append(_tuning(tuning))
     sentences.append(_coverage(backtest.overall(CHOSEN)["coverage"] or 0.0))
-    return Verdict(baseline, tuning, sentences)
+    return BacktestSummary(baseline, tuning, sentences)
 
 
-def _against(found: Comparison, other: str) -> str:
+def against_baseline(found: Comparison, other: str) -> tuple[str, str]:
+    """The conclusion, and the evidence for it."""
     if found.outcome == "equal":
-        return f"The model is no better than {other}: their test errors are the same."
+        return f"The model is no better than {other}", "their test errors are the same."
     if found.gain is None:
-        return f"The model loses to {other}: that forecast made no error on the test period."
+        return f"The model loses to {other}", "that forecast made no error on the test period."
     if found.outcome == "unclear":
         opening = f"The model is ahead of {other}" if found.gain > 0 else f"The model loses to {other}"
         opening += ", but that may be chance"
     else:
         opening = f"The model beats {other}" if found.outcome == "better" else f"The model loses to {other}"
-    return f"{opening}: its test {_evidence(found)}."
+    return opening, f"its test {_evidence(found)}."
 
 
 def _tuning(found: Comparison) -> str:

@@ -1,7 +1,7 @@
-"""Scores of quantile forecasts, shaped [window, horizon step, quantile] and in the target's own units.
+"""Scores of forecasts.
 
 MASE is the median's absolute error over the seasonal-naive error of the history before the origin, averaged within
-each series and then over series. WQL is twice the pinball loss over the sum of |actual|, averaged over the quantiles.
+each series and then over series. WQL is twice the pinball loss over the sum of |actual|, averaged over the deciles.
 A step without an observed target counts in no score. A score that is undefined is NaN.
 """
 
@@ -12,13 +12,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tftexp.evaluate.forecast import DECILES, INTERVALS, Forecast
+
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
-
-QUANTILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-MEDIAN = QUANTILES.index(0.5)
-INTERVALS = (0.8, 0.6, 0.4, 0.2)
-"""What the central intervals promise to hold. Number i lies between quantile i and quantile -1 - i."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +40,9 @@ class Actuals:
         scale = [naive_error(target[start : start + end], season) for start, end in zip(starts, origins, strict=True)]
         return cls(series, origins, values, np.array(scale, dtype=np.float64))
 
+    def take(self, windows: np.ndarray) -> Actuals:
+        return Actuals(self.series[windows], self.origins[windows], self.values[windows], self.scale[windows])
+
     @property
     def observed(self) -> np.ndarray:
         return ~np.isnan(self.values)
@@ -55,25 +55,25 @@ def naive_error(history: np.ndarray, season: int) -> float:
         changes = changes[~np.isnan(changes)]
         if len(changes):
             error = float(changes.mean())
-            # A history that repeats but for rounding would turn any miss into a score of 1e15.
+            # A history that repeats but for rounding would turn any error into a score of 1e15.
             return error if error > 1e-12 * np.nanmax(np.abs(history)) else np.nan
     return np.nan
 
 
-def terms(actuals: Actuals, forecast: np.ndarray) -> dict[str, np.ndarray]:
+def terms(actuals: Actuals, forecast: Forecast) -> dict[str, np.ndarray]:
     """The float[window, step] terms whose sums make every score; zero where nothing was observed."""
     observed = actuals.observed
     scaled = observed & ~np.isnan(actuals.scale)[:, None]
-    miss = actuals.values[..., None] - forecast
-    levels = np.array(QUANTILES)
-    error = -miss[..., MEDIAN]
+    residual = actuals.values[..., None] - forecast.deciles
+    levels = np.array(DECILES)
+    error = forecast.median - actuals.values
     found = {
         "points": 1.0,
         "size": np.abs(actuals.values),
         "error": error,
         "absolute": np.abs(error),
-        "pinball": 2 * np.maximum(levels * miss, (levels - 1) * miss).mean(axis=-1),
-        "covered": (miss[..., 0] >= 0) & (miss[..., -1] <= 0),
+        "pinball": 2 * np.maximum(levels * residual, (levels - 1) * residual).mean(axis=-1),
+        "covered": _inside(actuals, forecast, 0.8),
     }
     return {name: np.where(observed, term, 0.0) for name, term in found.items()} | {
         "scaled_points": scaled.astype(np.float64),
@@ -104,17 +104,20 @@ def scores(sums: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     }
 
 
-def score(actuals: Actuals, forecast: np.ndarray) -> dict[str, float]:
+def score(actuals: Actuals, forecast: Forecast) -> dict[str, float]:
     """`mase`, `wql`, `mae`, `bias` (a share of the actuals; above 0 is too high) and the 80% interval's `coverage`."""
     sums = sum_by(actuals.series, {name: term.sum(axis=1) for name, term in terms(actuals, forecast).items()})
     return {name: float(value) for name, value in scores(sums).items()}
 
 
-def coverages(actuals: Actuals, forecast: np.ndarray) -> list[float]:
+def coverages(actuals: Actuals, forecast: Forecast) -> list[float]:
     """The share of observed values inside each of `INTERVALS`."""
-    values = actuals.values
-    inside = [(forecast[..., i] <= values) & (values <= forecast[..., -1 - i]) for i in range(len(INTERVALS))]
-    return [float(ratio(hits.sum(), actuals.observed.sum())) for hits in inside]
+    return [float(ratio(_inside(actuals, forecast, nominal).sum(), actuals.observed.sum())) for nominal in INTERVALS]
+
+
+def _inside(actuals: Actuals, forecast: Forecast, nominal_coverage: float) -> np.ndarray:
+    lower, upper = INTERVALS[nominal_coverage]
+    return (forecast.at(lower) <= actuals.values) & (actuals.values <= forecast.at(upper))
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from tftexp.errors import InputError
+from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals, score
 
 if TYPE_CHECKING:
@@ -29,14 +28,14 @@ def objectives(cfg: DictConfig) -> list[str]:
     return names
 
 
-def losses(actuals: Actuals, forecast: np.ndarray) -> dict[str, float]:
+def losses(actuals: Actuals, forecast: Forecast) -> dict[str, float]:
     """Each of `LOSSES`; all NaN if any forecast is not finite.
 
     The blend is the geometric mean of MASE and WQL, so a gain of 1% in either counts the same. MASE is undefined when
     no series ever changed, and WQL when all actuals are zero; the other then stands in, or else the MAE. Which one
     does depends on the data alone, so trials stay comparable.
     """
-    if not np.isfinite(forecast).all():
+    if not forecast.is_finite:
         return dict.fromkeys(LOSSES, math.nan)
     scores = score(actuals, forecast)
     mase, wql = (
@@ -44,7 +43,3 @@ def losses(actuals: Actuals, forecast: np.ndarray) -> dict[str, float]:
         for order in (("mase", "wql"), ("wql", "mase"))
     )
     return {"blend": math.sqrt(mase * wql), "wql": wql, "mase": mase}
-
-
-def validation_loss(cfg: DictConfig, actuals: Actuals, forecast: np.ndarray) -> float:
-    return losses(actuals, forecast)[objectives(cfg)[0]]

@@ -9,22 +9,20 @@ import pandas as pd
 
 from tftexp.data.panel import Panel
 from tftexp.evaluate.backtest import CHOSEN, Backtest
-from tftexp.evaluate.metrics import QUANTILES
+from tftexp.evaluate.forecast import Forecast
 from tftexp.files import atomic
 from tftexp.text import as_text
 
-QUANTILE_COLUMNS = [f"q{level}" for level in QUANTILES]
 
-
-def forecast_table(panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: np.ndarray) -> pd.DataFrame:
-    return _beside(_keys(panel, series, origins), _quantiles(forecast))
+def forecast_table(panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast) -> pd.DataFrame:
+    return _beside(_keys(panel, series, origins), _forecast_columns(forecast))
 
 
 def backtest_table(panel: Panel, backtest: Backtest) -> pd.DataFrame:
     """The chosen model's forecasts. `origin` is the last time that the forecast could see."""
     actuals = backtest.actuals
     origin = panel.times(actuals.series, actuals.origins - 1).repeat(panel.schema.horizon)
-    columns = {"origin": origin, "actual": actuals.values.reshape(-1), **_quantiles(backtest.forecasts[CHOSEN])}
+    columns = {"origin": origin, "actual": actuals.values.reshape(-1), **_forecast_columns(backtest.forecasts[CHOSEN])}
     return _beside(_keys(panel, actuals.series, actuals.origins), columns)
 
 
@@ -58,20 +56,26 @@ def to_csv(table: pd.DataFrame) -> str:
     return safe.to_csv(index=False, header=[as_text(name) for name in table], lineterminator="\r\n")
 
 
+def unused_name(name: str, table: pd.DataFrame) -> str:
+    """If the user has a column with one of our names, such as `origin`, ours gains an underscore."""
+    while name in table:
+        name += "_"
+    return name
+
+
 def _keys(panel: Panel, series: np.ndarray, origins: np.ndarray) -> pd.DataFrame:
     horizon = panel.schema.horizon
     return panel.keys(np.repeat(series, horizon), (origins[:, None] + np.arange(horizon)).reshape(-1))
 
 
-def _quantiles(forecast: np.ndarray) -> dict[str, np.ndarray]:
-    return dict(zip(QUANTILE_COLUMNS, forecast.reshape(-1, len(QUANTILES)).T, strict=True))
+def _forecast_columns(forecast: Forecast) -> dict[str, np.ndarray]:
+    columns = {name: forecast.at(level).reshape(-1) for name, level in forecast.levels.columns.items()}
+    return columns if forecast.mean is None else columns | {"mean": forecast.mean.reshape(-1)}
 
 
 def _beside(keys: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
-    """Add our columns to the user's. Flights have an `origin` and cars a `model`: then ours gains an underscore."""
+    """Add our columns to the user's."""
     table = keys.copy()
     for name, values in columns.items():
-        while name in table:
-            name += "_"
-        table[name] = values
+        table[unused_name(name, table)] = values
     return table

@@ -11,46 +11,58 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tftexp.features.sampling import WindowSampler, locate
 from tftexp.features.window_stats import observe, summarise
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
 
-# A series' last window counts e ** 2 times as much as its first.
+_POINTS, _WINDOW_RANGE = 200_000, (1024, 8192)
+"""The fit reads about this many points, within these numbers of windows."""
 _RECENCY = 2.0
+"""A series' last window has e to this power times the weight of its first."""
+_RIDGE = 6
+"""The strength of the prior, in independent windows."""
+_THETA_PRIOR = 0.5
+"""The prior weight of the Theta forecast. That of every other regressor is 0."""
+_ITERATIONS, _MIN_RESIDUAL = 8, 0.025
+"""Of iteratively reweighted least squares, which divides by each residual."""
 
 
-def fit_weights(panel: Panel, series: np.ndarray, origins: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Weights [horizon, k] for `WindowStats.terms` with the least absolute error on these windows, up to `ends`."""
-    terms, misses = _examples(panel, series, origins, ends)
-    worth = np.exp(_RECENCY * origins / ends[series])
-    worth /= worth.mean()
-    # Overlapping windows repeat the same evidence. The less there is, the closer the forecast stays to halfway between
-    # the profile and the smoothed one.
-    evidence = min(len(series), max(1.0, 4 * ends.sum() / (panel.schema.horizon + 3)))
-    ridge = 6 * len(series) / evidence * np.eye(terms.shape[1])
-    prior = 0.5 * np.eye(terms.shape[1])[0]
+def fit_linear_weights(panel: Panel, ends: np.ndarray) -> list[list[float]]:
+    """Weights [horizon, k] for `WindowStats.regressors`, with the least absolute error before `ends[series]`."""
+    # The seed is fixed, so that all trials correct the same linear forecast.
+    count = int(np.clip(_POINTS // panel.schema.horizon, *_WINDOW_RANGE))
+    series, origins = locate(panel, WindowSampler(panel, ends, count, seed=0).draw())
+    regressors, residuals = _examples(panel, series, origins, ends)
+    sample_weight = np.exp(_RECENCY * origins / ends[series])
+    sample_weight /= sample_weight.mean()
+    # Overlapping windows repeat the same evidence, so the prior is weighed against the number of independent ones.
+    independent = min(len(series), max(1.0, 4 * ends.sum() / (panel.schema.horizon + 3)))
+    ridge = _RIDGE * len(series) / independent * np.eye(regressors.shape[1])
+    prior = _THETA_PRIOR * np.eye(regressors.shape[1])[0]
 
-    weights = np.tile(prior, (len(terms), 1))
-    # Iteratively reweighted least squares. einsum, unlike BLAS, adds in the same order with any number of threads.
-    for step, (x, y) in enumerate(zip(terms, misses, strict=True)):
-        for _ in range(8):
-            weighted = x * (worth / np.maximum(np.abs(y - np.einsum("kn,k->n", x, weights[step])), 0.025))
+    weights = np.tile(prior, (len(regressors), 1))
+    # einsum, unlike BLAS, adds in the same order with any number of threads.
+    for step, (x, y) in enumerate(zip(regressors, residuals, strict=True)):
+        for _ in range(_ITERATIONS):
+            error = np.abs(y - np.einsum("kn,k->n", x, weights[step]))
+            weighted = x * (sample_weight / np.maximum(error, _MIN_RESIDUAL))
             normal = np.einsum("kn,jn->kj", weighted, x) + ridge
             weights[step] = np.linalg.solve(normal, np.einsum("kn,n->k", weighted, y) + ridge @ prior)
-    return weights
+    return weights.tolist()
 
 
 def _examples(panel: Panel, series: np.ndarray, origins: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The terms, [horizon, k, n], and the profile's misses, [horizon, n]; both zero where nothing was observed."""
+    """The regressors, [horizon, k, n], and the profile's residuals, [horizon, n]; zero where nothing was observed."""
     ahead = np.arange(panel.schema.horizon)
-    terms, misses = [], []
+    regressors, residuals = [], []
     for part in np.array_split(np.arange(len(series)), math.ceil(len(series) / 256)):
-        history = summarise(panel, series[part], origins[part])
-        # A window after a flat stretch has a tiny unit, and would otherwise decide the weights alone.
-        unit = np.maximum(history.unit, np.abs(history.terms).mean(axis=(1, 2))[:, None])
-        unit = np.where(unit > 0, unit, np.inf)
+        stats = summarise(panel, series[part], origins[part])
+        # A window after a flat stretch has a tiny scale, and would otherwise decide the weights alone.
+        scale = np.maximum(stats.output_scale, np.abs(stats.regressors).mean(axis=(1, 2))[:, None])
+        scale = np.where(scale > 0, scale, np.inf)
         actual = observe(panel, series[part], origins[part, None] + ahead, ends[series[part]])
-        misses.append(np.nan_to_num((actual - history.seasonal(ahead)) / unit))
-        terms.append(history.terms * (~np.isnan(actual) / unit)[..., None])
-    return np.concatenate(terms).transpose(1, 2, 0).copy(), np.concatenate(misses).T.copy()
+        residuals.append(np.nan_to_num((actual - stats.seasonal(ahead)) / scale))
+        regressors.append(stats.regressors * (~np.isnan(actual) / scale)[..., None])
+    return np.concatenate(regressors).transpose(1, 2, 0).copy(), np.concatenate(residuals).T.copy()

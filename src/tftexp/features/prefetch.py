@@ -1,4 +1,4 @@
-"""The training windows in the order drawn, cut several batches at a time: a cut's cost is mostly fixed."""
+"""The training windows in the order drawn. Several batches are made at once, to share a call's fixed cost."""
 
 from __future__ import annotations
 
@@ -10,11 +10,14 @@ import numpy as np
 from tftexp.features.sampling import WindowSampler
 from tftexp.features.windows import Batch, Windows
 
-_STEPS_A_CUT = 60_000
+_STEPS_PER_CALL = 60_000
 
 
 class PrefetchedWindows:
-    """A dataset whose indices are those that `sampler` yields. A rank asks for the same run of each batch."""
+    """A dataset whose indices are those that `sampler` yields.
+
+    A rank usually gets the same slice of every global batch, so that slice of the next batches is made in advance.
+    """
 
     def __init__(self, windows: Windows, sampler: WindowSampler, batch_size: int) -> None:
         self._windows, self._count, self._batch_size = windows, len(sampler), batch_size
@@ -31,13 +34,15 @@ class PrefetchedWindows:
     def __getitems__(self, indices: Sequence[int]) -> Batch:
         first, size = indices[0], len(indices)
         if (first, size) not in self._ready:
-            # An uneven batch's runs shift from step to step, and then what was cut ahead is never asked for.
+            # If the ranks do not divide the batch size, the slices move from step to step, and prefetching is wasted.
             self._shifting |= any(start < first for start, _ in self._ready)
             self._ready = {key: batch for key, batch in self._ready.items() if key[0] > first}
-            self._cut(first, size, 1 if self._shifting else max(1, _STEPS_A_CUT // (size * self._windows.steps_read)))
+            self._prefetch(
+                first, size, 1 if self._shifting else max(1, _STEPS_PER_CALL // (size * self._windows.steps_read))
+            )
         return self._ready.pop((first, size))
 
-    def _cut(self, first: int, size: int, batches: int) -> None:
+    def _prefetch(self, first: int, size: int, batches: int) -> None:
         epoch, place = divmod(first, self._count)
         starts = range(place, self._count, self._batch_size)[:batches]
         rows = self._draw(epoch)

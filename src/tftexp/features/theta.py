@@ -1,7 +1,7 @@
 """A classical forecast of each window from its own past, in the manner of the Theta method.
 
-Weights shared by all series cannot tell a noisy series from a smooth one. Here each window gets its own strength of
-season, drift and speed of forgetting. Nothing is iterated, so a whole batch takes a few array passes.
+Weights shared by all series cannot tell a noisy series from a smooth one. Here each window gets its own seasonal
+indices, drift and smoothing rate. Nothing is iterated, so a whole batch takes a few array passes.
 """
 
 from __future__ import annotations
@@ -17,15 +17,15 @@ _GROWTH = (1 - _RATES[:, None]) ** -np.arange(_SMOOTHED_STEPS)
 _TINY = 1e-300
 
 
-def smooth(values: np.ndarray, seen: np.ndarray, season: int, horizon: int) -> np.ndarray:
-    """The forecast [n, horizon] from `values`: whole seasons with their gaps filled. `seen` marks the others."""
+def theta_forecast(values: np.ndarray, seen: np.ndarray, season: int, horizon: int) -> np.ndarray:
+    """The forecast [n, horizon] from `values`: whole seasons with their gaps filled. `seen` marks the rest."""
     factors, offsets = _season(values, seen, season)
-    plain = ((values.reshape(len(values), -1, season) - offsets[:, None]) / factors[:, None]).reshape(values.shape)
+    adjusted = ((values.reshape(len(values), -1, season) - offsets[:, None]) / factors[:, None]).reshape(values.shape)
     steps = np.arange(1.0 - values.shape[1], 1.0)
-    drift = _DRIFT_KEPT * _slope(plain, steps, seen * _DRIFT_DECAY**-steps)
+    drift = _DRIFT_KEPT * _slope(adjusted, steps, seen * _DRIFT_DECAY**-steps)
 
     last = slice(-_SMOOTHED_STEPS, None)
-    level = _level(plain[:, last] - drift * steps[last], seen[:, last] * _ERROR_DECAY ** -steps[last])
+    level = _level(adjusted[:, last] - drift * steps[last], seen[:, last] * _ERROR_DECAY ** -steps[last])
     ahead = np.arange(horizon)
     return (level + drift * (ahead + 1)) * factors[:, ahead % season] + offsets[:, ahead % season]
 
@@ -64,11 +64,11 @@ def _slope(values: np.ndarray, steps: np.ndarray, weights: np.ndarray) -> np.nda
 
 
 def _level(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Exponential smoothing at several rates, averaged by how likely each made the values that followed."""
+    """Exponential smoothing at several rates, averaged with weights that follow each rate's one-step likelihood."""
     last = values[:, -1:]
     moves = (values - last)[:, None]
     levels = np.cumsum(moves * _GROWTH, axis=2) / np.cumsum(_GROWTH, axis=1)
     errors = np.einsum("nrt,nt->nr", np.abs(moves[..., 1:] - levels[..., :-1]), weights[:, 1:]) + _TINY
-    chances = (errors.min(axis=1, keepdims=True) / errors) ** (weights.sum(axis=1, keepdims=True) / 2)
-    chances /= chances.sum(axis=1, keepdims=True)
-    return last + (chances * levels[..., -1]).sum(axis=1, keepdims=True)
+    likelihoods = (errors.min(axis=1, keepdims=True) / errors) ** (weights.sum(axis=1, keepdims=True) / 2)
+    likelihoods /= likelihoods.sum(axis=1, keepdims=True)
+    return last + (likelihoods * levels[..., -1]).sum(axis=1, keepdims=True)

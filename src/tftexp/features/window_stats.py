@@ -1,7 +1,8 @@
-"""What the recent past says about each window: its level, its scale and a linear forecast for the network to correct.
+"""Statistics of the history before each window's origin: its level, its scales and the linear forecast's regressors.
 
-All of it comes from steps before the origin, over a span set by the season and the horizon and never by the look-back.
-So every window is on its own scale, and a series that the model has never seen needs no fitted scaler.
+They are computed over a span that depends on the season and the horizon, but not on the context length. So every window
+is on its own scale, and a series that the model has never seen needs no fitted scaler. Saved models depend on every
+constant here; see `models.base.VERSION`.
 """
 
 from __future__ import annotations
@@ -12,38 +13,51 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tftexp.features.theta import smooth
+from tftexp.features.theta import theta_forecast
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
     from tftexp.data.schema import Schema
 
-# A season counts this much less in the profile than the one after it.
-_DECAY = 0.7
+_SEASON_DECAY = 0.7
+"""In the seasonal profile, each season has this share of the weight of the one after it."""
+_MIN_SEASONS, _MIN_SPAN = 8, 96
+"""The history that is summarised has at least this many seasons and steps."""
+_MIN_RECENT_STEPS = 12
+"""The deviation from the level is measured over two seasons, or over this many steps if that is more."""
+_ASSUMED_CHANGE = 0.05
+"""As a share of the level: the change over one season that is assumed when no two observations are a season apart."""
+_SCALE_FLOOR = 1e-6
+"""As a share of the largest value. It keeps both scales above zero on a flat stretch."""
+_SEASONAL_SHARE, _NON_SEASONAL_SHARE = 0.02, 0.5
+"""How much of the input scale is added to the output scale. Without a season, the seasonal change is that of one step,
+which understates the error over a whole horizon."""
+_GROWTH_LIMIT = 5
+"""In output scales: the largest level to which growth is taken to be proportional."""
 
 
 @dataclass(frozen=True)
 class WindowStats:
-    """Summaries of n windows. The first three have the shape [n, 1]."""
+    """Statistics of n windows. The first three have the shape [n, 1]."""
 
     level: np.ndarray
     """The mean of the last season."""
-    size: np.ndarray
-    """How far the series strays from its level: the unit of the network's inputs."""
-    unit: np.ndarray
-    """How far a seasonal forecast misses: the unit of the network's output. Zero only if the past is all zeros."""
-    profile: np.ndarray
+    input_scale: np.ndarray
+    """The typical distance of the series from its level: the unit of a network's inputs."""
+    output_scale: np.ndarray
+    """The typical error of a seasonal forecast: the unit of a network's output. Zero only if the past is all zeros."""
+    seasonal_profile: np.ndarray
     """[n, season]: a typical season at the current level. Column 0 is the origin's place in the season."""
-    terms: np.ndarray
-    """[n, horizon, k]: differences whose weighted sum corrects the profile. The first leads to `smooth`'s forecast."""
+    regressors: np.ndarray
+    """[n, horizon, k]: their weighted sum corrects the profile. `summarise` names them, in their stored order."""
 
     def seasonal(self, steps: np.ndarray) -> np.ndarray:
         """The profile at these distances from the origin."""
-        return self.profile[:, steps % self.profile.shape[1]]
+        return self.seasonal_profile[:, steps % self.seasonal_profile.shape[1]]
 
-    def forecast(self, weights: np.ndarray) -> np.ndarray:
-        """The linear forecast [n, horizon], given the weights [horizon, k] from `linear.fit_weights`."""
-        return self.seasonal(np.arange(len(weights))) + (self.terms * weights).sum(axis=-1)
+    def linear_forecast(self, weights: np.ndarray) -> np.ndarray:
+        """[n, horizon], given the weights [horizon, k] from `fit_linear_weights`."""
+        return self.seasonal(np.arange(len(weights))) + (self.regressors * weights).sum(axis=-1)
 
 
 def observe(panel: Panel, series: np.ndarray, steps: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -69,7 +83,7 @@ def long_cycle(schema: Schema) -> int | None:
 
 def span(schema: Schema) -> int:
     """The steps before an origin that `summarise` reads."""
-    return schema.season * max(8, math.ceil(max(96, 2 * schema.horizon) / schema.season))
+    return schema.season * max(_MIN_SEASONS, math.ceil(max(_MIN_SPAN, 2 * schema.horizon) / schema.season))
 
 
 def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> WindowStats:
@@ -84,44 +98,44 @@ def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> WindowSt
     filled, levels = by_season.reshape(raw.shape), by_season.mean(axis=2)
     level = levels[:, -1:]
 
-    decay = _DECAY ** np.arange(seasons)[::-1]
+    decay = _SEASON_DECAY ** np.arange(seasons)[::-1]
     shape = (by_season * decay[:, None]).sum(axis=1) / decay.sum()
     shape_level = shape.mean(axis=1, keepdims=True)
     # The seasonal swing of a quantity grows with its level. That of a signed value, such as a temperature, does not.
     grows = (filled.min(axis=1, keepdims=True) >= 0) & (shape_level > 0)
     profile = np.where(grows, shape * (level / np.where(grows, shape_level, 1)), shape - shape_level + level)
 
-    swing = np.abs(filled[:, -max(2 * season, 12) :] - level).mean(axis=1, keepdims=True)
+    deviation = np.abs(filled[:, -max(2 * season, _MIN_RECENT_STEPS) :] - level).mean(axis=1, keepdims=True)
     half = seasons // 2 * season
-    change = _mean(np.abs(raw[:, season - half :] - raw[:, -half:-season]), otherwise=swing + 0.05 * np.abs(level))
-    # The last term keeps both scales above zero on a flat stretch.
-    size = swing + change + 1e-6 * np.abs(filled).max(axis=1, keepdims=True)
-    # With no season, the change over one step understates the miss over a whole horizon.
-    unit = 2 * change + (0.02 if season > 1 else 0.5) * size
+    assumed_change = deviation + _ASSUMED_CHANGE * np.abs(level)
+    change = _mean(np.abs(raw[:, season - half :] - raw[:, -half:-season]), otherwise=assumed_change)
+    input_scale = deviation + change + _SCALE_FLOOR * np.abs(filled).max(axis=1, keepdims=True)
+    output_scale = 2 * change + (_SEASONAL_SHARE if season > 1 else _NON_SEASONAL_SHARE) * input_scale
 
     ahead, recent = np.arange(horizon), np.arange(-max(3, season // 4), 0)
     expected = profile[:, ahead % season]
-    surprise = filled[:, recent] - profile[:, recent % season]
     first, second, third = (by_season[:, back, ahead % season] for back in (-1, -2, -3))
-    terms = [
-        smooth(filled, ~np.isnan(raw), season, horizon) - expected,
-        first - expected,
-        np.clip(third, np.minimum(first, second), np.maximum(first, second)) - expected,  # Their median.
-        level - expected,
-        surprise.mean(axis=1, keepdims=True),
-        filled[:, -1:] - level,
-        level - levels[:, -2:-1],
-        filled[:, -half:].mean(axis=1, keepdims=True) - level,
-        # Growth that all series share. Without it, each series' own trend would stand in, and be carried too far.
-        unit,
-        np.clip(level, -5 * unit, 5 * unit) / 5,
-    ]
+    regressors = {
+        "Theta forecast": theta_forecast(filled, ~np.isnan(raw), season, horizon) - expected,
+        "last season": first - expected,
+        "median of three seasons": np.clip(third, np.minimum(first, second), np.maximum(first, second)) - expected,
+        "level without season": level - expected,
+        "recent residual": (filled[:, recent] - profile[:, recent % season]).mean(axis=1, keepdims=True),
+        "last value": filled[:, -1:] - level,
+        "trend over one season": level - levels[:, -2:-1],
+        "long-run mean": filled[:, -half:].mean(axis=1, keepdims=True) - level,
+        # Growth that all series share. Without these two, each series' own trend would be extrapolated too far.
+        "constant growth": output_scale,
+        "proportional growth": np.clip(level, -_GROWTH_LIMIT * output_scale, _GROWTH_LIMIT * output_scale)
+        / _GROWTH_LIMIT,
+    }
     if cycle := long_cycle(panel.schema):
-        # What followed this point of the last long cycle, against the season that led up to it.
         before = observe(panel, series, origins[:, None] - cycle + np.arange(-season, 0), origins)
         after = last_cycle(panel, series, origins, ahead, cycle)
-        terms += [np.nan_to_num(after - expected), np.nan_to_num(after - before[:, ahead % season])]
-    return WindowStats(level, size, unit, profile, np.stack(np.broadcast_arrays(*terms), axis=-1))
+        regressors["last long cycle"] = np.nan_to_num(after - expected)
+        regressors["change in the last long cycle"] = np.nan_to_num(after - before[:, ahead % season])
+    stacked = np.stack(np.broadcast_arrays(*regressors.values()), axis=-1)
+    return WindowStats(level, input_scale, output_scale, profile, stacked)
 
 
 def _fill(by_season: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""Cut a batch of windows from the panel in one vectorised step.
+"""Make a batch of windows from the panel in one vectorised step.
 
-Every window has the full look-back. Steps before a series starts are marked as not observed, just as gaps are. So the
-shapes are fixed, and a forecast never depends on the other windows in its batch.
+Every window has the full context length. Steps before a series starts are marked as not observed, just as gaps are.
+So the shapes are fixed, and a forecast never depends on the other windows in its batch.
 """
 
 from __future__ import annotations
@@ -24,52 +24,57 @@ _LIMIT = 10.0
 _TARGET_LIMIT = 100.0
 
 
-class Input(NamedTuple):
-    """One variable of the network."""
+class Variable(NamedTuple):
+    """One input of a network."""
 
     label: str
     """The user's column name, or plain words for a generated input."""
     role: str
     """static, known or past."""
-    embedding: tuple[int, int] | None = None
-    """Rows and width, for a categorical input."""
+    cardinality: int = 0
+    """Of a categorical variable: its codes run from 0, which is missing or unseen, to one less than this."""
+    embedding_size: int = 0
 
 
 class Batch(NamedTuple):
-    """The forecast is `base + unit * output`, worked out in float64 whatever the network's precision."""
+    """The windows that a `Network` gets. The forecast in the target's units is `base + scale * output`.
+
+    `reals` and `categoricals` cover the context and then the horizon. Over the horizon, past variables hold only
+    placeholders, so a network may read everything without seeing the future.
+    """
 
     reals: torch.Tensor
-    """float32[n, look-back + horizon, k], in the order of `inputs`."""
+    """float32[window, context length + horizon, variable], scaled, in the order of `NetworkSpec.reals`."""
     categoricals: torch.Tensor
-    """int64[n, look-back + horizon, k]"""
+    """int64[window, context length + horizon, variable], in the order of `NetworkSpec.categoricals`."""
     base: torch.Tensor
-    """float64[n, horizon]"""
-    unit: torch.Tensor
-    """float64[n, 1]"""
+    """float64[window, horizon]: the linear forecast."""
+    scale: torch.Tensor
+    """float64[window, 1]"""
     target: torch.Tensor
-    """float32[n, horizon], in the output's terms; 0 where not observed."""
+    """float32[window, horizon]: `(actual - base) / scale`, or 0 where not observed. Only for the loss."""
     observed: torch.Tensor
-    """bool[n, horizon]: the steps that count in the loss."""
+    """bool[window, horizon]: the steps that count in the loss."""
     rows: torch.Tensor
-    """int64[n]: the panel row of each origin."""
+    """int64[window]: a number that identifies each window."""
 
 
-def inputs(encoding: Preprocessor) -> tuple[list[Input], list[Input]]:
-    """The numeric and the categorical variables, in the order in which `Windows.cut` fills them."""
-    target = encoding.target
-    reals = [
-        Input(target, "past"),
-        Input(f"{target}, linear forecast", "known"),
-        Input(f"{target}, a season earlier", "known"),
-        Input("steps from the origin", "known"),
-        Input(f"{target}, noise against level", "static"),
-        *(Input(number.name, number.role) for number in encoding.numbers),
-    ]
-    categoricals = [
-        Input(f"{target}, not observed", "past", (2, 4)),
-        *(Input(f"{number.name}, missing", number.role, (2, 4)) for number in encoding.numbers if number.flagged),
-        *(Input(one.name, one.role, (len(one.codes) + 1, one.width)) for one in encoding.categories),
-    ]
+def variables(preprocessor: Preprocessor) -> tuple[tuple[Variable, ...], tuple[Variable, ...]]:
+    """The real and the categorical variables, in the order in which `Windows.make_batch` fills them."""
+    target = preprocessor.target
+    reals = (
+        Variable(target, "past"),
+        Variable(f"{target}, linear forecast", "known"),
+        Variable(f"{target}, a season earlier", "known"),
+        Variable("steps from the origin", "known"),
+        Variable(f"{target}, noise against level", "static"),
+        *(Variable(real.name, real.role) for real in preprocessor.reals),
+    )
+    categoricals = (
+        Variable(f"{target}, not observed", "past", 2, 4),
+        *(Variable(f"{real.name}, missing", real.role, 2, 4) for real in preprocessor.reals if real.flagged),
+        *(Variable(one.name, one.role, len(one.codes) + 1, one.width) for one in preprocessor.categoricals),
+    )
     return reals, categoricals
 
 
@@ -77,20 +82,14 @@ class Windows:
     """A dataset whose indices are the panel rows of origins.
 
     With `ends`, it is for training: nothing from step `ends[series]` on is read. Without, it is for forecasting: no
-    target from the origin on is read, and known inputs are read over the whole horizon.
+    target from the origin on is read, and known covariates are read over the whole horizon.
     """
 
-    def __init__(self, panel: Panel, encoding: Preprocessor, ends: np.ndarray | None = None) -> None:
-        self._panel, self._encoding, self._ends = panel, encoding, ends
-        self._weights = np.array(encoding.weights)
-        self.steps_read = span(panel.schema) + encoding.encoder_length + encoding.horizon
-        """For each window."""
-        self._embedding_rows = []
-        for category in encoding.categories:
-            # The last entry stays 0, and stands for every higher code.
-            table = np.zeros(max(category.codes, default=0) + 2, dtype=np.int64)
-            table[category.codes] = np.arange(1, len(category.codes) + 1)
-            self._embedding_rows.append(table)
+    def __init__(self, panel: Panel, preprocessor: Preprocessor, ends: np.ndarray | None = None) -> None:
+        self._panel, self._preprocessor, self._ends = panel, preprocessor, ends
+        self._weights = np.array(preprocessor.linear_weights)
+        self.steps_read = span(panel.schema) + preprocessor.context_length + preprocessor.horizon
+        """How many steps of the panel one window reads."""
 
     def __len__(self) -> int:
         return len(self._panel.target)
@@ -99,37 +98,40 @@ class Windows:
         return self.__getitems__([row])
 
     def __getitems__(self, rows: Sequence[int]) -> Batch:
-        return self.cut(*locate(self._panel, np.asarray(rows)))
+        return self.make_batch(*locate(self._panel, np.asarray(rows)))
 
-    def cut(self, series: np.ndarray, origins: np.ndarray) -> Batch:
-        panel, back = self._panel, self._encoding.encoder_length
-        relative = np.arange(-back, self._encoding.horizon)
+    def make_batch(self, series: np.ndarray, origins: np.ndarray) -> Batch:
+        panel, context = self._panel, self._preprocessor.context_length
+        relative = np.arange(-context, self._preprocessor.horizon)
         steps = origins[:, None] + relative
-        history = summarise(panel, series, origins)
-        base = history.forecast(self._weights)
+        stats = summarise(panel, series, origins)
+        base = stats.linear_forecast(self._weights)
 
         values = observe(panel, series, steps, origins)
-        expected = np.concatenate([history.seasonal(relative[:back]), base], axis=1)
+        expected = np.concatenate([stats.seasonal(relative[:context]), base], axis=1)
         earlier = last_cycle(panel, series, origins, relative, panel.schema.season)
-        size = np.where(history.size > 0, history.size, np.inf)
+        input_scale = np.where(stats.input_scale > 0, stats.input_scale, np.inf)
         numbers, codes = self._covariates(series, steps, origins)
         reals = [
-            *((np.where(np.isnan(one), expected, one) - history.level) / size for one in (values, expected, earlier)),
+            *(
+                (np.where(np.isnan(one), expected, one) - stats.level) / input_scale
+                for one in (values, expected, earlier)
+            ),
             relative / len(relative) * 2,
-            np.log(history.unit / np.maximum(np.abs(history.level) + history.unit, 1e-300) + 0.01) / 2 + 1,
+            np.log(stats.output_scale / np.maximum(np.abs(stats.level) + stats.output_scale, 1e-300) + 0.01) / 2 + 1,
             *numbers,
         ]
 
         ends = origins if self._ends is None else self._ends[series]
-        target = (observe(panel, series, steps[:, back:], ends) - base) / np.where(
-            history.unit > 0, history.unit, np.nan
+        target = (observe(panel, series, steps[:, context:], ends) - base) / np.where(
+            stats.output_scale > 0, stats.output_scale, np.nan
         )
         arrays = (
             _stack(reals).clip(-_LIMIT, _LIMIT).astype(np.float32),
             _stack([np.isnan(values), *codes]).astype(np.int64),
             base,
-            history.unit,
-            # The quantile loss has the same gradient however far off the target is.
+            stats.output_scale,
+            # Clipping does not change the quantile loss's gradient, which depends only on the sign of the error.
             np.nan_to_num(target).clip(-_TARGET_LIMIT, _TARGET_LIMIT).astype(np.float32),
             ~np.isnan(target),
             panel.offsets[series] + origins,
@@ -139,7 +141,7 @@ class Windows:
     def _covariates(
         self, series: np.ndarray, steps: np.ndarray, origins: np.ndarray
     ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The table's own inputs: scaled numbers, then missing-value flags and embedding rows."""
+        """The table's covariates: scaled numbers, then missing-value flags and embedding rows."""
         panel = self._panel
         known_ends = panel.lengths[series] + panel.schema.horizon if self._ends is None else self._ends[series]
         blocks = {
@@ -153,14 +155,14 @@ class Windows:
                 blocks[block] = np.where(inside[..., None], getattr(panel, block)[rows], missing)
 
         numbers, codes = [], []
-        for number in self._encoding.numbers:
-            values = blocks[f"{number.role}_real"][..., number.column]
+        for real in self._preprocessor.reals:
+            values = blocks[f"{real.role}_real"][..., real.column]
             present = np.isfinite(values)
-            numbers.append(np.where(present, number.scale(np.where(present, values, 0)), 0))
-            if number.flagged:
+            numbers.append(np.where(present, real.scale(np.where(present, values, 0)), 0))
+            if real.flagged:
                 codes.append(~present)
-        for category, table in zip(self._encoding.categories, self._embedding_rows, strict=True):
-            codes.append(table.take(blocks[f"{category.role}_cat"][..., category.column], mode="clip"))
+        for categorical in self._preprocessor.categoricals:
+            codes.append(categorical.rows(blocks[f"{categorical.role}_cat"][..., categorical.column]))
         return numbers, codes
 
 

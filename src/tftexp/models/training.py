@@ -1,92 +1,129 @@
-"""What runs on every rank: a trial's fit, and the refit of a trained model on more history."""
+"""Train a network on every rank: a trial's fit, and the refit of a trained model on more history."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from omegaconf import DictConfig
-from optuna import TrialPruned
 from torch.utils.data import DataLoader
 
-from tftexp.config import read_group
-from tftexp.data.config import DataConfig
-from tftexp.data.panel import Panel
-from tftexp.data.splits import split_panel
 from tftexp.errors import InputError
-from tftexp.evaluate.metrics import Actuals
-from tftexp.evaluate.objective import SIZE, losses, objectives
 from tftexp.features.prefetch import PrefetchedWindows
 from tftexp.features.preprocessor import training_preprocessor
 from tftexp.features.sampling import WindowSampler, origin_range
 from tftexp.features.windows import Windows
-from tftexp.models.config import ModelConfig, TrainerConfig
+from tftexp.models.family import Fitted, NeuralFamily, TrainingRun
 from tftexp.models.lightning_module import ForecastModule, Validation
-from tftexp.models.neural import FORECAST_BATCH_SIZE, Model
+from tftexp.models.neural import FORECAST_BATCH_SIZE, NeuralModel
+from tftexp.models.targets import instantiate, is_target
 
 if TYPE_CHECKING:
-    from tftexp import Trial
+    from tftexp.evaluate.metrics import Actuals
 
-# A refit starts from trained weights, so it takes these shares of a trial's steps and of its learning rate.
-_REFIT_STEPS = 0.3
-_REFIT_RATE = 0.3
+_REFIT_LENGTH, _REFIT_RATE = 0.3, 0.3
+"""A refit starts from trained weights, so it takes these shares of a trial's length and of its learning rate."""
+_NOT_IN_A_REFIT = ("min_epochs", "min_steps", "max_steps", "val_check_interval", "check_val_every_n_epoch", "profiler")
 
 
-def fit(cfg: DictConfig, trial: Trial, panel_dir: Path) -> float | list[float]:
-    """Train on the training period, leave the best epoch's model in `checkpoint_dir/model`, and return its value."""
-    data, settings = read_group(DataConfig, "data", cfg.data), read_group(TrainerConfig, "trainer", cfg.trainer)
-    config = read_group(ModelConfig, "model", cfg.model)
-    panel = Panel.load(panel_dir)
-    periods = split_panel(panel, data)
-    names, actuals = objectives(cfg), Actuals.cut(panel, *periods.validation)
-    model = Model.new(config, training_preprocessor(panel, panel_dir, periods.train_end, config.max_encoder_length))
+def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
+    """Train on the training split. The model has the weights of the best validation."""
+    panel, ends, settings = run.panel, run.splits.train_end, run.trainer
+    preprocessor = training_preprocessor(panel, run.panel_dir, ends, run.config.max_encoder_length)
+    model = family.new_model(run.config, preprocessor)
 
-    batches = _batches_per_epoch(panel, periods.train_end, data, settings)
-    steps = settings.max_epochs * batches
-    trainer = _trainer(trial, settings, monitor="val_loss", mode="min", patience=settings.patience)
-    rows = (panel.offsets[actuals.series] + actuals.origins).tolist()
-    with _fitting(model, trial, settings):
+    batches = _batches_per_epoch(run)
+    rows = panel.offsets[validation.series] + validation.origins
+    scored = Validation(validation, rows, run.objective)
+    trainer = run.trial.trainer(**_trainer_arguments(run), monitor="val_loss", mode="min", patience=settings.patience)
+    with family.training_context(model.network, run):
         trainer.fit(
-            ForecastModule(model, trial, steps, config.learning_rate, Validation(actuals, names[0])),
-            _training_loader(panel, model, periods.train_end, batches, data.batch_size, trial.seed),
-            _loader(Windows(panel, model.encoding), rows, _even_batch_size(len(rows))),
+            ForecastModule(model.network, run.config, run.trial, _planned_steps(run, batches), scored),
+            _training_loader(run, model, ends, batches, run.trial.seed),
+            _loader(Windows(panel, preprocessor), rows.tolist(), _even_batch_size(len(rows))),
         )
-    trial.set_user_attr("best_epoch", trainer.best_epoch)
-    _keep(model, trial)
-
-    values = {SIZE: float(model.parameter_count)}
-    if set(names[1:]) - {SIZE}:
-        values |= losses(actuals, model.predict(panel, *periods.validation))
-    values[names[0]] = trainer.best_value
-    return [values[name] for name in names] if len(names) > 1 else values[names[0]]
+    run.trial.set_user_attr("best_epoch", trainer.best_epoch)
+    # Without a checkpoint to go back to, the weights are the last ones, and so the value must be too.
+    value = trainer.best_value if trainer.best_path else float(trainer.callback_metrics["val_loss"])
+    assert value is not None
+    return Fitted(_with_mean(run, model, ends), value, model.parameter_count)
 
 
-def refit(cfg: DictConfig, trial: Trial, panel_dir: Path, source: Path, until: Literal["test", "end"]) -> None:
-    """Go on training the model in `source` on all history before the test period, or on all of it."""
-    data, settings = read_group(DataConfig, "data", cfg.data), read_group(TrainerConfig, "trainer", cfg.trainer)
-    panel = Panel.load(panel_dir)
-    periods = split_panel(panel, data)
-    ends = {"test": periods.test_start, "end": panel.lengths}[until]
-    model = Model.load(source)
-    model = model.with_encoding(model.encoding.extended(panel, ends))
+def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
+    """Go on training on all steps before `ends[series]`, with the default schedule and no validation."""
+    model = model.with_preprocessor(model.preprocessor.extended(run.panel, ends))
+    config = replace(run.config, learning_rate=_REFIT_RATE * run.config.learning_rate, scheduler=None)
 
     # Epochs are kept about as long as a trial's, so that an interrupted refit loses no more work.
-    per_epoch = _batches_per_epoch(panel, periods.train_end, data, settings)
-    epochs = max(1, round(_REFIT_STEPS * settings.max_epochs))
-    batches = math.ceil(_REFIT_STEPS * settings.max_epochs * per_epoch / epochs)
-    with _fitting(model, trial, settings):
-        _trainer(trial, settings, monitor=None, max_epochs=epochs).fit(
-            ForecastModule(model, trial, epochs * batches, _REFIT_RATE * model.config.learning_rate),
-            _training_loader(panel, model, ends, batches, data.batch_size, trial.seed + 1),
+    per_epoch = _batches_per_epoch(run)
+    trained = _trained_epochs(run, per_epoch)
+    epochs = max(1, round(_REFIT_LENGTH * trained))
+    batches = math.ceil(_REFIT_LENGTH * trained * per_epoch / epochs)
+
+    arguments = {key: value for key, value in _trainer_arguments(run).items() if key not in _NOT_IN_A_REFIT}
+    arguments["callbacks"] = [one for one in arguments["callbacks"] if not getattr(one, "monitor", None)]
+    if run.trainer.max_seconds:
+        arguments["max_time"] = {"seconds": _REFIT_LENGTH * run.trainer.max_seconds}
+    arguments["max_epochs"] = epochs
+    trainer = run.trial.trainer(**arguments, monitor=None)
+    with model.family.training_context(model.network, run):
+        trainer.fit(
+            ForecastModule(model.network, config, run.trial, epochs * _steps_per_epoch(run, batches)),
+            _training_loader(run, model, ends, batches, run.trial.seed + 1),
         )
     if not all(parameter.isfinite().all() for parameter in model.network.parameters()):
         raise FloatingPointError("The refit diverged: its weights are not finite. Lower model.learning_rate.")
-    _keep(model, trial)
+    return _with_mean(run, model, ends)
+
+
+def _with_mean(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
+    return model  # MEAN
+
+
+def _batches_per_epoch(run: TrainingRun) -> int:
+    limit = run.trainer.limit_train_batches
+    if isinstance(limit, int):
+        return limit
+    return math.ceil(limit * origin_range(run.panel, run.splits.train_end)[1].sum() / run.batch_size)
+
+
+def _steps_per_epoch(run: TrainingRun, batches: int) -> int:
+    return math.ceil(batches / (run.trainer.accumulate_grad_batches or 1))
+
+
+def _planned_steps(run: TrainingRun, batches: int) -> int | None:
+    """The optimiser steps of a trial that does not stop early; None if nothing limits them."""
+    epochs, steps = run.trainer.epoch_limit, run.trainer.step_limit
+    return min(filter(None, (epochs and epochs * _steps_per_epoch(run, batches), steps)), default=None)
+
+
+def _trained_epochs(run: TrainingRun, batches: int) -> float:
+    """The length of the trial that is being refitted: as planned, or else as far as it got."""
+    steps = _planned_steps(run, batches)
+    return run.epochs_trained if steps is None else steps / _steps_per_epoch(run, batches)
+
+
+def _trainer_arguments(run: TrainingRun) -> dict[str, Any]:
+    settings = run.trainer
+    on_gpu = run.trial.device.type == "cuda"
+    if settings.lightning_precision == "bf16-mixed" and on_gpu and not torch.cuda.is_bf16_supported():
+        raise InputError(f"{torch.cuda.get_device_name()} has no bfloat16. Set trainer.precision=16-mixed or 32-true.")
+    if settings.tf32:
+        torch.set_float32_matmul_precision("high" if on_gpu else "highest")
+    arguments = {key: _built(f"trainer.{key}", value) for key, value in settings.lightning_arguments().items()}
+    listed = arguments.get("callbacks", [])
+    grouped = [_built(f"callbacks.{name}", node) for name, node in run.callbacks.items() if node is not None]
+    callbacks = [*(listed if isinstance(listed, list) else [listed]), *grouped]
+    return arguments | {"callbacks": callbacks, "loggers": settings.loggers, "stop_within_epoch": False}
+
+
+def _built(key: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_built(key, item) for item in value]
+    return instantiate(key, value) if is_target(value) else value
 
 
 def _even_batch_size(windows: int) -> int:
@@ -94,57 +131,11 @@ def _even_batch_size(windows: int) -> int:
     return math.ceil(windows / (4 * math.ceil(windows / (4 * FORECAST_BATCH_SIZE))))
 
 
-def _batches_per_epoch(panel: Panel, ends: np.ndarray, data: DataConfig, settings: TrainerConfig) -> int:
-    if isinstance(settings.limit_train_batches, int):
-        return settings.limit_train_batches
-    return math.ceil(settings.limit_train_batches * origin_range(panel, ends)[1].sum() / data.batch_size)
-
-
-@contextmanager
-def _fitting(model: Model, trial: Trial, settings: TrainerConfig) -> Iterator[None]:
-    if settings.tf32:
-        torch.backends.cuda.matmul.fp32_precision = "tf32"
-
-    def expand_best() -> None:
-        if trial.rank == 0 and (best := trial.checkpoint_dir / "best.ckpt").exists():
-            model.network.expand(best, best, optimizer=False)
-
-    try:
-        with model.network.fitting(compact=True, cuda_graphs=settings.cuda_graphs):
-            yield
-    except TrialPruned:
-        expand_best()
-        raise
-    expand_best()
-
-
-def _trainer(trial: Trial, settings: TrainerConfig, **options: Any) -> Any:
-    precision = settings.lightning_precision
-    if precision == "bf16-mixed" and trial.device.type == "cuda" and not torch.cuda.is_bf16_supported():
-        raise InputError(f"{torch.cuda.get_device_name()} has no bfloat16. Set trainer.precision=16-mixed or 32-true.")
-    common: dict[str, Any] = {
-        "max_epochs": settings.max_epochs,
-        "precision": precision,
-        "deterministic": settings.deterministic,
-        "gradient_clip_val": settings.gradient_clip_val,
-        "loggers": settings.loggers,
-        "stop_within_epoch": False,
-    }
-    return trial.trainer(**common | options)
-
-
-def _training_loader(
-    panel: Panel, model: Model, ends: np.ndarray, batches: int, batch_size: int, seed: int
-) -> DataLoader:
-    sampler = WindowSampler(panel, ends, batches * batch_size, seed)
-    drawn = PrefetchedWindows(Windows(panel, model.encoding, ends), sampler, batch_size)
-    return _loader(drawn, sampler, batch_size)
+def _training_loader(run: TrainingRun, model: NeuralModel, ends: np.ndarray, batches: int, seed: int) -> DataLoader:
+    sampler = WindowSampler(run.panel, ends, batches * run.batch_size, seed, repeat=bool(run.trainer.overfit_batches))
+    windows = PrefetchedWindows(Windows(run.panel, model.preprocessor, ends), sampler, run.batch_size)
+    return _loader(windows, sampler, run.batch_size)
 
 
 def _loader(windows: Windows | PrefetchedWindows, keys: Iterable[int], batch_size: int) -> DataLoader:
     return DataLoader(windows, batch_size, sampler=keys, collate_fn=lambda batch: batch)  # type: ignore[arg-type]
-
-
-def _keep(model: Model, trial: Trial) -> None:
-    if trial.rank == 0:
-        model.save(trial.checkpoint_dir / "model")

@@ -1,54 +1,61 @@
-"""The costly steps of finishing. Each result is kept in finish/ under a digest of its inputs.
+"""The costly steps of finishing, run on the ranks. Each result is kept in finish/ under a digest of its inputs.
 
 So a resumed sweep repeats only what an interruption cut short, or what its new trials changed.
 """
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from tftexp.errors import InputError, SweepError
+from tftexp.errors import SweepError
 from tftexp.files import read_json, write_json
-from tftexp.pipeline import jobs as on_ranks
+from tftexp.pipeline import jobs
+from tftexp.pipeline.settings import training_key
+from tftexp.pipeline.stored import MODEL, VALIDATION_FORECAST, VERSION, StoredModel, digest, read_forecast
 from tftexp.report.explanation import recent_windows
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
+    from tftexp.data.splits import Splits
+    from tftexp.evaluate.forecast import Forecast
+    from tftexp.models.base import ForecastModel
     from tftexp.task import Sweep, TrialRecord
 
-VERSION = 1
-"""Part of every digest, so that results in another format are never picked up."""
-MODEL = Path("checkpoints", "model")
-
-
-def digest(*parts: Path | np.ndarray | str) -> str:
-    """A short digest of folders' contents, arrays and text."""
-    found = hashlib.sha256(str(VERSION).encode())
-    for part in parts:
-        if isinstance(part, Path):
-            for file in sorted(path for path in part.rglob("*") if path.is_file()):
-                found.update(file.read_bytes())
-        else:
-            found.update(part.encode() if isinstance(part, str) else part.tobytes())
-    return found.hexdigest()[:12]
+Until = Literal["test", "end"]
+"""How far a refit trains: up to the test split, or on all history."""
 
 
 @dataclass(frozen=True)
-class Steps:
+class CachedModel(StoredModel):
+    """A trained model as a `ForecastModel` in the driver, which imports no torch. The ranks make its forecasts."""
+
+    cache: FinishCache = field(compare=False)
+
+    def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
+        assert panel is self.cache.panel
+        self.cache.prefetch([self], series, origins)
+        return read_forecast(self.cache.forecast_file(self, series, origins), self.levels)
+
+    def save(self, folder: Path) -> None:
+        shutil.copytree(self.folder, folder)
+
+
+@dataclass(frozen=True)
+class FinishCache:
     cfg: DictConfig
     sweep: Sweep
     panel: Panel
     panel_dir: Path
-    """Its name stands for the data and its periods."""
+    """Its name is a digest of the data and its splits."""
+    splits: Splits
     warnings: list[str] = field(default_factory=list)
     """What went wrong without costing the sweep its result."""
 
@@ -56,61 +63,63 @@ class Steps:
     def dir(self) -> Path:
         return self.sweep.dir.absolute() / "finish"
 
-    def model(self, trial: TrialRecord) -> Path:
-        return trial.dir.absolute() / MODEL
+    def trial_model(self, trial: TrialRecord) -> CachedModel:
+        return self._model_in(trial.dir.absolute())
 
-    def candidates(self, most: int) -> list[TrialRecord]:
-        """The best trials whose weights are still on disk."""
-        best = self.sweep.best
-        if not self.model(best[0]).is_dir():
-            raise InputError(
-                f"The weights of the best trial are gone from {self.model(best[0])}. Restore them, or start the sweep "
-                "in a new folder."
-            )
-        return [trial for trial in best if self.model(trial).is_dir()][:most]
+    def ends(self, until: Until) -> np.ndarray:
+        return self.splits.test_start if until == "test" else self.panel.lengths
 
-    def forecasts(
-        self, models: Sequence[Path], series: np.ndarray, origins: np.ndarray, linear_median: bool = False
-    ) -> list[np.ndarray]:
-        """Each model's raw forecast of these windows."""
-        windows = {"series": series, "origins": origins, "linear_median": linear_median}
-        keys = [self._key(model, series, origins, "linear" * linear_median) for model in models]
-        files = [self.dir / "forecasts" / f"{key}.npy" for key in keys]
-        if missing := {file: model for file, model in zip(files, models, strict=True) if not file.exists()}:
-            self._run(on_ranks.forecast, self.cfg, "predict", files=missing, **windows)
-        return [np.load(file, mmap_mode="r") for file in files]
+    def prefetch(self, models: Iterable[ForecastModel | None], series: np.ndarray, origins: np.ndarray) -> None:
+        """Make these models' missing forecasts in one launch, which is quicker than one launch for each."""
+        cached = [model for model in models if isinstance(model, CachedModel)]
+        files = {self.forecast_file(model, series, origins): model.folder for model in cached}
+        if missing := {file: folder for file, folder in files.items() if not file.exists()}:
+            self._run(jobs.forecast, self.cfg, "predict", files=missing, series=series, origins=origins)
 
-    def refit(self, trial: TrialRecord, until: Literal["test", "end"]) -> Path:
-        """The trial's model trained on up to the test period or the end; the model as it was, if that fails."""
-        source, cfg = self.model(trial), self.sweep.config(trial)
-        name = f"refit-{trial.number}-{until}-{self._key(source, _settings(cfg))}"
+    def forecast_file(self, model: CachedModel, series: np.ndarray, origins: np.ndarray) -> Path:
+        from_trial = model.folder.with_name(VALIDATION_FORECAST)
+        if from_trial.exists() and np.array_equal((series, origins), self.splits.validation):
+            return from_trial
+        return self.dir / "forecasts" / f"{self._key(model.folder, series, origins)}.npy"
+
+    def refit(self, trial: TrialRecord, until: Until) -> CachedModel:
+        """The trial's model trained on more history. If that fails or is not possible, the model as it is."""
+        source = self.trial_model(trial)
+        if not source.family.refits:
+            return source
+        cfg = self.sweep.config(trial)
+        name = f"refit-{trial.number}-{until}-{self._key(source.folder, training_key(cfg))}"
         history = "all history" if until == "end" else "the history before the test period"
-        what = f"trial {trial.number} on {history}"
-        return self._train(name, f"Refitting {what}", on_ranks.refit, cfg, source=source, until=until) or source
+        epochs = (trial.attrs.get("best_epoch") or 0) + 1
+        job = partial(jobs.refit, source=source.folder, ends=self.ends(until), epochs_trained=epochs)
+        return self._train(name, f"Refitting trial {trial.number} on {history}", job, cfg) or source
 
-    def untuned(self) -> Path | None:
-        """The model of the default settings: a trial's if one ran them. None if they fail to train."""
-        settings = _settings(self.cfg)
-        for trial in self.sweep.best:
-            if self.model(trial).is_dir() and _settings(self.sweep.config(trial)) == settings:
-                return self.model(trial)
-        return self._train(f"untuned-{self._key(settings)}", "Training the default settings", on_ranks.train, self.cfg)
+    def train(self, cfg: DictConfig, name: str, what: str) -> CachedModel | None:
+        """A model that is fitted like a trial's, but outside the search. None if it fails to train."""
+        return self._train(f"{name}-{self._key(training_key(cfg))}", f"Training {what}", jobs.train, cfg)
 
-    def explanations(self, models: Sequence[Path]) -> list[dict[str, Any]]:
-        file = self.dir / f"explanation-{self._key(*models)}.json"
+    def explanations(self, models: Sequence[ForecastModel]) -> list[dict[str, Any]]:
+        """Of those models that can explain themselves."""
+        folders = [model.folder for model in models if isinstance(model, CachedModel) and model.family.explains]
+        if not folders:
+            return []
+        file = self.dir / f"explanation-{self._key(*folders)}.json"
         if not file.exists():
             series, origins = recent_windows(self.panel)
-            found = self._run(on_ranks.explain, self.cfg, "explain", series=series, origins=origins, models=models)
+            found = self._run(jobs.explain, self.cfg, "explain", series=series, origins=origins, models=folders)
             members = [{**member, "attention": member["attention"].tolist()} for member in found]
             write_json(file, {"members": members}, version=VERSION)
         return read_json(file, version=VERSION)["members"]
 
-    def _train(self, name: str, doing: str, function: Any, cfg: DictConfig, **arguments: Any) -> Path | None:
-        model = self.dir / name / MODEL
-        if not model.is_dir():
+    def _model_in(self, folder: Path) -> CachedModel:
+        return CachedModel(folder / "checkpoints" / MODEL, self)
+
+    def _train(self, name: str, doing: str, function: Any, cfg: DictConfig) -> CachedModel | None:
+        model = self._model_in(self.dir / name)
+        if not model.folder.is_dir():
             self.sweep.say(f"{doing}.")
             try:
-                self._run(function, cfg, name, **arguments)
+                self._run(function, cfg, name)
             except SweepError as error:
                 self.warnings.append(f"{doing} failed, so the results do without it: {error}")
                 return None
@@ -122,11 +131,3 @@ class Steps:
 
     def _key(self, *parts: Path | np.ndarray | str) -> str:
         return digest(self.panel_dir.name, *parts)
-
-
-def _settings(cfg: DictConfig) -> str:
-    """All that decides what a fit gives, on one panel."""
-    ignored = ("search", "devices", "accelerator", "num_nodes", "strategy")
-    groups: Any = {name: OmegaConf.to_container(cfg[name], resolve=True) for name in ("model", "trainer")}
-    groups = {name: {key: group[key] for key in group if key not in ignored} for name, group in groups.items()}
-    return json.dumps([groups, cfg.data.batch_size, cfg.seed], sort_keys=True)

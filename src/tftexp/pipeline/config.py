@@ -13,7 +13,7 @@ class FinishConfig:
     ensemble: int = 3
     """The most trials to average. One joins only if it lowers the validation error; 1 keeps the best trial alone."""
     calibrate: bool = True
-    """Widen or narrow the intervals until they hold what they promise on validation."""
+    """Widen or narrow the intervals until they reach their nominal coverage on validation."""
     refit: bool = True
     """Train the chosen trials on the periods that the search held back."""
     backtest: bool = True

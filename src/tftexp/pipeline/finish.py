@@ -7,26 +7,26 @@ from typing import Any
 import numpy as np
 from omegaconf import DictConfig
 
-from tftexp.config import read_group
-from tftexp.data.config import DataConfig
 from tftexp.data.panel import Panel
-from tftexp.data.splits import Splits, split_panel
+from tftexp.data.splits import split_panel
 from tftexp.evaluate import tables
 from tftexp.evaluate.backtest import CHOSEN, SEASONAL
-from tftexp.evaluate.baselines import seasonal_naive
-from tftexp.evaluate.calibration import MIN_POINTS, UNCALIBRATED, combine, never_negative
-from tftexp.evaluate.comparison import judge
+from tftexp.evaluate.calibration import MIN_POINTS
+from tftexp.evaluate.comparison import compare_models
 from tftexp.evaluate.metrics import Actuals
-from tftexp.evaluate.objective import objectives, validation_loss
+from tftexp.evaluate.objective import SIZE, losses
 from tftexp.files import write_text
-from tftexp.pipeline.cache import Steps
-from tftexp.pipeline.config import FinishConfig
+from tftexp.models.ensemble import Ensemble
+from tftexp.pipeline.backtest import baselines, run_backtest
+from tftexp.pipeline.cache import FinishCache
+from tftexp.pipeline.candidates import linear_candidate, trial_candidates
 from tftexp.pipeline.publish import publish
-from tftexp.pipeline.selection import Choice, choose, run_backtest
+from tftexp.pipeline.selection import ModelSelection, is_small_dataset, select_model
+from tftexp.pipeline.settings import Settings
 from tftexp.report.explanation import attention_table, importance_table
-from tftexp.report.render import ReportData, fixed, render
+from tftexp.report.render import Future, ReportData, format_score, render
 from tftexp.report.search import parameter_importances
-from tftexp.serving.bundle import Bundle
+from tftexp.serving.bundle import write_bundle
 from tftexp.serving.forecaster import describe_missing
 from tftexp.task import Sweep
 from tftexp.text import pluralize
@@ -39,84 +39,98 @@ OUTPUTS = (
 
 def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
     """Write the results into the sweep's folder. Return the entries of summary.json and the last screen's lines."""
-    settings, panel = read_group(FinishConfig, "finish", cfg.finish), Panel.load(panel_dir)
-    periods = split_panel(panel, read_group(DataConfig, "data", cfg.data))
-    steps = Steps(cfg, sweep, panel, panel_dir)
+    settings, panel = Settings.read(cfg), Panel.load(panel_dir)
+    steps, objective = settings.finish, settings.objectives[0]
+    cache = FinishCache(cfg, sweep, panel, panel_dir, split_panel(panel, settings.data))
+    validation = Actuals.cut(panel, *cache.splits.validation)
 
-    choice = choose(steps, settings, periods)
-    numbers = [trial.number for trial in choice.trials]
-    findings = ReportData(panel, sweep.trials, choice.trials[0], numbers, command=sweep.command(choice.trials[0]))
-    if settings.calibrate and not choice.calibrated:
-        steps.warnings.append(f"The intervals are not calibrated: that takes {MIN_POINTS} validation points.")
-    if settings.backtest and len(periods.test.series):
-        backtest, raw = run_backtest(steps, settings, periods, choice)
-        verdict = judge(backtest, "wql" if objectives(cfg)[0] == "wql" else "mase")
-        uncalibrated = None if choice.factors == UNCALIBRATED else raw
-        findings = replace(findings, backtest=backtest, verdict=verdict, uncalibrated=uncalibrated)
+    selection = _select(cache, settings, validation)
+    numbers = [member.trial.number for member in selection.members if member.trial]
+    report = ReportData(panel, sweep.trials, sweep.best[0], numbers, command=sweep.command(sweep.best[0]))
+    if steps.calibrate and selection.calibration is None:
+        cache.warnings.append(f"The intervals are not calibrated: that takes {MIN_POINTS} validation points.")
+    if steps.backtest and len(cache.splits.test.series):
+        backtest, uncalibrated = run_backtest(cache, steps, selection, validation)
+        verdict = compare_models(backtest, "wql" if objective == "wql" else "mase")
+        report = replace(report, backtest=backtest, verdict=verdict, uncalibrated=uncalibrated)
         if flat := backtest.series_without_scale:
-            steps.warnings.append(f"MASE leaves out {pluralize(flat, 'series')} whose history never changes.")
+            cache.warnings.append(f"MASE leaves out {pluralize(flat, 'series')} whose history never changes.")
 
-    models = choice.models(steps, "end" if settings.refit else None)
-    best = sweep.dir / "best"
-    Bundle(panel.schema, choice.factors, choice.linear_median, numbers, models).write(best)
-    if settings.forecast:
-        findings = replace(findings, future=_forecast(steps, models, choice))
-    if settings.explain:
-        explained = steps.explanations(models)
-        findings = replace(findings, importances=importance_table(explained), attention=attention_table(explained))
+    model, best = selection.ensemble("end" if steps.refit else None), sweep.dir / "best"
+    write_bundle(best, panel.schema, model, numbers)
+    if steps.forecast:
+        report = replace(report, future=_forecast(cache, model))
+    if steps.explain and (explained := cache.explanations(model.members)):
+        report = replace(report, importances=importance_table(explained), attention=attention_table(explained))
 
-    procedure = choice.in_words(refitted=models != choice.models(steps, None))
-    findings = replace(findings, procedure=procedure, notices=[*steps.warnings, *panel.notices])
-    files = _write_results(findings, sweep, settings.report)
-    entries = _scores(findings)
+    procedure = selection.describe(refitted=model.members != selection.ensemble().members)
+    report = replace(report, procedure=procedure, notices=[*cache.warnings, *panel.notices])
+    files = _write_results(report, sweep, steps.report)
+    entries = _scores(report)
     figures = {
         f"{group}.{name}": value
         for group in ("test", "baseline")
         for name, value in (entries[group] or {}).items()
         if isinstance(value, float)
     }
-    uris = publish(steps, settings, best, figures, [file for file in files if file.name == "report.html"])
-    scores = _test_lines(findings) or _validation_lines(steps, periods, findings.best.values[0])
+    uris = publish(cache, steps, best, figures, [file for file in files if file.name == "report.html"])
+    scores = _test_lines(report) or _validation_lines(panel, validation, objective, report.best.values[0])
     return {
         **entries,
         "model": {"trials": numbers, **uris},
-        "warnings": steps.warnings,
-        "lines": [*scores, *_closing_lines(findings, uris, steps.warnings)],
+        "warnings": cache.warnings,
+        "lines": [*scores, *_closing_lines(report, uris, cache.warnings)],
     }
 
 
-def _forecast(steps: Steps, models: list[Path], choice: Choice) -> dict[int, np.ndarray]:
-    """The real future of each series whose known inputs are given."""
-    panel = steps.panel
+def _select(cache: FinishCache, settings: Settings, validation: Actuals) -> ModelSelection:
+    # An average of several networks would undo a search for a small one.
+    most = 1 if SIZE in settings.objectives else settings.finish.ensemble
+    candidates = trial_candidates(cache, 1 if most == 1 else 2 * most)
+    if len(candidates) > 1:
+        cache.prefetch([candidate.model for candidate in candidates], *cache.splits.validation)
+    defers = cache.trial_model(cache.sweep.best[0]).family.defers_to_linear
+    return select_model(
+        candidates,
+        cache.panel,
+        validation,
+        objective=settings.objectives[0],
+        most=most,
+        calibrate=settings.finish.calibrate,
+        simpler=linear_candidate(cache) if defers and is_small_dataset(cache.panel, cache.splits.train_end) else None,
+    )
+
+
+def _forecast(cache: FinishCache, model: Ensemble) -> Future | None:
+    """The real future of each series whose known covariates are given."""
+    panel = cache.panel
     series = np.arange(len(panel))
     if missing := describe_missing(panel):
         series = np.setdiff1d(series, np.concatenate(list(panel.missing_future().values())))
         outcome = "forecast.csv leaves them out" if len(series) else "So there is no forecast.csv"
-        steps.warnings.append(
+        cache.warnings.append(
             f"{missing} {outcome}. Give them to `tftexp forecast` with --future FILE, or to a new sweep as data.future."
         )
     if not len(series):
-        return {}
-    origins = panel.lengths[series]
-    raw = steps.forecasts(models, series, origins, choice.linear_median)
-    forecast = combine(raw, never_negative(panel, series, origins), choice.factors)
-    return dict(zip(series.tolist(), forecast, strict=True))
+        return None
+    cache.prefetch(model.members, series, panel.lengths[series])
+    return Future(series, model.predict(panel, series, panel.lengths[series]))
 
 
-def _write_results(findings: ReportData, sweep: Sweep, report: bool) -> list[Path]:
-    panel, backtest = findings.panel, findings.backtest
-    found = {"importances.csv": findings.importances, "attention.csv": findings.attention}
+def _write_results(report: ReportData, sweep: Sweep, with_page: bool) -> list[Path]:
+    panel, backtest = report.panel, report.backtest
+    found = {"importances.csv": report.importances, "attention.csv": report.attention}
     if backtest is not None:
         found["backtest.csv"] = tables.backtest_table(panel, backtest)
         found |= {f"scores/{name}.csv": table for name, table in tables.score_tables(panel, backtest).items()}
-    if findings.future:
-        series, forecast = np.array(list(findings.future)), np.stack(list(findings.future.values()))
+    if report.future:
+        series, forecast = report.future
         found["forecast.csv"] = tables.forecast_table(panel, series, panel.lengths[series], forecast)
     for name in OUTPUTS:
         if (table := found.get(name)) is not None:
             tables.write_table(table, sweep.dir / name)
-        elif name == "report.html" and report:
-            page = render(replace(findings, parameter_importances=parameter_importances(sweep.study)))
+        elif name == "report.html" and with_page:
+            page = render(replace(report, parameter_importances=parameter_importances(sweep.study)))
             write_text(sweep.dir / name, page)
         else:
             # What an earlier run wrote may describe another model than best/ now holds.
@@ -124,8 +138,8 @@ def _write_results(findings: ReportData, sweep: Sweep, report: bool) -> list[Pat
     return [sweep.dir / name for name in OUTPUTS if (sweep.dir / name).exists()]
 
 
-def _scores(findings: ReportData) -> dict[str, Any]:
-    backtest, verdict = findings.backtest, findings.verdict
+def _scores(report: ReportData) -> dict[str, Any]:
+    backtest, verdict = report.backtest, report.verdict
     if backtest is None or verdict is None:
         return {"test": None, "baseline": None, "verdict": None}
     counts = {"series": len(backtest.series), "series_without_mase": backtest.series_without_scale}
@@ -136,26 +150,27 @@ def _scores(findings: ReportData) -> dict[str, Any]:
     }
 
 
-def _test_lines(findings: ReportData) -> list[str]:
-    if findings.backtest is None or findings.verdict is None:
+def _test_lines(report: ReportData) -> list[str]:
+    if report.backtest is None or report.verdict is None:
         return []
     lines = [f"{'':<16}{'MASE':>10}{'WQL':>10}"]
     for title, model in (("Test", CHOSEN), ("Seasonal naive", SEASONAL)):
-        scores = findings.backtest.overall(model)
-        lines.append(f"{title:<16}{fixed(scores['mase']):>10}{fixed(scores['wql']):>10}")
-    return [*lines, *findings.verdict.sentences]
+        scores = report.backtest.overall(model)
+        lines.append(f"{title:<16}{format_score(scores['mase']):>10}{format_score(scores['wql']):>10}")
+    return [*lines, *report.verdict.sentences]
 
 
-def _validation_lines(steps: Steps, periods: Splits, value: float) -> list[str]:
-    where = (steps.panel, *periods.validation)
-    naive = validation_loss(steps.cfg, Actuals.cut(*where), seasonal_naive(*where))
+def _validation_lines(panel: Panel, validation: Actuals, objective: str, value: float) -> list[str]:
+    naive = losses(validation, baselines(panel)[SEASONAL].predict(panel, validation.series, validation.origins))[
+        objective
+    ]
     return [
         "No backtest was run, so there is no test score.",
         f"On validation, which flatters it, the best trial {'beats' if value < naive else 'does not beat'} "
-        f"seasonal naive: {fixed(value)} against {fixed(naive)}.",
+        f"seasonal naive: {format_score(value)} against {format_score(naive)}.",
     ]
 
 
-def _closing_lines(findings: ReportData, uris: dict[str, str], warnings: list[str]) -> list[str]:
+def _closing_lines(report: ReportData, uris: dict[str, str], warnings: list[str]) -> list[str]:
     logged = [f"MLflow model: {', '.join(uris.values())}"] if uris else []
-    return [findings.procedure, *logged, *(f"Warning: {warning}" for warning in warnings)]
+    return [report.procedure, *logged, *(f"Warning: {warning}" for warning in warnings)]

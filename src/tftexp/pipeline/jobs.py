@@ -1,73 +1,98 @@
-"""The parts of finishing that need torch. The driver passes these functions to `Sweep.run`, so they import it late."""
+"""What the pipeline runs on the ranks: a trial, a refit, forecasts and explanations.
+
+The driver passes these functions to `Sweep.run`. Each family imports its own libraries when it is called.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tftexp.data.panel import Panel
-from tftexp.evaluate.metrics import QUANTILES
-from tftexp.files import atomic
+from tftexp.data.splits import split_panel
+from tftexp.evaluate.metrics import Actuals
+from tftexp.evaluate.objective import SIZE, losses
+from tftexp.models.base import Explainable, LoadOptions
+from tftexp.models.distributed import predict_on_ranks
+from tftexp.models.family import TrainingRun
+from tftexp.models.registry import load_model
+from tftexp.pipeline.settings import Settings
+from tftexp.pipeline.stored import MODEL, VALIDATION_FORECAST, StoredModel, write_forecast
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
 
     from tftexp import Trial
 
-CHUNK = 256
-"""Windows in a unit of work. It is fixed, so that the number of ranks changes no batch, and so no bit."""
+
+def train(cfg: DictConfig, trial: Trial, *, panel_dir: Path) -> float | list[float] | None:
+    """Fit a model, leave it in the trial's checkpoint folder, and return a value for each objective."""
+    settings = Settings.read(cfg)
+    run, names = _training_run(settings, trial, panel_dir), settings.objectives
+    actuals = Actuals.cut(run.panel, *run.splits.validation)
+    fitted = settings.family.fit(run, actuals)
+    if trial.rank != 0 or fitted is None:
+        return None
+    forecast = fitted.validation_forecast
+    if forecast is not None:
+        write_forecast(trial.checkpoint_dir / VALIDATION_FORECAST, forecast)
+    fitted.model.save(trial.checkpoint_dir / MODEL)
+
+    values = {SIZE: float(fitted.parameter_count)}
+    if set(names[1:]) - {SIZE}:
+        values |= losses(actuals, forecast or fitted.model.predict(run.panel, *run.splits.validation))
+    values[names[0]] = fitted.validation_loss
+    return [values[name] for name in names] if len(names) > 1 else values[names[0]]
 
 
-def train(cfg: DictConfig, trial: Trial, *, panel_dir: Path) -> None:
-    from tftexp.models import training
-
-    training.fit(cfg, trial, panel_dir)
-
-
-def refit(cfg: DictConfig, trial: Trial, *, panel_dir: Path, source: Path, until: Literal["test", "end"]) -> None:
-    from tftexp.models import training
-
-    training.refit(cfg, trial, panel_dir, source=source, until=until)
+def refit(
+    cfg: DictConfig, trial: Trial, *, panel_dir: Path, source: Path, ends: np.ndarray, epochs_trained: int = 1
+) -> None:
+    """Train the model in `source` on the steps before `ends[series]`."""
+    settings = Settings.read(cfg)
+    run = _training_run(settings, trial, panel_dir, epochs_trained)
+    model = settings.family.refit(run, load_model(source, LoadOptions(trust_code=True)), ends)
+    if trial.rank == 0 and model is not None:
+        model.save(trial.checkpoint_dir / MODEL)
 
 
 def forecast(
-    cfg: DictConfig,
-    trial: Trial,
-    *,
-    panel_dir: Path,
-    series: np.ndarray,
-    origins: np.ndarray,
-    linear_median: bool,
-    files: dict[Path, Path],
+    cfg: DictConfig, trial: Trial, *, panel_dir: Path, series: np.ndarray, origins: np.ndarray, files: dict[Path, Path]
 ) -> None:
-    """Write each model's raw forecast of the windows to its file. The ranks share the windows."""
-    from tftexp.models.neural import Model
-
+    """Write the forecast of each model's folder to its file."""
     panel = Panel.load(panel_dir)
-    firsts = np.array_split(np.arange(0, len(series), CHUNK), trial.world_size)[trial.rank]
     for file, folder in files.items():
-        model = Model.load(folder)
-        model.network.to(trial.device)
-        parts = [
-            model.predict(panel, series[at : at + CHUNK], origins[at : at + CHUNK], linear_median) for at in firsts
-        ]
-        whole = trial.gather(np.concatenate([np.empty((0, panel.schema.horizon, len(QUANTILES))), *parts]))
+        model = load_model(folder, LoadOptions(str(trial.device), trust_code=True))
+        whole = predict_on_ranks(model, trial, panel, series, origins, StoredModel(folder).family.windows_per_chunk)
         if trial.rank == 0:
-            with atomic(file) as scratch, scratch.open("wb") as stream:
-                np.save(stream, whole.numpy())
+            write_forecast(file, whole)
 
 
 def explain(
     cfg: DictConfig, trial: Trial, *, panel_dir: Path, series: np.ndarray, origins: np.ndarray, models: Sequence[Path]
 ) -> list[dict[str, Any]]:
-    """Each model's `Explanation` as plain data, which the driver can receive without importing torch."""
-    from tftexp.models.neural import Model
-
+    """Each model's `Explanation` as plain data."""
     if trial.rank != 0:
         return []
+    panel, loaded = Panel.load(panel_dir), (load_model(folder, LoadOptions(trust_code=True)) for folder in models)
+    return [asdict(model.explain(panel, series, origins)) for model in loaded if isinstance(model, Explainable)]
+
+
+def _training_run(settings: Settings, trial: Trial, panel_dir: Path, epochs_trained: int = 0) -> TrainingRun:
     panel = Panel.load(panel_dir)
-    return [asdict(Model.load(folder).explain(panel, series, origins)) for folder in models]
+    return TrainingRun(
+        trial=trial,
+        panel=panel,
+        panel_dir=panel_dir,
+        splits=split_panel(panel, settings.data),
+        config=settings.model,
+        trainer=settings.trainer,
+        callbacks=settings.callbacks,
+        batch_size=settings.data.batch_size,
+        objective=settings.objectives[0],
+        epochs_trained=epochs_trained,
+    )

@@ -6,19 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from tftexp.files import read_json, write_json
-from tftexp.pipeline.cache import Steps, digest
+from tftexp.pipeline.cache import FinishCache
 from tftexp.pipeline.config import FinishConfig
+from tftexp.pipeline.stored import digest
 from tftexp.text import redact
 
 VERSION = 1
 
 
 def publish(
-    steps: Steps, settings: FinishConfig, best: Path, metrics: Mapping[str, float], files: Sequence[Path]
+    cache: FinishCache, settings: FinishConfig, best: Path, metrics: Mapping[str, float], files: Sequence[Path]
 ) -> dict[str, str]:
     """Return the model's URIs under `mlflow` and `registered`, as far as it has them."""
-    run = steps.sweep.mlflow_run
-    record = steps.dir / "published.json"
+    run = cache.sweep.mlflow_run
+    record = cache.dir / "published.json"
     done: dict[str, Any] = read_json(record, version=VERSION) if record.exists() else {}
 
     def remember(key: str, value: Any) -> None:
@@ -28,15 +29,15 @@ def publish(
     run_id = run[1] if run else ""
     results = digest(run_id, json.dumps(metrics), *(file.read_text(encoding="utf-8") for file in files))
     if done.get("results") != results:
-        steps.sweep.log(metrics, files)
+        cache.sweep.log(metrics, files)
         # Asking for the run again waits for the upload, so what a lost server missed is sent by a resume.
-        if run := steps.sweep.mlflow_run:
+        if run := cache.sweep.mlflow_run:
             remember("results", results)
     if not settings.log_model:
         return {}
     if run is None:
-        if steps.cfg.mlflow.enabled or settings.register:
-            steps.warnings.append("The model was not logged, as MLflow is off or out of reach. A resume logs it.")
+        if cache.cfg.mlflow.enabled or settings.register:
+            cache.warnings.append("The model was not logged, as MLflow is off or out of reach. A resume logs it.")
         return {}
 
     uris = {}
@@ -44,7 +45,7 @@ def publish(
         if (model := f"model {digest(run_id, best)}") not in done:
             from tftexp.serving.mlflow_model import log_model
 
-            remember(model, log_model(*run, best, steps.panel))
+            remember(model, log_model(*run, best, cache.panel))
         uris["mlflow"] = f"models:/{done[model]}"
         if settings.register:
             if (version := f"{model} as {settings.register}") not in done:
@@ -55,5 +56,5 @@ def publish(
     # Stores and artifact repositories each raise their own errors, and none is worth a finished sweep.
     except Exception as error:
         cause = redact(str(error)).partition("\n")[0][:200]
-        steps.warnings.append(f"MLflow did not take the model ({cause}). best/ has it, and a resume tries again.")
+        cache.warnings.append(f"MLflow did not take the model ({cause}). best/ has it, and a resume tries again.")
     return uris

@@ -1,12 +1,13 @@
 """The dataclass behind each of the forecaster's config groups, by the name under which YAML files include it."""
 
 from tftexp.data.config import DataConfig
-from tftexp.models.config import ModelConfig, TrainerConfig
+from tftexp.models.registry import family_names, get_family
+from tftexp.models.trainer_config import TrainerConfig
 from tftexp.pipeline.config import FinishConfig
 
 SCHEMAS: dict[str, dict[str, type]] = {
     "data": {"base_data": DataConfig},
-    "model": {"base_model": ModelConfig},
+    "model": {"base_model" if name == "tft" else f"base_{name}": get_family(name).config for name in family_names()},
     "trainer": {"base_trainer": TrainerConfig},
     "finish": {"base_finish": FinishConfig},
 }

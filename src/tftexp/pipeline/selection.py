@@ -1,106 +1,128 @@
-"""What validation decides, and the backtest of that decision. The test period plays no part until `run_backtest`."""
+"""Model selection: which candidates to average, and how to calibrate them. It reads only the validation split."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tftexp.data.splits import Splits
-from tftexp.errors import SweepError
-from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, UNTUNED, Backtest
-from tftexp.evaluate.calibration import MIN_POINTS, UNCALIBRATED, combine, fit_factors, never_negative
-from tftexp.evaluate.doubt import clearly_better, in_doubt
-from tftexp.evaluate.ensemble import choose_members
-from tftexp.evaluate.metrics import Actuals
-from tftexp.evaluate.objective import SIZE, objectives, validation_loss
-from tftexp.pipeline.cache import Steps
-from tftexp.pipeline.config import FinishConfig
-from tftexp.task import TrialRecord
+from tftexp.evaluate.calibration import MIN_POINTS, Calibration, fit_calibration
+from tftexp.evaluate.metrics import Actuals, terms
+from tftexp.evaluate.objective import losses
+from tftexp.models.ensemble import Ensemble
+
+if TYPE_CHECKING:
+    from tftexp.data.panel import Panel
+    from tftexp.evaluate.forecast import Forecast
+    from tftexp.models.base import ForecastModel
+    from tftexp.pipeline.cache import Until
+    from tftexp.pipeline.candidates import Candidate
+
+MIN_GAIN = 0.002
+"""The share of the validation loss that a member must save: each one costs two refits and slows every forecast."""
+SMALL_DATASET = 500
+"""Back-to-back horizons in the training split, over all series."""
 
 
 @dataclass(frozen=True)
-class Choice:
-    trials: list[TrialRecord]
-    """The members of the ensemble; the best trial is the first."""
-    calibrated: bool
-    factors: tuple[float, ...]
-    gain: float
-    """The share of the best trial's validation loss that averaging saved."""
-    linear_median: bool = False
+class ModelSelection:
+    members: list[Candidate]
+    """The best single candidate is the first."""
+    gain: float = 0.0
+    """The share of that candidate's validation loss that averaging saved."""
+    median: Candidate | None = None
+    """As in `Ensemble`."""
+    calibration: Calibration | None = None
 
-    def models(self, steps: Steps, until: Literal["test", "end"] | None) -> list[Path]:
-        """Refitted up to `until`; with None, as the trials left them."""
-        return [steps.refit(trial, until) if until else steps.model(trial) for trial in self.trials]
+    def ensemble(self, until: Until | None = None) -> Ensemble:
+        """With its models refitted up to `until`; with None, as they were validated."""
 
-    def in_words(self, refitted: bool) -> str:
-        numbers = [str(trial.number) for trial in self.trials]
-        text = f"The chosen model is trial {numbers[0]}"
-        if len(numbers) > 1:
-            text = f"The chosen model averages trials {', '.join(numbers[:-1])} and {numbers[-1]}"
-            text += f" ({self.gain:.1%} less validation loss than trial {numbers[0]} alone)"
-        done = ["refitted on all history"] * refitted + ["calibrated on validation"] * self.calibrated
-        text = f"{text}, {' and '.join(done)}." if done else f"{text}."
-        if self.linear_median:
+        def fitted(candidate: Candidate) -> ForecastModel:
+            return candidate.refit(until) if until else candidate.model
+
+        median = None if self.median is None else fitted(self.median)
+        return Ensemble([fitted(member) for member in self.members], self.calibration or Calibration(), median)
+
+    def describe(self, refitted: bool) -> str:
+        names = [member.name for member in self.members]
+        text = f"The chosen model is {names[0]}"
+        if len(names) > 1:
+            listed = f"{', '.join(names[:-1])} and {names[-1]}"
+            if all(member.trial for member in self.members):
+                listed = f"trials {listed.replace('trial ', '')}"
+            text = f"The chosen model averages {listed} ({self.gain:.1%} less validation loss than {names[0]} alone)"
+        steps = {"refitted on all history": refitted, "calibrated on validation": self.calibration is not None}
+        done = " and ".join(step for step, happened in steps.items() if happened)
+        text = f"{text}, {done}." if done else f"{text}."
+        if self.median is not None:
             text += (
-                " Its median is the linear forecast, which the network did not clearly beat on this small table;"
+                f" Its median is {self.median.name}, which the network did not clearly beat on this small table;"
                 " the network gives the intervals."
             )
         return text
 
 
-def choose(steps: Steps, settings: FinishConfig, periods: Splits) -> Choice:
-    # An average of several networks would undo a search for a small one.
-    most = 1 if SIZE in objectives(steps.cfg) else settings.ensemble
-    candidates = steps.candidates(1 if most == 1 else 2 * most)
-    doubted = in_doubt(steps.panel, periods.train_end)
-    if len(candidates) == 1 and not (settings.calibrate or doubted):
-        return Choice(candidates, False, UNCALIBRATED, 0.0)
-    actuals, floored = Actuals.cut(steps.panel, *periods.validation), never_negative(steps.panel, *periods.validation)
-    raw = steps.forecasts([steps.model(trial) for trial in candidates], *periods.validation)
+def select_model(
+    candidates: Sequence[Candidate],
+    panel: Panel,
+    validation: Actuals,
+    *,
+    objective: str,
+    most: int,
+    calibrate: bool,
+    simpler: Candidate | None = None,
+) -> ModelSelection:
+    """Average up to `most` of the candidates, which come best first.
 
-    def averaged(members: Sequence[int]) -> np.ndarray:
-        return combine([raw[member] for member in members], floored)
+    A `simpler` candidate supplies the median unless that average is significantly better.
+    """
+
+    def forecast(selection: ModelSelection) -> Forecast:
+        return selection.ensemble().predict(panel, validation.series, validation.origins)
 
     def loss(members: Sequence[int]) -> float:
-        return validation_loss(steps.cfg, actuals, averaged(members))
+        return losses(validation, forecast(ModelSelection([candidates[member] for member in members])))[objective]
 
     members = choose_members(range(len(candidates)), loss, most)
     gain = 1 - loss(members) / loss([0]) if len(members) > 1 else 0.0
-    choice, forecast = Choice([candidates[member] for member in members], False, UNCALIBRATED, gain), averaged(members)
-    if doubted:
-        linear = combine(steps.forecasts(choice.models(steps, None), *periods.validation, linear_median=True), floored)
-        if not clearly_better(actuals, forecast, linear):
-            choice, forecast = replace(choice, linear_median=True), linear
-    if settings.calibrate and actuals.observed.sum() >= MIN_POINTS:
-        return replace(choice, calibrated=True, factors=fit_factors(actuals, forecast))
-    return choice
+    selection = ModelSelection([candidates[member] for member in members], gain)
+    if simpler is not None:
+        recentred = replace(selection, median=simpler)
+        if not significantly_better(validation, forecast(selection), forecast(recentred)):
+            selection = recentred
+    if calibrate and validation.observed.sum() >= MIN_POINTS:
+        return replace(selection, calibration=fit_calibration(validation, forecast(selection)))
+    return selection
 
 
-def run_backtest(steps: Steps, settings: FinishConfig, periods: Splits, choice: Choice) -> tuple[Backtest, np.ndarray]:
-    """Score the choice as it would have been made before the test period. Also return its uncalibrated forecast."""
-    panel, members = steps.panel, choice.models(steps, "test" if settings.refit else None)
-    # Tuning is judged between two single trials, neither refitted, so that only their settings differ.
-    singles = {}
-    if steps.sweep.searched and settings.untuned and (untuned := steps.untuned()):
-        singles = {BEST_TRIAL: steps.model(choice.trials[0]), UNTUNED: untuned}
-    factors = [UNCALIBRATED] * len(singles)
-    if choice.calibrated and singles:
-        actuals, floored = Actuals.cut(panel, *periods.validation), never_negative(panel, *periods.validation)
-        validated = steps.forecasts(list(singles.values()), *periods.validation)
-        factors = [fit_factors(actuals, combine([forecast], floored)) for forecast in validated]
+def choose_members(candidates: Sequence[int], loss: Callable[[Sequence[int]], float], most: int) -> list[int]:
+    """Forward selection: start from the first candidate, and keep adding the one that lowers `loss` most."""
+    chosen, rest = [candidates[0]], list(candidates[1:])
+    lowest = loss(chosen) if rest else math.inf
+    while rest and len(chosen) < most:
+        value, candidate = min((loss([*chosen, candidate]), candidate) for candidate in rest)
+        if not value < lowest * (1 - MIN_GAIN):
+            break
+        chosen.append(candidate)
+        rest.remove(candidate)
+        lowest = value
+    return chosen
 
-    if choice.linear_median:
-        of_members = steps.forecasts(members, *periods.test, linear_median=True)
-        of_singles = steps.forecasts(list(singles.values()), *periods.test)
-    else:  # One launch serves both.
-        raw = steps.forecasts([*members, *singles.values()], *periods.test)
-        of_members, of_singles = raw[: len(members)], raw[len(members) :]
-    floored = never_negative(panel, *periods.test)
-    forecasts = {CHOSEN: combine(of_members, floored, choice.factors)}
-    for name, forecast, own_factors in zip(singles, of_singles, factors, strict=True):
-        forecasts[name] = combine([forecast], floored, own_factors)
-    if not np.isfinite(forecasts[CHOSEN]).all():
-        raise SweepError("The chosen model's test forecasts are not finite. Lower model.learning_rate.")
-    return Backtest.with_baselines(panel, Actuals.cut(panel, *periods.test), forecasts), combine(of_members, floored)
+
+def is_small_dataset(panel: Panel, train_end: np.ndarray) -> bool:
+    """Whether a network's win over the linear forecast is likely to be luck.
+
+    A network memorises a small table within a few hundred steps, and the best of many epochs and trials then looks
+    good on validation by chance. Known covariates change that, because the linear forecast cannot use them.
+    """
+    schema = panel.schema
+    return not (schema.declared_known or schema.holidays) and bool(train_end.sum() < SMALL_DATASET * schema.horizon)
+
+
+def significantly_better(actuals: Actuals, forecast: Forecast, rival: Forecast) -> bool:
+    """Whether the median's scaled error is lower by two standard errors over the windows."""
+    gains = (terms(actuals, rival)["scaled"] - terms(actuals, forecast)["scaled"]).sum(axis=1)
+    return len(gains) > 1 and bool(gains.mean() > 2 * gains.std(ddof=1) / math.sqrt(len(gains)))

@@ -13,7 +13,7 @@ WINDOWS = 256
 
 
 def recent_windows(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
-    """A fixed sample of series and origins from the later half of the history, where known inputs are all given."""
+    """A fixed sample of series and origins from the later half of the history, where known covariates are all given."""
     generator = np.random.default_rng(0)
     series = generator.integers(len(panel), size=WINDOWS)
     last = np.maximum(panel.lengths[series] - panel.schema.horizon, 1)
@@ -30,6 +30,6 @@ def importance_table(explanations: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
 
 
 def attention_table(explanations: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
-    """`lag` and `weight`; lag 1 is the last step of history. Beyond its own look-back, a member gives no weight."""
+    """`lag` and `weight`; lag 1 is the last step of history. Beyond its own context, a member gives no weight."""
     weights = pd.DataFrame([list(explanation["attention"]) for explanation in explanations]).fillna(0).mean()
     return pd.DataFrame({"lag": np.arange(1, len(weights) + 1), "weight": weights.to_numpy()})

@@ -8,7 +8,7 @@ import numpy as np
 
 from tftexp.data.panel import Panel
 from tftexp.evaluate.backtest import CHOSEN, SEASONAL, Backtest, finite
-from tftexp.evaluate.metrics import QUANTILES
+from tftexp.evaluate.forecast import DECILES
 
 BUDGET = 8_500_000
 """Bytes for all series together."""
@@ -21,16 +21,19 @@ MAX_WINDOWS = 3
 def pack_fan_charts(
     panel: Panel, backtest: Backtest | None, future: dict[int, np.ndarray], metric: str
 ) -> dict[str, Any]:
-    """Pack each series' recent history, its latest test forecasts and its forecast in `future`.
+    """Pack each series' recent history, its latest test forecasts and the deciles of its forecast in `future`.
 
-    Many series get less history and one band; too many even for that are left out, but never the three ready ones.
+    With many series, each gets less history and one band. If that is still too much, series are left out, but never
+    the featured ones: the best, the typical and the worst.
     """
     horizon = panel.schema.horizon
     windows: list[list[tuple[int, np.ndarray]]] = [[] for _ in range(len(panel))]
     scores: dict[int, list[float]] = {}
     if backtest is not None:
         actuals = backtest.actuals
-        for series, origin, forecast in zip(actuals.series, actuals.origins, backtest.forecasts[CHOSEN], strict=True):
+        for series, origin, forecast in zip(
+            actuals.series, actuals.origins, backtest.forecasts[CHOSEN].deciles, strict=True
+        ):
             windows[series] = [*windows[series], (int(origin), forecast)][-MAX_WINDOWS:]
         pairs = np.column_stack([backtest.by_series(model)[metric] for model in (CHOSEN, SEASONAL)])
         for series, pair in zip(backtest.series.tolist(), pairs, strict=True):
@@ -39,21 +42,21 @@ def pack_fan_charts(
     for series, forecast in future.items():
         windows[series].append((int(panel.lengths[series]), forecast))
     ranked = sorted(scores, key=scores.__getitem__)
-    ready = {"best": ranked[0], "typical": ranked[len(ranked) // 2], "worst": ranked[-1]} if len(ranked) > 1 else {}
+    featured = {"best": ranked[0], "typical": ranked[len(ranked) // 2], "worst": ranked[-1]} if len(ranked) > 1 else {}
 
     context = min(max(3 * horizon, 2 * panel.schema.season, 24), 500)
     levels = [0.1, 0.3, 0.5, 0.7, 0.9]
     values = len(panel) * context + sum(map(len, windows)) * horizon * (1 + len(levels))
     if values * 8 / 3 + 150 * len(panel) > BUDGET:
         context, levels = context // 2, [0.1, 0.5, 0.9]
-    columns = [QUANTILES.index(level) for level in levels]
+    columns = [DECILES.index(level) for level in levels]
 
     packed: dict[int, dict[str, Any]] = {}
     axes: dict[tuple[int, int], int] = {}
     labels: list[list[str]] = []
     size = 0
-    for series in dict.fromkeys([*ready.values(), *range(len(panel))]):
-        if size > BUDGET and series not in ready.values():
+    for series in dict.fromkeys([*featured.values(), *range(len(panel))]):
+        if size > BUDGET and series not in featured.values():
             break
         length = int(panel.lengths[series])
         first = max(0, min([length, *(origin for origin, _ in windows[series])]) - context)
@@ -81,7 +84,7 @@ def pack_fan_charts(
         "missing": MISSING,
         "axes": labels,
         "series": [packed[series] for series in order],
-        "ready": {name: order.index(series) for name, series in ready.items()},
+        "featured": {name: order.index(series) for name, series in featured.items()},
     }
 
 

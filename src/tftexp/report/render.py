@@ -4,7 +4,7 @@ import base64
 import hashlib
 from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -13,9 +13,10 @@ import pandas as pd
 from tftexp import __version__
 from tftexp.data.panel import Panel
 from tftexp.data.summary import describe
-from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, TITLES, Backtest, finite
-from tftexp.evaluate.comparison import Verdict
-from tftexp.evaluate.metrics import INTERVALS, coverages
+from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, Backtest, finite, title
+from tftexp.evaluate.comparison import BacktestSummary, against_baseline
+from tftexp.evaluate.forecast import INTERVALS, Forecast
+from tftexp.evaluate.metrics import coverages
 from tftexp.report.explanation import GROUPS
 from tftexp.report.fan_charts import pack_fan_charts
 from tftexp.report.search import describe_search, trial_curves
@@ -23,6 +24,13 @@ from tftexp.task import TrialRecord
 from tftexp.text import pluralize
 
 MAX_BARS = 10
+
+
+class Future(NamedTuple):
+    """The forecast of the steps after the history, for the series that have one."""
+
+    series: np.ndarray
+    forecast: Forecast
 
 
 @dataclass(frozen=True)
@@ -37,11 +45,10 @@ class ReportData:
     procedure: str = ""
     """How the chosen model was made, in a sentence."""
     backtest: Backtest | None = None
-    verdict: Verdict | None = None
-    uncalibrated: np.ndarray | None = None
+    verdict: BacktestSummary | None = None
+    uncalibrated: Forecast | None = None
     """The chosen model's test forecasts before calibration."""
-    future: dict[int, np.ndarray] = field(default_factory=dict)
-    """The forecast of each series that has one."""
+    future: Future | None = None
     importances: pd.DataFrame | None = None
     attention: pd.DataFrame | None = None
     parameter_importances: dict[str, float] = field(default_factory=dict)
@@ -49,20 +56,23 @@ class ReportData:
     command: str | None = None
 
 
-def render(findings: ReportData) -> str:
-    panel, backtest, verdict = findings.panel, findings.backtest, findings.verdict
+def render(report: ReportData) -> str:
+    panel, backtest, verdict = report.panel, report.backtest, report.verdict
     metric = verdict.baseline.metric if verdict else "mase"
+    future = (
+        dict(zip(report.future.series.tolist(), report.future.forecast.deciles, strict=True)) if report.future else {}
+    )
     data = {
         "metric": metric.upper(),
-        "fans": pack_fan_charts(panel, backtest, findings.future, metric),
-        "trials": trial_curves(findings.trials, findings.members),
+        "fans": pack_fan_charts(panel, backtest, future, metric),
+        "trials": trial_curves(report.trials, report.members),
     }
     if backtest is not None:
-        data |= _score_charts(backtest, findings.uncalibrated, metric)
-    if findings.attention is not None:
+        data |= _score_charts(backtest, report.uncalibrated, metric)
+    if report.attention is not None:
         data["attention"] = {
-            "lags": findings.attention["lag"].tolist(),
-            "weights": findings.attention["weight"].tolist(),
+            "lags": report.attention["lag"].tolist(),
+            "weights": report.attention["weight"].tolist(),
         }
 
     page = files("tftexp.report") / "page"
@@ -71,25 +81,25 @@ def render(findings: ReportData) -> str:
     )
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters.update(percent=_percent, fixed=fixed, number=_number)
+    environment.filters.update(percent=_percent, score=format_score, number=_number)
     script = charts + wiring
     return environment.from_string(template).render(
-        **_opening(findings),
+        **_opening(report),
         data=data,
         series_count=len(panel),
-        scores=[(TITLES[model], backtest.overall(model)) for model in backtest.forecasts] if backtest else [],
-        drivers=_drivers(findings.importances),
+        scores=[(title(model), backtest.overall(model)) for model in backtest.forecasts] if backtest else [],
+        drivers=_drivers(report.importances),
         search={
-            "trials": len(findings.trials),
-            "complete": sum(trial.state == "COMPLETE" for trial in findings.trials),
-            "sentence": describe_search(findings.trials),
-            "params": findings.best.params,
-            "importances": findings.parameter_importances,
+            "trials": len(report.trials),
+            "complete": sum(trial.state == "COMPLETE" for trial in report.trials),
+            "sentence": describe_search(report.trials),
+            "params": report.best.params,
+            "importances": report.parameter_importances,
         },
-        procedure=findings.procedure,
+        procedure=report.procedure,
         description=describe(panel.schema, panel.facts, notices=[]),
-        notices=findings.notices,
-        command=findings.command,
+        notices=report.notices,
+        command=report.command,
         version=__version__,
         style=style,
         script=script,
@@ -98,15 +108,15 @@ def render(findings: ReportData) -> str:
     )
 
 
-def _opening(findings: ReportData) -> dict[str, Any]:
-    schema, backtest, verdict = findings.panel.schema, findings.backtest, findings.verdict
-    subject = f"{pluralize(len(findings.panel), 'series')} · {pluralize(schema.horizon, 'step')} ahead"
+def _opening(report: ReportData) -> dict[str, Any]:
+    schema, backtest, verdict = report.panel.schema, report.backtest, report.verdict
+    subject = f"{pluralize(len(report.panel), 'series')} · {pluralize(schema.horizon, 'step')} ahead"
     if backtest is None or verdict is None:
         headline, outcome = "This model has not been tested", "unclear"
         sentences = ["No backtest was run, so nothing here shows that it beats seasonal naive."]
     else:
         subject += f" · tested on {pluralize(len(backtest.actuals.series), 'forecast')} that the search never saw"
-        headline, _, evidence = verdict.sentences[0].partition(": ")
+        headline, evidence = against_baseline(verdict.baseline, "seasonal naive")
         sentences = [evidence[:1].upper() + evidence[1:], *verdict.sentences[1:]]
         outcome = verdict.baseline.outcome
     return {
@@ -118,15 +128,15 @@ def _opening(findings: ReportData) -> dict[str, Any]:
     }
 
 
-def _score_charts(backtest: Backtest, uncalibrated: np.ndarray | None, metric: str) -> dict[str, Any]:
+def _score_charts(backtest: Backtest, uncalibrated: Forecast | None, metric: str) -> dict[str, Any]:
     return {
         "horizon": [
-            {"model": model, "name": TITLES[model], "y": [finite(error) for error in backtest.by_step(model)[metric]]}
+            {"model": model, "name": title(model), "y": [finite(error) for error in backtest.by_step(model)[metric]]}
             for model in backtest.forecasts
             if model != BEST_TRIAL
         ],
         "coverage": {
-            "promised": INTERVALS,
+            "promised": list(INTERVALS),
             "achieved": coverages(backtest.actuals, backtest.forecasts[CHOSEN]),
             "uncalibrated": None if uncalibrated is None else coverages(backtest.actuals, uncalibrated),
         },
@@ -137,14 +147,14 @@ def _drivers(importances: pd.DataFrame | None) -> list[tuple[str, list[tuple[str
     if importances is None:
         return []
     drivers = []
-    for group, title in GROUPS.items():
+    for group, heading in GROUPS.items():
         rows = importances[importances["group"] == group]
         bars = list(zip(rows["input"], rows["weight"], strict=True))
         if len(bars) > MAX_BARS:
             rest = bars[MAX_BARS - 1 :]
             bars = [*bars[: MAX_BARS - 1], (f"{len(rest)} other inputs", sum(weight for _, weight in rest))]
         if bars:
-            drivers.append((title, bars))
+            drivers.append((heading, bars))
     return drivers
 
 
@@ -152,7 +162,7 @@ def _percent(share: float | None, digits: int = 1, sign: str = "") -> str:
     return "n/a" if share is None else f"{share:{sign},.{digits}%}"
 
 
-def fixed(score: float | None) -> str:
+def format_score(score: float | None) -> str:
     return "n/a" if score is None else f"{score:,.3f}"
 
 

@@ -1,47 +1,47 @@
-"""The best/ folder: everything that a forecast needs, as JSON and safetensors. Reading it imports no torch.
+"""The best/ folder: an ensemble, and how its tables are read. Reading the manifest imports no torch.
 
-forecaster.json     how tables are read, the calibration, and the trials that the members came from
-members/0, 1, ...   the networks whose quantiles are averaged
+forecaster.json     the table's schema, the calibration, and the trials that the members came from
+members/0, 1, ...   the models whose forecasts are averaged
+median/             if there is one, the model that supplies the median
 """
 
-import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tftexp import __version__
 from tftexp.data.schema import Schema
 from tftexp.errors import InputError
-from tftexp.evaluate.metrics import INTERVALS
+from tftexp.evaluate.calibration import Calibration
 from tftexp.files import atomic, read_json, write_json
+from tftexp.models import ensemble
+from tftexp.models.base import LoadOptions, read_manifest
+from tftexp.models.linear import LinearModel
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has only TFTs, one for each of `trials`. Its `linear_median` stands for the first one's linear forecast."""
 MANIFEST = "forecaster.json"
+
+
+def write_bundle(folder: Path, schema: Schema, model: ensemble.Ensemble, trials: Sequence[int]) -> None:
+    with atomic(folder) as scratch:
+        content = {
+            "tftexp": __version__,
+            "trials": list(trials),
+            **model.save_parts(scratch),
+            "schema": schema.to_json(),
+        }
+        write_json(scratch / MANIFEST, content, version=VERSION)
 
 
 @dataclass(frozen=True)
 class Bundle:
-    schema: Schema
-    factors: tuple[float, ...]
-    """The calibration: how far each of `INTERVALS` is stretched."""
-    linear_median: bool
-    """As in `Model.predict`."""
-    trials: Sequence[int]
-    members: Sequence[Path]
-    """The folder of each trial's network."""
+    """A best/ folder whose models have not been loaded yet."""
 
-    def write(self, folder: Path) -> None:
-        with atomic(folder) as scratch:
-            for index, member in enumerate(self.members):
-                shutil.copytree(member, scratch / "members" / str(index))
-            content = {
-                "tftexp": __version__,
-                "trials": list(self.trials),
-                "calibration": dict(zip(map(str, INTERVALS), self.factors, strict=True)),
-                "linear_median": self.linear_median,
-                "schema": self.schema.to_json(),
-            }
-            write_json(scratch / MANIFEST, content, version=VERSION)
+    folder: Path
+    schema: Schema
+    manifest: dict[str, Any]
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
@@ -50,14 +50,26 @@ class Bundle:
             raise InputError(f"{folder} is not a saved model: it has no {MANIFEST}. Give {hint}.")
         content = read_json(folder / MANIFEST, version=VERSION)
         try:
-            factors = tuple(float(content["calibration"][str(interval)]) for interval in INTERVALS)
-            members = [folder / "members" / str(index) for index in range(len(content["trials"]))]
-            bundle = cls(
-                Schema.from_json(content["schema"]), factors, content["linear_median"], content["trials"], members
-            )
-        except (KeyError, TypeError) as error:
+            if "linear_median" in content:
+                content |= {"members": len(content["trials"]), "median": False}
+            Calibration.from_json(content["calibration"])
+            bundle = cls(folder, Schema.from_json(content["schema"]), content)
+            parts = [*bundle.members, *([folder / "median"] if content["median"] else [])]
+        except (KeyError, TypeError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
             raise InputError(f"{folder / MANIFEST} is damaged ({error!r}). Restore it from a copy.") from error
-        for member in members:
-            if not member.is_dir():
-                raise InputError(f"{member} is missing. Copy the whole of {folder}, with its subfolders.")
+        for part in parts:
+            if not part.is_dir():
+                raise InputError(f"{part} is missing. Copy the whole of {folder}, with its subfolders.")
         return bundle
+
+    @property
+    def members(self) -> list[Path]:
+        return ensemble.member_folders(self.folder, self.manifest)
+
+    def load(self, options: LoadOptions) -> ensemble.Ensemble:
+        model = ensemble.load(self.folder, self.manifest, options)
+        if self.manifest.get("linear_median"):
+            return replace(model, median=LinearModel(read_manifest(self.members[0])["encoding"]["weights"]))
+        return model

@@ -10,33 +10,53 @@ import pandas as pd
 
 from tftexp.data.panel import Panel
 from tftexp.errors import InputError
-from tftexp.evaluate.calibration import combine, never_negative
 from tftexp.evaluate.tables import forecast_table
 from tftexp.ingest.formats.source import Source
 from tftexp.ingest.load import load_like
+from tftexp.models.base import LoadOptions
 from tftexp.serving.bundle import Bundle
 from tftexp.text import format_list, pluralize
 
 
 class Forecaster:
-    """The model in a sweep's best/ folder. It needs no training data and no GPU."""
+    """The model in a sweep's best/ folder. It needs no training data and no GPU.
 
-    def __init__(self, bundle: Bundle) -> None:
-        # The driver and `tftexp forecast` use this module before, or without, paying for torch.
-        from tftexp.models.neural import Model
+    Example:
+        >>> forecaster = tftexp.Forecaster.load("sweep/best")
+        >>> forecaster.predict("sales.csv")[["date", "q0.1", "q0.5", "q0.9"]]
+    """
 
-        self._bundle = bundle
-        self._members = [Model.load(member) for member in bundle.members]
+    def __init__(self, bundle: Bundle, trust_code: bool = False) -> None:
+        self._bundle, self._model = bundle, bundle.load(LoadOptions(trust_code=trust_code))
 
     @classmethod
-    def load(cls, folder: str | Path) -> Forecaster:
-        return cls(Bundle.read(Path(folder).expanduser()))
+    def load(cls, folder: str | Path, *, trust_code: bool = False) -> Forecaster:
+        """Load a saved model on the CPU.
+
+        Args:
+            folder: The best/ folder of a sweep or a run.
+            trust_code: Allow a `model=custom` network to import the module that it names. Other models run no code.
+
+        Raises:
+            InputError: If the folder is no whole model, has a newer format, or names code that is not trusted.
+        """
+        return cls(Bundle.read(Path(folder).expanduser()), trust_code)
 
     def predict(self, frame: Source, future: Source | None = None) -> pd.DataFrame:
-        """Forecast each series from its last observed target: the id columns, the time column and q0.1 ... q0.9.
+        """Forecast one horizon of each series, from its last observed target on.
 
-        `frame` is a DataFrame or a file. Known future inputs come from its later rows or from `future`; a missing
-        one raises `InputError`. New series and unseen categories are forecast, with a warning.
+        New series and unseen categories are forecast too, with a warning.
+
+        Args:
+            frame: A DataFrame or a file, in the layout that the model was trained on. Rows after the last target give
+                the future values of the known covariates.
+            future: A second table with those future values, instead.
+
+        Returns:
+            The id columns, the time column, `q0.1` to `q0.9`, any levels from `model.quantiles`, and `mean`.
+
+        Raises:
+            InputError: If a column or a known covariate's future value is missing.
         """
         panel = read_rows(self._bundle, frame, future)
         for notice in panel.notices:
@@ -45,9 +65,7 @@ class Forecaster:
 
     def _forecast(self, panel: Panel) -> pd.DataFrame:
         series, origins = np.arange(len(panel)), np.asarray(panel.lengths)
-        members = [member.predict(panel, series, origins, self._bundle.linear_median) for member in self._members]
-        forecast = combine(members, never_negative(panel, series, origins), self._bundle.factors)
-        return forecast_table(panel, series, origins, forecast)
+        return forecast_table(panel, series, origins, self._model.predict(panel, series, origins))
 
 
 def read_rows(bundle: Bundle, frame: Source, future: Source | None) -> Panel:
@@ -61,7 +79,7 @@ def read_rows(bundle: Bundle, frame: Source, future: Source | None) -> Panel:
 
 
 def describe_missing(panel: Panel) -> str:
-    """Which known inputs lack future values, for which series and when; empty if none does."""
+    """Which known covariates lack future values, for which series and when; empty if none does."""
     missing = panel.missing_future()
     if not missing:
         return ""

@@ -1,12 +1,13 @@
 """best/ as an MLflow model: saving, logging and registering it, and the loader that MLflow calls.
 
-Only `MlflowClient` and `save_model` are used. MLflow's `log_model` would set process-wide state under the tracker's
-feet, and would run the model, and so import torch, in the driver.
+Only `MlflowClient` and `save_model` are used. MLflow's `log_model` would change process-wide state that the tracker's
+thread relies on. It would also run the model, and so import torch in the driver.
 """
 
 import shutil
+import sysconfig
 import tempfile
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -21,20 +22,26 @@ from mlflow.types.schema import AnyType
 import tftexp
 from tftexp.data.panel import Panel
 from tftexp.errors import InputError
-from tftexp.evaluate.tables import QUANTILE_COLUMNS
+from tftexp.evaluate.forecast import Levels
+from tftexp.evaluate.tables import unused_name
+from tftexp.models.base import read_manifest
+from tftexp.models.registry import get_family
+from tftexp.models.targets import find_package
+from tftexp.serving.bundle import Bundle
 from tftexp.serving.forecaster import Forecaster
 
 NAME = "forecaster"
 REQUIREMENTS = (
     *("charset-normalizer", "clevercsv", "holidays", "numpy", "omegaconf", "pandas", "pyarrow", "python-calamine"),
-    *("pytorch-forecasting", "safetensors", "torch", "xopen"),
+    "xopen",
 )
-"""What loading and forecasting import. tftexp's own code travels with the model, so pip never looks for it."""
+"""What every model imports; each family adds its own. tftexp travels with the model, so pip never looks for it."""
 
 
 class _Served:
     def __init__(self, folder: str) -> None:
-        self.forecaster = Forecaster.load(folder)
+        # Whoever loads an MLflow model already runs the code in it, a custom network's included.
+        self.forecaster = Forecaster.load(folder, trust_code=True)
 
     def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
         try:
@@ -49,12 +56,16 @@ def _load_pyfunc(data_path: str) -> _Served:
     return _Served(data_path)
 
 
-def signature(panel: Panel) -> ModelSignature:
+def signature(panel: Panel, bundle: Bundle) -> ModelSignature:
     schema = panel.schema
     keys = panel.keys(*[panel.offsets[:1]] * 2)
     kinds = {"i": "long", "f": "double", "b": "boolean", "M": "datetime"}
     outputs = [ColSpec(kinds.get(dtype.kind, "string"), str(name)) for name, dtype in keys.dtypes.items()]
-    outputs += [ColSpec("double", name) for name in QUANTILE_COLUMNS]
+    manifests = [read_manifest(member) for member in bundle.members]
+    columns = list(Levels.including(manifests[0]["config"].get("quantiles", ())).columns)
+    if all(manifest.get("mean") for manifest in manifests):
+        columns.append("mean")
+    outputs += [ColSpec("double", unused_name(name, keys)) for name in columns]
     # Inputs are raw cells. With fixed types MLflow would refuse whole numbers for a target, or dates given as text.
     inputs = [ColSpec(AnyType(), name) for name in schema.source_columns]
     return ModelSignature(Schema([*inputs]) if inputs else None, Schema([*outputs]))
@@ -64,17 +75,38 @@ def save_model(best: Path, model: Model, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         code = Path(scratch) / "tftexp"
         shutil.copytree(Path(tftexp.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
+        requirements = set(REQUIREMENTS)
+        for manifest in map(read_manifest, Bundle.read(best).members):
+            family = get_family(manifest["family"])
+            requirements.update(family.requirements)
+            for package in family.user_modules(manifest):
+                requirements.update(_add_user_code(package, Path(scratch)))
         mlflow.pyfunc.save_model(
             str(folder),
             loader_module="tftexp.tft.serving",
             data_path=str(best),
-            code_paths=[str(code)],
+            code_paths=[str(path) for path in sorted(Path(scratch).iterdir())],
             mlflow_model=model,
             # A local label such as +cpu names a build that PyPI does not have.
-            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in sorted(requirements)],
             # Left unset, MLflow attaches the lock file of whatever uv project the sweep was started in.
             uv_project_path=scratch,
         )
+
+
+def _add_user_code(package: str, code: Path) -> list[str]:
+    """Copy a package's Python files into `code`. If pip installed it, return its distributions instead."""
+    found = find_package(package)
+    if found is None:
+        raise InputError(f"the module {package!r}, which the model names, cannot be found")
+    for source in map(Path, found.submodule_search_locations or [str(found.origin)]):
+        if source.is_relative_to(sysconfig.get_path("purelib")):
+            return list(packages_distributions().get(package, []))
+        for file in source.rglob("*.py") if source.is_dir() else [source]:
+            copy = code / file.relative_to(source.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, copy)
+    return []
 
 
 def log_model(tracking_uri: str, run_id: str, best: Path, panel: Panel) -> str:
@@ -84,7 +116,9 @@ def log_model(tracking_uri: str, run_id: str, best: Path, panel: Panel) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / NAME
         # Given to `save_model` itself, a signature brings a warning that asks for some of the user's rows.
-        model = Model(logged.artifact_location, run_id, signature=signature(panel), model_id=logged.model_id)
+        model = Model(
+            logged.artifact_location, run_id, signature=signature(panel, Bundle.read(best)), model_id=logged.model_id
+        )
         save_model(best, model, folder)
         client.log_model_artifacts(logged.model_id, str(folder))
     client.finalize_logged_model(logged.model_id, "READY")

@@ -1,13 +1,15 @@
-"""pytorch-forecasting's TemporalFusionTransformer, sized for an encoding and fed with batches of windows.
+"""pytorch-forecasting's TemporalFusionTransformer as a `Network`.
 
-Fused or not, it computes the stock function, and its state dict loads into the stock class built with
-`upstream_arguments`.
+Fused or not, it computes the upstream function, and its state dict loads into the upstream class built with
+`upstream_arguments`. Only the upstream `forward` is used: the upstream training step interprets every batch, scores
+each rank on its own, and turns a non-finite loss into a finite one.
 """
 
 from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,50 +17,61 @@ from pytorch_forecasting import QuantileLoss
 from pytorch_forecasting.models.temporal_fusion_transformer.sub_modules import ResampleNorm
 from torch import nn
 
-from tftexp.evaluate.metrics import MEDIAN, QUANTILES
-from tftexp.features.windows import Batch, inputs
+from tftexp.models.network import Network, NetworkSpec, initial_quantiles
+from tftexp.models.targets import is_target
 from tftexp.models.tft.fused import FusableTFT
 
 if TYPE_CHECKING:
-    from tftexp.features.preprocessor import Preprocessor
-    from tftexp.models.config import ModelConfig
+    from tftexp.features.windows import Batch
+    from tftexp.models.tft import TFTConfig
 
 
-class Network(FusableTFT):
+class TFTNetwork(Network):
+    def __init__(self, spec: NetworkSpec, config: TFTConfig) -> None:
+        super().__init__(spec)
+        with warnings.catch_warnings():
+            # The upstream class saves its loss among its hyperparameters, and Lightning warns of that.
+            warnings.filterwarnings("ignore", message="Attribute .* is an instance of `nn.Module`")
+            self.tft = tft = _ScaledTFT(**upstream_arguments(config, spec))
+        with torch.no_grad():
+            tft.output_layer.weight.mul_(0.1)
+            tft.output_layer.bias.copy_(initial_quantiles(spec.levels))
+            # Start with nearly equal selection weights. Later layers would compensate for random ones, which would then
+            # survive training and be mistaken for importances.
+            for name, parameter in tft.named_parameters():
+                if name.endswith("flattened_grn.gate_norm.add_norm.norm.weight"):
+                    parameter.fill_(0.1)
+        if config.fused and not tft.unsupported_reason():
+            tft.fuse()
+            return
+        # These upstream layers fail under mixed precision or `deterministic`.
+        for module in list(tft.modules()):
+            if isinstance(module, ResampleNorm) and hasattr(module, "resample"):
+                module.resample = _Resample(module.resample(torch.eye(module.input_size)))
+        tft.lstm_encoder, tft.lstm_decoder = _FullLSTM(tft.lstm_encoder), _FullLSTM(tft.lstm_decoder)
+
+    def forecast(self, batch: Batch) -> torch.Tensor:
+        return self.tft(upstream_input(batch)).prediction
+
+    # Saved weights have the upstream names, with no prefix.
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.tft.state_dict(*args, **kwargs)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        return self.tft.load_state_dict(state_dict, strict, assign)
+
+
+class _ScaledTFT(FusableTFT):
     def transform_output(self, prediction: torch.Tensor, target_scale: Any, loss: Any = None) -> torch.Tensor:
-        """Leave the output scaled: the stock class rescales in the network's precision, where a million overflows."""
+        """Leave the output scaled. Upstream rescales it in the network's precision, in which a million can overflow."""
         return prediction
 
 
-def build_network(config: ModelConfig, encoding: Preprocessor) -> Network:
-    with warnings.catch_warnings():
-        # The stock class saves its loss among its hyperparameters, and Lightning warns of that.
-        warnings.filterwarnings("ignore", message="Attribute .* is an instance of `nn.Module`")
-        network = Network(**upstream_arguments(config, encoding))
-    with torch.no_grad():
-        # Start from the linear forecast with a plausible spread, so that even a short run gives a usable model.
-        network.output_layer.weight.mul_(0.1)
-        network.output_layer.bias.copy_(torch.tensor(QUANTILES) - 0.5)
-        # Start with nearly equal selection weights. Later layers make up for random ones, which would then survive
-        # training and pass for importances.
-        for name, parameter in network.named_parameters():
-            if name.endswith("flattened_grn.gate_norm.add_norm.norm.weight"):
-                parameter.fill_(0.1)
-    if config.fused:
-        return network.fuse()
-    # These stock layers fail under mixed precision or `deterministic`.
-    for module in list(network.modules()):
-        if isinstance(module, ResampleNorm) and hasattr(module, "resample"):
-            module.resample = _Resample(module.resample(torch.eye(module.input_size)))
-    network.lstm_encoder, network.lstm_decoder = _FullLSTM(network.lstm_encoder), _FullLSTM(network.lstm_decoder)
-    return network
-
-
-def upstream_arguments(config: ModelConfig, encoding: Preprocessor) -> dict[str, Any]:
-    # Variables go by number, since a module's name cannot hold the dots that a column's may.
-    real_inputs, categorical_inputs = inputs(encoding)
-    reals = {f"real{index}": one for index, one in enumerate(real_inputs)}
-    categoricals = {f"categorical{index}": one for index, one in enumerate(categorical_inputs)}
+def upstream_arguments(config: TFTConfig, spec: NetworkSpec) -> dict[str, Any]:
+    # Variables are numbered, since a module's name cannot hold the dots that a column's may.
+    reals = {f"real{index}": one for index, one in enumerate(spec.reals)}
+    categoricals = {f"categorical{index}": one for index, one in enumerate(spec.categoricals)}
     arguments: dict[str, Any] = {}
     for kind, variables in (("reals", reals), ("categoricals", categoricals)):
         arguments[f"x_{kind}"] = list(variables)
@@ -71,14 +84,15 @@ def upstream_arguments(config: ModelConfig, encoding: Preprocessor) -> dict[str,
         "attention_head_size": config.attention_head_size,
         "lstm_layers": config.lstm_layers,
         "dropout": config.dropout,
-        "optimizer": config.optimizer,
-        "max_encoder_length": encoding.encoder_length,
-        "embedding_sizes": {name: one.embedding for name, one in categoricals.items()},
+        # The name decides whether the weights may be fused into one tensor, which some optimisers would notice.
+        "optimizer": _optimizer_name(config.optimizer),
+        "max_encoder_length": spec.context_length,
+        "embedding_sizes": {name: (one.cardinality, one.embedding_size) for name, one in categoricals.items()},
         "embedding_paddings": list(categoricals),
         "causal_attention": True,
         "share_single_variable_networks": False,
-        "output_size": len(QUANTILES),
-        "loss": QuantileLoss(list(QUANTILES)),
+        "output_size": len(spec.levels),
+        "loss": QuantileLoss(list(spec.levels)),
         "logging_metrics": nn.ModuleList(),
         # The default of -1e9 overflows half precision.
         "mask_bias": -math.inf,
@@ -86,26 +100,22 @@ def upstream_arguments(config: ModelConfig, encoding: Preprocessor) -> dict[str,
 
 
 def upstream_input(batch: Batch) -> dict[str, Any]:
-    """The batch as the stock `forward` takes it."""
+    """The batch as the upstream `forward` takes it."""
     count, horizon = batch.base.shape
-    back = batch.reals.shape[1] - horizon
+    context = batch.reals.shape[1] - horizon
     return {
-        "encoder_cont": batch.reals[:, :back],
-        "decoder_cont": batch.reals[:, back:],
-        "encoder_cat": batch.categoricals[:, :back],
-        "decoder_cat": batch.categoricals[:, back:],
-        "encoder_lengths": batch.rows.new_full((count,), back),
+        "encoder_cont": batch.reals[:, :context],
+        "decoder_cont": batch.reals[:, context:],
+        "encoder_cat": batch.categoricals[:, :context],
+        "decoder_cat": batch.categoricals[:, context:],
+        "encoder_lengths": batch.rows.new_full((count,), context),
         "decoder_lengths": batch.rows.new_full((count,), horizon),
         "target_scale": None,
     }
 
 
-def forecast(network: Network, batch: Batch, linear_median: bool = False) -> torch.Tensor:
-    """float64[n, horizon, quantile] in the target's own units, sorted so that quantiles never cross."""
-    output = network(upstream_input(batch)).prediction.double().sort(dim=-1).values
-    if linear_median:
-        output = output - output[..., MEDIAN, None]
-    return batch.base[..., None] + batch.unit[..., None] * output
+def _optimizer_name(optimizer: Any) -> str:
+    return str(optimizer["_target_"]).removeprefix("torch.optim.") if is_target(optimizer) else str(optimizer)
 
 
 class _Resample(nn.Module):
@@ -124,9 +134,11 @@ class _Resample(nn.Module):
 class _FullLSTM(nn.LSTM):
     """An LSTM for windows that all have the full length, which need no packing."""
 
-    def __init__(self, stock: nn.LSTM) -> None:
-        super().__init__(stock.input_size, stock.hidden_size, stock.num_layers, dropout=stock.dropout, batch_first=True)
-        self.load_state_dict(stock.state_dict())
+    def __init__(self, upstream: nn.LSTM) -> None:
+        super().__init__(
+            upstream.input_size, upstream.hidden_size, upstream.num_layers, dropout=upstream.dropout, batch_first=True
+        )
+        self.load_state_dict(upstream.state_dict())
 
     def forward(self, x: torch.Tensor, state: tuple[torch.Tensor, ...], **_: Any) -> Any:  # type: ignore[override]
         # In float32 under mixed precision too: oneDNN has no bfloat16 LSTM on most CPUs.

@@ -1,11 +1,11 @@
-// The page's charts, from the data that report.py and fans.py embed.
+// The page's charts, from the data that render.py and fan_charts.py embed.
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("page-data").textContent);
 const color = (name) => `var(--${name})`;
 const steps = (first, length) => Array.from({ length }, (_, i) => first + i);
 const percent = (share) => `${show(100 * share, 0.1)}%`;
-let picked = data.fans.ready.typical ?? 0;
+let picked = data.fans.featured.typical ?? 0;
 
 function unpack(series) {
   const bytes = Uint8Array.from(atob(series.values), (character) => character.charCodeAt(0));
@@ -15,7 +15,7 @@ function unpack(series) {
 }
 
 function drawFan() {
-  const { horizon, season, levels, axes, ready } = data.fans;
+  const { horizon, season, levels, axes, featured } = data.fans;
   const series = data.fans.series[picked];
   const values = unpack(series);
   const actual = values.splice(0, series.history);
@@ -55,7 +55,7 @@ function drawFan() {
     ? `Test ${data.metric} ${show(series.scores[0], 0.01)}; seasonal naive ${show(series.scores[1], 0.01)}`
     : "";
   byId("series").value = picked;
-  for (const [name, index] of Object.entries(ready)) byId(name).setAttribute("aria-pressed", index === picked);
+  for (const [name, index] of Object.entries(featured)) byId(name).setAttribute("aria-pressed", index === picked);
 }
 
 function listSeries() {
@@ -74,7 +74,7 @@ function pick(index) {
 function drawScores() {
   const colors = { chosen: "model", untuned: "untuned", seasonal_naive: "ink", last_value: "other" };
   const lines = data.horizon.map(({ model, name, y }) => (
-    { name, y, x: steps(1, y.length), color: color(colors[model]), width: model === "chosen" ? 2.5 : 1.2 }
+    { name, y, x: steps(1, y.length), color: color(colors[model] ?? "other"), width: model === "chosen" ? 2.5 : 1.2 }
   ));
   const tip = (x) => [`Step ${x}`, ...lines.filter(({ y }) => y[x - 1] !== null).map(({ name, y }) => `${name}: ${show(y[x - 1])}`)];
   chart(byId("horizon"), lines.toReversed(), { fromZero: true, xTitle: "Steps ahead", yTitle: data.metric, tip });
@@ -131,7 +131,7 @@ function draw() {
   drawSearch();
 }
 
-for (const [name, index] of Object.entries(data.fans.ready)) {
+for (const [name, index] of Object.entries(data.fans.featured)) {
   byId(name).addEventListener("click", () => {
     byId("filter").value = "";
     listSeries();

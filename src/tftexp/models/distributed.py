@@ -1,0 +1,32 @@
+"""Share the windows of a forecast among a trial's ranks."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tftexp.evaluate.forecast import Forecast
+
+if TYPE_CHECKING:
+    from tftexp import Trial
+    from tftexp.data.panel import Panel
+    from tftexp.models.base import ForecastModel
+
+
+def predict_on_ranks(
+    model: ForecastModel, trial: Trial, panel: Panel, series: np.ndarray, origins: np.ndarray, chunk: int
+) -> Forecast:
+    """Collective: every rank gets the whole forecast.
+
+    The chunks do not depend on the number of ranks, so neither do the batches, nor any bit of the result.
+    """
+    firsts = np.array_split(np.arange(0, len(series), chunk), trial.world_size)[trial.rank]
+    parts = [model.predict(panel, series[:0], origins[:0])]
+    for first in firsts:
+        parts.append(model.predict(panel, series[first : first + chunk], origins[first : first + chunk]))
+        trial.processed["windows"] += len(parts[-1])
+        trial.log({}, 0)  # A long forecast must not look like a hang.
+    own = Forecast.concatenate(parts)
+    mean = None if own.mean is None else trial.gather(own.mean).numpy()
+    return Forecast(trial.gather(own.quantiles).numpy(), own.levels, mean)

@@ -1,0 +1,138 @@
+"""A model family: how its models are configured, trained and loaded.
+
+The driver reads these classes, and it never imports torch. So a family imports its libraries inside its methods.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tftexp.config import read_group
+
+if TYPE_CHECKING:
+    from tftexp import Trial
+    from tftexp.data.panel import Panel
+    from tftexp.data.splits import Splits
+    from tftexp.evaluate.forecast import Forecast
+    from tftexp.evaluate.metrics import Actuals
+    from tftexp.features.preprocessor import Preprocessor
+    from tftexp.models.base import ForecastModel, LoadOptions
+    from tftexp.models.config import ModelConfig
+    from tftexp.models.network import Network, NetworkSpec
+    from tftexp.models.neural import NeuralModel
+    from tftexp.models.trainer_config import TrainerConfig
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    """What a family gets on every rank, to fit or refit a model."""
+
+    trial: Trial
+    panel: Panel
+    panel_dir: Path
+    splits: Splits
+    config: Any
+    """The family's own `ModelConfig`."""
+    trainer: TrainerConfig
+    callbacks: Mapping[str, Any]
+    """The `callbacks` config group."""
+    batch_size: int
+    objective: str
+    """Which of `objective.LOSSES` is the validation loss."""
+    epochs_trained: int = 0
+    """In a refit: the epochs that the model has behind it."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The result of a fit, as rank 0 returns it. Other ranks may return None instead."""
+
+    model: ForecastModel
+    validation_loss: float
+    parameter_count: int
+    validation_forecast: Forecast | None = None
+    """Given by a family whose forecasts are costly, so that finishing need not repeat them."""
+
+
+class Family:
+    name: str
+    config: type[ModelConfig]
+    requirements: Sequence[str] = ()
+    """The distributions that loading and forecasting need, for an MLflow model."""
+    preload: Sequence[str] = ()
+    """Modules for the fork server to import once."""
+    refits = True
+    """Whether `refit` learns from more history."""
+    explains = False
+    """Whether its models are `Explainable`."""
+    defers_to_linear = False
+    """Whether, on a small table, the linear forecast becomes the median unless the model clearly beats it."""
+    windows_per_chunk = 256
+    """The ranks share out the windows to forecast in chunks of this size."""
+
+    def read_config(self, values: Mapping[str, Any]) -> ModelConfig:
+        return read_group(self.config, "model", values)
+
+    def check(self, config: Any) -> None:
+        """In the driver, before launch: raise `InputError` if something that the family needs is missing."""
+
+    def prepare(self, config: Any) -> str | None:
+        """In the driver, once before the search. It may return a notice for the user."""
+        return None
+
+    def fit(self, run: TrainingRun, validation: Actuals) -> Fitted | None:
+        """On every rank: train on the training split, and report the validation loss to the trial on the way."""
+        raise NotImplementedError
+
+    def refit(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel | None:
+        """On every rank: train a fitted model on the steps before `ends[series]`. Rank 0's result is kept."""
+        raise NotImplementedError
+
+    def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
+        raise NotImplementedError
+
+    def user_modules(self, manifest: dict[str, Any]) -> list[str]:
+        """The user's own modules that a saved model imports."""
+        return []
+
+
+class NeuralFamily(Family):
+    """A family whose models are a `Network`, trained by the shared Lightning module. It only has to build one."""
+
+    requirements: Sequence[str] = ("safetensors", "torch")
+    preload: Sequence[str] = ("lightning.pytorch", "tftexp.models.training")
+
+    def build_network(self, config: Any, spec: NetworkSpec) -> Network:
+        raise NotImplementedError
+
+    def model_class(self) -> type[NeuralModel]:
+        from tftexp.models.neural import NeuralModel
+
+        return NeuralModel
+
+    def new_model(self, config: Any, preprocessor: Preprocessor) -> NeuralModel:
+        """With random weights."""
+        return self.model_class().new(self, config, preprocessor)
+
+    def training_context(self, network: Network, run: TrainingRun) -> AbstractContextManager[None]:
+        """Entered around `Trainer.fit`."""
+        return nullcontext()
+
+    def fit(self, run: TrainingRun, validation: Actuals) -> Fitted:
+        from tftexp.models import training
+
+        return training.fit(self, run, validation)
+
+    def refit(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel:
+        from tftexp.models import training
+
+        return training.refit(run, model, ends)
+
+    def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
+        return self.model_class().load(self, folder, manifest, options)

@@ -1,0 +1,103 @@
+"""The mean of a quantile forecast, fitted by least squares.
+
+The average of the deciles leaves out both tails, and for spiky or mostly zero demand the upper tail holds most of the
+total. So the mean is that average plus a weighted sum of regressors that measure spread and skew. The weights minimise
+the squared error of the unclipped target. Fitting them after training keeps spikes away from the quantiles' gradients.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tftexp.evaluate.bounds import bounded, lower_bounds
+from tftexp.evaluate.forecast import DECILES, Forecast
+from tftexp.features.sampling import origin_range
+from tftexp.features.window_stats import observe, span
+
+if TYPE_CHECKING:
+    from tftexp.data.panel import Panel
+    from tftexp.models.base import ForecastModel
+
+_POINTS, _WINDOW_RANGE = 50_000, (256, 4096)
+"""A fit forecasts about this many points, within these numbers of windows."""
+_PRIOR_DEVIATION = 0.5
+"""Of each weight, around zero. With little data, the mean stays near the average of the deciles."""
+
+
+@dataclass(frozen=True)
+class MeanRegression:
+    weights: dict[str, float]
+    """By regressor."""
+
+    @classmethod
+    def fit(cls, model: ForecastModel, panel: Panel, ends: np.ndarray) -> MeanRegression:
+        """Fit to the model's forecasts of a fixed sample of the windows that lie before `ends[series]`."""
+        horizon = panel.schema.horizon
+        first = origin_range(panel, ends)[0]
+        # Whole windows only, so that no known covariate from a later split is read.
+        first = np.minimum(first, np.maximum(ends - horizon, 1))
+        counts = np.maximum(ends - horizon + 1 - first, 0)
+        size = min(int(counts.sum()), int(np.clip(_POINTS // horizon, *_WINDOW_RANGE)))
+        drawn = np.sort(np.random.default_rng(0).choice(counts.sum(), size, replace=False))
+        series = np.searchsorted(np.cumsum(counts), drawn, side="right")
+        origins = first[series] + drawn - (np.cumsum(counts) - counts)[series]
+        return cls.fit_to(panel, series, origins, model.predict(panel, series, origins))
+
+    @classmethod
+    def fit_to(cls, panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast) -> MeanRegression:
+        """Fit to a forecast of windows whose actual values may be read."""
+        centre, regressors = _regressors(panel, series, origins, forecast)
+        steps = origins[:, None] + np.arange(panel.schema.horizon)
+        residual = observe(panel, series, steps, panel.lengths[series]) - centre
+        x = np.stack(list(regressors.values()), axis=-1)
+        size = np.abs(x).sum(axis=-1)
+        usable = np.isfinite(residual) & (size > 0)
+        if not usable.any():
+            return cls(dict.fromkeys(regressors, 0.0))
+
+        # Weighting by 1 / size, as a Poisson regression does, makes the totals come out right. A series that is much
+        # larger than the typical one is weighted down, so that it cannot decide for all.
+        _, index = np.unique(series, return_inverse=True)
+        of_series = (np.bincount(index, size.mean(axis=1)) / np.bincount(index))[index, None]
+        typical = np.median(of_series[of_series > 0])
+        weighted = x * (usable / np.where(usable, size, 1) / (of_series + 4 * typical))[..., None]
+        normal = np.einsum("nhk,nhj->kj", weighted, x)
+        by_window = np.einsum("nhk,nh->nk", weighted, np.where(usable, residual, 0))
+        # Overlapping windows repeat the same evidence.
+        repeats = usable.sum() / len(np.unique((panel.offsets[series][:, None] + steps)[usable]))
+        noise = repeats * np.einsum("nk,nj->kj", by_window, by_window)
+        # The posterior mean of the weights, given that `by_window` sums to `normal @ weights` plus that noise.
+        gain = _PRIOR_DEVIATION**2 * normal
+        weights = gain @ np.linalg.lstsq(normal @ gain + noise, by_window.sum(axis=0), rcond=1e-12)[0]
+        return cls(dict(zip(regressors, weights.tolist(), strict=True)))
+
+    def apply(self, panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast) -> Forecast:
+        """The forecast with its mean."""
+        centre, regressors = _regressors(panel, np.asarray(series), np.asarray(origins), forecast)
+        return replace(forecast, mean=centre + sum(weight * regressors[name] for name, weight in self.weights.items()))
+
+
+def _regressors(
+    panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The average of the deciles, and the regressors by their stored names. Each is [window, step]."""
+    forecast = bounded(forecast, lower_bounds(panel, series, origins))
+    centre, at = forecast.deciles.mean(axis=-1), forecast.at
+    return centre, {
+        "spread": at(0.9) - at(0.1),
+        "skew": centre - forecast.median,
+        "tail skew": (at(0.9) - at(0.8)) - (at(0.2) - at(0.1)),
+        # Spikes that are too rare to reach the top decile show only in the history.
+        "past tails": np.broadcast_to(_past_tails(panel, series, origins)[:, None], centre.shape),
+    }
+
+
+def _past_tails(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """By how much the mean of the recent history exceeds the average of its deciles."""
+    past = np.sort(observe(panel, series, origins[:, None] + np.arange(-span(panel.schema), 0), origins), axis=1)
+    counts = (~np.isnan(past)).sum(axis=1, keepdims=True)
+    deciles = np.take_along_axis(past, (counts * np.array(DECILES)).astype(int), axis=1)
+    return np.nan_to_num(np.nansum(past, axis=1) / np.maximum(counts[:, 0], 1) - deciles.mean(axis=1))

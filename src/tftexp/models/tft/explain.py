@@ -1,0 +1,46 @@
+"""A TFT as an `Explainable` model: its variable selection weights and its attention."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from tftexp.models.base import Explanation
+from tftexp.models.neural import NeuralModel
+from tftexp.models.tft.network import TFTNetwork, upstream_input
+
+if TYPE_CHECKING:
+    from tftexp.data.panel import Panel
+
+_OUTPUTS = ("static_variables", "encoder_variables", "decoder_variables", "encoder_attention")
+
+
+class TFTModel(NeuralModel):
+    network: TFTNetwork
+
+    @torch.no_grad()
+    def explain(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Explanation:
+        tft, spec = self.network.tft, self.network.spec
+        sums = dict.fromkeys(_OUTPUTS, torch.zeros(()))
+        for batch in self.batches(panel, series, origins):
+            output = tft(upstream_input(batch))
+            sums = {name: sums[name] + output[name].double().flatten(0, -2).sum(dim=0).cpu() for name in _OUTPUTS}
+        static, past, future, attention = ((total / total.sum()).numpy() for total in sums.values())
+
+        names = [*tft.hparams["x_reals"], *tft.hparams["x_categoricals"]]
+        labels = dict(zip(names, (variable.label for variable in (*spec.reals, *spec.categoricals)), strict=True))
+
+        def by_label(group: list[str], weights: np.ndarray) -> dict[str, float]:
+            labelled: dict[str, float] = {}
+            for name, weight in zip(group, weights, strict=True):
+                labelled[labels[name]] = labelled.get(labels[name], 0.0) + float(weight)
+            return labelled
+
+        return Explanation(
+            by_label(tft.static_variables, static),
+            by_label(tft.encoder_variables, past),
+            by_label(tft.decoder_variables, future),
+            attention[::-1].copy(),
+        )

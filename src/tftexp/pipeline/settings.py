@@ -1,0 +1,85 @@
+"""A trial's config as checked dataclasses."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any, cast
+
+from omegaconf import DictConfig, OmegaConf
+
+from tftexp.config import read_group
+from tftexp.data.config import DataConfig
+from tftexp.errors import InputError
+from tftexp.evaluate.objective import objectives
+from tftexp.models.config import ModelConfig
+from tftexp.models.family import Family
+from tftexp.models.registry import get_family, read_model_config
+from tftexp.models.targets import check_target, is_target
+from tftexp.models.trainer_config import LAUNCH_KEYS, TrainerConfig
+from tftexp.pipeline.config import FinishConfig
+
+_LATER_KEYS = {"family": "tft", "quantiles": [], "check_val_every_n_epoch": 1}
+_NULLABLE_IN_VERSION_1 = ("max_encoder_length", "patience", "gradient_clip_val")
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: DataConfig
+    model: ModelConfig
+    trainer: TrainerConfig
+    callbacks: dict[str, Any]
+    finish: FinishConfig
+    objectives: list[str]
+
+    @classmethod
+    def read(cls, cfg: DictConfig) -> Settings:
+        callbacks = _plain(cfg, "callbacks")
+        for name, node in callbacks.items():
+            if node is not None and not is_target(node):
+                raise InputError(f"callbacks.{name} is no callback. Give it a _target_, or set it to null.")
+        return cls(
+            read_group(DataConfig, "data", cfg.data),
+            read_model_config(_plain(cfg, "model")),
+            read_group(TrainerConfig, "trainer", cfg.trainer),
+            callbacks,
+            read_group(FinishConfig, "finish", cfg.finish),
+            objectives(cfg),
+        )
+
+    @property
+    def family(self) -> Family:
+        return get_family(self.model.family)
+
+    def check_targets(self) -> None:
+        self.model.check_targets()
+        nodes = {f"trainer.{key}": value for key, value in self.trainer.lightning_arguments().items()}
+        for key, node in (nodes | {f"callbacks.{name}": node for name, node in self.callbacks.items()}).items():
+            check_target(key, node)
+
+
+def training_key(cfg: DictConfig) -> str:
+    """Text that stands for all that decides what a fit gives, on one panel.
+
+    A key that version 0.1.0 lacked is left out while it has the value that was implied then. So the refits that an
+    older sweep has stored under this text are found again.
+    """
+
+    def counts(key: str, value: Any) -> bool:
+        if key == "search" or key in LAUNCH_KEYS:
+            return False
+        return key in _NULLABLE_IN_VERSION_1 or value != _LATER_KEYS.get(key)
+
+    groups = {
+        name: {key: value for key, value in _plain(cfg, name).items() if counts(key, value)}
+        for name in ("model", "trainer", "callbacks")
+    }
+    groups = {name: group for name, group in groups.items() if group}
+    return json.dumps([groups, cfg.data.batch_size, cfg.seed], sort_keys=True)
+
+
+def _plain(cfg: DictConfig, group: str) -> dict[str, Any]:
+    node = cfg.get(group)
+    if node is not None and not isinstance(node, DictConfig):
+        raise InputError(f"{group} must be a config group, but it is {node!r}. Choose one with {group}=NAME.")
+    return {} if node is None else cast(dict[str, Any], OmegaConf.to_container(node, resolve=True))

@@ -1,0 +1,168 @@
+"""What every `ForecastModel` must do. A new family gets these tests by having an entry in `panels.SMALL_MODELS`."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from omegaconf import OmegaConf
+from panels import SMALL_MODELS, config, every_kind, hard_series, panel_of, table
+
+import tftexp
+from tftexp.data.config import DataConfig
+from tftexp.data.splits import split_panel
+from tftexp.evaluate.calibration import Calibration
+from tftexp.evaluate.forecast import DECILES, INTERVALS
+from tftexp.ingest.load import load_like
+from tftexp.models.base import Explainable, LoadOptions
+from tftexp.models.ensemble import Ensemble
+from tftexp.models.linear import LinearModel
+from tftexp.models.naive import NaiveModel
+from tftexp.models.registry import family_names, get_family, load_model
+
+pytestmark = pytest.mark.slow
+TRUSTED = LoadOptions(trust_code=True)
+FRAME, ROLES = every_kind()
+EXTRA_LEVELS = [0.05, 0.99]
+each_family = pytest.mark.parametrize("name", family_names())
+
+
+@pytest.fixture(scope="module")
+def panel():
+    return panel_of(FRAME, **ROLES)
+
+
+@pytest.fixture(scope="module")
+def folders(panel, tmp_path_factory, family_settings):
+    """A saved model of each kind. The families are fitted and refitted on two ranks, in one launch."""
+    home = tmp_path_factory.mktemp("contract")
+    panel.save(home / "panel")
+    configs = {name: config(ROLES, family_settings[name] | {"quantiles": EXTRA_LEVELS}) for name in family_names()}
+    lengths = np.array(panel.lengths)
+
+    def task(cfg, trial):
+        from tftexp.pipeline import jobs
+
+        for name, own in configs.items():
+            trial.checkpoint_dir = home / name
+            jobs.train(OmegaConf.create(own), trial, panel_dir=home / "panel")
+            trial.mean(0)  # Rank 0 has saved the model.
+            if get_family(name).refits:
+                trial.checkpoint_dir = home / f"{name} refitted"
+                source = home / name / "model"
+                jobs.refit(OmegaConf.create(own), trial, panel_dir=home / "panel", source=source, ends=lengths)
+
+    tftexp.run(task, nproc=2, dir=home / "run", mlflow={"enabled": False}, verbose=False)
+    linear = LinearModel.fit(panel, split_panel(panel, DataConfig(**configs["tft"]["data"])).train_end)
+    members = [load_model(home / name / "model", TRUSTED) for name in family_names()]
+    others = {
+        "linear": linear,
+        "seasonal naive": NaiveModel(7),
+        "last value": NaiveModel(1),
+        "ensemble": Ensemble(members, Calibration(dict.fromkeys(INTERVALS, 1.5), {0.99: 2.0}), median=linear),
+    }
+    for name, model in others.items():
+        model.save(home / name / "model")
+    return lambda name: home / name / "model"
+
+
+@pytest.fixture(scope="module", params=[*family_names(), "linear", "seasonal naive", "last value", "ensemble"])
+def folder(request, folders):
+    return folders(request.param)
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return load_model(folder, TRUSTED)
+
+
+def windows(origin=100):
+    return np.arange(4), np.full(4, origin)
+
+
+def values(forecast):
+    return np.concatenate([forecast.quantiles, forecast.mean[..., None]], axis=-1)
+
+
+def test_every_family_is_tested():
+    assert sorted(SMALL_MODELS) == family_names()
+
+
+def test_a_forecast_has_ordered_quantiles_at_its_levels_and_a_mean(model, panel):
+    forecast = model.predict(panel, *windows())
+    assert set(DECILES) <= set(forecast.levels.values)
+    assert forecast.quantiles.shape == (4, 6, len(forecast.levels.values)) and forecast.mean.shape == (4, 6)
+    assert forecast.quantiles.dtype == forecast.mean.dtype == np.float64
+    assert forecast.is_finite and (np.diff(forecast.quantiles) >= 0).all()
+    assert values(model.predict(panel, np.arange(0), np.arange(0))).shape == (0, 6, len(forecast.levels.values) + 1)
+
+
+def test_a_forecast_does_not_depend_on_the_other_windows(model, panel):
+    series, origins = np.array([3, 0, 1, 0]), np.array([150, 100, 9, 20])
+    together = values(model.predict(panel, series, origins))
+    alone = [values(model.predict(panel, series[[i]], origins[[i]]))[0] for i in range(4)]
+    np.testing.assert_allclose(together, alone, rtol=1e-4, atol=1e-3)
+
+
+def test_a_forecast_reads_nothing_from_its_origin_on_but_known_covariates(model, panel):
+    step, changed = FRAME.groupby("shop").cumcount(), FRAME.copy()
+    changed.loc[step >= 100, ["sales", "visits", "sky"]] = [-1e4, 1e4, "rain"]
+    changed.loc[step >= 106, ["price", "promo.depth", "event"]] = [1e4, 1e4, "fair"]
+    found = model.predict(load_like(panel.schema, changed), *windows())
+    assert np.array_equal(values(found), values(model.predict(panel, *windows())))
+
+
+@pytest.mark.parametrize("factor", [2.0**-30, 2.0**40])
+def test_a_forecast_is_in_the_units_of_its_series(model, panel, factor):
+    scaled = model.predict(load_like(panel.schema, FRAME.assign(sales=factor * FRAME["sales"])), *windows())
+    np.testing.assert_allclose(values(scaled) / factor, values(model.predict(panel, *windows())), rtol=1e-5, atol=1e-5)
+
+
+def test_new_and_hard_series_get_finite_ordered_forecasts_from_any_origin(model, panel):
+    rows = table(hard_series()).assign(area=1.0, region="west", price=0.0, event="none", visits=np.nan, sky="fog")
+    hard = load_like(panel.schema, rows.assign(**{"promo.depth": 0.0}))
+    series = np.repeat(np.arange(len(hard)), 6)
+    forecast = model.predict(hard, series, np.minimum(np.tile([1, 2, 8, 41, 79, 90], len(hard)), hard.lengths[series]))
+    assert forecast.is_finite and (np.diff(forecast.quantiles) >= 0).all()
+
+
+def test_a_saved_and_moved_model_forecasts_the_same_and_holds_no_pickle(model, panel, tmp_path):
+    model.save(tmp_path / "saved")
+    moved = (tmp_path / "saved").rename(tmp_path / "moved")
+    assert {file.suffix for file in moved.rglob("*") if file.is_file()} <= {".json", ".safetensors", ".txt"}
+    again = load_model(moved, TRUSTED).predict(panel, *windows())
+    assert np.array_equal(values(again), values(model.predict(panel, *windows())))
+
+
+def test_a_newer_or_damaged_model_is_refused(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    manifest = json.loads((copy / "model.json").read_text())
+    for file in [path for path in copy.rglob("*") if path.is_file() and path != copy / "model.json"]:
+        content = file.read_bytes()
+        file.write_bytes(content[: len(content) // 2])
+        with pytest.raises(tftexp.InputError, match="Restore it from a copy"):
+            load_model(copy, TRUSTED)
+        file.write_bytes(content)
+    for change, message in (({"format_version": 99}, "Upgrade tftexp"), ({"family": "prophet"}, "no model family")):
+        (copy / "model.json").write_text(json.dumps(manifest | change))
+        with pytest.raises(tftexp.InputError, match=message):
+            load_model(copy, TRUSTED)
+
+
+@each_family
+def test_a_family_forecasts_the_levels_asked_for_and_does_what_it_declares(name, folders, panel):
+    family, model = get_family(name), load_model(folders(name), TRUSTED)
+    forecast = model.predict(panel, *windows())
+    assert list(forecast.levels.extra) == EXTRA_LEVELS
+    assert isinstance(model, Explainable) == family.explains
+    if family.refits:
+        refitted = load_model(folders(f"{name} refitted"), TRUSTED).predict(panel, *windows())
+        assert refitted.is_finite and not np.array_equal(values(refitted), values(forecast))
+
+
+@each_family
+def test_a_family_responds_to_a_known_covariate(name, folders, panel):
+    model, changed = load_model(folders(name), TRUSTED), FRAME.copy()
+    changed.loc[FRAME.groupby("shop").cumcount() >= 100, "promo.depth"] += 2
+    found = model.predict(load_like(panel.schema, changed), *windows())
+    assert not np.array_equal(found.median, model.predict(panel, *windows()).median)
