@@ -75,12 +75,12 @@ def forecaster(sweep):
 
 
 def assert_same_numbers(table, expected):
-    np.testing.assert_allclose(table[QUANTILE_COLUMNS], expected[QUANTILE_COLUMNS], rtol=1e-5)
+    np.testing.assert_allclose(*(one[[*QUANTILE_COLUMNS, "mean"]] for one in (table, expected)), rtol=1e-5)
 
 
 def test_the_summary_scores_what_backtest_csv_holds(sweep):
     backtest = pd.read_csv(sweep.dir / "backtest.csv")
-    assert list(backtest) == ["store", "day", "origin", "actual", *QUANTILE_COLUMNS]
+    assert list(backtest) == ["store", "day", "origin", "actual", *QUANTILE_COLUMNS, "mean"]
     assert sorted(set(backtest["origin"])) == ["2024-03-17", "2024-03-24"]
     sales = sweep.table.set_index(["store", "day"])["sales"]
     backtest["store"] = backtest["store"].str.removeprefix("'")
@@ -102,7 +102,7 @@ def test_the_summary_scores_what_backtest_csv_holds(sweep):
 
 
 def test_the_forecast_covers_the_real_future_in_the_users_terms(sweep):
-    assert list(sweep.forecast) == ["store", "day", *QUANTILE_COLUMNS]
+    assert list(sweep.forecast) == ["store", "day", *QUANTILE_COLUMNS, "mean"]
     assert set(sweep.forecast["store"]) == {"'=1+1", *STORES} - {"=1+1"}
     north = sweep.forecast[sweep.forecast["store"] == "north"]
     assert north["day"].tolist() == [f"2024-04-0{day}" for day in range(1, 8)]

@@ -18,6 +18,7 @@ from tftexp.features.sampling import WindowSampler, origin_range
 from tftexp.features.windows import Windows
 from tftexp.models.family import Fitted, NeuralFamily, TrainingRun
 from tftexp.models.lightning_module import ForecastModule, Validation
+from tftexp.models.mean import MeanRegression
 from tftexp.models.neural import FORECAST_BATCH_SIZE, NeuralModel
 from tftexp.models.targets import instantiate, is_target
 
@@ -80,7 +81,11 @@ def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel
 
 
 def _with_mean(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
-    return model  # MEAN
+    """Only rank 0's model is kept, so only rank 0 fits a mean."""
+    if run.trial.rank != 0:
+        return model
+    model.network.to(run.trial.device)  # Lightning has moved it to the CPU.
+    return replace(model, mean=MeanRegression.fit(model, run.panel, ends))
 
 
 def _batches_per_epoch(run: TrainingRun) -> int:
