@@ -59,4 +59,7 @@ def test_a_users_file_keeps_the_dataclasses_defaults_and_its_own_edits_are_notic
     planned(*command, "hydra.sweeper.study_name=ours", "hydra.sweep.dir=elsewhere", "hydra/sweeper/pruner=hyperband")
     assert planned.plan.kept_defaults == {"model.momentum": (0.9, 0.5)}
     Path("model/mine.yaml").write_text("defaults: [base_model, _self_]\nmomentum: 0.5")
-    assert dry_sweep(*command)[1] == ["model.lstm_layers was 2 and is now 1", "model.momentum was 0.9 and is now 0.5"]
+    assert sorted(dry_sweep(*command)[1]) == [
+        "model.lstm_layers was 2 and is now 1",
+        "model.momentum was 0.9 and is now 0.5",
+    ]
