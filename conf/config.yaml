@@ -1,3 +1,4 @@
+# The root of the config. Each entry chooses one file of the folder of that name; `model=NAME` chooses another.
 defaults:
   - _self_
   - data: tourism_monthly
@@ -10,12 +11,15 @@ defaults:
   - task: tft
   # The task's default search. It is a group of its own because other sweepers do not have these keys.
   - optional search: ${hydra/sweeper}/${task}
+  # A ready sweep from multirun_templates/.
   - template: null
+  # A file that may change anything above. It comes last, so only the command line overrides it.
+  - experiment: null
   - override hydra/sweeper: tftexp
   - override hydra/launcher: torchrun
   - override hydra/job_logging: stdout
 
-# Seeds the sampler, the weights and the order of batches.
+# Seeds the sampler, the weights and the order of batches. With -m, `seed=0,1,2` repeats each setting on each seed.
 seed: 0
 
 hydra:
@@ -23,3 +27,4 @@ hydra:
     name: train
   help:
     app_name: tftexp
+    template: ${tftexp.help:}

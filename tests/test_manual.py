@@ -10,11 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
 from support import ROOT, blocks
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
-# Installing and Slurm are beyond a test. test_finishing.py serves a model.
-NOT_RUN = re.compile(r"make |pip install |sbatch |\S+ mlflow models serve ")
+# Installing and Slurm are beyond a test. tests/pipeline/test_finish.py serves a model.
+NOT_RUN = re.compile(r"make |pip install |sbatch |\S+ mlflow models serve |optuna-dashboard ")
+pytestmark = pytest.mark.slow
 BRIEFLY = ["hydra.sweeper.n_trials=2", "trainer.max_epochs=1", "trainer.limit_train_batches=2", "mlflow.enabled=false"]
 
 
@@ -50,7 +53,9 @@ def home(tmp_path_factory):
 def test_the_readme_takes_a_table_to_a_forecast(home):
     forecast = pd.read_csv(home / "forecast.csv")
     assert forecast["date"].tolist() == pd.read_csv(home / "plan.csv")["date"].tolist()
-    assert forecast["q0.5"].between(15, 31).all()
+    # The table is 20 plus the day of the week, plus noise that the known price gives away. No constant comes this near.
+    truth = 20 + pd.to_datetime(forecast["date"]).dt.dayofweek + pd.read_csv(home / "plan.csv")["price"] - 3
+    assert (forecast["q0.5"] - truth).abs().mean() < 0.6 * (truth - truth.median()).abs().mean()
 
 
 @pytest.mark.parametrize("words", [words for page in PAGES[1:] for words in commands(page)], ids=" ".join)
@@ -62,7 +67,14 @@ def test_each_other_command_is_accepted(home, planned, words):
         return
     shutil.copytree(ROOT / "examples", "examples")
     local = [word.replace("/shared/", "") for word in words[2:]]
-    assert planned(*local, multirun=False).n_trials >= 1
+    search, plan = planned(*local, multirun=False), planned.plan
+    assert plan.single == (not any(word == "-m" or word.startswith("template=") for word in local))
+    for override in OverridesParser.create().parse_overrides([word for word in local if re.match(r"[\w.]+=", word)]):
+        key = override.key_or_group
+        if override.is_sweep_override():
+            assert key in search.space.keys
+        elif not OmegaConf.is_dict(found := OmegaConf.select(plan.cfg, key)) and "." in key and key[:6] != "hydra.":
+            assert key.startswith("model.search") or found == override.value() or found == str(override.value())
 
 
 def test_each_python_snippet_runs(home):

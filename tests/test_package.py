@@ -69,6 +69,17 @@ def installed(tmp_path_factory):
     return python.with_name("tftexp")
 
 
+@pytest.mark.slow
+def test_from_the_wheel_an_experiment_file_builds_on_a_built_in_one(installed, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment" / "mine.yaml").write_text(
+        "# @package _global_\ndefaults: [wide_quarterly, _self_]\nseed: 5"
+    )
+    shown = subprocess.run([installed, "train", "experiment=mine", "--cfg", "job"], capture_output=True, text=True)
+    cfg = OmegaConf.create(shown.stdout)
+    assert (cfg.seed, cfg.model.hidden_size, cfg.data.name) == (5, 32, "tourism_quarterly"), shown.stderr
+
+
 def test_from_the_wheel_a_template_runs_in_any_folder_and_the_ui_shows_it(installed, tmp_path):
     small = ["data=tourism_quarterly", "trainer.max_epochs=1", "trainer.limit_train_batches=2", "finish.refit=false"]
     command = [installed, "train", "template=multi-objective", "hydra.sweeper.n_trials=2", *small, "hydra.sweep.dir=s"]

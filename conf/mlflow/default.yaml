@@ -1,3 +1,6 @@
-defaults:
-  - base_mlflow
-  - _self_
+# Where runs are recorded. `tftexp ui` shows them.
+defaults: [base_mlflow, _self_]
+
+enabled: true
+tracking_uri: null   # null is MLFLOW_TRACKING_URI if that is set, or else mlflow.db in the working folder
+experiment: tftexp   # the MLflow experiment that holds the runs

@@ -21,12 +21,14 @@ from tftexp.errors import InputError, exit_on_error
 from tftexp.launch.config import DDPConfig
 from tftexp.pipeline.schemas import SCHEMAS
 from tftexp.plugins import trainer_devices
-from tftexp.plugins.commands import as_override_value, resume_hint, single_run_command
+from tftexp.plugins.commands import resume_hint, single_run_command
 from tftexp.plugins.config import SweeperConfig
+from tftexp.plugins.help import help_text
 from tftexp.plugins.hooks import AppHooks
 from tftexp.sweep.plan import Job, Plan, as_task, check_seed
 from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.task import Task
+from tftexp.text import as_override_value
 
 GROUPS: dict[str, dict[str, type]] = {
     **SCHEMAS,
@@ -108,6 +110,7 @@ class App(AppHooks):
 
 @functools.cache
 def register_configs() -> None:
+    OmegaConf.register_resolver("tftexp.help", help_text)
     store = ConfigStore.instance()
     for group, schemas in GROUPS.items():
         for name, schema in schemas.items():
@@ -123,7 +126,7 @@ def register_configs() -> None:
 def main() -> None:
     register_configs()
     app = App()
-    sys.argv[1:] = _expand([app.spell(word) for word in sys.argv[1:]])
+    sys.argv[1:] = [*_own_config_dir(sys.argv[1:]), *_expand([app.spell(word) for word in sys.argv[1:]])]
     # The entries are what Hydra's own logging configs name. The plugins allow Optuna's classes for themselves.
     whitelist = ["logging.*", "hydra.*", "hydra_plugins.*"]
     try:
@@ -134,12 +137,23 @@ def main() -> None:
         raise
 
 
+def _own_config_dir(arguments: list[str]) -> list[str]:
+    """`experiment=NAME` finds ./conf/experiment or ./experiment without a flag."""
+    if any(word.startswith(("--config-dir", "-cd")) for word in arguments):
+        return []
+    if not any(word.lstrip("+").startswith("experiment=") or word in ("--help", "-h") for word in arguments):
+        return []
+    return [f"--config-dir={folder}" for folder in ("conf", ".") if Path(folder, "experiment").is_dir()][:1]
+
+
 def _expand(arguments: list[str]) -> list[str]:
     """A template is a sweep even without -m, and `task=` takes a function as well as a config's name."""
     expanded = []
     for word in arguments:
         if word.startswith("task=") and {".", ":"} & set(word):
             expanded += ["task=function", f"task.function={as_override_value(word.removeprefix('task='))}"]
+        elif word.startswith(("+experiment=", "+callbacks=")):  # Hydra needs the + only for a group with no entry.
+            expanded.append(word[1:])
         else:
             expanded.append(word)
     is_template = any(word.startswith("template=") and word != "template=null" for word in arguments)

@@ -18,24 +18,44 @@ TaskFunction = Callable[["DictConfig", "Trial"], Any]
 
 @dataclass(frozen=True)
 class TrialRecord:
-    """A trial as the study and its folder hold it."""
+    """A trial as the study and its folder hold it. `Sweep.trials` and `Sweep.best` give these.
+
+    Example:
+        >>> def finish(self, cfg, sweep):
+        ...     for trial in sweep.best:
+        ...         print(trial.number, trial.values[0], trial.params, trial.dir / "checkpoints")
+        ...     return {}
+    """
 
     number: int
+    """Its place in the study, from 0."""
     state: str
     """Optuna's name: COMPLETE, PRUNED or FAIL; WAITING for an interrupted trial."""
     values: tuple[float, ...]
     """One for each objective; empty when the trial failed."""
     params: dict[str, Any]
+    """The searched values, by config key."""
     curve: dict[int, float]
     """The reported value at each step."""
     seconds: float
+    """The time that it ran, over all resumes."""
     dir: Path
+    """Its folder, with its config, logs and checkpoints."""
     attrs: dict[str, Any]
     """What the task stored with `Trial.set_user_attr`, and `failure` for a failed trial."""
 
 
 class Sweep(Protocol):
-    """The driver, as `Task.prepare` and `Task.finish` see it."""
+    """The running sweep, as `Task.prepare` and `Task.finish` see it. tftexp creates it.
+
+    Example:
+        Score the best trial's settings on test data, on all devices, and record the result:
+
+        >>> def finish(self, cfg, sweep):
+        ...     loss = sweep.run(test, sweep.config(sweep.best[0]), name="test")
+        ...     sweep.log({"test_loss": loss})
+        ...     return {"test_loss": loss}
+    """
 
     @property
     def dir(self) -> Path:
@@ -46,10 +66,15 @@ class Sweep(Protocol):
         """The config keys that the search sets; empty for a single run, or when the space is a function."""
 
     def say(self, text: str) -> None:
-        """Show plain text to the user and add it to sweep.log."""
+        """Show plain text to the user and add it to sweep.log.
+
+        Args:
+            text: One or more lines. Passwords in URIs are removed.
+        """
 
     @property
-    def study(self) -> optuna.Study: ...
+    def study(self) -> optuna.Study:
+        """The Optuna study. Read it, and leave the writing to tftexp."""
 
     # The rest is for `finish`.
 
@@ -59,54 +84,118 @@ class Sweep(Protocol):
 
     @property
     def best(self) -> list[TrialRecord]:
-        """The complete trials, best first by the first objective. Never empty in `finish`."""
+        """The complete trials, best first by the first objective. Never empty in `finish`.
+
+        When seeds are replicates, the settings come in the order of their means, and each one's trials best first.
+        """
 
     @property
     def mlflow_run(self) -> tuple[str, str] | None:
         """The tracking URI and the id of the sweep's run; None when MLflow is off or out of reach."""
 
     def config(self, trial: TrialRecord) -> DictConfig:
-        """The resolved config that a trial ran with."""
+        """The resolved config that a trial ran with.
+
+        Args:
+            trial: One of `trials`.
+        """
 
     def command(self, trial: TrialRecord) -> str | None:
-        """The shell command that trains this trial again on its own; None outside Hydra."""
+        """The shell command that trains this trial again on its own; None outside Hydra.
+
+        Args:
+            trial: One of `trials`.
+        """
 
     def run(self, function: TaskFunction, cfg: DictConfig, *, name: str) -> Any:
         """Run `function(cfg, trial)` on all devices, outside the study, and return what rank 0 returns.
 
-        `trial.dir` is `dir / name`, and is kept between calls. A failure raises `SweepError`.
+        Args:
+            function: Runs on every rank, as a task does.
+            cfg: Its config, such as `config(best[0])`.
+            name: Its `trial.dir` is `dir / name`, which is kept between calls.
+
+        Raises:
+            SweepError: The function failed on some rank.
         """
 
     def log(self, metrics: Mapping[str, float] | None = None, artifacts: Sequence[Path] = ()) -> None:
-        """Attach figures and files to the sweep's MLflow run, now or as soon as the server answers."""
+        """Attach figures and files to the sweep's MLflow run, now or as soon as the server answers.
+
+        Args:
+            metrics: Values by name. Those that are not finite are left out.
+            artifacts: Files or folders to upload.
+        """
 
 
 class Task:
-    """Base class for a task with steps around the search. A plain function `task(cfg, trial)` needs none of this."""
+    """Base class for a task with steps around the search. A plain function `task(cfg, trial)` needs none of this.
+
+    `check`, `prepare` and `finish` run in the driver, the one process that samples and records. `__call__` runs on
+    every rank.
+
+    Example:
+        >>> import tftexp
+        >>> class Parabola(tftexp.Task):
+        ...     def prepare(self, cfg, sweep):
+        ...         self.centre = 3.0
+        ...         return {"centre": self.centre}
+        ...     def __call__(self, cfg, trial):
+        ...         return (cfg.x - self.centre) ** 2
+        ...     def finish(self, cfg, sweep):
+        ...         return {"lines": [f"The closest was x={sweep.best[0].params['x']}."]}
+        >>> study = tftexp.tune(Parabola(), {"x": "interval(0, 5)"}, n_trials=4)
+    """
 
     preload: Sequence[str] = ()
     """Library modules for the fork server to import once. Importing them must not touch CUDA or start threads."""
     free_on_resume: Sequence[str] = ()
-    """Config keys and groups that a resume may change unasked: they change no trial, or the facts cover them."""
+    """Config keys and groups that a resume may change unasked: they change no trial, or `prepare` covers them."""
 
     def check(self, cfg: DictConfig) -> None:
-        """In the driver, on the ends of each searched range and before each trial: raise `InputError` if unusable."""
+        """Raise `InputError` if a config is unusable. It is called before the search and before each trial.
+
+        Args:
+            cfg: A trial's config. Before the search, one for each choice and each end of each searched range.
+        """
 
     def prepare(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
-        """In the driver, before the search: prepare data, and return the JSON facts that a resume must not change.
+        """Prepare data before the search, and again at each resume.
 
         Attributes set here reach the ranks, since the task is sent to them afterwards. A refused resume must lose
-        nothing, so do not overwrite what an earlier call wrote for other facts.
+        nothing, so do not overwrite what an earlier call wrote for other data.
+
+        Args:
+            cfg: The config before any searched value is set.
+            sweep: The sweep, which has no results to use yet.
+
+        Returns:
+            The experiment's fingerprint: facts by name, such as a digest of the data, as JSON values. A resume that
+            changes one of them is refused.
         """
         return {}
 
     def __call__(self, cfg: DictConfig, trial: Trial) -> Any:
-        """On every rank: train, and return the trial's value, or one for each objective."""
+        """Train one trial. It runs on every rank.
+
+        Args:
+            cfg: The config with the sampled values.
+            trial: The rank's handle, for reports, sharding and checkpoints.
+
+        Returns:
+            The trial's value, or one for each objective. With None, its best report counts.
+        """
         raise NotImplementedError
 
     def finish(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
-        """In the driver, after the search and after each resume: return entries for summary.json.
+        """Use the results, after the search and again after each resume.
 
-        The lines under the key `lines` end the last screen instead. The runner's own entries cannot be replaced.
+        Args:
+            cfg: The config before any searched value is set.
+            sweep: The sweep, with at least one complete trial.
+
+        Returns:
+            Further entries for summary.json; they cannot replace tftexp's own. The list under the key `lines` is
+            printed at the end instead.
         """
         return {}

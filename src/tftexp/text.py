@@ -1,11 +1,12 @@
 """Format values for messages, and make users' text safe for terminals, logs and spreadsheets."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, SupportsInt
 
 _USERINFO = re.compile(r"(://[^\s/:]*:)[^\s/]*@")
 _QUERY = re.compile(r"([?&;](?:password|passwd|pwd|token|secret)\\?=)[^\s&;'\"]+", re.IGNORECASE)
+_BARE = re.compile(r"(?!(true|false|null|inf|nan)\Z)([a-z_/]|\.\.?/)[\w./+-]*", re.IGNORECASE | re.ASCII)
 _NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -13,6 +14,31 @@ def format_list(names: Sequence[Any], limit: int = 5) -> str:
     """The first few names, and how many more there are."""
     shown = printable(", ".join(map(str, names[:limit])))
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def format_value(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(format_value, value))
+    return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+def format_params(params: Mapping[str, object]) -> str:
+    return " ".join(f"{key}={format_value(value)}" for key, value in params.items())
+
+
+def as_override_value(value: Any, *, literal: bool = False) -> str:
+    """A value in Hydra's override grammar. With `literal`, a `${...}` in it is text and not an interpolation."""
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{as_override_value(item, literal=literal)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(as_override_value(item, literal=literal) for item in value)}]"
+    if not isinstance(value, str):
+        return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if _BARE.fullmatch(value):
+        return value
+    # OmegaConf and Hydra both halve the backslashes that stand before what they escape.
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if literal else value
+    return '"' + re.sub(r'(\\*)("|\Z)', lambda found: found[1] * 2 + found[2].replace('"', '\\"'), text) + '"'
 
 
 def pluralize(number: SupportsInt, noun: str) -> str:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 FAMILIES = {
     "wide": """
 hidden_size: 64
@@ -55,7 +57,6 @@ def test_the_sweepers_keys_adjust_the_default_search(planned):
     assert (search.n_trials, search.enqueue) == (3, [{"model.lstm_layers": 2}])
 
 
-@pytest.mark.slow
 def test_families_take_turns_each_in_its_own_space_and_resume(dry_sweep, planned):
     def run(*more, **options):
         return dry_sweep(OWN, "model=tft,wide,few,fixed", *more, value=lambda values: len(str(values)), **options)
@@ -80,7 +81,6 @@ def test_families_take_turns_each_in_its_own_space_and_resume(dry_sweep, planned
     assert warnings == ["few/model.momentum was 0.9 and is now 0.5"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("pruner", ["median", "successive_halving", "hyperband"])
 def test_a_trial_is_pruned_only_against_its_own_family(dry_sweep, pruner):
     drawn = Counter()

@@ -7,6 +7,8 @@ from support import toy
 
 from tftexp.launch.config import DDPConfig
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("command", "message"),

@@ -4,6 +4,8 @@ import pytest
 
 from tftexp.plugins.config import PRUNERS
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_fixed_value_leaves_the_default_search_and_a_given_space_replaces_it(planned):
     default = planned()
@@ -30,7 +32,7 @@ def test_each_pruner_can_be_chosen(planned, name):
 
 
 @pytest.mark.parametrize("name", ["tpe", "random", "grid", "qmc", "nsgaii"])
-def test_the_stock_sweepers_samplers_can_be_chosen(planned, name):
+def test_hydra_optuna_sweepers_samplers_can_be_chosen(planned, name):
     search = planned(f"hydra/sweeper/sampler={name}", "model.dropout=0,0.1")
     assert type(search.sampler).__name__.lower() == f"{name}sampler"
     assert (search.n_trials == 2) == (name == "grid")

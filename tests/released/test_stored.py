@@ -79,7 +79,7 @@ def later_version(tmp_path_factory):
         "model/tft": {"hidden_size": 8, "hidden_continuous_size": 2, "learning_rate": 0.1, "search": search},
         "trainer/default": {"max_epochs": 2},
         "finish/default": {"calibrate": False, "ensemble": 1},
-        "data/tourism_monthly": {"batch_size": 8, "fill": "zero"},
+        "data/table": {"batch_size": 8, "fill": "zero"},
         "hydra/sweeper/sampler/tpe": {"n_startup_trials": 1},
     }.items():
         file = package / "conf" / f"{name}.yaml"

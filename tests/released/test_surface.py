@@ -59,7 +59,8 @@ def config_keys():
     yield from flatten(config)
     yield from (f"hydra.{name}.{key}" for name in ("sweeper", "launcher") for key in settings[name] if key[0] != "_")
     yield from (f"hydra/sweeper/pruner={name}" for name in PRUNERS)
-    yield from (f"data={path.stem}" for path in ROOT.glob("conf/data/*.yaml"))
+    for group in ("data", "experiment"):
+        yield from (f"{group}={path.stem}" for path in ROOT.glob(f"conf/{group}/*.yaml"))
 
 
 def built_in_spaces():
@@ -82,7 +83,7 @@ def stored_names():
 
 
 def flags(monkeypatch, capsys):
-    for command in ("check", "forecast", "ui"):
+    for command in ("check", "forecast", "status", "ui"):
         monkeypatch.setattr(sys, "argv", ["tftexp", command, "--help"])
         with contextlib.suppress(SystemExit):
             cli.main()

@@ -5,9 +5,11 @@ import sys
 import pytest
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(600)
-def test_a_tft_sweep_killed_at_random_ends_as_one_left_in_peace(tmp_path):
+def test_a_tft_sweep_killed_at_random_ends_as_an_uninterrupted_one(tmp_path):
     drill = [sys.executable, ROOT / "benchmarks" / "fault_drill.py", "--kills=4", "--trials=4", f"--dir={tmp_path}"]
     ended = subprocess.run(drill, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout + ended.stderr

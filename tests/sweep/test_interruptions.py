@@ -10,6 +10,10 @@ import psutil
 import pytest
 from support import TRAIN, alive, mlflow_runs, read_trials, results, started, toy, train, wait_for
 
+from tftexp.sweep.status import read_status
+
+pytestmark = pytest.mark.slow
+
 SWEEP = ["-m", toy("descend"), "+lr=tag(log,interval(0.001,0.4))", "ddp.nproc=2", "hydra.sweeper.n_trials=6"]
 
 
@@ -43,6 +47,9 @@ def test_stopped_three_ways_and_extended_it_ends_as_if_never_stopped(tmp_path, n
         (folder,) = tmp_path.glob("multirun/*/*")
         second = train(*SWEEP, f"hydra.sweep.dir={folder}", cwd=tmp_path)
         assert (second.returncode, "Another driver is running" in second.stderr) == (2, True)
+        status = read_status(folder)
+        assert (status.state, status.n_trials, status.best_trial) == ("running", 6, 0)
+        assert [(trial.state, trial.last_step) for trial in status.trials] == [("COMPLETE", 3), ("RUNNING", 1)]
 
     code, output = stop_at_gate([*TRAIN, *SWEEP, "+gate=[1,2]"], tmp_path, signal.SIGINT, a_second_driver_is_refused)
     (folder,) = tmp_path.glob("multirun/*/*")
@@ -59,12 +66,14 @@ def test_stopped_three_ways_and_extended_it_ends_as_if_never_stopped(tmp_path, n
     _, (parent,), runs = mlflow_runs(uri)
     assert [run.info.status for run in (parent, *runs)] == ["KILLED", "FINISHED", "KILLED"]
     stop_at_gate(resume, tmp_path, signal.SIGKILL)
+    assert read_status(folder).state == "interrupted"
 
     (tmp_path / "open").touch()
     for total in (3, 6):
         ended = subprocess.run([*resume, f"hydra.sweeper.n_trials={total}"], capture_output=True, timeout=200)
         assert ended.returncode == 0, ended.stderr
         assert results(folder) == uninterrupted[:total]
+        assert read_status(folder).state == "finished"
     assert json.loads((folder / "1" / "rank1.json").read_text())["start"] == 2
     assert first == {path: path.stat().st_mtime_ns for path in (folder / "0").rglob("*")}
     client, (parent,), resumed_runs = mlflow_runs(uri)

@@ -41,6 +41,7 @@ def opened(folder, search):
     return open_study_store(search, folder, seed=0, single=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", SETUPS)
 def test_a_study_stopped_within_and_between_all_trials_equals_plain_optuna(tmp_path, setup):
     def objective(trial):

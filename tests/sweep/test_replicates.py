@@ -16,6 +16,7 @@ from optuna.trial import TrialState
 from support import mlflow_runs
 
 import tftexp
+from tftexp.cli import status
 from tftexp.sweep.entry import with_replicates
 from tftexp.sweep.plan import Search
 from tftexp.sweep.space import Space, parse_parameter
@@ -61,6 +62,8 @@ def test_settings_are_ranked_by_their_mean_and_no_lucky_seed_is_announced(tmp_pa
     screen = capsys.readouterr().out.partition("Trials:")[2]
     assert "3.5     0.70711    2/2  name=steady" in screen and "name=fragile (1 failed)" in screen
     assert "seed=" not in screen
+    status.main(["s"])
+    assert "Best setting: mean 3.5, std 0.70711, of trials 4 5  name=steady" in capsys.readouterr().out
 
 
 def run(folder, specs, n_trials, stop=None, replicates=True):
@@ -99,6 +102,7 @@ def test_a_sweep_that_began_by_searching_the_seed_goes_on_so(tmp_path):
     assert run(tmp_path / "old", SAMPLED, 4) == run(tmp_path / "same", SAMPLED, 4, replicates=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "n_trials", "seeds"),
     [
@@ -112,3 +116,4 @@ def test_a_command_line_with_seeds_plans_whole_settings(planned, command, n_tria
     search = planned(*command.split())
     assert (search.n_trials, list(search.seeds)) == (n_trials, seeds)
     assert isinstance(search.pruner, optuna.pruners.NopPruner) == bool(seeds)
+    assert search.max_initial_failures == 3 * max(1, len(seeds))

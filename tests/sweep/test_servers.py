@@ -14,6 +14,8 @@ import optuna
 import pytest
 from support import TRAIN, free_port, mlflow_runs, read_trials, started, toy, train, wait_for
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "s3cret-Pa55"
 SWEEP = ["-m", toy("descend"), "+lr=interval(0.01,0.4)", "ddp.nproc=2", "hydra/sweeper/pruner=none"]
 

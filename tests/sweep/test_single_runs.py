@@ -3,6 +3,8 @@ from support import mlflow_runs
 
 import tftexp
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_folder_goes_on_with_an_unfinished_run_and_starts_afresh_after_a_finished_one(tmp_path, new_store):
     def task(cfg, trial):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from tftexp import InputError
-from tftexp.plugins.commands import as_override_value
 from tftexp.sweep.space import Space, parse_parameter
+from tftexp.text import as_override_value
 
 
 def space(specs, **base):

@@ -13,6 +13,8 @@ from support import alive, mlflow_runs, read_trials
 
 import tftexp
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = [
     *("good", "bad", "memory", "kill", "exit", "nan", "inf", "text"),
     *("own group", "daemon", "kill agent", "kill server", "lone barrier", "slow rank 0"),

@@ -43,6 +43,7 @@ def space(trial):
     return {"x": x}
 
 
+@pytest.mark.slow
 def test_an_interrupted_trial_keeps_its_settings_and_a_space_may_reject_a_trial(capsys):
     with pytest.raises(KeyboardInterrupt):
         tftexp.tune(Finishing(), space, config={"width": 8, "paths": {"data": "old"}}, n_trials=3, **QUIET)
@@ -57,6 +58,7 @@ def test_an_interrupted_trial_keeps_its_settings_and_a_space_may_reject_a_trial(
     assert "Widths: [8, 16]" in output
 
 
+@pytest.mark.slow
 def test_a_setting_may_follow_one_that_only_the_search_gives():
     study = tftexp.tune(lambda cfg, trial: cfg.least, {"lr": [0.5]}, config={"least": "${lr}"}, n_trials=1, **QUIET)
     assert study.best_value == 0.5

@@ -12,10 +12,16 @@ usage: tftexp COMMAND ...
   train [-m] [overrides]            one run on all devices; with -m, a sweep
   check FILE [overrides] [--json]   show how a table is read
   forecast MODEL_DIR FILE -o OUT    forecast with a saved model
+  status DIR [DIR ...]              show a sweep's state, or compare several
   ui [STORE] [--port N]             open the MLflow UI
 
 Each command has its own --help."""
-_MODULES = {"check": "tftexp.cli.check", "forecast": "tftexp.cli.forecast", "ui": "tftexp.cli.ui"}
+_MODULES = {
+    "check": "tftexp.cli.check",
+    "forecast": "tftexp.cli.forecast",
+    "status": "tftexp.cli.status",
+    "ui": "tftexp.cli.ui",
+}
 
 
 def main() -> int:

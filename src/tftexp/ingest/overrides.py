@@ -6,13 +6,12 @@ from dataclasses import fields
 from typing import Any
 
 from tftexp.ingest.context import ReadContext
-
-_KEYWORDS = {"true", "false", "null", "inf", "nan"}
+from tftexp.text import as_override_value
 
 
 def override(key: str, value: Any) -> str:
     """One argument, ready to paste."""
-    return shlex.quote(f"data.{key}={_literal(value)}")
+    return shlex.quote(f"data.{key}={as_override_value(value, literal=True)}")
 
 
 def pinning_overrides(context: ReadContext) -> dict[str, Any]:
@@ -36,15 +35,3 @@ def pinning_overrides(context: ReadContext) -> dict[str, Any]:
         if value != getattr(default, key) and not (isinstance(value, list) and len(value) > 40 and given is None):
             pin.append(override(key, value))
     return {"guessed": guessed, "pin": pin}
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_literal, value))}]"
-    if not isinstance(value, str):
-        return str(value).lower()
-    if re.fullmatch(r"([A-Za-z/]|\.\.?/)[\w./+-]*", value, re.ASCII) and value.lower() not in _KEYWORDS:
-        return value
-    # OmegaConf would resolve ${...}. Both it and Hydra halve the backslashes that stand before what they escape.
-    value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
-    return '"' + re.sub(r'(\\*)("|\Z)', lambda found: found[1] * 2 + found[2].replace('"', '\\"'), value) + '"'

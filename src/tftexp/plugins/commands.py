@@ -1,27 +1,12 @@
-"""Write values as Hydra overrides, and overrides as shell commands, so that text stays text."""
+"""Write the shell commands that resume a sweep and that run one of its trials again."""
 
-import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import Quote, QuotedString
-
-from tftexp.text import redact
-
-_BARE = re.compile(r"(?!(?:true|false|null|inf|nan)$)[a-z_/][\w./-]*", re.IGNORECASE | re.ASCII)
-
-
-def as_override_value(value: Any) -> str:
-    if isinstance(value, str):
-        return value if _BARE.fullmatch(value) else QuotedString(value, Quote.double).with_quotes()
-    if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{as_override_value(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(as_override_value, value))}]"
-    return "null" if value is None else str(value)
+from tftexp.text import as_override_value, redact
 
 
 def _typed() -> tuple[list[str], list[str]]:
@@ -36,7 +21,7 @@ def _typed() -> tuple[list[str], list[str]]:
 def resume_hint(key: str, folder: Path) -> str:
     program, arguments = _typed()
     kept = [word for word in arguments if not word.startswith(f"{key}=")]
-    command = shlex.join([*program, *kept, f"{key}={as_override_value(str(folder))}"])
+    command = shlex.join([*program, *kept, f"{key}={as_override_value(str(folder), literal=True)}"])
     note = "" if redact(command) == command else " (with the password in place of ***)"
     return f"To resume{note}:\n  {redact(command)}"
 

@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from tftexp.config import refuse_unknown_keys
 from tftexp.errors import InputError
 from tftexp.plugins import families
-from tftexp.plugins.commands import as_override_value, single_run_command
+from tftexp.plugins.commands import single_run_command
 from tftexp.plugins.config import SweeperConfig
 from tftexp.plugins.defaults import Defaults
 from tftexp.plugins.families import DefaultSearch, entries, parse_all, unpinned, without_nulls
@@ -24,6 +24,7 @@ from tftexp.sweep.replicates import SEED, listed_seeds, replicated
 from tftexp.sweep.snapshot import flatten, to_builtin
 from tftexp.sweep.space import Space
 from tftexp.sweep.study import stored_record
+from tftexp.text import as_override_value
 
 _TRUSTED = ["optuna.samplers.*", "optuna.pruners.*", "optuna.storages.*", "hydra_plugins.hydra_optuna_sweeper.*"]
 _AS_THEY_ARE = ("study_name", "timeout", "n_jobs", "retries", "keep_checkpoints", "max_initial_failures")
@@ -86,11 +87,11 @@ class _Planner:
             first = []
         first = [params for params in first if params]
 
-        if is_default and self._group and Space(declared, self.plan.cfg).size() <= default.n_trials:
+        seeds = listed_seeds(space, self._stored)
+        if is_default and self._group and not seeds and Space(declared, self.plan.cfg).size() <= default.n_trials:
             share = families.share_of(space, default, first[0] if first else {}, {})
             return self._build(space, families.total_trials([share], settings.n_trials), shares=[share])
         # `-m a=1,2` reads as "these two", not as twenty draws from them.
-        seeds = listed_seeds(space, self._stored)
         only_typed = not parameters or (self._swept and len(given) == len(self._swept))
         listed = only_typed and space.size(without=SEED if seeds else None) <= n_trials
         if listed and not self._typed & {"hydra.sweeper.n_trials", "hydra/sweeper/sampler"}:

@@ -1,7 +1,6 @@
 """What the user sees: lines that stay, and a live status under them on a terminal. All of it goes to sweep.log too."""
 
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,16 +55,6 @@ class Console:
                 print(text, flush=True)
             else:
                 self._console.print(text)
-
-
-def format_value(value: object) -> str:
-    if isinstance(value, tuple):
-        return ", ".join(map(format_value, value))
-    return f"{value:.5g}" if isinstance(value, float) else str(value)
-
-
-def format_params(params: Mapping[str, object]) -> str:
-    return " ".join(f"{key}={format_value(value)}" for key, value in params.items())
 
 
 def _clean(text: str) -> str:

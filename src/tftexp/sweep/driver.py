@@ -13,7 +13,6 @@ import optuna
 from tftexp.errors import SweepError
 from tftexp.ipc.messages import Placement
 from tftexp.sweep import results
-from tftexp.sweep.console import format_params, format_value
 from tftexp.sweep.handle import SweepHandle
 from tftexp.sweep.loop import Loop, no_result
 from tftexp.sweep.plan import Plan, Search, task_name
@@ -25,7 +24,7 @@ from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.sweep.tracking.store import is_server, tracking_uri
 from tftexp.sweep.tracking.tracker import Tracker
 from tftexp.task import TrialRecord
-from tftexp.text import pluralize, redact
+from tftexp.text import format_params, format_value, pluralize, redact
 
 _SETTINGS_SHOWN = 10
 

@@ -17,13 +17,12 @@ from tftexp.ipc import pickling
 from tftexp.ipc.messages import Metrics, Placement, Report, Spec
 from tftexp.ipc.values import unchanged
 from tftexp.launch.attempt import Outcome
-from tftexp.sweep.console import format_value
 from tftexp.sweep.plan import FunctionTask, Job
 from tftexp.sweep.session import Session
 from tftexp.sweep.snapshot import to_builtin, to_yaml
 from tftexp.sweep.tracking.metrics_file import MetricsFile
 from tftexp.task import TaskFunction
-from tftexp.text import redact
+from tftexp.text import format_value, redact
 
 _MOST_LOSSES = 3
 _DISK_FULL = tuple(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT))

@@ -16,14 +16,13 @@ from tftexp.ipc.messages import Attribute, Placement, Report
 from tftexp.ipc.values import to_values
 from tftexp.launch.attempt import Outcome
 from tftexp.launch.pool import Event
-from tftexp.sweep.console import format_params, format_value
 from tftexp.sweep.execution import Execution, describe_work, pack_work
 from tftexp.sweep.plan import Plan, Search
 from tftexp.sweep.replicates import SEED
 from tftexp.sweep.session import Session
 from tftexp.sweep.study import StudyStore
 from tftexp.task import TrialRecord
-from tftexp.text import duration
+from tftexp.text import duration, format_params, format_value
 
 
 class Loop:

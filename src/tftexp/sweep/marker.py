@@ -7,6 +7,8 @@ from tftexp import files
 
 FORMAT_VERSION = 1
 """Of sweep.json, and of the study's user attribute `tftexp`."""
+DRIVER_LOCK = ".driver.lock"
+"""The file in the folder that a running driver keeps locked."""
 
 
 def read_marker(folder: Path) -> dict[str, Any]:

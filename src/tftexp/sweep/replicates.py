@@ -45,7 +45,7 @@ class Setting:
 
 
 def listed_seeds(space: Space, stored: Mapping[str, Any]) -> Sequence[int]:
-    """None if the study's record, `stored`, shows that it began by searching the seed like any other parameter."""
+    """Empty if the study's record, `stored`, shows that it began by searching the seed like any other parameter."""
     parameter = space.parameters.get(SEED)
     if parameter is None or not parameter.listed or parameter.when:
         return ()
@@ -59,7 +59,9 @@ def replicated(search: Search, seeds: Sequence[int]) -> Search:
     """The search with every setting on each of `seeds`, and with `n_trials` rounded up to whole settings."""
     if not seeds:
         return search
-    search = replace(search, seeds=seeds, pruner=optuna.pruners.NopPruner())
+    # One bad setting fails on every seed, which says nothing about the other settings.
+    patience = search.max_initial_failures * len(seeds)
+    search = replace(search, seeds=seeds, pruner=optuna.pruners.NopPruner(), max_initial_failures=patience)
     if isinstance(search.sampler, optuna.samplers.GridSampler):  # It has the seeds in its grid.
         return search
     settings, size = math.ceil(search.n_trials / len(seeds)), search.space.size(without=SEED)

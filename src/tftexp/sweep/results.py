@@ -1,22 +1,28 @@
 """The files that a sweep leaves for people and programs."""
 
+from __future__ import annotations
+
 import csv
 import io
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import yaml
 
 from tftexp import files
 from tftexp.errors import InputError
-from tftexp.sweep.replicates import Setting
 from tftexp.sweep.snapshot import to_builtin
 from tftexp.task import TrialRecord
 from tftexp.text import as_text
 
+if TYPE_CHECKING:
+    from tftexp.sweep.replicates import Setting
+
 SUMMARY_VERSION = 1
+TRIALS_COLUMNS = ("number", "state", "value", "last_step", "seconds")
+SETTINGS_COLUMNS = ("mean", "std", "seeds", "failed", "trials")
 
 
 class Best(NamedTuple):
@@ -35,7 +41,7 @@ def write_trials(folder: Path, trials: Sequence[TrialRecord], objectives: int, s
     text = io.StringIO()
     writer = csv.writer(text)
     further = [f"value_{index}" for index in range(1, objectives)]
-    writer.writerow(["number", "state", "value", "last_step", "seconds", *map(as_text, names), *further])
+    writer.writerow([*TRIALS_COLUMNS, *map(as_text, names), *further])
     for trial in trials:
         first, *rest = trial.values or [None] * objectives
         params = [as_text(to_builtin(trial.params.get(name))) for name in names]
@@ -50,7 +56,7 @@ def write_settings(folder: Path, settings: Sequence[Setting]) -> Path:
     names = list(dict.fromkeys(name for setting in settings for name in setting.params))
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["mean", "std", "seeds", "failed", "trials", *map(as_text, names)])
+    writer.writerow([*SETTINGS_COLUMNS, *map(as_text, names)])
     for each in settings:
         numbers = " ".join(str(trial.number) for trial in each.trials)
         params = [as_text(to_builtin(each.params.get(name))) for name in names]

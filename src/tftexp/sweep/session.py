@@ -15,6 +15,7 @@ from tftexp.errors import InputError, SweepError
 from tftexp.launch.nodes import Topology
 from tftexp.launch.pool import Pool
 from tftexp.sweep.console import Console
+from tftexp.sweep.marker import DRIVER_LOCK
 from tftexp.sweep.plan import Plan
 from tftexp.sweep.storage import lock_file
 from tftexp.text import redact
@@ -67,7 +68,7 @@ def open_session(plan: Plan, topology: Topology) -> Iterator[Session]:
         stack.enter_context(interrupts.installed())
         try:
             plan.dir.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(lock_file(plan.dir / ".driver.lock", f"a sweep in {plan.dir}"))
+            stack.enter_context(lock_file(plan.dir / DRIVER_LOCK, f"a sweep in {plan.dir}"))
         except OSError as error:
             raise InputError(f"Cannot write to {plan.dir}: {error.strerror}. Choose another folder.") from error
         console = Console(plan.dir / "sweep.log", plan.verbose)

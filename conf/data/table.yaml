@@ -1,0 +1,43 @@
+# Every data setting. The built-in sets include this file. docs/data.md explains how a table is read.
+# Null means that tftexp works the value out from the table; `tftexp check FILE` shows what it finds.
+defaults: [base_data, _self_]
+
+name: null                # a built-in set; ignored once `path` is set
+path: null                # your table, or a folder of Parquet files
+future: null              # a second table with the known covariates of the steps to forecast
+horizon: null             # steps to forecast; your own table needs it
+
+# The columns' roles. Each takes a name or a list.
+target: null              # what to forecast
+time: null                # the time column, or its parts such as [year, month]
+ids: null                 # what tells series apart; [] for a single series
+static: null              # covariates with one value per series
+known: null               # covariates whose future is known; never inferred
+past: null                # covariates known only up to the present
+holidays: null            # a country code such as US or DE-BY
+
+# Time
+freq: null                # a pandas alias such as h, D or MS; `step` for whole numbers
+season: null              # steps in a seasonal cycle
+dayfirst: null            # whether 01/02/2024 is 1 February
+time_format: null         # a strptime format
+timezone: null            # such as Europe/Berlin
+
+# Missing and repeated values
+na_values: null           # further markers of a missing value, such as -200
+fill: mask                # an absent step is not observed (mask) or is 0 (zero)
+duplicates: error         # rows that share a series and a step: error, sum, mean or last
+
+# The file
+layout: null              # long, columns, rows or grid
+separator: null           # the character between fields, or `tab`
+decimal: null             # point or comma
+encoding: null            # Python's name for it
+header_row: null          # the row with the column names, from 1; 0 for none
+sheet: null               # the sheet of a workbook
+max_steps: null           # replaces the built-in limit on the steps of all series together
+
+# Training and scoring
+batch_size: 64            # windows in a training step, over all devices together
+test_origins: null        # horizons held out at the end of each series
+validation_origins: null  # horizons before the test period, on which trials are scored
