@@ -40,9 +40,8 @@ def test_hydra_apps_do_not_pay_for_the_plugins():
 def installed(tmp_path_factory):
     """The `tftexp` command of an environment that has the built wheel, and borrows this one's other packages."""
     home = tmp_path_factory.mktemp("wheel")
-    shutil.copytree(
-        ROOT, home / "source", ignore=shutil.ignore_patterns(".*", "*.egg-info", "multirun", "outputs", "build")
-    )
+    shutil.copytree(ROOT, home / "source", ignore=shutil.ignore_patterns(".*", "*.egg-info", "multirun", "outputs"))
+    shutil.rmtree(home / "source" / "build", ignore_errors=True)  # Not by pattern: a package has that name too.
     python = home / "env" / "bin" / "python"
     for command in (
         [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", home, home / "source"],
