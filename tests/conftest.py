@@ -47,14 +47,15 @@ def new_store(tmp_path_factory):
 def planned(monkeypatch):
     """The search that a command line means. Hydra composes it and it is checked for real; nothing is launched.
 
-    The fixture's attribute `plan` is the last command's plan.
+    The fixture's attribute `plan` is the last command's plan. The check composes a config for each choice, which takes
+    most of the time, so a test of something else can leave it out.
     """
     from tftexp import app
     from tftexp.sweep import entry
 
-    def plan(*overrides, multirun=True):
+    def plan(*overrides, multirun=True, check=True):
         found = []
-        monkeypatch.setattr(entry, "execute", lambda *both: entry.check(*both) or found.extend(both))
+        monkeypatch.setattr(entry, "execute", lambda *both: found.extend(both) or (check and entry.check(*both)))
         monkeypatch.setattr(sys, "argv", ["train.py", *(["-m"] if multirun else []), *overrides])
         app.main()
         plan.plan, search = found

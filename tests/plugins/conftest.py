@@ -13,7 +13,7 @@ def dry_sweep(planned):
     """
 
     def sweep(*overrides, value=lambda values: 1.0, stop=None):
-        search = planned(*overrides, "hydra.sweep.dir=s")
+        search = planned(*overrides, "hydra.sweep.dir=s", check=False)
         plan = planned.plan
         with open_study_store(search, plan.dir, seed=0, single=False) as store:
             warnings = store.check_resume({}, bound_config(plan, search, seed=0), plan.defaults)

@@ -41,6 +41,15 @@ def test_a_family_is_searched_in_its_own_space_from_its_configured_values(planne
     assert planned(OWN, "model=fixed", "hydra.sweeper.n_trials=4").n_trials == 1
 
 
+def test_each_familys_range_is_checked_before_launch(planned, capsys):
+    Path("model/bad.yaml").write_text(
+        "defaults: [base_model, _self_]\nsearch: {params: {model.dropout: 'interval(0,2)'}}"
+    )
+    with pytest.raises(SystemExit):
+        planned(OWN, "model=fixed,bad")
+    assert "model.dropout=2.0 is not possible" in capsys.readouterr().err
+
+
 def test_a_model_without_a_search_gets_the_tfts(planned):
     search = planned(OWN, "model=plain")
     assert (search.n_trials, search.space.keys) == (8, list(TFT_FIRST))
@@ -48,7 +57,7 @@ def test_a_model_without_a_search_gets_the_tfts(planned):
 
 
 def test_the_sweepers_keys_adjust_the_default_search(planned):
-    assert planned().enqueue == planned("template=quick").enqueue == [TFT_FIRST]
+    assert planned(check=False).enqueue == planned("template=quick", check=False).enqueue == [TFT_FIRST]
     search = planned(
         "hydra.sweeper.default_params={model.dropout:null,model.lstm_layers:'choice(1,2)'}",
         *("hydra.sweeper.n_trials=3", "hydra.sweeper.enqueue=[{model.lstm_layers:2}]"),
@@ -57,7 +66,7 @@ def test_the_sweepers_keys_adjust_the_default_search(planned):
     assert (search.n_trials, search.enqueue) == (3, [{"model.lstm_layers": 2}])
 
 
-def test_families_take_turns_each_in_its_own_space_and_resume(dry_sweep, planned):
+def test_families_take_turns_each_in_its_own_space_and_resume(dry_sweep):
     def run(*more, **options):
         return dry_sweep(OWN, "model=tft,wide,few,fixed", *more, value=lambda values: len(str(values)), **options)
 

@@ -26,7 +26,7 @@ def upgrade(monkeypatch):
 
 
 def test_a_sweep_keeps_its_templates_space_first_trial_budget_and_settings(dry_sweep, planned, upgrade):
-    before = planned("template=thorough")
+    before = planned("template=thorough", check=False)
     dry_sweep("template=thorough", stop=0)
 
     def improve(template):
@@ -34,8 +34,8 @@ def test_a_sweep_keeps_its_templates_space_first_trial_budget_and_settings(dry_s
         template.hydra.sweeper = {"n_trials": 5, "params": {"model.lstm_layers": "choice(1, 2)"}}
 
     upgrade("template", "thorough", improve)
-    assert planned("template=thorough").space.keys == ["model.lstm_layers"]
-    after = planned("template=thorough", "hydra.sweep.dir=s")
+    assert planned("template=thorough", check=False).space.keys == ["model.lstm_layers"]
+    after = planned("template=thorough", "hydra.sweep.dir=s", check=False)
     assert list(after.space.describe().items()) == list(before.space.describe().items())
     assert (after.n_trials, after.enqueue) == (20, before.enqueue)
     trainer = planned.plan.compose(1, {}).cfg.trainer
@@ -56,7 +56,13 @@ def test_a_users_file_keeps_the_dataclasses_defaults_and_its_own_edits_are_notic
     dry_sweep(*command, "hydra.sweeper.study_name=ours")
     upgrade("model", "base_model", lambda node: node.update(momentum=0.5))
     assert dry_sweep(*command)[1] == []
-    planned(*command, "hydra.sweeper.study_name=ours", "hydra.sweep.dir=elsewhere", "hydra/sweeper/pruner=hyperband")
+    planned(
+        *command,
+        "hydra.sweeper.study_name=ours",
+        "hydra.sweep.dir=elsewhere",
+        "hydra/sweeper/pruner=hyperband",
+        check=False,
+    )
     assert planned.plan.kept_defaults == {"model.momentum": (0.9, 0.5)}
     Path("model/mine.yaml").write_text("defaults: [base_model, _self_]\nmomentum: 0.5")
     assert sorted(dry_sweep(*command)[1]) == [

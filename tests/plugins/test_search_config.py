@@ -19,21 +19,21 @@ def test_a_fixed_value_leaves_the_default_search_and_a_given_space_replaces_it(p
         "+hydra.sweeper.params={model.dropout:'interval(0,0.2)'}",
         "+hydra.sweeper.params.model.dropout='interval(0,0.2)'",
     ):
-        replaced = planned(given)
+        replaced = planned(given, check=False)
         assert (list(replaced.space.parameters), replaced.enqueue) == (["model.dropout"], [])
 
 
 @pytest.mark.parametrize("name", PRUNERS)
 def test_each_pruner_can_be_chosen(planned, name):
     extra = ["hydra.sweeper.pruner.upper=9"] if name == "threshold" else []
-    search = planned(f"hydra/sweeper/pruner={name}", "model.dropout=0,0.1", *extra)
+    search = planned(f"hydra/sweeper/pruner={name}", "model.dropout=0,0.1", *extra, check=False)
     assert type(search.pruner).__name__ == PRUNERS[name]["_target_"].rpartition(".")[2]
     assert (name == "none") == (type(search.pruner).__name__ == "NopPruner")
 
 
 @pytest.mark.parametrize("name", ["tpe", "random", "grid", "qmc", "nsgaii"])
 def test_hydra_optuna_sweepers_samplers_can_be_chosen(planned, name):
-    search = planned(f"hydra/sweeper/sampler={name}", "model.dropout=0,0.1")
+    search = planned(f"hydra/sweeper/sampler={name}", "model.dropout=0,0.1", check=False)
     assert type(search.sampler).__name__.lower() == f"{name}sampler"
     assert (search.n_trials == 2) == (name == "grid")
 

@@ -53,6 +53,7 @@ def test_the_first_releases_sweep_gets_its_own_config_and_each_new_fact_has_its_
     plan, then = planned.plan, flatten(yaml.safe_load(Path("out/0/config.yaml").read_text()))
     now = flatten(OmegaConf.to_container(plan.cfg))
     assert {key: now[key] for key in then} == then
+    assert all(old != new for old, new in plan.kept_defaults.values()), "A file writes a number unlike its dataclass."
 
     sweep = SimpleNamespace(dir=plan.dir, searched=[], say=print, study=optuna.create_study())
     found = json.loads(json.dumps(plan.task.prepare(plan.cfg, sweep)))

@@ -113,7 +113,7 @@ def test_a_sweep_that_began_by_searching_the_seed_goes_on_so(tmp_path):
     ],
 )
 def test_a_command_line_with_seeds_plans_whole_settings(planned, command, n_trials, seeds):
-    search = planned(*command.split())
+    search = planned(*command.split(), check=False)
     assert (search.n_trials, list(search.seeds)) == (n_trials, seeds)
     assert isinstance(search.pruner, optuna.pruners.NopPruner) == bool(seeds)
     assert search.max_initial_failures == 3 * max(1, len(seeds))
