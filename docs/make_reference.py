@@ -39,7 +39,7 @@ def tables():
         # Each family lists what it adds to the shared keys, or gives another default.
         yield table("`model`", ModelConfig)
         yield table("`model`, for every network", NetworkConfig, without=vars(ModelConfig()))
-        for schema in (one for one in schemas.values() if one.family != "custom"):
+        for schema in schemas.values():
             shared = vars(NetworkConfig() if issubclass(schema, NetworkConfig) else ModelConfig())
             same = [key for key, value in shared.items() if getattr(schema(), key) == value]
             yield table(f"`model={schema.family}`", schema, without=[*same, "family", "search"])

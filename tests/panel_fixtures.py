@@ -5,7 +5,7 @@ from tftexp.data.panel import Panel
 from tftexp.data.schema import BLOCKS, Schema
 from tftexp.data.timeline import Timeline
 from tftexp.evaluate.backtest import Backtest
-from tftexp.evaluate.forecast import Forecast
+from tftexp.evaluate.forecast import DECILES, Forecast
 from tftexp.evaluate.metrics import Actuals
 from tftexp.models.registry import family_names
 from tftexp.pipeline.backtest import backtest_models
@@ -50,6 +50,29 @@ def make_backtest():
 
 
 @pytest.fixture(scope="session")
-def family_settings():
+def tiny_chronos2(tmp_path_factory):
+    """A folder with Chronos-2's architecture in miniature and random weights, so that no test downloads anything."""
+    chronos2 = pytest.importorskip("chronos.chronos2")
+    import torch
+
+    patches = {"context_length": 128, "input_patch_size": 8, "input_patch_stride": 8, "output_patch_size": 8}
+    forecasting = {
+        **patches,
+        "quantiles": [0.01, 0.05, *DECILES, 0.95, 0.99],
+        "use_reg_token": True,
+        "use_arcsinh": True,
+    }
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2, "initializer_factor": 0.5}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = chronos2.Chronos2Model(chronos2.Chronos2CoreConfig(**sizes, chronos_config=forecasting))
+    model.save_pretrained(folder := tmp_path_factory.mktemp("chronos2"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def family_settings(tiny_chronos2):
     """For each family, the `model` settings that a test needs besides those of `panels.SMALL_MODELS`."""
-    return {name: {"family": name} for name in family_names()}
+    settings = {name: {"family": name} for name in family_names()}
+    settings["chronos2"]["pretrained"] = str(tiny_chronos2)
+    return settings

@@ -68,7 +68,13 @@ def panel_of(frame: pd.DataFrame, **settings):
     return load_panel(data_config(**settings), frame)
 
 
-SMALL_MODELS = {"tft": {"hidden_size": 8, "hidden_continuous_size": 4}}
+SMALL_MODELS = {
+    "tft": {"hidden_size": 8, "hidden_continuous_size": 4},
+    "nhits": {"hidden_size": 16},
+    "lightgbm": {"num_iterations": 20, "num_leaves": 7},
+    "chronos2": {},
+    "custom": {"_target_": "examples.custom_network.Perceptron", "width": 8},
+}
 
 
 def model_config(family="tft", **settings) -> dict:

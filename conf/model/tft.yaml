@@ -1,9 +1,27 @@
-# The fields and their defaults are in docs/reference.md.
+# The Temporal Fusion Transformer.
 defaults:
   - base_model
   - _self_
 
-# What `-m` searches unless the command line or a template gives a space.
+family: tft
+quantiles: []              # Levels to forecast besides the deciles, such as [0.95, 0.99].
+
+hidden_size: 16            # Width of the LSTMs, the attention and the gated blocks.
+hidden_continuous_size: 8  # Width to which each numeric input is expanded.
+attention_head_size: 2     # Number of attention heads.
+lstm_layers: 1
+dropout: 0.0
+fused: true                # False runs pytorch-forecasting's own forward pass: the same function, slower.
+
+max_encoder_length: null   # Steps of history to read. Null follows the season and the horizon.
+optimizer: adam            # adam, adamw, sgd, or {_target_: torch.optim.RAdam}.
+learning_rate: 0.01
+momentum: 0.9              # For sgd only.
+weight_decay: 0.0
+scheduler: null            # Null warms up and then decays linearly. Or {_target_: ...}.
+loss: null                 # Null is the pinball loss. Or {_target_: torch.nn.HuberLoss}.
+
+# What -m searches unless you give it a space. The first trial has the values above.
 search:
   n_trials: 8
   params:

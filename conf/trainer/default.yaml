@@ -1,4 +1,63 @@
-# The fields and their defaults are in docs/reference.md.
+# How a network trains: every argument of Lightning's Trainer, and four of tftexp's. Null leaves the default.
 defaults:
   - base_trainer
   - _self_
+
+# The length of a trial
+max_epochs: 6                    # -1 sets no limit.
+limit_train_batches: 50          # Batches in an epoch. A fraction is that share of the training windows.
+max_steps: null
+max_time: null                   # For each trial: DD:HH:MM:SS, or {minutes: 5}. time_limit covers the whole command.
+min_epochs: null
+min_steps: null
+patience: 4                      # tftexp's: stop after this many validations without a new best.
+
+# Validation. Each one is reported to the pruner.
+val_check_interval: null         # Every so many batches, or this share of an epoch.
+check_val_every_n_epoch: 1
+limit_val_batches: null
+num_sanity_val_steps: null
+
+# The step
+accumulate_grad_batches: null
+gradient_clip_val: 1.0
+gradient_clip_algorithm: null    # norm or value.
+precision: 32-true               # Or bf16-mixed, or 16-mixed on a GPU.
+deterministic: false
+benchmark: null
+sync_batchnorm: null
+inference_mode: null
+tf32: false                      # tftexp's: quicker, less exact matrix products on a GPU.
+cuda_graphs: false               # tftexp's: launch the fused TFT's step as a CUDA graph.
+
+# Devices. These set the ddp group.
+accelerator: null                # auto, cpu or gpu.
+devices: null                    # A number, auto, or a list of GPU ids.
+num_nodes: null
+strategy: null                   # auto or ddp.
+
+# Debugging
+fast_dev_run: null
+overfit_batches: null
+detect_anomaly: null
+profiler: null                   # simple, advanced or pytorch. The report is in the trial's folder.
+enable_progress_bar: null        # In rank 0's log.
+enable_model_summary: null
+
+# Logging and extensions. MLflow is always there; see the mlflow group.
+loggers: []                      # tftexp's: any of csv, tensorboard and wandb.
+logger: null                     # By _target_.
+callbacks: null                  # A list, by _target_. The callbacks group is usually easier.
+plugins: null                    # By _target_.
+log_every_n_steps: null
+enable_checkpointing: null
+enable_autolog_hparams: null
+reload_dataloaders_every_n_epochs: null
+default_root_dir: null
+model_registry: null
+
+# Accepted for the sake of existing configs, with no effect
+limit_test_batches: null
+limit_predict_batches: null
+use_distributed_sampler: null
+barebones: null                  # Only false is possible.

@@ -5,13 +5,18 @@ The runner knows nothing of time series:
     api, app, plugins   the ways in: Python, `train.py`, and any Hydra app
     sweep               the driver: search, study, MLflow, progress
     launch              the fork server and torch elastic agents that start ranks
+    ipc                 what these processes send each other
     rank                what a task sees: its trial, process group and helpers
 
 The forecaster is its first user:
 
-    data                table -> panel of arrays, cut into periods
-    tft                 windows, network, training, the saved model
-    evaluate            metrics, baselines, calibration, the report
+    ingest, data        from a table to a panel of arrays, and its splits
+    features            scalers, window statistics and batches
+    models              the model interface, the families, and their training
+    evaluate            forecasts, scores and calibration
+    pipeline            the task behind `train.py`: trials, selection, the backtest
+    report, serving     report.html, and the saved model
+    compat              the drop-in for pytorch-forecasting's tuner
 
 The names in `__all__` are public. Every module is private.
 """
@@ -23,6 +28,8 @@ if TYPE_CHECKING:
     from tftexp.api import run, tune
     from tftexp.compat.optimize import optimize_hyperparameters
     from tftexp.errors import InputError, SweepError
+    from tftexp.features.windows import Batch
+    from tftexp.models.network import Network, NetworkSpec
     from tftexp.rank.trial import Trial, current_trial
     from tftexp.serving.forecaster import Forecaster
     from tftexp.task import Sweep, Task, TrialRecord
@@ -30,8 +37,11 @@ if TYPE_CHECKING:
 __version__ = "0.2.0.dev0"
 
 __all__ = [
+    "Batch",
     "Forecaster",
     "InputError",
+    "Network",
+    "NetworkSpec",
     "Sweep",
     "SweepError",
     "Task",
@@ -44,8 +54,11 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Batch": "features.windows",
     "Forecaster": "serving.forecaster",
     "InputError": "errors",
+    "Network": "models.network",
+    "NetworkSpec": "models.network",
     "Sweep": "task",
     "SweepError": "errors",
     "Task": "task",

@@ -11,7 +11,7 @@ from tftexp.errors import InputError
 # Stored in schemas: a kind may be added, but never renamed or redefined.
 _SIZES = {"hour of day": 24, "day of week": 7, "month of year": 12, "quarter of year": 4}
 _POSITION = "position in season"
-_HOLIDAYS = "public holidays"
+HOLIDAYS = "public holidays"
 
 
 def choose_calendar(
@@ -30,7 +30,7 @@ def choose_calendar(
         "time of year (cosine)": 0 < timeline.days < 28 and span >= 730,
         "month of year": monthly and timeline.stride % 3 != 0,
         "quarter of year": monthly and timeline.stride in (3, 6),
-        _HOLIDAYS: holidays is not None,
+        HOLIDAYS: holidays is not None,
     }
     if holidays and timeline.unit == "step":
         raise InputError("data.holidays needs dates, but this table's time is a count of steps. Remove it.")
@@ -48,7 +48,7 @@ def calendar_values(kind: str, timeline: Timeline, points: np.ndarray, season: i
     if kind == _POSITION:
         return points % season + 1
     times = timeline.times(points).tz_localize(None)
-    if kind == _HOLIDAYS:
+    if kind == HOLIDAYS:
         return _count_holidays(str(holidays), timeline, points, times)
     if kind.startswith("time of year"):
         return (np.sin if kind.endswith("(sine)") else np.cos)(2 * np.pi * times.dayofyear.to_numpy() / 365.25)

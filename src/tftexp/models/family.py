@@ -5,6 +5,8 @@ The driver reads these classes, and it never imports torch. So a family imports 
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -47,6 +49,12 @@ class TrainingRun:
     """Which of `objective.LOSSES` is the validation loss."""
     epochs_trained: int = 0
     """In a refit: the epochs that the model has behind it."""
+    deadline: float = math.inf
+    """The `time.time()` at which training must stop with the model that it has."""
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.time() >= self.deadline
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,7 @@ class TrainerConfig:
     fast_dev_run: bool | int | None = None
     """Train and validate on one batch, or on this many, and then finish as usual."""
     overfit_batches: int | float | None = None
+    """Train on the same few batches in every epoch, and validate on as many."""
     profiler: Any = None
     """simple, advanced, pytorch, or a profiler by `_target_`. Its report is in the trial's folder."""
     detect_anomaly: bool | None = None
@@ -110,6 +111,7 @@ class TrainerConfig:
             check(key, positive, "a whole number of batches, or a fraction above 0 and up to 1.0")
         for key in ("patience", "accumulate_grad_batches", "check_val_every_n_epoch"):
             check(key, getattr(self, key) is None or getattr(self, key) >= 1, "1 or more, or null")
+        check("overfit_batches", (self.overfit_batches or 0) >= 0, "a number of batches, or a fraction")
         check("gradient_clip_val", 0 <= (self.gradient_clip_val or 0) < math.inf, "0 or more, or null")
         check("gradient_clip_algorithm", self.gradient_clip_algorithm in (None, "norm", "value"), "norm or value")
         check("precision", self.lightning_precision in PRECISIONS, f"one of {', '.join(PRECISIONS)}")
@@ -168,9 +170,18 @@ class TrainerConfig:
         )
 
     def lightning_arguments(self) -> dict[str, Any]:
-        """The keys that go to the Trainer as they are. The length of an epoch is the training loader's."""
-        ours = (*OWN_KEYS, *LAUNCH_KEYS, "limit_train_batches", "use_distributed_sampler", "barebones")
+        """The keys that go to the Trainer as they are. The training loader applies those that choose its batches."""
+        ours = (
+            *OWN_KEYS,
+            *LAUNCH_KEYS,
+            "limit_train_batches",
+            "overfit_batches",
+            "use_distributed_sampler",
+            "barebones",
+        )
         given = {key: value for key, value in asdict(self).items() if key not in ours and value is not None}
+        if self.overfit_batches:
+            given["limit_val_batches"] = self.overfit_batches
         return given | {
             "max_epochs": self.epoch_limit or -1,
             "precision": self.lightning_precision,

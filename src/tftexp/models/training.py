@@ -89,7 +89,7 @@ def _with_mean(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> Neural
 
 
 def _batches_per_epoch(run: TrainingRun) -> int:
-    limit = run.trainer.limit_train_batches
+    limit = run.trainer.overfit_batches or run.trainer.limit_train_batches
     if isinstance(limit, int):
         return limit
     return math.ceil(limit * origin_range(run.panel, run.splits.train_end)[1].sum() / run.batch_size)

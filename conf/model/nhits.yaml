@@ -1,0 +1,29 @@
+# pytorch-forecasting's N-HiTS.
+defaults:
+  - base_nhits
+  - _self_
+
+family: nhits
+quantiles: []              # Levels to forecast besides the deciles, such as [0.95, 0.99].
+
+hidden_size: 128           # Width of each block's perceptron.
+n_stacks: 3                # The first stack has the coarsest resolution, and the last has every step.
+n_blocks: 1                # Blocks in each stack.
+n_layers: 2                # Hidden layers in each block.
+dropout: 0.0
+
+max_encoder_length: null   # Steps of history to read. Null follows the season and the horizon.
+optimizer: adam            # adam, adamw, sgd, or {_target_: torch.optim.RAdam}.
+learning_rate: 0.002
+momentum: 0.9              # For sgd only.
+weight_decay: 0.0
+scheduler: null            # Null warms up and then decays linearly. Or {_target_: ...}.
+loss: null                 # Null is the pinball loss. Or {_target_: torch.nn.HuberLoss}.
+
+# What -m searches unless you give it a space. The first trial has the values above.
+search:
+  n_trials: 8
+  params:
+    model.learning_rate: tag(log, interval(0.0003, 0.01))
+    model.hidden_size: choice(64, 128, 256)
+    model.dropout: choice(0.0, 0.1, 0.3)
