@@ -21,6 +21,8 @@ defaults:
 
 # Seeds the sampler, the weights and the order of batches. With -m, `seed=0,1,2` repeats each setting on each seed.
 seed: 0
+# Seconds for the whole command, finishing included. Null sets no limit.
+time_limit: null
 
 hydra:
   job:

@@ -7,6 +7,7 @@ added_keys:
   hydra.sweeper.default_n_trials: 8
   hydra.sweeper.default_search: null
   model.search: null
+  time_limit: null
   trainer.accelerator: null
   trainer.devices: null
   trainer.num_nodes: null

@@ -3,8 +3,10 @@
 import copy
 import functools
 import importlib
+import math
 import re
 import sys
+import time
 from dataclasses import fields
 from importlib import resources
 from pathlib import Path
@@ -42,8 +44,20 @@ _CHOSEN_BY_NAME = ("callbacks", "experiment", "task", "template")
 class App(AppHooks):
     """Hydra calls it for a single run; the plugins ask it for the task."""
 
-    sweep_wide_keys = trainer_devices.KEYS
+    sweep_wide_keys = (*trainer_devices.KEYS, "time_limit")
     search_keys = ("model.search",)
+
+    def __init__(self) -> None:
+        # Until now the process has only been importing, so its CPU time is about its age.
+        self._started = time.time() - time.process_time()
+
+    def deadline(self, cfg: DictConfig) -> float:
+        limit = cfg.get("time_limit")
+        if limit is None:
+            return math.inf
+        if type(limit) not in (int, float) or not limit > 0:
+            raise InputError(f"time_limit={limit} is not possible. Give the seconds for the whole command, or null.")
+        return float(self._started + limit)
 
     def task_for(self, cfg: DictConfig) -> Task:
         return as_task(_load(cfg.task.function))
@@ -100,6 +114,7 @@ class App(AppHooks):
                 resume_hint=resume_hint("hydra.run.dir", folder),
                 single=True,
                 command=lambda values: single_run_command(settings.overrides.task, kept),
+                deadline=self.deadline(cfg),
                 free_keys=self.sweep_wide_keys,
                 defaults=defaults.used,
                 kept_defaults={key: defaults.kept[key] for key in kept},

@@ -76,6 +76,10 @@ class Sweep(Protocol):
     def study(self) -> optuna.Study:
         """The Optuna study. Read it, and leave the writing to tftexp."""
 
+    @property
+    def deadline(self) -> float:
+        """The `time.time()` by which `time_limit` wants the whole command to end; infinite if there is no limit."""
+
     # The rest is for `finish`.
 
     @property
@@ -186,6 +190,14 @@ class Task:
             The trial's value, or one for each objective. With None, its best report counts.
         """
         raise NotImplementedError
+
+    def seconds_to_finish(self, sweep: Sweep) -> float:
+        """How much of `time_limit` the search must leave for `finish`. It is asked before each trial.
+
+        Args:
+            sweep: The sweep, with the trials that have ended so far.
+        """
+        return 0.0
 
     def finish(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
         """Use the results, after the search and again after each resume.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -9,9 +10,11 @@ import numpy as np
 import optuna
 import pytest
 import torch
+import yaml
 from omegaconf import OmegaConf
 from optuna.trial import TrialState
 from panels import config, every_kind, hard_series, panel_of, table, weekly
+from support import ROOT
 
 import tftexp
 from tftexp.data.config import DataConfig
@@ -74,6 +77,51 @@ def five_windows():
     return Case(frame, model={"learning_rate": 1e-30})
 
 
+def target(name, **arguments):
+    return {"_target_": name, **arguments}
+
+
+def custom(name, **arguments):
+    return {"model": {"family": "custom", "_target_": name, **arguments}}
+
+
+SCHEDULERS = "torch.optim.lr_scheduler"
+FLAT = {"zeros": {"a": np.zeros(40)}, "hard series": hard_series(), "shortest": {"a": np.arange(18.0)}}
+CONFIGURED = {
+    "accumulation": {"trainer": {"accumulate_grad_batches": 2, "limit_train_batches": 4}},
+    "val_check_interval": {"trainer": {"val_check_interval": 2, "limit_train_batches": 4, "num_sanity_val_steps": 1}},
+    "max_steps": {"trainer": {"max_steps": 7, "max_epochs": -1}},
+    "max_time": {"trainer": {"max_time": {"microseconds": 1}, "max_epochs": None, "patience": None}},
+    "fast_dev_run": {"trainer": {"fast_dev_run": True}},
+    "overfit_batches": {"trainer": {"overfit_batches": 1, "profiler": "simple"}},
+    "no checkpoints": {"model": {"learning_rate": 3.0}, "trainer": {"enable_checkpointing": False}},
+    "callbacks": {
+        "callbacks": {
+            name: node
+            for file in sorted(ROOT.glob("conf/callbacks/*.yaml"))
+            for name, node in yaml.safe_load(file.read_text()).items()
+        },
+        "trainer": {
+            "max_epochs": 3,
+            "callbacks": [target("lightning.pytorch.callbacks.ModelCheckpoint", save_last=True)],
+        },
+    },
+    "optimizer": {
+        "model": {
+            "optimizer": target("torch.optim.Adafactor", d=2.0),
+            "scheduler": target(f"{SCHEDULERS}.StepLR", step_size=1, gamma=0.5),
+            "loss": target("torch.nn.HuberLoss", delta=0.5),
+        }
+    },
+    "one cycle": {"model": {"family": "nhits", "scheduler": target(f"{SCHEDULERS}.OneCycleLR", max_lr=0.01)}},
+    "plateau": {"model": {"family": "nhits", "scheduler": target(f"{SCHEDULERS}.ReduceLROnPlateau")}},
+    "nhits in bf16": {"model": {"family": "nhits", "max_encoder_length": 1}, "trainer": {"precision": "bf16-mixed"}},
+    "misspelt optimizer": {"model": {"optimizer": target("torch.optim.Adamm")}},
+    "misspelt argument": custom("examples.custom_network.Perceptron", depth=2),
+    "no network": custom("torch.nn.Identity"),
+}
+
+
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
     frame, roles = every_kind()
@@ -113,7 +161,10 @@ def cases(tmp_path_factory):
         "weekly": Case(weekly(), {"validation_origins": 3}, trainer={"limit_train_batches": 15}),
         "one driver": Case(frame, roles | {"validation_origins": 3}, model={"hidden_size": 16}, trainer=longer),
     }
-    return sweep(cases, 2, tmp_path_factory.mktemp("two_ranks"), then_refit=["every kind", "other test period"])
+    cases |= {name: Case(weekly(), {"validation_origins": 4}, **settings) for name, settings in CONFIGURED.items()}
+    cases |= {f"lightgbm, {name}": Case(table(series), model={"family": "lightgbm"}) for name, series in FLAT.items()}
+    refitted = ["every kind", "other test period", "callbacks", "max_time", "plateau", "lightgbm, zeros"]
+    return sweep(cases, 2, tmp_path_factory.mktemp("two_ranks"), then_refit=refitted)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +181,8 @@ def cases(tmp_path_factory):
         "only zeros",
         "only a constant",
         "gets worse",
+        *("accumulation", "val_check_interval", "max_steps", "max_time", "no checkpoints", "callbacks"),
+        *("optimizer", "one cycle", "plateau", *(f"lightgbm, {name}" for name in FLAT)),
     ],
 )
 def test_the_value_is_the_score_of_the_kept_model_on_all_validation_points(cases, name):
@@ -208,6 +261,55 @@ def test_a_known_driver_is_learnt_and_ranks_first_among_the_columns(cases):
     assert case.rescore()["mase"] < 0.45
     weights = case.load().explain(case.panel, *case.splits.validation).future
     assert weights["promo.depth"] == max(weights.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "reports"),
+    [
+        ("accumulation", 4, 2),
+        ("val_check_interval", 8, 4),
+        ("max_steps", 7, 3),
+        ("fast_dev_run", 1, 1),
+        ("overfit_batches", 2, 2),
+        ("nhits in bf16", 6, 2),
+    ],
+)
+def test_a_trainer_argument_sets_the_steps_and_the_reports(cases, name, steps, reports):
+    trial = cases[name].trial
+    assert trial.state == TrialState.COMPLETE, trial.user_attrs
+    assert f" {steps} optimizer steps" in trial.user_attrs["ranks"]["1"]
+    assert len(trial.intermediate_values) == reports
+
+
+def test_the_default_schedule_ends_with_the_last_optimiser_step(cases):
+    for name in ("accumulation", "max_steps"):
+        (optimizer,) = torch.load(cases[name].dir / "checkpoints/last.ckpt", weights_only=False)["optimizer_states"]
+        assert optimizer["param_groups"][0]["lr"] == pytest.approx(0.02 * 0.01)
+
+
+def test_callbacks_and_the_profiler_leave_their_files(cases):
+    assert "lr-Adam" in next(cases["callbacks"].dir.rglob("metrics.csv")).read_text()
+    assert "run_training_batch" in next(cases["overfit_batches"].dir.glob("*profile*.txt")).read_text()
+
+
+def test_an_optimiser_and_a_scheduler_by_target_get_their_arguments(cases):
+    (optimizer,) = torch.load(cases["optimizer"].dir / "checkpoints/last.ckpt", weights_only=False)["optimizer_states"]
+    (group,) = optimizer["param_groups"]
+    assert (group["d"], group["lr"]) == (2, 0.01 / 4)
+    # Adafactor treats each tensor as a whole, so the weights must not have been fused into one.
+    assert len(group["params"]) > 100
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("misspelt optimizer", "model.optimizer cannot be built: .*Adamm"),
+        ("misspelt argument", "Perceptron cannot be built: .*'depth'"),
+        ("no network", "must be a subclass of tftexp.Network"),
+    ],
+)
+def test_a_target_that_cannot_be_built_fails_with_its_cause(cases, name, message):
+    assert re.search(message, cases[name].trial.user_attrs["failure"])
 
 
 @pytest.mark.gpu

@@ -47,8 +47,8 @@ class TrainingRun:
     batch_size: int
     objective: str
     """Which of `objective.LOSSES` is the validation loss."""
-    epochs_trained: int = 0
-    """In a refit: the epochs that the model has behind it."""
+    epochs_trained: float | None = None
+    """In a refit: how long the trial trained, if that was not as planned."""
     deadline: float = math.inf
     """The `time.time()` at which training must stop with the model that it has."""
 
@@ -77,6 +77,8 @@ class Family:
     """Modules for the fork server to import once."""
     refits = True
     """Whether `refit` learns from more history."""
+    refit_cost = 0.45
+    """About how long a refit takes, as a share of a trial's time."""
     explains = False
     """Whether its models are `Explainable`."""
     defers_to_linear = False

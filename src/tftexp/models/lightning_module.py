@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -48,11 +49,16 @@ class ForecastModule(LightningModule):
         self._gather = lambda tensor: trial.gather(tensor)
         self._loss = config.loss and ConfiguredLoss(config.loss, config.levels.values)
         self._forecasts: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self.validation_seconds = self._validation_start = 0.0
+        """How long the latest validation took."""
 
     def training_step(self, batch: Batch, index: int) -> torch.Tensor:
         loss: torch.Tensor = self._loss(self.network, batch) if self._loss else self.network.loss(batch)
         self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=len(batch.rows))
         return loss
+
+    def on_validation_epoch_start(self) -> None:
+        self._validation_start = time.monotonic()
 
     def validation_step(self, batch: Batch, index: int) -> None:
         self._forecasts.append((batch.rows.cpu(), unscaled_forecast(self.network, batch).cpu()))
@@ -61,6 +67,7 @@ class ForecastModule(LightningModule):
         if self._validation is None:
             return
         rows, forecast = self._gather_forecasts()
+        self.validation_seconds = time.monotonic() - self._validation_start
         # With `limit_val_batches`, and in the sanity check, only some of the windows were forecast.
         found = losses(self._validation.actuals.take(np.searchsorted(self._validation.rows, rows)), forecast)
         for name, value in (("loss", found[self._validation.loss]), ("mase", found["mase"]), ("wql", found["wql"])):

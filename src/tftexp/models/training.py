@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from lightning.pytorch import Callback, Trainer
 from torch.utils.data import DataLoader
 
 from tftexp.errors import InputError
@@ -27,7 +29,26 @@ if TYPE_CHECKING:
 
 _REFIT_LENGTH, _REFIT_RATE = 0.3, 0.3
 """A refit starts from trained weights, so it takes these shares of a trial's length and of its learning rate."""
-_NOT_IN_A_REFIT = ("min_epochs", "min_steps", "max_steps", "val_check_interval", "check_val_every_n_epoch", "profiler")
+_NOT_IN_A_REFIT = (
+    "min_epochs",
+    "min_steps",
+    "max_steps",
+    "max_time",
+    "val_check_interval",
+    "check_val_every_n_epoch",
+    "profiler",
+)
+
+
+class _Deadline(Callback):
+    """Lightning's Timer would count the time before a resume too, and would displace `trainer.max_time`."""
+
+    def __init__(self, deadline: float) -> None:
+        self._deadline = deadline
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.is_global_zero and time.time() >= self._deadline:
+            trainer.should_stop = True
 
 
 def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
@@ -40,13 +61,17 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     rows = panel.offsets[validation.series] + validation.origins
     scored = Validation(validation, rows, run.objective)
     trainer = run.trial.trainer(**_trainer_arguments(run), monitor="val_loss", mode="min", patience=settings.patience)
+    module = ForecastModule(model.network, run.config, run.trial, _planned_steps(run, batches), scored)
     with family.training_context(model.network, run):
         trainer.fit(
-            ForecastModule(model.network, run.config, run.trial, _planned_steps(run, batches), scored),
+            module,
             _training_loader(run, model, ends, batches, run.trial.seed),
             _loader(Windows(panel, preprocessor), rows.tolist(), _even_batch_size(len(rows))),
         )
     run.trial.set_user_attr("best_epoch", trainer.best_epoch)
+    run.trial.set_user_attr("validation_seconds", round(module.validation_seconds, 3))
+    if run.out_of_time or settings.max_seconds or _planned_steps(run, batches) is None:
+        run.trial.set_user_attr("epochs_trained", trainer.global_step / _steps_per_epoch(run, batches))
     # Without a checkpoint to go back to, the weights are the last ones, and so the value must be too.
     value = trainer.best_value if trainer.best_path else float(trainer.callback_metrics["val_loss"])
     assert value is not None
@@ -60,14 +85,12 @@ def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel
 
     # Epochs are kept about as long as a trial's, so that an interrupted refit loses no more work.
     per_epoch = _batches_per_epoch(run)
-    trained = _trained_epochs(run, per_epoch)
+    trained = run.epochs_trained or (_planned_steps(run, per_epoch) or 1) / _steps_per_epoch(run, per_epoch)
     epochs = max(1, round(_REFIT_LENGTH * trained))
     batches = math.ceil(_REFIT_LENGTH * trained * per_epoch / epochs)
 
     arguments = {key: value for key, value in _trainer_arguments(run).items() if key not in _NOT_IN_A_REFIT}
     arguments["callbacks"] = [one for one in arguments["callbacks"] if not getattr(one, "monitor", None)]
-    if run.trainer.max_seconds:
-        arguments["max_time"] = {"seconds": _REFIT_LENGTH * run.trainer.max_seconds}
     arguments["max_epochs"] = epochs
     trainer = run.trial.trainer(**arguments, monitor=None)
     with model.family.training_context(model.network, run):
@@ -105,12 +128,6 @@ def _planned_steps(run: TrainingRun, batches: int) -> int | None:
     return min(filter(None, (epochs and epochs * _steps_per_epoch(run, batches), steps)), default=None)
 
 
-def _trained_epochs(run: TrainingRun, batches: int) -> float:
-    """The length of the trial that is being refitted: as planned, or else as far as it got."""
-    steps = _planned_steps(run, batches)
-    return run.epochs_trained if steps is None else steps / _steps_per_epoch(run, batches)
-
-
 def _trainer_arguments(run: TrainingRun) -> dict[str, Any]:
     settings = run.trainer
     on_gpu = run.trial.device.type == "cuda"
@@ -122,7 +139,10 @@ def _trainer_arguments(run: TrainingRun) -> dict[str, Any]:
     listed = arguments.get("callbacks", [])
     grouped = [_built(f"callbacks.{name}", node) for name, node in run.callbacks.items() if node is not None]
     callbacks = [*(listed if isinstance(listed, list) else [listed]), *grouped]
-    return arguments | {"callbacks": callbacks, "loggers": settings.loggers, "stop_within_epoch": False}
+    # Stopping within an epoch costs a collective in every step, so it is on only where it is needed.
+    if has_deadline := math.isfinite(run.deadline):
+        callbacks.append(_Deadline(run.deadline))
+    return arguments | {"callbacks": callbacks, "loggers": settings.loggers, "stop_within_epoch": has_deadline}
 
 
 def _built(key: str, value: Any) -> Any:

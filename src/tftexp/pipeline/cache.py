@@ -5,7 +5,9 @@ So a resumed sweep repeats only what an interruption cut short, or what its new 
 
 from __future__ import annotations
 
+import math
 import shutil
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -58,6 +60,10 @@ class FinishCache:
     splits: Splits
     warnings: list[str] = field(default_factory=list)
     """What went wrong without costing the sweep its result."""
+    refit_seconds: float = math.inf
+    """Under `time_limit`, the longest that one refit may train."""
+    spare_seconds: float = math.inf
+    """Under `time_limit`, what the planned steps leave for training one more model."""
 
     @property
     def dir(self) -> Path:
@@ -90,13 +96,17 @@ class FinishCache:
         cfg = self.sweep.config(trial)
         name = f"refit-{trial.number}-{until}-{self._key(source.folder, training_key(cfg))}"
         history = "all history" if until == "end" else "the history before the test period"
-        epochs = (trial.attrs.get("best_epoch") or 0) + 1
-        job = partial(jobs.refit, source=source.folder, ends=self.ends(until), epochs_trained=epochs)
+        epochs, deadline = trial.attrs.get("epochs_trained"), time.time() + self.refit_seconds
+        job = partial(jobs.refit, source=source.folder, ends=self.ends(until), epochs_trained=epochs, deadline=deadline)
         return self._train(name, f"Refitting trial {trial.number} on {history}", job, cfg) or source
 
     def train(self, cfg: DictConfig, name: str, what: str) -> CachedModel | None:
-        """A model that is fitted like a trial's, but outside the search. None if it fails to train."""
-        return self._train(f"{name}-{self._key(training_key(cfg))}", f"Training {what}", jobs.train, cfg)
+        """A model that is fitted like a trial's, but outside the search. None if that fails, or time is too short."""
+        name = f"{name}-{self._key(training_key(cfg))}"
+        if self.spare_seconds < self.sweep.best[0].seconds and not self._model_in(self.dir / name).folder.is_dir():
+            self.warnings.append(f"time_limit left no time to train {what}.")
+            return None
+        return self._train(name, f"Training {what}", jobs.train, cfg)
 
     def explanations(self, models: Sequence[ForecastModel]) -> list[dict[str, Any]]:
         """Of those models that can explain themselves."""

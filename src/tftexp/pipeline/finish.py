@@ -1,5 +1,7 @@
 """After the search: choose, backtest, refit, forecast, explain, report and publish. It runs in the driver."""
 
+import math
+import time
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -18,8 +20,10 @@ from tftexp.evaluate.objective import SIZE, losses
 from tftexp.files import write_text
 from tftexp.models.ensemble import Ensemble
 from tftexp.pipeline.backtest import baselines, run_backtest
+from tftexp.pipeline.budget import affordable_steps, count_windows, estimate_costs
 from tftexp.pipeline.cache import FinishCache
 from tftexp.pipeline.candidates import linear_candidate, trial_candidates
+from tftexp.pipeline.config import FinishConfig
 from tftexp.pipeline.publish import publish
 from tftexp.pipeline.selection import ModelSelection, is_small_dataset, select_model
 from tftexp.pipeline.settings import Settings
@@ -41,10 +45,14 @@ def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
     """Write the results into the sweep's folder. Return the entries of summary.json and the last screen's lines."""
     settings, panel = Settings.read(cfg), Panel.load(panel_dir)
     steps, objective = settings.finish, settings.objectives[0]
-    cache = FinishCache(cfg, sweep, panel, panel_dir, split_panel(panel, settings.data))
+    if SIZE in settings.objectives:  # An average of several networks would undo a search for a small one.
+        steps = replace(steps, ensemble=1)
+    steps, cache = _within_time_limit(
+        steps, FinishCache(cfg, sweep, panel, panel_dir, split_panel(panel, settings.data))
+    )
     validation = Actuals.cut(panel, *cache.splits.validation)
 
-    selection = _select(cache, settings, validation)
+    selection = _select(cache, steps, objective, validation)
     numbers = [member.trial.number for member in selection.members if member.trial]
     report = ReportData(panel, sweep.trials, sweep.best[0], numbers, command=sweep.command(sweep.best[0]))
     if steps.calibrate and selection.calibration is None:
@@ -83,9 +91,22 @@ def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
     }
 
 
-def _select(cache: FinishCache, settings: Settings, validation: Actuals) -> ModelSelection:
-    # An average of several networks would undo a search for a small one.
-    most = 1 if SIZE in settings.objectives else settings.finish.ensemble
+def _within_time_limit(steps: FinishConfig, cache: FinishCache) -> tuple[FinishConfig, FinishCache]:
+    sweep = cache.sweep
+    if math.isinf(sweep.deadline) or not (costs := estimate_costs(sweep, count_windows(cache.panel, cache.splits))):
+        return steps, cache
+    trials = len(sweep.best)
+    steps, left_out = affordable_steps(steps, costs, trials, sweep.deadline)
+    if left_out:
+        cache.warnings.append(f"time_limit left no time for {', '.join(left_out)}. Resume to make up for it.")
+    spare = max(sweep.deadline - time.time() - costs.of(steps, trials), 0)
+    # Half of what is spare is for refits that take longer than estimated, and half for the untuned model.
+    refit_seconds = costs.refit + spare / 2 / (2 * min(steps.ensemble, trials))
+    return steps, replace(cache, refit_seconds=refit_seconds, spare_seconds=spare / 2)
+
+
+def _select(cache: FinishCache, steps: FinishConfig, objective: str, validation: Actuals) -> ModelSelection:
+    most = steps.ensemble
     candidates = trial_candidates(cache, 1 if most == 1 else 2 * most)
     if len(candidates) > 1:
         cache.prefetch([candidate.model for candidate in candidates], *cache.splits.validation)
@@ -94,9 +115,9 @@ def _select(cache: FinishCache, settings: Settings, validation: Actuals) -> Mode
         candidates,
         cache.panel,
         validation,
-        objective=settings.objectives[0],
+        objective=objective,
         most=most,
-        calibrate=settings.finish.calibrate,
+        calibrate=steps.calibrate,
         simpler=linear_candidate(cache) if defers and is_small_dataset(cache.panel, cache.splits.train_end) else None,
     )
 

@@ -5,8 +5,9 @@ The driver passes these functions to `Sweep.run`. Each family imports its own li
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,10 +30,10 @@ if TYPE_CHECKING:
     from tftexp import Trial
 
 
-def train(cfg: DictConfig, trial: Trial, *, panel_dir: Path) -> float | list[float] | None:
+def train(cfg: DictConfig, trial: Trial, *, panel_dir: Path, deadline: float = math.inf) -> float | list[float] | None:
     """Fit a model, leave it in the trial's checkpoint folder, and return a value for each objective."""
     settings = Settings.read(cfg)
-    run, names = _training_run(settings, trial, panel_dir), settings.objectives
+    run, names = _training_run(settings, trial, panel_dir, deadline), settings.objectives
     actuals = Actuals.cut(run.panel, *run.splits.validation)
     fitted = settings.family.fit(run, actuals)
     if trial.rank != 0 or fitted is None:
@@ -50,11 +51,18 @@ def train(cfg: DictConfig, trial: Trial, *, panel_dir: Path) -> float | list[flo
 
 
 def refit(
-    cfg: DictConfig, trial: Trial, *, panel_dir: Path, source: Path, ends: np.ndarray, epochs_trained: int = 1
+    cfg: DictConfig,
+    trial: Trial,
+    *,
+    panel_dir: Path,
+    source: Path,
+    ends: np.ndarray,
+    deadline: float = math.inf,
+    epochs_trained: float | None = None,
 ) -> None:
     """Train the model in `source` on the steps before `ends[series]`."""
     settings = Settings.read(cfg)
-    run = _training_run(settings, trial, panel_dir, epochs_trained)
+    run = replace(_training_run(settings, trial, panel_dir, deadline), epochs_trained=epochs_trained)
     model = settings.family.refit(run, load_model(source, LoadOptions(trust_code=True)), ends)
     if trial.rank == 0 and model is not None:
         model.save(trial.checkpoint_dir / MODEL)
@@ -82,7 +90,7 @@ def explain(
     return [asdict(model.explain(panel, series, origins)) for model in loaded if isinstance(model, Explainable)]
 
 
-def _training_run(settings: Settings, trial: Trial, panel_dir: Path, epochs_trained: int = 0) -> TrainingRun:
+def _training_run(settings: Settings, trial: Trial, panel_dir: Path, deadline: float) -> TrainingRun:
     panel = Panel.load(panel_dir)
     return TrainingRun(
         trial=trial,
@@ -94,5 +102,5 @@ def _training_run(settings: Settings, trial: Trial, panel_dir: Path, epochs_trai
         callbacks=settings.callbacks,
         batch_size=settings.data.batch_size,
         objective=settings.objectives[0],
-        epochs_trained=epochs_trained,
+        deadline=deadline,
     )

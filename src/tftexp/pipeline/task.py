@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -18,6 +20,7 @@ from tftexp.launch.devices import has_gpus
 from tftexp.models.config import ModelConfig
 from tftexp.models.registry import get_family
 from tftexp.pipeline import jobs
+from tftexp.pipeline.budget import count_windows, estimate_costs, seconds_to_reserve
 from tftexp.pipeline.settings import Settings
 from tftexp.rank.lightning.loggers import check_loggers
 from tftexp.task import Sweep, Task
@@ -34,6 +37,7 @@ class ForecastTask(Task):
     panel_dir: Path
 
     def __init__(self) -> None:
+        self._training_deadline = math.inf
         self._models: dict[str, ModelConfig] = {}
         """A config of each family that the search holds. `check` sees them all before anything starts."""
 
@@ -71,6 +75,7 @@ class ForecastTask(Task):
         self.panel_dir = sweep.dir.absolute() / "data" / digest[:12]
         if not self.panel_dir.exists():
             panel.save(self.panel_dir)
+        self._steps, self._windows = settings.finish, count_windows(panel, splits)
         prepare_preprocessor(panel, self.panel_dir, splits.train_end)
         notices = [get_family(name).prepare(config) for name, config in self._models.items()]
         for notice in filter(None, [*notices, settings.trainer.notice]):
@@ -81,7 +86,13 @@ class ForecastTask(Task):
         # A space that is a function does not name its keys beforehand.
         scoring = _scoring_settings(Settings.read(cfg))
         _refuse_searching(key for key, value in scoring.items() if value != self._scoring[key])
-        return jobs.train(cfg, trial, panel_dir=self.panel_dir)
+        return jobs.train(cfg, trial, panel_dir=self.panel_dir, deadline=self._training_deadline)
+
+    def seconds_to_finish(self, sweep: Sweep) -> float:
+        """It also fixes the time at which the next trial must stop training."""
+        seconds = seconds_to_reserve(self._steps, estimate_costs(sweep, self._windows), sweep.deadline - time.time())
+        self._training_deadline = sweep.deadline - seconds
+        return seconds
 
     def finish(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
         from tftexp.pipeline.finish import finish

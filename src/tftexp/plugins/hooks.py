@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,10 @@ class AppHooks:
 
     def configure(self, config: DictConfig) -> None:
         """Work out the settings that follow from others."""
+
+    def deadline(self, cfg: DictConfig) -> float:
+        """The `time.time()` by which the whole command should end."""
+        return math.inf
 
     def hint(self, error: BaseException) -> str | None:
         """Advice to add to one of Hydra's errors."""

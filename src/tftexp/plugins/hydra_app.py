@@ -104,6 +104,7 @@ class HydraApp:
             mlflow = read_group(MLflowConfig, "mlflow", launcher.mlflow)
         hint = resume_hint("hydra.sweep.dir", self.dir)
         rest |= {"free_keys": self.hooks.sweep_wide_keys, "defaults": defaults.used, "kept_defaults": defaults.kept}
+        rest["deadline"] = self.hooks.deadline(cfg)
         return Plan(self.task(cfg), cfg, rest.pop("dir", self.dir), ddp, mlflow, compose, hint, **rest)
 
 

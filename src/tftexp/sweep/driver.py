@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -80,7 +81,7 @@ def tracked(plan: Plan, session: Session, sweep_id: str, *, resumed: bool) -> It
         status, patience_s = "KILLED", 4.0
         raise
     finally:
-        tracker.close(status, patience_s)
+        tracker.close(status, min(patience_s, max(4.0, plan.deadline - time.time())))
 
 
 def describe_devices(slots: list[Placement]) -> str:
@@ -123,7 +124,7 @@ def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
     earlier = [trial for trial in sweep.trials if "dir" in trial.attrs or "failure" in trial.attrs]
     for trial in earlier:
         sweep.tracker.log_trial(trial, sweep.searched)
-    loop = Loop(plan, search, session, sweep.store, on_change)
+    loop = Loop(plan, search, session, sweep, on_change)
     if loop.has_work:
         session.console.status("starting the ranks' fork server")
         slots = session.pool.slots(search.n_jobs)

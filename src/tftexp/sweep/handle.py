@@ -22,7 +22,7 @@ class SweepHandle:
 
     def __init__(self, plan: Plan, search: Search, session: Session) -> None:
         self._plan, self._search, self._session = plan, search, session
-        self.dir = plan.dir
+        self.dir, self.deadline = plan.dir, plan.deadline
         self.searched = search.space.keys
         self.base = plan.compose(0, next(search.space.extremes()))
         """Any job of this sweep, for what all have in common."""

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import statistics
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,23 +18,23 @@ from tftexp.ipc.values import to_values
 from tftexp.launch.attempt import Outcome
 from tftexp.launch.pool import Event
 from tftexp.sweep.execution import Execution, describe_work, pack_work
+from tftexp.sweep.handle import SweepHandle
 from tftexp.sweep.plan import Plan, Search
 from tftexp.sweep.replicates import SEED
 from tftexp.sweep.session import Session
-from tftexp.sweep.study import StudyStore
 from tftexp.task import TrialRecord
 from tftexp.text import duration, format_params, format_value
 
 
 class Loop:
     def __init__(
-        self, plan: Plan, search: Search, session: Session, store: StudyStore, on_change: Callable[[TrialRecord], None]
+        self, plan: Plan, search: Search, session: Session, sweep: SweepHandle, on_change: Callable[[TrialRecord], None]
     ) -> None:
         self._plan, self._search, self._session = plan, search, session
-        self._store, self._on_change = store, on_change
+        self._sweep, self._store, self._on_change = sweep, sweep.store, on_change
         self._announced: dict[int, TrialRecord] = {}
         self._running: dict[Execution, optuna.Trial] = {}
-        self._ended = [record for record in store.records() if record.state in ("COMPLETE", "PRUNED", "FAIL")]
+        self._ended = [record for record in sweep.trials if record.state in ("COMPLETE", "PRUNED", "FAIL")]
         self._new_failures: list[TrialRecord] = []
         self._total = search.n_trials
         if plan.single:  # The same command again retries a failed run.
@@ -42,8 +43,27 @@ class Loop:
 
     @property
     def has_work(self) -> bool:
-        out_of_time = time.monotonic() >= self._deadline and bool(self._ended or self._running)
-        return len(self._ended) + len(self._running) < self._total and not out_of_time and not self._store.stopped
+        if len(self._ended) + len(self._running) >= self._total or self._store.stopped:
+            return False
+        seconds_left = self._seconds_left()
+        if not (self._ended or self._running):
+            return True
+        # Under a time limit there must be a result. Once there is, a trial starts only if a typical one would fit.
+        if self._has_result:
+            fits = seconds_left >= statistics.mean(each.seconds for each in self._ended if each.state != "FAIL")
+        else:
+            fits = seconds_left > 0 or not self._running
+        return fits and time.monotonic() < self._deadline
+
+    @property
+    def _has_result(self) -> bool:
+        return any(record.state == "COMPLETE" for record in self._ended)
+
+    def _seconds_left(self) -> float:
+        """Of `time_limit`, for the search."""
+        if math.isinf(self._plan.deadline):
+            return math.inf
+        return self._plan.deadline - time.time() - self._plan.task.seconds_to_finish(self._sweep)
 
     def run(self, slots: list[Placement]) -> None:
         try:
@@ -120,7 +140,11 @@ class Loop:
             trial.set_user_attr(event.key, event.value)
         elif isinstance(event, Report):
             execution.note(event)
-            self._session.pool.answer(execution.launch, self._store.report(trial, event.step, event.value))
+            prune = self._store.report(trial, event.step, event.value)
+            if time.time() >= self._plan.deadline and self._has_result:
+                trial.set_user_attr("pruned_at", event.step)
+                prune = True
+            self._session.pool.answer(execution.launch, prune)
             self._show_status(news=True)
             self._announce(trial)
         else:  # A task may log at every step, and the next pruning decision must not queue behind reads of the storage.
@@ -193,7 +217,9 @@ class Loop:
             left = (
                 each * (self._total - len(self._ended)) - sum(e.seconds for e in self._running)
             ) / self._search.n_jobs
-            parts.append(f"{duration(max(0, min(left, self._deadline - time.monotonic())))} left")
+            parts.append(
+                f"{duration(max(0, min(left, self._deadline - time.monotonic(), self._plan.deadline - time.time())))} left"
+            )
         self._session.console.status(" | ".join(parts), len(self._ended), self._total, news=news)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -112,6 +113,8 @@ class Plan:
     """The built-in configs that the sweep began with, for the study to record."""
     kept_defaults: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
     """The sweep's own default and today's, for each key where they differ."""
+    deadline: float = math.inf
+    """The `time.time()` by which the whole command should end."""
 
     def is_free(self, key: str) -> bool:
         """Whether a resume may change this config key without a word, as it may where a sweep runs and is recorded."""

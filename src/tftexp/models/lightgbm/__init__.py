@@ -49,6 +49,7 @@ class LightGBMConfig(ModelConfig):
 class LightGBMFamily(Family):
     name, config = "lightgbm", LightGBMConfig
     requirements = ("lightgbm",)
+    refit_cost = 1.1
     preload = ("tftexp.models.lightgbm.training",)
 
     def prepare(self, config: LightGBMConfig) -> str:

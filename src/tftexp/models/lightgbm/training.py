@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import time
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -53,11 +54,14 @@ def fit(run: TrainingRun, validation: Actuals) -> Fitted | None:
         return None
 
     model = _with_spread(run, training_preprocessor(panel, run.panel_dir, ends, None), ends)
+    start = time.monotonic()
     tables = list(forecast_tables(panel, model.preprocessor, validation.series, validation.origins))
-    values = {}
+    table_seconds, values = time.monotonic() - start, {}
     for stage, total in enumerate(rounds):
-        _boost(run, model.centre, total - (rounds[stage - 1] if stage else 0))
+        _boost(model.centre, total - (rounds[stage - 1] if stage else 0), run.deadline)
+        start = time.monotonic()
         found = losses(validation, model.predict_tables(tables, num_threads=_threads()))
+        trial.set_user_attr("validation_seconds", round(table_seconds + time.monotonic() - start, 3))
         trial.log({"val_loss": found[run.objective], "val_mase": found["mase"], "val_wql": found["wql"]}, stage)
         values[total] = trial.report(found[run.objective], stage)
         if trial.mean(run.out_of_time):
@@ -73,7 +77,9 @@ def refit(run: TrainingRun, fitted: LightGBMModel, ends: np.ndarray) -> LightGBM
     if run.trial.rank != 0:
         return None
     model = _with_spread(run, fitted.preprocessor.extended(run.panel, ends), ends)
-    _boost(run, model.centre, fitted.centre.num_trees())
+    _boost(model.centre, fitted.centre.num_trees(), run.deadline)
+    if run.out_of_time:
+        raise TimeoutError("time_limit did not leave time to grow all trees")
     return replace(model, mean=MeanRegression.fit(model, run.panel, ends))
 
 
@@ -84,11 +90,13 @@ def _with_spread(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray)
     if min(late.sum(), early.sum()) < _MIN_HELD_OUT:
         late = early = np.ones_like(late)
     held_out = _booster(run, examples.features[early], examples.target[early])
-    _boost(run, held_out, math.ceil(_HELD_OUT_ROUNDS * config.num_iterations))
+    # Under a time limit, most of the time must remain for the trees that forecast.
+    deadline = time.time() + (run.deadline - time.time()) / 3
+    _boost(held_out, math.ceil(_HELD_OUT_ROUNDS * config.num_iterations), deadline)
     error = examples.target[late] - held_out.predict(examples.features[late], num_threads=_threads())
 
     spread = _booster(run, examples.features[late], np.abs(error) + _MIN_ERROR, **_SPREAD)
-    _boost(run, spread, _SPREAD_ROUNDS)
+    _boost(spread, _SPREAD_ROUNDS, run.deadline)
     standardised = error / spread.predict(examples.features[late], num_threads=_threads())
     # Centred on their median, since the bias of one period says little about the next.
     quantiles = np.quantile(standardised, config.levels.values) - np.median(standardised)
@@ -142,10 +150,10 @@ def _booster(run: TrainingRun, features: np.ndarray, target: np.ndarray, **chang
     return Booster(parameters, Dataset(features, target, params=parameters))
 
 
-def _boost(run: TrainingRun, booster: Booster, rounds: int) -> None:
+def _boost(booster: Booster, rounds: int, deadline: float) -> None:
     for _ in range(rounds):
         booster.update()
-        if run.out_of_time:
+        if time.time() >= deadline:
             return
 
 

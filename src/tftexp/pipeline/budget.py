@@ -1,0 +1,109 @@
+"""`time_limit`: how long finishing will take, and which of its steps to leave out when time is short.
+
+Costs that grow with the data and the model are scaled from the best trial's own time. The rest are constants, measured
+on two CPU cores and rounded up.
+"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from tftexp.pipeline.config import FinishConfig
+from tftexp.pipeline.stored import MODEL, VALIDATION_FORECAST, StoredModel
+
+if TYPE_CHECKING:
+    from tftexp.data.panel import Panel
+    from tftexp.data.splits import Splits
+    from tftexp.task import Sweep
+
+LAUNCH_SECONDS = 0.7
+"""To start the ranks and load a model."""
+LOG_MODEL_SECONDS = 3.0
+EXIT_SECONDS = 2.5
+"""To write the results, update MLflow and end the processes."""
+_FIRST_TRIAL_SHARE = 0.5
+"""Of the time that remains before anything has been measured."""
+_SAVINGS = {
+    "explain": "the explanations",
+    "untuned": "the comparison with the default settings",
+    "refit": "the refit",
+    "log_model": "the MLflow model",
+    "backtest": "the backtest",
+    "calibrate": "the calibration",
+}
+"""The steps to give up, in order, once the ensemble is down to one trial."""
+
+
+@dataclass(frozen=True)
+class Costs:
+    """In seconds, for one model."""
+
+    validation: float
+    test: float
+    future: float
+    refit: float
+    explains: bool
+
+    def of(self, steps: FinishConfig, trials: int) -> float:
+        """All of finishing, with this many complete trials to choose from."""
+        members, candidates = min(steps.ensemble, trials), min(2 * steps.ensemble, trials) if steps.ensemble > 1 else 1
+        costs = [
+            (True, EXIT_SECONDS),
+            (steps.calibrate or members > 1, LAUNCH_SECONDS + candidates * self.validation),
+            (steps.backtest, LAUNCH_SECONDS + members * self.test),
+            (steps.backtest and steps.untuned and trials > 1, self.validation + 2 * self.test),
+            (steps.backtest and steps.refit, members * self.refit),
+            (steps.refit, members * self.refit),
+            (steps.forecast, LAUNCH_SECONDS + members * self.future),
+            (steps.explain and self.explains, LAUNCH_SECONDS),
+            (steps.log_model, LOG_MODEL_SECONDS),
+        ]
+        return sum(seconds for wanted, seconds in costs if wanted)
+
+
+def count_windows(panel: Panel, splits: Splits) -> tuple[int, int, int]:
+    """Of the validation split, the test split and the future."""
+    return len(splits.validation.series), len(splits.test.series), len(panel)
+
+
+def estimate_costs(sweep: Sweep, windows: tuple[int, int, int]) -> Costs | None:
+    """None until a trial has left a model."""
+    for trial in sweep.best:
+        if (model := StoredModel(trial.dir / "checkpoints" / MODEL)).folder.is_dir():
+            # A trial that does not say how long a validation took is taken to have done nothing else.
+            whole = max(trial.seconds - LAUNCH_SECONDS, 0) / max(len(trial.curve), 1)
+            per_window = (trial.attrs.get("validation_seconds") or whole) / windows[0]
+            validation, test, future = (per_window * count for count in windows)
+            if model.folder.with_name(VALIDATION_FORECAST).exists():
+                validation = 0.0
+            refit = LAUNCH_SECONDS + model.family.refit_cost * trial.seconds if model.family.refits else 0.0
+            return Costs(validation, test, future, refit, model.family.explains)
+    return None
+
+
+def seconds_to_reserve(steps: FinishConfig, costs: Costs | None, seconds_left: float) -> float:
+    """What the search must leave. Further members of the ensemble get only what it happens not to use."""
+    if costs is None:
+        return seconds_left - _FIRST_TRIAL_SHARE * (seconds_left - EXIT_SECONDS - LAUNCH_SECONDS)
+    return costs.of(replace(steps, ensemble=1), trials=2)
+
+
+def affordable_steps(steps: FinishConfig, costs: Costs, trials: int, deadline: float) -> tuple[FinishConfig, list[str]]:
+    """The settings that fit into the time that is left, and what they leave out. best/ and the forecast always stay."""
+
+    def fits() -> bool:
+        return time.time() + costs.of(steps, trials) <= deadline
+
+    wanted = min(steps.ensemble, trials)
+    while min(steps.ensemble, trials) > 1 and not fits():
+        steps = replace(steps, ensemble=min(steps.ensemble, trials) - 1)
+    left_out = ["a larger ensemble"] if steps.ensemble < wanted else []
+    for key, what in _SAVINGS.items():
+        changes: dict[str, Any] = {key: False, "register": None} if key == "log_model" else {key: False}
+        cheaper = replace(steps, **changes)
+        if not fits() and costs.of(cheaper, trials) < costs.of(steps, trials):
+            steps = cheaper
+            left_out.append(what)
+    return steps, left_out

@@ -1,0 +1,45 @@
+"""The fitted mean, given the true quantiles of distributions whose mean is known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from tftexp.evaluate.forecast import DECILES, Forecast
+from tftexp.models.mean import MeanRegression
+
+SIZES = np.geomspace(1, 1000, 200)
+
+
+@dataclass
+class Oracle:
+    deciles: np.ndarray
+
+    def predict(self, panel, series, origins):
+        return Forecast(np.repeat(SIZES[series, None, None] * self.deciles, panel.schema.horizon, axis=1))
+
+
+@pytest.mark.parametrize(
+    "distribution",
+    [
+        pytest.param(stats.norm(10, 2), id="symmetric"),
+        pytest.param(stats.lognorm(1.0), id="skewed"),
+        pytest.param(stats.rv_discrete(values=([0, 40], [0.95, 0.05])), id="all deciles zero"),
+        pytest.param(stats.rv_discrete(values=([9, 11, 500], [0.49, 0.49, 0.02])), id="rare bulk orders"),
+    ],
+)
+def test_the_means_add_up_to_the_expected_total(make_panel, distribution):
+    draws = distribution.rvs(size=(len(SIZES), 400), random_state=0) * SIZES[:, None]
+    panel, oracle = make_panel(dict(enumerate(draws)), horizon=7), Oracle(distribution.ppf(DECILES))
+    windows = (panel, np.arange(len(SIZES)), panel.lengths)
+    forecast = MeanRegression.fit(oracle, panel, panel.lengths).apply(*windows, oracle.predict(*windows))
+    assert (forecast.mean / SIZES[:, None]).mean() == pytest.approx(distribution.mean(), rel=0.06)
+    assert np.array_equal(forecast.quantiles, oracle.predict(*windows).quantiles)
+
+
+def test_the_fit_reads_nothing_from_its_end_on(make_panel):
+    draws = np.random.default_rng(0).lognormal(size=(len(SIZES), 30))
+    panels = [make_panel(dict(enumerate(np.where(np.arange(30) < 20, draws, later))), 4) for later in (0.0, -1e6)]
+    first, second = (MeanRegression.fit(Oracle(np.array(DECILES)), panel, np.full(len(SIZES), 20)) for panel in panels)
+    assert first == second
