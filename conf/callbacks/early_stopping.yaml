@@ -1,4 +1,4 @@
-# As trainer.patience, but gains smaller than min_delta do not count.
+# It replaces trainer.patience. Gains smaller than min_delta do not count.
 early_stopping:
   _target_: lightning.pytorch.callbacks.EarlyStopping
   monitor: val_loss

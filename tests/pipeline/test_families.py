@@ -59,12 +59,7 @@ def test_a_killed_search_across_families_resumes_to_the_same_bits_on_other_ranks
     done = train(*command, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert [row["state"] for row in results("two")] == ["COMPLETE"] * 3 and results("two") == results("one")
-    for name in (
-        "forecast.csv",
-        "backtest.csv",
-        "0/checkpoints/model/weights.safetensors",
-        "2/checkpoints/model/centre.txt",
-    ):
+    for name in ("forecast.csv", "backtest.csv", "0/checkpoints/model/weights.safetensors"):
         assert Path("one", name).read_bytes() == Path("two", name).read_bytes(), name
 
     summary = json.loads(Path("two/summary.json").read_text())

@@ -25,7 +25,7 @@ class ConfiguredLoss:
 
     def __init__(self, node: Mapping[str, Any], levels: tuple[float, ...]) -> None:
         make, self._median = factory("model.loss", node), levels.index(0.5)
-        parameters = inspect.signature(make.func).parameters
+        parameters = () if inspect.isbuiltin(make.func) else inspect.signature(make.func).parameters
         if "quantiles" in node:
             raise InputError("model.loss.quantiles is set by tftexp. Choose further levels with model.quantiles.")
         # All of pytorch-forecasting's metrics accept `quantiles`, but only its QuantileLoss has levels by default.

@@ -23,8 +23,12 @@ if TYPE_CHECKING:
 
 _POINTS, _WINDOW_RANGE = 50_000, (256, 4096)
 """A fit forecasts about this many points, within these numbers of windows."""
-_PRIOR_DEVIATION = 0.5
+_PRIOR_DEVIATION = 2.0
 """Of each weight, around zero. With little data, the mean stays near the average of the deciles."""
+_HISTORY = 365
+"""The steps before the origin in which rare spikes are looked for."""
+_LARGE = 4
+"""In the fit, no series counts for much more than this many typical ones."""
 
 
 @dataclass(frozen=True)
@@ -60,24 +64,30 @@ class MeanRegression:
 
         # Weighting by 1 / size, as a Poisson regression does, makes the totals come out right. A series that is much
         # larger than the typical one is weighted down, so that it cannot decide for all.
-        _, index = np.unique(series, return_inverse=True)
-        of_series = (np.bincount(index, size.mean(axis=1)) / np.bincount(index))[index, None]
-        typical = np.median(of_series[of_series > 0])
-        weighted = x * (usable / np.where(usable, size, 1) / (of_series + 4 * typical))[..., None]
+        magnitude = _magnitude(panel, series, origins)[:, None]
+        typical = np.median(magnitude[usable.any(axis=1)]) or 1.0
+        weighted = x * (usable / np.where(usable, size, 1) / (magnitude + _LARGE * typical))[..., None]
         normal = np.einsum("nhk,nhj->kj", weighted, x)
         by_window = np.einsum("nhk,nh->nk", weighted, np.where(usable, residual, 0))
         # Overlapping windows repeat the same evidence.
         repeats = usable.sum() / len(np.unique((panel.offsets[series][:, None] + steps)[usable]))
         noise = repeats * np.einsum("nk,nj->kj", by_window, by_window)
-        # The posterior mean of the weights, given that `by_window` sums to `normal @ weights` plus that noise.
-        gain = _PRIOR_DEVIATION**2 * normal
-        weights = gain @ np.linalg.lstsq(normal @ gain + noise, by_window.sum(axis=0), rcond=1e-12)[0]
+        weights = _posterior_mean(normal, noise, by_window.sum(axis=0))
+        # Past spikes cannot lower the mean. A negative weight has picked up something else, such as a trend.
+        if weights[-1] < 0:
+            weights = np.append(_posterior_mean(normal[:-1, :-1], noise[:-1, :-1], by_window.sum(axis=0)[:-1]), 0.0)
         return cls(dict(zip(regressors, weights.tolist(), strict=True)))
 
     def apply(self, panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast) -> Forecast:
         """The forecast with its mean."""
         centre, regressors = _regressors(panel, np.asarray(series), np.asarray(origins), forecast)
         return replace(forecast, mean=centre + sum(weight * regressors[name] for name, weight in self.weights.items()))
+
+
+def _posterior_mean(normal: np.ndarray, noise: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """Of the weights, given that `moments` is `normal @ weights` plus an error with the covariance `noise`."""
+    gain = _PRIOR_DEVIATION**2 * normal
+    return gain @ np.linalg.lstsq(normal @ gain + noise, moments, rcond=1e-12)[0]
 
 
 def _regressors(
@@ -95,9 +105,24 @@ def _regressors(
     }
 
 
+def _recent(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    return observe(panel, series, origins[:, None] + np.arange(-max(span(panel.schema), _HISTORY), 0), origins)
+
+
+def _quantiles(values: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
+    """Of each row, without its NaNs. `np.nanquantile` is slow for many short rows."""
+    counts = (~np.isnan(values)).sum(axis=1, keepdims=True)
+    return np.take_along_axis(np.sort(values, axis=1), (counts * np.array(levels)).astype(int), axis=1)
+
+
 def _past_tails(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
     """By how much the mean of the recent history exceeds the average of its deciles."""
-    past = np.sort(observe(panel, series, origins[:, None] + np.arange(-span(panel.schema), 0), origins), axis=1)
-    counts = (~np.isnan(past)).sum(axis=1, keepdims=True)
-    deciles = np.take_along_axis(past, (counts * np.array(DECILES)).astype(int), axis=1)
-    return np.nan_to_num(np.nansum(past, axis=1) / np.maximum(counts[:, 0], 1) - deciles.mean(axis=1))
+    past = _recent(panel, series, origins)
+    mean = np.nansum(past, axis=1) / np.maximum((~np.isnan(past)).sum(axis=1), 1)
+    return np.nan_to_num(mean - _quantiles(past, DECILES).mean(axis=1))
+
+
+def _magnitude(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """The median of the recent values that are not zero. A mean would weight down the series that had more spikes."""
+    past = np.abs(_recent(panel, series, origins))
+    return np.nan_to_num(_quantiles(np.where(past > 0, past, np.nan), (0.5,))[:, 0])

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
 from torch.utils.data import DataLoader
 
 from tftexp.errors import InputError
@@ -60,7 +61,10 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     batches = _batches_per_epoch(run)
     rows = panel.offsets[validation.series] + validation.origins
     scored = Validation(validation, rows, run.objective)
-    trainer = run.trial.trainer(**_trainer_arguments(run), monitor="val_loss", mode="min", patience=settings.patience)
+    arguments = _trainer_arguments(run)
+    # The user's own EarlyStopping takes the place of `trainer.patience`.
+    patience = None if any(isinstance(one, EarlyStopping) for one in arguments["callbacks"]) else settings.patience
+    trainer = run.trial.trainer(**arguments, monitor="val_loss", mode="min", patience=patience)
     module = ForecastModule(model.network, run.config, run.trial, _planned_steps(run, batches), scored)
     with family.training_context(model.network, run):
         trainer.fit(

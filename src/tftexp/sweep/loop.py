@@ -217,9 +217,8 @@ class Loop:
             left = (
                 each * (self._total - len(self._ended)) - sum(e.seconds for e in self._running)
             ) / self._search.n_jobs
-            parts.append(
-                f"{duration(max(0, min(left, self._deadline - time.monotonic(), self._plan.deadline - time.time())))} left"
-            )
+            left = min(left, self._deadline - time.monotonic(), self._plan.deadline - time.time())
+            parts.append(f"{duration(max(0, left))} left")
         self._session.console.status(" | ".join(parts), len(self._ended), self._total, news=news)
 
 
