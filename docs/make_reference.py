@@ -1,8 +1,5 @@
 """Write the config tables of reference.md from the typed config: `python docs/make_reference.py`."""
 
-import ast
-import inspect
-import itertools
 from pathlib import Path
 
 from omegaconf import OmegaConf
@@ -11,18 +8,14 @@ from tftexp.app import GROUPS
 from tftexp.models.config import ModelConfig, NetworkConfig
 from tftexp.plugins.commands import as_override_value
 from tftexp.plugins.config import LauncherConfig, SweeperConfig
+from tftexp.plugins.help import field_docs
 
 PAGE = Path(__file__).with_name("reference.md")
 MARK = "<!-- Below this line, make_reference.py writes the page. -->\n"
 
 
 def table(title, schema, without=()):
-    docs = {}
-    for owner in reversed(schema.__mro__[:-1]):
-        body = ast.parse(inspect.getsource(owner)).body[0].body
-        for field, doc in itertools.pairwise(body):
-            if isinstance(field, ast.AnnAssign) and isinstance(doc, ast.Expr):
-                docs[field.target.id] = " ".join(doc.value.value.split()).replace("|", "\\|")
+    docs = {key: text.replace("|", "\\|") for key, text in field_docs(schema).items()}
     rows = [f"\n### {title}\n", "| Key | Default | Meaning |", "|---|---|---|"]
     for key, default in OmegaConf.to_container(OmegaConf.structured(schema)).items():
         if key not in ("_target_", "defaults", *without):

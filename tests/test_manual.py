@@ -1,5 +1,6 @@
 """The commands and snippets of the README and docs/, as they are written there."""
 
+import json
 import re
 import shlex
 import shutil
@@ -14,7 +15,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 from support import ROOT, blocks
 
-PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+import tftexp
+
+PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")) if page.stem != "tutorial")]
 # Installing and Slurm are beyond a test. tests/pipeline/test_finish.py serves a model.
 NOT_RUN = re.compile(r"make |pip install |sbatch |\S+ mlflow models serve |optuna-dashboard ")
 pytestmark = pytest.mark.slow
@@ -83,3 +86,38 @@ def test_each_python_snippet_runs(home):
     output = run(["python", "snippets.py"], home)
     searches = sum(len(re.findall(r"tftexp\.tune\(|optimize_hyperparameters\(", code)) for code in snippets)
     assert output.count("Trials: 1 complete") == searches >= 4
+
+
+def test_the_tutorial_ends_with_a_served_network_of_ones_own(tmp_path, new_store):
+    page, printed = "docs/tutorial.md", {}
+    for code in (*blocks(page, "python"), *blocks(page, "yaml")):
+        if named := re.match(r"# (\S+\.(py|yaml))\n", code):
+            Path(named[1]).parent.mkdir(exist_ok=True)
+            Path(named[1]).write_text(code)
+    uri = new_store(tmp_path)
+    short = ["trainer.max_epochs=1", "trainer.limit_train_batches=4"]
+    others = [*short, "hydra.sweeper.n_trials=2", "finish.refit=false", "finish.ensemble=1", "mlflow.enabled=false"]
+    for words in commands(page):
+        extra = [] if words[1] != "train" else short if "experiment=recurrent" in words else others
+        printed[words[-1].rpartition("=")[2] if extra else words[1]] = run(words + extra, tmp_path)
+    assert "q0.95" in pd.read_csv("second/forecast.csv") and Path("first/report.html").exists()
+    assert "Settings by their mean" in printed["third"] and "Warning" not in printed["third"]
+    assert pd.read_csv("third/settings.csv")["seeds"].tolist() == [2, 2]
+    assert printed["status"].count("finished") == 3
+
+    with pytest.raises(tftexp.InputError, match=r"would import and run my_network\.Recurrent.*--trust-code"):
+        tftexp.Forecaster.load("third/best")
+    # From another folder, only the copy of the module inside the MLflow model can be imported.
+    model = json.loads(Path("third/summary.json").read_text())["model"]["mlflow"]
+    script = f"""{blocks(page, "python")[-1]}
+import mlflow, os, sys
+expected = tftexp.Forecaster.load("third/best", trust_code=True).predict(history)
+assert abs(expected["mean"].mean() / 102.5 - 1) < 0.2
+sys.path[:] = [path for path in sys.path if path not in ("", os.getcwd())]
+del sys.modules["my_network"]
+os.chdir("first")
+mlflow.set_tracking_uri({uri!r})
+pd.testing.assert_frame_equal(mlflow.pyfunc.load_model({model!r}).predict(history), expected)
+print(sys.modules["my_network"].__file__)
+"""
+    assert run(["python", "-c", script], tmp_path).strip().endswith("code/my_network.py")

@@ -157,13 +157,23 @@ def test_garbled_column_names_point_to_the_encoding_override():
     assert read(content, target="Größe", encoding="cp850").schema.target == "Größe"
 
 
-def test_a_file_that_splits_evenly_at_two_separators_needs_a_choice():
-    text = "".join(f"Jan {day}, 2024;{day},5\n" for day in range(1, 31))
-    with pytest.raises(InputError, match=r"separated by ';' or by ','.*data\.separator"):
-        read(text)
-    panel = read(text, separator=";")
+@pytest.mark.parametrize("top", ["", "day;sales, net\n", "Sales, net\n\nday;sales\n"])
+def test_commas_within_values_do_not_hide_a_semicolon(top):
+    panel = read(top + "".join(f"Jan {day}, 2024;{day},5\n" for day in range(1, 31)))
     assert panel.history(0).tolist() == [day + 0.5 for day in range(1, 31)]
     assert load_like(panel.schema, Path("table.csv")).fingerprint() == panel.fingerprint()
+
+
+def test_spaces_within_values_do_not_hide_a_comma():
+    panel = read("time,sales\n" + "".join(f"{day} Jan 2024 12:00 AM,{day}\n" for day in range(1, 31)))
+    assert panel.history(0).tolist() == list(range(1, 31))
+
+
+def test_a_separator_within_every_rows_text_is_never_misread_silently():
+    text = "day,tags,sales\n" + "".join(f"2024-01-{day:02},a;{day % 3},{day}\n" for day in range(1, 31))
+    with pytest.raises(InputError, match=r"data\.separator"):
+        read(text, target="sales")
+    assert read(text, target="sales", separator=",").history(0).tolist() == list(range(1, 31))
 
 
 def test_a_zip_of_several_files_is_refused():

@@ -15,6 +15,8 @@ from released.make import STORE_HOME, drop_in_loaders, move_store
 from support import QUANTILE_COLUMNS, ROOT, mlflow_runs, results, train
 
 import tftexp
+from tftexp.pipeline.settings import training_key
+from tftexp.pipeline.stored import digest
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
 each_release = pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)
@@ -157,3 +159,15 @@ def test_a_pickled_wrapped_model_loads_as_the_plain_model(archive):
     model = torch.load("wrapped/model.pt", weights_only=False)
     assert type(model) is torch.nn.Linear
     np.testing.assert_allclose(model(torch.eye(3)).detach(), np.load("wrapped/output.npy"), rtol=1e-6)
+
+
+@each_release
+def test_a_stored_sweeps_refits_are_found_again(archive, planned):
+    shutil.unpack_archive(archive)
+    planned(*json.loads(Path("arguments.json").read_text()), multirun=False)
+    [panel] = Path("sweep/data").iterdir()
+    for refit in (refits := list(Path("sweep/finish").glob("refit-*"))):
+        _, number, _, key = refit.name.split("-")
+        cfg = planned.plan.as_started(planned.plan.compose(0, {}), Path("sweep", number)).cfg
+        assert digest(panel.name, Path("sweep", number, "checkpoints/model"), training_key(cfg)) == key
+    assert refits

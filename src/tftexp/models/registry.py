@@ -55,7 +55,7 @@ def load_model(folder: Path, options: LoadOptions = LoadOptions()) -> ForecastMo
     loader = import_module(f"tftexp.models.{name}") if name in _NOT_SEARCHED else get_family(name)
     try:
         model: ForecastModel = loader.load(folder, manifest, options)
-    except InputError:
+    except (InputError, ImportError):
         raise
     # Each library has its own error for a damaged file.
     except Exception as error:

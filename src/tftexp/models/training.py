@@ -137,8 +137,8 @@ def _trainer_arguments(run: TrainingRun) -> dict[str, Any]:
     on_gpu = run.trial.device.type == "cuda"
     if settings.lightning_precision == "bf16-mixed" and on_gpu and not torch.cuda.is_bf16_supported():
         raise InputError(f"{torch.cuda.get_device_name()} has no bfloat16. Set trainer.precision=16-mixed or 32-true.")
-    if settings.tf32:
-        torch.set_float32_matmul_precision("high" if on_gpu else "highest")
+    if settings.tf32 and on_gpu:
+        torch.set_float32_matmul_precision("high")
     arguments = {key: _built(f"trainer.{key}", value) for key, value in settings.lightning_arguments().items()}
     listed = arguments.get("callbacks", [])
     grouped = [_built(f"callbacks.{name}", node) for name, node in run.callbacks.items() if node is not None]

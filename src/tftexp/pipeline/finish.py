@@ -98,7 +98,7 @@ def _within_time_limit(steps: FinishConfig, cache: FinishCache) -> tuple[FinishC
     trials = len(sweep.best)
     steps, left_out = affordable_steps(steps, costs, trials, sweep.deadline)
     if left_out:
-        cache.warnings.append(f"time_limit left no time for {', '.join(left_out)}. Resume to make up for it.")
+        cache.warnings.append(f"time_limit left no time for {', '.join(left_out)}. Resume with more time to add them.")
     spare = max(sweep.deadline - time.time() - costs.of(steps, trials), 0)
     # Half of what is spare is for refits that take longer than estimated, and half for the untuned model.
     refit_seconds = costs.refit + spare / 2 / (2 * min(steps.ensemble, trials))

@@ -25,7 +25,7 @@ def read_delimited(data: bytes, source: str, context: ReadContext) -> Table:
     """Read UTF-8 text as a table, without the titles, notes and totals around it."""
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    separator = find_separator(data, source, context)
+    separator = find_separator(data, context)
     context.inferred["separator"] = separator_name(separator)
     if separator == " ":
         data = re.sub(rb"(?m)^ | $", b"", re.sub(rb"[ \t]+", b" ", data))

@@ -5,7 +5,6 @@ import re
 from tftexp.errors import InputError
 from tftexp.ingest.context import ReadContext
 from tftexp.ingest.formats.header import TOP_ROWS
-from tftexp.ingest.overrides import override
 
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
 _SEPARATORS = "\t;|, "
@@ -15,7 +14,7 @@ _NOT_SPECIAL = b"'~`\\\0"
 """Removed from the sniffer's sample. Only the double quote quotes a field here, and nothing escapes one."""
 
 
-def find_separator(data: bytes, source: str, context: ReadContext) -> str:
+def find_separator(data: bytes, context: ReadContext) -> str:
     if (given := context.config.separator) is not None:
         if len(_NAMED.get(given, given).encode()) != 1 or given in '"\r\n':
             raise InputError(f"data.separator must be one character, tab or space, not {given!r}.")
@@ -26,10 +25,7 @@ def find_separator(data: bytes, source: str, context: ReadContext) -> str:
     lines = [line for line in lines[:-1][:TOP_ROWS] or lines if line]  # The last piece may be an incomplete line.
     trained = _NAMED.get(name := context.from_training("separator"), name)
     dialect = Sniffer().sniff("\n".join(lines), delimiters=_candidates(lines, trained))
-    separator = dialect.delimiter if dialect and dialect.delimiter else ","
-    if separator != trained:
-        _refuse_if_ambiguous(lines, separator, source, context)
-    return separator
+    return dialect.delimiter if dialect and dialect.delimiter else ","
 
 
 def separator_name(separator: str) -> str:
@@ -38,25 +34,16 @@ def separator_name(separator: str) -> str:
 
 
 def _candidates(lines: list[str], trained: str | None) -> str:
-    """A saved model takes no overrides, so a table that has its training table's separator must be split at it."""
-    if trained is None or 2 * sum(trained in line for line in lines) <= len(lines):
-        return _SEPARATORS
-    if trained not in _SEPARATORS:
-        return _SEPARATORS + trained
-    # Commas and spaces also occur in the values of a table that has another separator.
-    return _SEPARATORS[: _SEPARATORS.index(trained) + 1] if trained in ", " else trained
-
-
-def _refuse_if_ambiguous(lines: list[str], separator: str, source: str, context: ReadContext) -> None:
-    """`2024-01;12,5` also splits evenly at the comma, and would then read as a date and the value 5."""
-    if separator not in ", ":
-        return
+    """The separators that the sniffer may choose from."""
+    # A saved model takes no overrides, so a table that has its training table's separator must be split at it.
+    if trained is not None and 2 * sum(trained in line for line in lines) > len(lines):
+        if trained not in _SEPARATORS:
+            return _SEPARATORS + trained
+        # Commas and spaces also occur in the values of a table that has another separator.
+        return _SEPARATORS[: _SEPARATORS.index(trained) + 1] if trained in ", " else trained
+    # `2024-01;12,5` also splits evenly at the comma, and would then read as a date and the value 5.
     unquoted = [re.sub(r'"[^"]*"', "", line) for line in lines]
-    for other in _SEPARATORS[: _SEPARATORS.index(separator)]:
-        if sum(bool(re.search(rf"{re.escape(other)} *-?\d", line)) for line in unquoted) > 0.75 * len(lines):
-            raise context.refuse(
-                f"The fields of {source} may be separated by {other!r} or by {separator!r}.",
-                f"Add {override('separator', separator_name(other))} or "
-                f"{override('separator', separator_name(separator))}.",
-                "Save it with commas between the fields and with decimal points.",
-            )
+    for end, separator in enumerate(_SEPARATORS, start=1):
+        if sum(bool(re.search(rf"{re.escape(separator)} *-?\d", line)) for line in unquoted) > 0.75 * len(lines):
+            return _SEPARATORS[:end]
+    return _SEPARATORS
