@@ -103,6 +103,7 @@ CONFIGURED = {
         },
         "trainer": {
             "max_epochs": 3,
+            "log_every_n_steps": 1,
             "callbacks": [target("lightning.pytorch.callbacks.ModelCheckpoint", save_last=True)],
         },
     },

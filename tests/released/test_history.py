@@ -24,7 +24,8 @@ FIRST = Path(__file__).with_name("0.1.0.zip")
 def test_each_config_key_since_the_first_release_has_its_implied_value():
     history, config = read_history(), composed()
     old = history.unrecorded_defaults
-    schemas = [(group, schema) for group, named in GROUPS.items() for schema in named.values()]
+    # No stored sweep lacks a key of a schema that is newer than the last release, such as a new family's.
+    schemas = [(g, schema) for g, named in GROUPS.items() for n, schema in named.items() if f"{g}/{n}" in old]
     keys = {f"{group}.{field.name}" for group, schema in schemas for field in fields(schema)}
     keys |= {f"hydra.sweeper.{field.name}" for field in fields(SweeperConfig) if field.name != "defaults"}
     keys |= {*config, *(f"task.{key}" for key in config["task"])} - {"hydra", "task", *GROUPS}
