@@ -1,67 +1,56 @@
-"""What each part of the default sweep buys: the same command with one part taken away.
+"""What each part buys: a single run with the defaults, and the same with one part taken away.
 
-    python benchmarks/ablation.py DATA [--set stallion]
+    python benchmarks/ablation.py SUITE [--tasks epf_de ...]
 
-DATA holds stallion.parquet. Each series loses its last horizon first, so the test periods of the other benchmarks are
-never read, and these results may guide the defaults.
+SUITE is as for covariates.py. Each series loses its test windows first, and as many before them are scored instead. So
+these results may guide the defaults.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
-import os
 import tempfile
 from pathlib import Path
 
 import pandas as pd
+from covariates import Task, read_tasks, run
 from saving import record
-from sets import FILES, sweep
 
-from tftexp.ingest.builtin import built_in_table
-from tftexp.pipeline.task import ForecastTask
-
-HERE = Path(__file__).absolute()
-SETS = ("tourism_monthly", "stallion")
-SAME_TRIALS = {"nothing": [], "the ensemble": ["finish.ensemble=1"], "the refit": ["finish.refit=false"]}
-"""These resume one sweep, so only the first has a whole command's time."""
-OTHER_TRIALS = {
-    "pruning": ["hydra/sweeper/pruner=none"],
-    "the first trial": ["hydra.sweeper.enqueue=[]"],
-    "the inputs": [f"task.function='{HERE}:PlainInputs'"],
+SAME_RUN = {
+    "nothing": [],
+    "the challenger": ["finish.challengers=[]"],
+    "the challenger and the linear forecast": ["finish.challengers=[]", "finish.ensemble=1"],
+    "calibration and updating": ["finish.calibrate=false"],
+    "the refit": ["finish.refit=false"],
 }
+"""These resume one run."""
+OTHER_RUNS = {
+    "the challenger and the covariates' effects": ["finish.challengers=[]", "model.effects=none"],
+    "the challenger and input recipe 2": ["finish.challengers=[]", "data.recipe=1", "model.inputs=plain"],
+}
+SCORE_ONLY = [f"finish.{step}=false" for step in ("forecast", "explain", "report")]
 
 
-class PlainInputs(ForecastTask):
-    preload = (*ForecastTask.preload, "plain_inputs")
-
-
-def earlier(name: str, data: Path, scratch: Path) -> list[str]:
-    """Overrides for the set as it was one horizon before its end."""
-    if name == "stallion":
-        table, roles = pd.read_parquet(data / FILES[name][0]), list(FILES[name][1:])
-        table = table[table.date <= table.date.max() - pd.DateOffset(months=6)]
-    else:
-        table, horizon, season = built_in_table(name)
-        table = table[table.groupby("series").cumcount(ascending=False) >= horizon]
-        roles = ["data.time=step", f"data.horizon={horizon}", f"data.season={season}", "data.test_origins=1"]
-    table.to_parquet(scratch / "table.parquet")
-    return [f"data.path='{scratch / 'table.parquet'}'", *roles, "finish.untuned=false"]
+def earlier(task: Task, scratch: Path) -> Task:
+    table = pd.read_parquet(task["file"]).sort_values([*task["ids"], task["time"]])
+    from_end = table.groupby(task["ids"] or (lambda row: 0), observed=True).cumcount(ascending=False)
+    table[from_end >= task["horizon"] * task["test_origins"]].to_parquet(scratch / "table.parquet")
+    return task | {"file": scratch / "table.parquet"}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--set", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("suite", type=Path)
+    parser.add_argument("--tasks", nargs="+", default=["epf_pjm", "vic_elec_daily", "orange_juice"])
     options = parser.parse_args()
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
-    for name in options.set:
+    for name in options.tasks:
         with tempfile.TemporaryDirectory() as scratch:
-            table = earlier(name, options.data, Path(scratch))
-            for without, overrides in (SAME_TRIALS | OTHER_TRIALS).items():
-                found = sweep([*table, *overrides], Path(scratch, "whole") if without in SAME_TRIALS else None)
-                record("ablation", set=name, without=without, **found)
-                print(f"{name} without {without}: {json.dumps(found)}", flush=True)
+            task = earlier(read_tasks(options.suite)[name], Path(scratch))
+            for place, (without, overrides) in enumerate((SAME_RUN | OTHER_RUNS).items()):
+                home = Path(scratch, "whole" if without in SAME_RUN else str(place))
+                found = run(task, [*SCORE_ONLY, *overrides], home, multirun=False)
+                record("ablation", task=name, without=without, **found)
+                print(f"{name} without {without}: SQL {found['sql']:.4f}, {found['coverage']:.1%} held", flush=True)
 
 
 if __name__ == "__main__":

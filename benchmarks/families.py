@@ -27,7 +27,7 @@ MODELS = {
     "nhits": [],
     "lightgbm": [],
     # Both of its context lengths are longer than these series.
-    "chronos2": ["hydra.sweeper.n_trials=1"],
+    "chronos2": ["hydra.sweeper.n_trials=1", "model.dtype=bfloat16"],
     "custom": ["model._target_=examples.custom_network.Perceptron"],
 }
 SETS = ("tourism_quarterly", "orange_juice")
@@ -54,7 +54,7 @@ def run(model: str, name: str, file: Path, trials: int, home: Path) -> dict[str,
     table, data = prepare(name, file, home)
     (home / "examples").symlink_to(TRAIN.with_name("examples"))
     command = [sys.executable, TRAIN, "-m", f"model={model}", *data, f"hydra.sweeper.n_trials={trials}", *MODELS[model]]
-    command += ["ddp.accelerator=cpu", "hydra.sweep.dir=s"]
+    command += ["finish.challengers=[]", "ddp.accelerator=cpu", "hydra.sweep.dir=s"]
     with subprocess.Popen(command, cwd=home, stdout=subprocess.DEVNULL) as driver:
         # Every family has logged something once it is at work.
         while driver.poll() is None and not (home / "s/0/metrics.jsonl").exists():
@@ -72,6 +72,9 @@ def run(model: str, name: str, file: Path, trials: int, home: Path) -> dict[str,
         "resumed": "Continuing trial 0" in resumed,
         "seconds": seconds,
         **{key: summary[key] for key in ("trials", "best_value", "test", "baseline", "warnings")},
+        "alone": pd.read_csv(home / "s/scores/overall.csv", index_col="model")
+        .loc["searched", ["mase", "wql"]]
+        .to_dict(),
         "total_of_means": backtest["mean"].sum() / backtest["actual"].sum(),
         "total_of_medians": backtest["q0.5"].sum() / backtest["actual"].sum(),
         "served_difference": float(((served[columns] - written[columns]).abs().max(axis=1) / written["q0.9"]).max()),

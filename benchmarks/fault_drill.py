@@ -46,6 +46,7 @@ def start(home: Path, name: str, trials: int) -> subprocess.Popen:
         *("data.path=table.csv", "data.target=units", "data.horizon=7", "data.batch_size=32", "ddp.nproc=2"),
         *("model.learning_rate=tag(log,interval(1e-4,0.05))", "model.hidden_size=8", "model.dropout=0.1"),
         *("trainer.max_epochs=4", "trainer.limit_train_batches=12", "finish.log_model=false", "finish.untuned=false"),
+        "finish.challengers=[{family:lightgbm,num_iterations:32,max_rows:5000}]",
         # By default a killed rank fails its trial. With retries, the trial goes on from its checkpoint.
         *("hydra.sweeper.retries=100", f"hydra.sweeper.n_trials={trials}", f"hydra.sweep.dir={name}"),
         f"mlflow.experiment={name}",

@@ -36,21 +36,22 @@ def data_overrides(name: str, folder: Path) -> list[str]:
     return [f"data.path='{folder.absolute() / file}'", *roles]
 
 
-def sweep(overrides: Sequence[str], home: Path | None = None) -> dict[str, Any]:
+def sweep(overrides: Sequence[str], home: Path | None = None, multirun: bool = True) -> dict[str, Any]:
     """The whole command's seconds, and its trials and test scores. The same `home` again resumes it."""
     if home is None:
         with tempfile.TemporaryDirectory() as scratch:
-            return sweep(overrides, Path(scratch))
-    home.mkdir(exist_ok=True)
+            return sweep(overrides, Path(scratch), multirun)
+    home.mkdir(parents=True, exist_ok=True)
     start = time.perf_counter()
-    command = [sys.executable, TRAIN, "-m", *overrides, "ddp.accelerator=cpu", "hydra.sweep.dir=s"]
+    mode = ["-m", "hydra.sweep.dir=s"] if multirun else ["hydra.run.dir=s"]
+    command = [sys.executable, TRAIN, *mode, *overrides, "ddp.accelerator=cpu"]
     subprocess.run(command, cwd=home, check=True, stdout=subprocess.DEVNULL)
     seconds = round(time.perf_counter() - start, 1)
     summary = json.loads((home / "s" / "summary.json").read_text())
     return {
         "seconds": seconds,
         **{key: summary[key] for key in ("trials", "best_params", "test", "baseline")},
-        "members": summary["model"]["trials"],
+        "members": summary["model"]["weights"],
         "verdict": summary["verdict"]["sentences"],
         "scores": (home / "s" / "scores" / "overall.csv").read_text(),
     }

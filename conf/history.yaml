@@ -48,10 +48,20 @@ added_keys:
   trainer.barebones: null
   trainer.default_root_dir: null
   trainer.model_registry: null
+  data.bounds: null
+  data.week_label: null
+  data.recipe: 1
+  finish.challengers: []
+  model.effects: auto
+  model.inputs: plain
+  model.context_factor: 1.0
+  trainer.length_factor: 1.0
 
 # A new fact of the forecaster's `prepare`, with the value that those sweeps had.
 added_facts:
   model.quantiles: []
+  data.recipe: 1
+  data.week_label: null
 
 # Version 0.1.0's built-in configs. Later sweeps record their own, so changing a default needs no entry here.
 unrecorded_defaults:

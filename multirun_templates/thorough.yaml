@@ -1,9 +1,5 @@
 # @package _global_
-# More trials over more settings, and a larger ensemble. The length of training is searched too, since a small table
-# is overfitted in a few hundred steps and a large one is not.
-trainer:
-  max_epochs: 8
-
+# More trials over more settings, and a larger ensemble.
 finish:
   ensemble: 5
 
@@ -11,17 +7,23 @@ hydra:
   sweeper:
     n_trials: 20
     params:
+      trainer.length_factor: choice(0.4, 1.0, 3.0, 6.0)
       model.learning_rate: tag(log, interval(0.002, 0.03))
       model.hidden_size: choice(8, 16, 32)
-      model.dropout: choice(0.0, 0.1)
-      trainer.limit_train_batches: choice(25, 50, 100)
+      model.dropout: choice(0.0, 0.1, 0.3)
+      model.context_factor: choice(0.5, 1.0, 2.0)
+      model.inputs: choice(plain, relative, lagged)
+      model.effects: choice(auto, additive, none)
       model.optimizer: choice(adam, adamw)
       model.weight_decay:
         space: tag(log, interval(0.01, 1.0))
         when: {model.optimizer: adamw}
     enqueue:
-      - model.learning_rate: 0.01
+      - trainer.length_factor: 1.0
+        model.learning_rate: 0.01
         model.hidden_size: 16
-        model.dropout: 0.0
-        trainer.limit_train_batches: 50
+        model.dropout: 0.1
+        model.context_factor: 1.0
+        model.inputs: relative
+        model.effects: auto
         model.optimizer: adam

@@ -9,6 +9,8 @@ import pytest
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["MLFLOW_DISABLE_AGENT_HINT"] = "1"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# Two workers share the cores, and a thread that spins while it waits would take its partner's.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 pytest_plugins = ["panel_fixtures"]
 

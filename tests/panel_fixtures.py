@@ -8,7 +8,7 @@ from tftexp.evaluate.backtest import Backtest
 from tftexp.evaluate.forecast import DECILES, Forecast
 from tftexp.evaluate.metrics import Actuals
 from tftexp.models.registry import family_names
-from tftexp.pipeline.backtest import backtest_models
+from tftexp.pipeline.backtest import baselines
 
 
 @pytest.fixture(scope="session")
@@ -44,7 +44,8 @@ def make_backtest():
         forecasts = {
             name: Forecast((np.nan_to_num(actuals.values) + miss)[..., None] + spread) for name, miss in misses.items()
         }
-        return Backtest(actuals, forecasts | backtest_models({}, panel, actuals).forecasts)
+        naive = {name: one.predict(panel, actuals.series, actuals.origins) for name, one in baselines(panel).items()}
+        return Backtest(actuals, forecasts | naive)
 
     return make
 

@@ -91,11 +91,11 @@ def test_each_python_snippet_runs(home):
 def test_the_tutorial_ends_with_a_served_network_of_ones_own(tmp_path, new_store):
     page, printed = "docs/tutorial.md", {}
     for code in (*blocks(page, "python"), *blocks(page, "yaml")):
-        if named := re.match(r"# (\S+\.(py|yaml))\n", code):
+        if named := re.search(r"^# (\S+\.(py|yaml))$", code, re.MULTILINE):
             Path(named[1]).parent.mkdir(exist_ok=True)
             Path(named[1]).write_text(code)
     uri = new_store(tmp_path)
-    short = ["trainer.max_epochs=1", "trainer.limit_train_batches=4"]
+    short = ["trainer.max_epochs=1", "trainer.limit_train_batches=4", "finish.challengers=[]"]
     others = [*short, "hydra.sweeper.n_trials=2", "finish.refit=false", "finish.ensemble=1", "mlflow.enabled=false"]
     for words in commands(page):
         extra = [] if words[1] != "train" else short if "experiment=recurrent" in words else others

@@ -81,6 +81,7 @@ def test_from_the_wheel_an_experiment_file_builds_on_a_built_in_one(installed, t
 
 def test_from_the_wheel_a_template_runs_in_any_folder_and_the_ui_shows_it(installed, tmp_path):
     small = ["data=tourism_quarterly", "trainer.max_epochs=1", "trainer.limit_train_batches=2", "finish.refit=false"]
+    small += ["finish.challengers=[{family:lightgbm,num_iterations:4,max_rows:1000}]"]
     command = [installed, "train", "template=multi-objective", "hydra.sweeper.n_trials=2", *small, "hydra.sweep.dir=s"]
     ended = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert ended.returncode == 0, ended.stderr

@@ -15,6 +15,7 @@ static: null              # covariates with one value per series
 known: null               # covariates whose future is known; never inferred
 past: null                # covariates known only up to the present
 holidays: null            # a country code such as US or DE-BY
+bounds: null              # the range of the target, such as [0, 100] or [null, 100]
 
 # Time
 freq: null                # a pandas alias such as h, D or MS; `step` for whole numbers
@@ -22,6 +23,7 @@ season: null              # steps in a seasonal cycle
 dayfirst: null            # whether 01/02/2024 is 1 February
 time_format: null         # a strptime format
 timezone: null            # such as Europe/Berlin
+week_label: null          # whether a week's date is its start or its end
 
 # Missing and repeated values
 na_values: null           # further markers of a missing value, such as -200
@@ -41,3 +43,4 @@ max_steps: null           # replaces the built-in limit on the steps of all seri
 batch_size: 64            # windows in a training step, over all devices together
 test_origins: null        # horizons held out at the end of each series
 validation_origins: null  # horizons before the test period, on which trials are scored
+recipe: 2                 # the version of the rules for inputs and splits; 1 is that of tftexp 0.1.0

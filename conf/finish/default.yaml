@@ -1,6 +1,9 @@
 # What happens after the search. docs/forecasts.md describes each step. The model in best/ is always written.
 defaults: [base_finish, _self_]
 
+# Families that are fitted once and compete with the search: [] for none, or [lightgbm, chronos2].
+challengers: [lightgbm]
+
 ensemble: 3      # the most trials to average; 1 keeps the best trial alone
 calibrate: true  # adjust the intervals until they reach their nominal coverage on validation
 refit: true      # train the chosen trials on the periods that the search held back

@@ -10,6 +10,7 @@ pretrained: amazon/chronos-2  # A name on the Hugging Face Hub, or a local folde
 revision: null             # A branch, tag or commit on the Hub.
 context_length: 2048       # The most steps of history to read.
 covariates: true           # Give it the known and past covariates.
+dtype: float32             # Or bfloat16, which is quicker on GPUs and recent CPUs.
 
 # What -m searches unless you give it a space. The first trial has the values above.
 search:

@@ -6,6 +6,9 @@ family: custom
 quantiles: []              # Levels to forecast besides the deciles, such as [0.95, 0.99].
 
 max_encoder_length: null   # Steps of history to read. Null follows the season and the horizon.
+context_factor: 1.0        # Multiplies the length that null gives there.
+inputs: relative           # Numeric covariates: plain; also relative to their recent mean; or also lagged by a season.
+effects: auto              # How known covariates act in the linear forecast: multiplicative, additive or none.
 optimizer: adam            # adam, adamw, sgd, or {_target_: torch.optim.RAdam}.
 learning_rate: 0.002
 momentum: 0.9              # For sgd only.

@@ -10,10 +10,13 @@ hidden_size: 16            # Width of the LSTMs, the attention and the gated blo
 hidden_continuous_size: 8  # Width to which each numeric input is expanded.
 attention_head_size: 2     # Number of attention heads.
 lstm_layers: 1
-dropout: 0.0
+dropout: 0.1
 fused: true                # False runs pytorch-forecasting's own forward pass: the same function, slower.
 
 max_encoder_length: null   # Steps of history to read. Null follows the season and the horizon.
+context_factor: 1.0        # Multiplies the length that null gives there.
+inputs: relative           # Numeric covariates: plain; also relative to their recent mean; or also lagged by a season.
+effects: auto              # How known covariates act in the linear forecast: multiplicative, additive or none.
 optimizer: adam            # adam, adamw, sgd, or {_target_: torch.optim.RAdam}.
 learning_rate: 0.01
 momentum: 0.9              # For sgd only.
@@ -22,9 +25,18 @@ scheduler: null            # Null warms up and then decays linearly. Or {_target
 loss: null                 # Null is the pinball loss. Or {_target_: torch.nn.HuberLoss}.
 
 # What -m searches unless you give it a space. The first trial has the values above.
+# A key that can change nothing for your table is left out, and the search ends early if trials differ only by noise.
 search:
   n_trials: 8
   params:
+    trainer.length_factor: choice(0.4, 1.0, 3.0)
     model.learning_rate: tag(log, interval(0.001, 0.03))
     model.hidden_size: choice(8, 16, 24, 32)
-    model.dropout: choice(0.0, 0.1)
+    model.dropout: choice(0.0, 0.1, 0.3)
+    model.context_factor: choice(0.5, 1.0)
+    model.inputs: choice(plain, relative, lagged)
+    model.effects: choice(auto, additive, none)
+  # The next two: one for a table with much to learn, and one for a table that is soon memorised.
+  enqueue:
+    - {trainer.length_factor: 3.0, model.hidden_size: 32, model.context_factor: 0.5, model.inputs: lagged}
+    - {trainer.length_factor: 0.4, model.learning_rate: 0.005, model.dropout: 0.3}

@@ -1,11 +1,12 @@
-# How a network trains: every argument of Lightning's Trainer, and four of tftexp's. Null leaves the default.
+# How a network trains: every argument of Lightning's Trainer, and five of tftexp's. Null leaves the default.
 defaults:
   - base_trainer
   - _self_
 
 # The length of a trial
 max_epochs: 6                    # -1 sets no limit.
-limit_train_batches: 50          # Batches in an epoch. A fraction is that share of the training windows.
+limit_train_batches: null        # Batches in an epoch, or a share of the training windows. Null is 8 to 50, by the table.
+length_factor: 1.0               # tftexp's: multiplies the number that null gives there.
 max_steps: null
 max_time: null                   # For each trial: DD:HH:MM:SS, or {minutes: 5}. time_limit covers the whole command.
 min_epochs: null

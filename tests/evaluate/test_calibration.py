@@ -60,3 +60,26 @@ def test_extra_levels_are_calibrated_on_their_own_side_of_a_skewed_distribution(
 def test_the_lower_bound_depends_only_on_a_series_own_past(make_panel):
     panel = make_panel({"a": [1, 0, -1, 2], "b": [0, np.nan, 3]}, horizon=1)
     assert lower_bounds(panel, np.array([0, 0, 1]), np.array([2, 3, 3])).tolist() == [0, -np.inf, 0]
+
+
+def over_periods(errors, periods):
+    """The calibration of a standard normal forecast, and its coverage of each error."""
+    count = len(errors)
+    actuals = Actuals(np.arange(count), np.zeros(count, int), errors, np.ones(count))
+    forecast = Forecast(np.broadcast_to(norm.ppf(np.arange(1, 10) / 10), (*errors.shape, 9)))
+    calibration = fit_calibration(actuals, forecast, np.arange(count) % periods)
+    calibrated = calibration.apply(forecast)
+    return calibration, errors < calibrated.at(0.1), errors > calibrated.at(0.9)
+
+
+def test_over_many_periods_each_part_of_the_horizon_and_each_side_is_calibrated():
+    errors = np.random.default_rng(0).normal(size=(3000, 10)) * np.geomspace(0.6, 1.8, 10)
+    _, below, above = over_periods(np.where(errors > 0, 1.6 * errors, errors), periods=12)
+    for part in (slice(5), slice(5, 10)):
+        assert (below[:, part].mean(), above[:, part].mean()) == pytest.approx((0.1, 0.1), abs=0.04)
+
+
+def test_one_unusual_period_moves_the_widths_only_a_little():
+    errors = np.random.default_rng(0).normal(size=(3000, 10)) * np.geomspace(1, 9, 10)
+    calibration, _, _ = over_periods(errors, periods=1)
+    assert 1.2 < calibration.intervals[0.8] < 1.3 and calibration.slope == calibration.skew == 0

@@ -5,7 +5,7 @@ from tftexp.evaluate.backtest import Backtest
 from tftexp.evaluate.comparison import compare, compare_models
 from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals
-from tftexp.pipeline.backtest import backtest_models
+from tftexp.pipeline.backtest import baselines
 
 
 @pytest.fixture
@@ -49,9 +49,8 @@ def test_equally_good_models_are_rarely_told_apart(walks, make_backtest):
 def test_one_series_is_resampled_by_window_or_not_at_all(make_panel, origins, words):
     panel = make_panel({"only": np.arange(40.0) ** 1.5}, horizon=3)
     actuals = Actuals.cut(panel, np.zeros(origins, int), 40 - 3 * np.arange(origins, 0, -1))
-    backtest = Backtest(
-        actuals, {"chosen": Forecast.point(actuals.values + 1), **backtest_models({}, panel, actuals).forecasts}
-    )
+    naive = {name: one.predict(panel, actuals.series, actuals.origins) for name, one in baselines(panel).items()}
+    backtest = Backtest(actuals, {"chosen": Forecast.point(actuals.values + 1), **naive})
     verdict = compare_models(backtest)
     assert words in verdict.sentences[0]
     assert 1 - verdict.baseline.gain == pytest.approx(

@@ -7,7 +7,7 @@ from panels import WEEK, data_config, every_kind, panel_of, table, weekly
 
 from tftexp.data.splits import split_panel
 from tftexp.features.prefetch import PrefetchedWindows
-from tftexp.features.preprocessor import Preprocessor
+from tftexp.features.prepared import fit_preprocessor
 from tftexp.features.sampling import WindowSampler, locate
 from tftexp.features.theta import theta_forecast
 from tftexp.features.windows import Windows, variables
@@ -40,7 +40,8 @@ def test_training_reads_nothing_from_later_periods():
         panel = panel_of(version, **roles)
         ends = split_panel(panel, data_config()).train_end
         rows = [*WindowSampler(panel, ends, 200, seed=0).draw(), *(panel.offsets[:-1] + ends - 1)]
-        batches.append(Windows(panel, Preprocessor.fit(panel, ends, None), ends).__getitems__(rows))
+        preprocessor = fit_preprocessor(panel, ends).configured(None, 1.0, "lagged")
+        batches.append(Windows(panel, preprocessor, ends).__getitems__(rows))
     assert_same(*batches)
     assert batches[0].observed[-1].tolist() == [True, False, False, False, False, False]
 
@@ -48,7 +49,7 @@ def test_training_reads_nothing_from_later_periods():
 def test_a_forecast_reads_only_known_inputs_from_its_origin_on():
     frame, roles = every_kind()
     panel = panel_of(frame, **roles)
-    preprocessor = Preprocessor.fit(panel, panel.lengths - 12, None)
+    preprocessor = fit_preprocessor(panel, panel.lengths - 12)
     changed = frame.copy()
     changed.loc[changed.groupby("shop").cumcount() >= 100, ["sales", "visits", "sky"]] = [1e4, 1e4, "rain"]
     window = np.array([0]), np.array([100])
@@ -60,11 +61,26 @@ def test_a_forecast_reads_only_known_inputs_from_its_origin_on():
     assert batch.reals[0, -6:, column(preprocessor, "promo.depth")].numpy() == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_price_is_also_given_against_its_own_series():
+    frame = weekly((100, 100))
+    step = frame.groupby("shop").cumcount()
+    frame["price"] = np.where(frame["shop"] == "s0", 2.0, 50.0) * np.where(step % 20 == 19, 0.8, 1.0)
+    panel = panel_of(frame, known=["price"])
+    preprocessor = fit_preprocessor(panel, panel.lengths).configured(7, 1.0, "lagged")
+    first = column(preprocessor, "price")
+    batch = Windows(panel, preprocessor).make_batch(np.arange(2), np.full(2, 77))
+    value, relative, lagged = batch.reals[:, 7:, first : first + 3].permute(2, 0, 1).numpy()
+    assert value[0].max() < 0 < value[1].min()
+    cut = np.log(0.8) / np.log([0.8, *[1] * 19]).std()
+    assert relative == pytest.approx(np.array([[0, 0, cut, 0, 0, 0]] * 2), abs=1e-4)
+    assert lagged == pytest.approx(relative, abs=1e-4)
+
+
 def test_a_batch_equals_its_windows_cut_one_by_one():
     frame, roles = every_kind()
     frame.loc[20:30, "sales"] = np.nan
     panel = panel_of(frame, **roles)
-    windows = Windows(panel, Preprocessor.fit(panel, panel.lengths, None), panel.lengths)
+    windows = Windows(panel, fit_preprocessor(panel, panel.lengths), panel.lengths)
     rows = [1, 25, 33, *WindowSampler(panel, panel.lengths, 20, seed=1).draw()]
     assert_same(windows.__getitems__(rows), map(torch.cat, zip(*(windows[row] for row in rows), strict=True)))
 
@@ -73,7 +89,7 @@ def test_gaps_and_padding_are_flagged_and_left_out_of_the_loss():
     frame = weekly((100,))
     frame.loc[[3, 7], "sales"] = np.nan
     panel = panel_of(frame)
-    preprocessor = Preprocessor.fit(panel, panel.lengths, 8)
+    preprocessor = fit_preprocessor(panel, panel.lengths).configured(8, 1.0, "plain")
     batch = Windows(panel, preprocessor, panel.lengths)[5]
     assert batch.categoricals[0, :8, column(preprocessor, "sales, not observed")].tolist() == [1, 1, 1, 0, 0, 0, 1, 0]
     assert batch.observed[0].tolist() == [True, True, False, True, True, True]
@@ -85,10 +101,10 @@ def test_a_category_first_met_after_training_is_unknown_until_a_refit():
     frame, roles = every_kind()
     frame.loc[155, "event"] = "an election"
     panel = panel_of(frame, **roles)
-    preprocessor = Preprocessor.fit(panel, panel.lengths - 12, None)
+    preprocessor = fit_preprocessor(panel, panel.lengths - 12)
     codes = [
         Windows(panel, one)[154].categoricals[0, -6:, column(preprocessor, "event")].tolist()
-        for one in (preprocessor, preprocessor.extended(panel, panel.lengths))
+        for one in (preprocessor, preprocessor.extended(panel, panel.lengths, preprocessor.baseline))
     ]
     assert [code == 0 for code in codes[0]] == [False, True, False, False, False, False]
     assert codes[1] == [code or 3 for code in codes[0]]
@@ -119,14 +135,14 @@ def test_the_linear_forecast_is_about_as_good_as_the_right_simple_rule(kind):
     rule = {"random walk": values[:, 193:194], "weekly": values[:, 187:193], "mostly zeros": 0}[kind]
     panel = panel_of(table({f"s{i:02}": one for i, one in enumerate(values)}))
     origins = panel.lengths - 6
-    base = Windows(panel, Preprocessor.fit(panel, origins, None)).make_batch(np.arange(40), origins).base.numpy()
+    base = Windows(panel, fit_preprocessor(panel, origins)).make_batch(np.arange(40), origins).base.numpy()
     assert np.abs(base - values[:, 194:]).mean() < 1.1 * np.abs(rule - values[:, 194:]).mean()
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_cutting_ahead_gives_each_rank_the_windows_that_were_drawn(ranks):
     panel = panel_of(weekly((100, 60)))
-    windows = Windows(panel, Preprocessor.fit(panel, panel.lengths, None), panel.lengths)
+    windows = Windows(panel, fit_preprocessor(panel, panel.lengths), panel.lengths)
     sampler = WindowSampler(panel, panel.lengths, 12 * 64, seed=0)
     drawn = PrefetchedWindows(windows, sampler, 64)
     for epoch in (0, 1):

@@ -12,7 +12,8 @@ import tftexp
 from tftexp.data.config import DataConfig
 from tftexp.data.splits import split_panel
 from tftexp.evaluate.calibration import Calibration
-from tftexp.evaluate.forecast import DECILES, INTERVALS
+from tftexp.evaluate.forecast import DECILES, INTERVALS, Levels
+from tftexp.features.baseline_fit import fit_baseline
 from tftexp.ingest.load import load_like
 from tftexp.models.base import Explainable, LoadOptions
 from tftexp.models.ensemble import Ensemble
@@ -53,13 +54,15 @@ def folders(panel, tmp_path_factory, family_settings):
                 jobs.refit(OmegaConf.create(own), trial, panel_dir=home / "panel", source=source, ends=lengths)
 
     tftexp.run(task, nproc=2, dir=home / "run", mlflow={"enabled": False}, verbose=False)
-    linear = LinearModel.fit(panel, split_panel(panel, DataConfig(**configs["tft"]["data"])).train_end)
+    ends = split_panel(panel, DataConfig(**configs["tft"]["data"])).train_end
+    linear = LinearModel.fit(fit_baseline(panel, ends), panel, ends, Levels.including(EXTRA_LEVELS))
+    calibration = Calibration(dict.fromkeys(INTERVALS, 1.5), {0.99: 2.0}, slope=0.1, skew=-0.1, keeps_bounds=True)
     members = [load_model(home / name / "model", TRUSTED) for name in family_names()]
     others = {
         "linear": linear,
         "seasonal naive": NaiveModel(7),
         "last value": NaiveModel(1),
-        "ensemble": Ensemble(members, Calibration(dict.fromkeys(INTERVALS, 1.5), {0.99: 2.0}), median=linear),
+        "ensemble": Ensemble(members, calibration, linear, [0.6, *[0.1] * 4], trained_until=int(panel.starts[0]) + 80),
     }
     for name, model in others.items():
         model.save(home / name / "model")

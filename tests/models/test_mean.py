@@ -31,7 +31,11 @@ class Oracle:
 )
 def test_the_means_add_up_to_the_expected_total(make_panel, distribution):
     draws = distribution.rvs(size=(len(SIZES), 400), random_state=0) * SIZES[:, None]
-    panel, oracle = make_panel(dict(enumerate(draws)), horizon=7), Oracle(distribution.ppf(DECILES))
+    # As a trained model's do, the deciles differ a little. With none at all, the forecast is certain.
+    panel, oracle = (
+        make_panel(dict(enumerate(draws)), horizon=7),
+        Oracle(distribution.ppf(DECILES) + np.arange(-9, 0) / 1e9),
+    )
     windows = (panel, np.arange(len(SIZES)), panel.lengths)
     forecast = MeanRegression.fit(oracle, panel, panel.lengths).apply(*windows, oracle.predict(*windows))
     # Sampling error is about 4% in the last two cases, where the average of the deciles is short by 100% and 50%.

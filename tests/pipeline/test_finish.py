@@ -25,9 +25,15 @@ STORES = ["<script>alert(1)</script>", "=1+1", "north", "south", "east", "west"]
 NOISE = ["noise_a", "noise_b", "noise_c"]
 DATA = ["data.path=sales.csv", "data.time=day", "data.ids=store", "data.target=sales", "data.freq=D", "data.horizon=7"]
 DATA += ["data.known=[noise_a,noise_b,discount,noise_c]", "data.test_origins=2", "data.validation_origins=3"]
-SMALL = ["model.hidden_size=8", "model.max_encoder_length=7", "trainer.max_epochs=2", "ddp.nproc=2"]
-SWEEP = ["-m", *DATA, *SMALL, "trainer.limit_train_batches=80", "model.learning_rate=0.025", "hydra.sweep.dir=sweep"]
-# Trial 1 has the default settings. Small batches leave each seed errors of its own, so that an ensemble helps.
+SMALL = [
+    "finish.challengers=[{family:lightgbm,num_iterations:32}]",
+    "model.hidden_size=8",
+    "model.max_encoder_length=7",
+    "trainer.max_epochs=2",
+    "ddp.nproc=2",
+]
+SWEEP = ["-m", *DATA, *SMALL, "trainer.limit_train_batches=30", "model.learning_rate=0.025", "hydra.sweep.dir=sweep"]
+# Trial 1 has the default settings.
 SWEEP += ["data.batch_size=16"]
 SWEEP += ["seed=choice(0,1)", "hydra.sweeper.enqueue=[{seed:1},{seed:0}]", "hydra/sweeper/pruner=none"]
 WHOLE = [*SWEEP, "hydra.sweeper.n_trials=2", "finish.register=sales"]
@@ -93,10 +99,21 @@ def test_the_summary_scores_what_backtest_csv_holds(sweep):
     assert "The model beats seasonal naive" in sweep.output
     assert f"Seasonal naive {sweep.summary['baseline']['mase']:.3f}" in " ".join(sweep.output.split())
     assert sweep.summary["verdict"]["sentences"][1].startswith("Tuning ")
-    assert sorted(sweep.summary["model"]["trials"]) == [0, 1]
+    trials = sweep.summary["model"]["trials"]
+    assert trials[0] == sweep.summary["best_trial"]
     assert "Training the default" not in sweep.output
+    weights, overall = (
+        sweep.summary["model"]["weights"],
+        pd.read_csv(sweep.dir / "scores/overall.csv", index_col="model"),
+    )
+    assert set(weights) == {*(f"trial {number}" for number in trials), "lightgbm", "linear"} and sum(
+        weights.values()
+    ) == pytest.approx(1)
+    for title, model in (("TFT alone", "searched"), ("LightGBM alone", "lightgbm"), ("Linear forecast", "linear")):
+        assert f"{title} {overall['mase'][model]:.3f}" in " ".join(sweep.output.split())
+        assert title in (sweep.dir / "report.html").read_text()
 
-    models = ["chosen", "best_trial", "untuned", "seasonal_naive", "last_value"]
+    models = ["chosen", "best_trial", "untuned", "seasonal_naive", "last_value", "searched", "lightgbm", "linear"]
     for name, rows in (("overall", 1), ("by_step", 7), ("by_series", len(STORES))):
         assert pd.read_csv(sweep.dir / "scores" / f"{name}.csv")["model"].tolist() == np.repeat(models, rows).tolist()
 
@@ -127,7 +144,11 @@ def test_the_true_driver_ranks_first(sweep):
 
 
 def test_a_moved_model_without_pickles_repeats_the_forecast(sweep, forecaster, tmp_path):
-    assert {file.suffix for file in (sweep.dir / "best").rglob("*") if file.is_file()} == {".json", ".safetensors"}
+    assert {file.suffix for file in (sweep.dir / "best").rglob("*") if file.is_file()} == {
+        ".json",
+        ".safetensors",
+        ".txt",
+    }
     table = forecaster.predict(sweep.table.sample(frac=1, random_state=0))
     assert set(table["store"]) == set(STORES)
     assert_same_numbers(table, sweep.forecast)
@@ -145,6 +166,23 @@ def test_a_new_series_is_forecast_on_its_own_scale_with_a_notice(sweep, forecast
     with pytest.warns(UserWarning, match="harbour"):
         table = forecaster.predict(rows.assign(store="harbour", sales=rows["sales"] * 1e4))
     assert table["q0.5"].between(250e4, 750e4).all()
+
+
+def test_a_series_that_only_the_plan_has_is_forecast_from_the_others_with_a_notice(sweep, forecaster):
+    history, plan = sweep.table.dropna(), sweep.table[sweep.table["sales"].isna()].drop(columns="sales")
+    plan = pd.concat([plan, plan[plan["store"] == "north"].assign(store="harbour")])
+    with pytest.warns(UserWarning, match=r"no history.*1 series \(harbour\)"):
+        table = forecaster.predict(history, plan)
+    new, others = table[table["store"] == "harbour"], table[table["store"] != "harbour"]
+    assert_same_numbers(others, sweep.forecast)
+    assert new["day"].tolist() == others["day"].tolist()[:7]
+    assert new["mean"].to_numpy() == pytest.approx(others.groupby("day")["mean"].mean(), rel=1e-5)
+    assert (new["q0.9"] > 2.5 * new["q0.1"]).all()
+
+
+def test_a_covariate_in_another_unit_gets_a_notice(sweep, forecaster):
+    with pytest.warns(UserWarning, match=r"'discount' is far outside its training range of 0 to 1, .* 6 series"):
+        forecaster.predict(sweep.table.assign(discount=100 * sweep.table["discount"]))
 
 
 def test_bad_input_to_a_saved_model_is_named_and_costs_no_file(sweep, forecaster, tmp_path):
@@ -240,7 +278,7 @@ def test_new_trials_redo_the_finish_and_the_test_period_reaches_no_choice(sweep,
     table.assign(sales=table["sales"].mask(table["day"] > "2024-03-24", -5000)).to_csv("sales.csv", index=False)
     output = run(tmp_path, *SWEEP, "mlflow.enabled=false", "hydra.sweeper.n_trials=1", "finish.refit=false").stdout
     assert ("Training the default" in output, "Refitting" in output) == (True, False)
-    assert summary_of(folder)["model"] == {"trials": [0]}
+    assert summary_of(folder)["model"]["trials"] == [0]
     assert (folder / "importances.csv").exists()
 
     output = run(tmp_path, *SWEEP, "mlflow.enabled=false", "hydra.sweeper.n_trials=2", "finish.explain=false").stdout
@@ -258,9 +296,17 @@ def test_new_trials_redo_the_finish_and_the_test_period_reaches_no_choice(sweep,
 
 def test_a_single_run_finishes_without_a_test_period_and_without_torch_in_the_driver(tmp_path):
     table = sales_table()
-    table.drop(table.index[-1]).to_csv("sales.csv", index=False)
+    launched = table[table["store"] == "north"].tail(7).assign(store="harbour")
+    pd.concat([table.drop(table.index[-1]), launched]).to_csv("sales.csv", index=False)
     driver = "import sys; from tftexp.cli import main\ntry: main()\nfinally: assert 'torch' not in sys.modules"
-    overrides = [*DATA, *SMALL, "data.test_origins=0", "trainer.limit_train_batches=2", "hydra.run.dir=run"]
+    overrides = [
+        *DATA,
+        *SMALL,
+        "data.test_origins=0",
+        "trainer.limit_train_batches=2",
+        "hydra.run.dir=run",
+        "data.bounds=[0,900]",
+    ]
     done = subprocess.run([sys.executable, "-c", driver, "train", *overrides], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     summary = summary_of(tmp_path / "run")
@@ -269,5 +315,7 @@ def test_a_single_run_finishes_without_a_test_period_and_without_torch_in_the_dr
     assert "UserWarning" not in done.stderr
     assert f"seasonal naive: {summary['best_value']:.3f} against 0." in " ".join(done.stdout.split())
     assert "(west)" in summary["warnings"][0]
-    assert pd.read_csv("run/forecast.csv")["store"].nunique() == len(STORES) - 1
+    forecast = pd.read_csv("run/forecast.csv")
+    assert (forecast["store"].nunique(), forecast["store"].iloc[-1]) == (len(STORES), "harbour")
+    assert forecast[QUANTILE_COLUMNS].max(axis=None) == 900
     assert "This model has not been tested" in Path("run/report.html").read_text()

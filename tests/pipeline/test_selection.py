@@ -1,6 +1,7 @@
 """Selection and the ensemble, on models whose forecasts are given."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,9 +11,9 @@ from tftexp.evaluate.calibration import FACTOR_RANGE, Calibration
 from tftexp.evaluate.forecast import DECILES, INTERVALS, Forecast, Levels
 from tftexp.evaluate.metrics import Actuals, coverages
 from tftexp.models.ensemble import Ensemble
-from tftexp.pipeline.backtest import backtest_models
 from tftexp.pipeline.candidates import Candidate
-from tftexp.pipeline.selection import choose_members, select_model, significantly_better
+from tftexp.pipeline.selection import Selector, choose_members, significantly_better
+from tftexp.pipeline.weights import choose_weights
 
 
 @dataclass
@@ -31,28 +32,50 @@ def validation(make_panel):
 
 
 def candidate(name, centre, spread=1.0):
+    """A trial if `name` is a number."""
     median = np.full((300, 4), centre)
     model = Given(Forecast(median[..., None] + spread * norm.ppf(DECILES), mean=median + 0.25))
-    return Candidate(name, model, refit=lambda until: model)
+    trial = SimpleNamespace(number=name) if isinstance(name, int) else None
+    return Candidate(f"trial {name}" if trial else name, model, lambda until: model, trial)
 
 
-def test_candidates_that_are_no_trials_are_averaged_calibrated_and_named(validation):
-    candidates = [candidate("high", 101, 0.2), candidate("far", 140), candidate("low", 98.9, 0.2)]
-    selection = select_model(candidates, *validation, objective="wql", most=3, calibrate=True)
-    assert selection.describe(refitted=False).startswith("The chosen model averages high and low (")
+def selector(validation, objective="wql", periods=1, **options):
+    return Selector(*validation, np.arange(300) % periods, objective, **options)
+
+
+def test_trials_are_averaged_calibrated_and_named(validation):
+    trials = [candidate(4, 101, 0.6), candidate(2, 140), candidate(7, 98.9, 0.6)]
+    selection = selector(validation, periods=10).select(trials, most=3)
+    assert selection.describe(refitted=False).startswith("The chosen model averages trials 4 and 7 (")
     panel, actuals = validation
-    backtest = backtest_models({"any name": selection.ensemble("end")}, panel, actuals)
-    assert list(backtest.forecasts) == ["any name", "seasonal_naive", "last_value"]
-    forecast = backtest.forecasts["any name"]
+    forecast = selection.ensemble("end").predict(panel, actuals.series, actuals.origins)
     assert (forecast.median, forecast.mean) == (pytest.approx(99.95), pytest.approx(100.2))
-    assert coverages(actuals, forecast) == pytest.approx(list(INTERVALS), abs=0.02)
+    assert coverages(actuals, forecast) == pytest.approx(list(INTERVALS), abs=0.03)
+
+
+def test_rivals_get_weight_by_merit_and_the_search_always_keeps_some(validation):
+    rivals = [candidate("good", 100), candidate("far", 140), candidate("broken", np.nan)]
+    selection = selector(validation, periods=10).select([candidate(0, 103)], 3, rivals)
+    assert [member.name for member in selection.members] == ["trial 0", "good"]
+    assert 0 < selection.weights[0] < 0.1 and sum(selection.weights) == pytest.approx(1)
+    assert "averages trial 0 (8%) and good (92%) (" in selection.describe(refitted=False)
+
+
+def test_the_fewer_the_periods_the_nearer_the_weights_are_to_equal():
+    def loss(weights):
+        return 1 + 0.2 * (weights[0] - 0.9) ** 2
+
+    firsts = [choose_weights(loss, [1, 1], periods, kept=[0])[0] for periods in (1, 3, 20)]
+    assert firsts == pytest.approx([0.7, 0.8, 0.9])
+    assert choose_weights(lambda weights: 1.0, [1, 1, 0.5], 20, kept=[0]) == pytest.approx([0.4, 0.4, 0.2])
 
 
 @pytest.mark.parametrize(("simpler", "median"), [(100.0, 100.0), (103.0, 100.1)])
 def test_a_simpler_candidate_gives_the_median_unless_it_is_clearly_worse(validation, simpler, median):
-    options = {"objective": "mase", "most": 1, "calibrate": False, "simpler": candidate("simple", simpler, 0)}
     panel, actuals = validation
-    selection = select_model([candidate("network", 100.1)], panel, actuals, **options)
+    selection = selector(validation, "mase", calibrate=False).select(
+        [candidate(0, 100.1)], 1, (), candidate("simple", simpler, 0)
+    )
     forecast = selection.ensemble().predict(panel, actuals.series, actuals.origins)
     assert (forecast.median, forecast.mean) == (pytest.approx(median), pytest.approx(median + 0.25))
     assert forecast.at(0.9) - forecast.median == pytest.approx(norm.ppf(0.9))
@@ -70,6 +93,24 @@ def test_an_ensembles_quantiles_never_cross_keep_their_median_and_respect_the_bo
     for values in (forecast.quantiles, forecast.mean):
         assert values[never_negative].min() == 0 > values[~never_negative].min()
     assert np.array_equal(forecast.median, Ensemble(members).predict(*windows).median)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "expected"), [((None, 100), (0, 100)), ((-5, None), (-5, 300)), ((20, 90), (20, 90))]
+)
+def test_the_users_bounds_hold_after_calibration(bounds, expected, make_panel):
+    member = Given(Forecast(np.linspace(-100, 200, 9)[None, None], mean=np.full((1, 1), 150.0)))
+    ensemble = Ensemble([member], Calibration(dict.fromkeys(INTERVALS, 5 / 3)), bounds=bounds)
+    forecast = ensemble.predict(make_panel({"a": [1.0]}, horizon=1), np.arange(1), np.ones(1, int))
+    assert (forecast.at(0.1).item(), forecast.at(0.9).item()) == pytest.approx(expected)
+    assert forecast.mean.item() == min(150, expected[1])
+
+
+def test_narrowing_does_not_lift_a_quantile_off_zero(make_panel):
+    member = Given(Forecast(np.array([[[-0.1, 0, 0, 0.5, 1, 2, 3, 4, 5]]])))
+    ensemble = Ensemble([member], Calibration(dict.fromkeys(INTERVALS, 0.5), keeps_bounds=True))
+    forecast = ensemble.predict(make_panel({"a": [1.0]}, horizon=1), np.arange(1), np.ones(1, int))
+    assert forecast.quantiles.ravel().tolist() == [0, 0, 0, 0.75, 1, 1.5, 2, 2.5, 3]
 
 
 def test_members_with_different_levels_are_not_averaged(make_panel):

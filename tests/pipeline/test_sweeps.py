@@ -86,6 +86,23 @@ def test_a_small_table_of_random_walks_keeps_the_linear_median(tmp_path):
     assert served["q0.5"].to_numpy() == pytest.approx(forecast["q0.5"].to_numpy(), rel=1e-9)
 
 
+def test_the_default_search_leaves_out_idle_keys_and_ends_when_only_noise_differs(new_folder):
+    folder = new_folder("adaptive")
+    # With no learning, all trials forecast almost alike.
+    command = [
+        *SMALL,
+        "trainer.max_epochs=1",
+        "trainer.limit_train_batches=1",
+        "model.learning_rate=1e-9",
+        "ddp.nproc=1",
+    ]
+    done = train(*command, "hydra/sweeper/pruner=none", cwd=folder)
+    assert "The search ends after 5 of 8 trials, which differ by no more than noise" in done.stdout, done.stderr
+    searched = {key for key in results(folder / "sweep")[0] if "." in key}
+    assert searched == {"model.hidden_size", "model.dropout", "model.context_factor", "model.inputs"}
+    assert len(sweep(folder, *command, "hydra/sweeper/pruner=none", "hydra.sweeper.n_trials=6")) == 6
+
+
 def test_the_basic_sweeper_runs_one_job_for_each_value_on_two_ranks(new_folder):
     folder = new_folder("basic")
     short = ["trainer.max_epochs=1", "trainer.limit_train_batches=2", "ddp.nproc=2"]

@@ -22,7 +22,15 @@ search:
     "fixed": "search: {params: {}}",
     "plain": "dropout: 0.1\nhidden_size: 20",
 }
-TFT_FIRST = {"model.learning_rate": 0.01, "model.hidden_size": 16, "model.dropout": 0.0}
+TFT_FIRST = {
+    "trainer.length_factor": 1.0,
+    "model.learning_rate": 0.01,
+    "model.hidden_size": 16,
+    "model.dropout": 0.1,
+    "model.context_factor": 1.0,
+    "model.inputs": "relative",
+    "model.effects": "auto",
+}
 OWN = "--config-dir=."
 
 
@@ -53,16 +61,20 @@ def test_each_familys_range_is_checked_before_launch(planned, capsys):
 def test_a_model_without_a_search_gets_the_tfts(planned):
     search = planned(OWN, "model=plain")
     assert (search.n_trials, search.space.keys) == (8, list(TFT_FIRST))
-    assert search.enqueue == [{"model.learning_rate": 0.01, "model.dropout": 0.1}]  # 20 is not among the sizes.
+    # 20 is not among the sizes.
+    assert search.enqueue[0] == {key: value for key, value in TFT_FIRST.items() if key != "model.hidden_size"}
 
 
 def test_the_sweepers_keys_adjust_the_default_search(planned):
-    assert planned(check=False).enqueue == planned("template=quick", check=False).enqueue == [TFT_FIRST]
+    default, quick = planned(check=False), planned("template=quick", check=False)
+    assert quick.enqueue == default.enqueue[:1] == [TFT_FIRST] and quick.space.describe() == default.space.describe()
+    assert [trial["trainer.length_factor"] for trial in default.enqueue] == [1.0, 3.0, 0.4]
+    assert (default.default_space, default.open_ended, quick.default_space) == (True, True, False)
     search = planned(
         "hydra.sweeper.default_params={model.dropout:null,model.lstm_layers:'choice(1,2)'}",
         *("hydra.sweeper.n_trials=3", "hydra.sweeper.enqueue=[{model.lstm_layers:2}]"),
     )
-    assert search.space.keys == ["model.learning_rate", "model.hidden_size", "model.lstm_layers"]
+    assert search.space.keys == [*(key for key in TFT_FIRST if key != "model.dropout"), "model.lstm_layers"]
     assert (search.n_trials, search.enqueue) == (3, [{"model.lstm_layers": 2}])
 
 

@@ -39,12 +39,12 @@ def test_a_sweep_keeps_its_templates_space_first_trial_budget_and_settings(dry_s
     assert list(after.space.describe().items()) == list(before.space.describe().items())
     assert (after.n_trials, after.enqueue) == (20, before.enqueue)
     trainer = planned.plan.compose(1, {}).cfg.trainer
-    assert (trainer.max_epochs, trainer.patience) == (8, 4)
-    assert "++trainer.max_epochs=8" in planned.plan.command({})
+    assert (trainer.max_epochs, trainer.patience) == (6, 4)
+    assert "++trainer.max_epochs=6" in planned.plan.command({})
 
     assert dry_sweep("template=thorough", ONE)[1] == []
-    assert dry_sweep("template=thorough", ONE, "trainer.max_epochs=3")[1] == ["trainer.max_epochs was 8 and is now 3"]
-    assert dry_sweep("template=thorough", ONE)[1] == ["trainer.max_epochs was 3 and is now 8"]
+    assert dry_sweep("template=thorough", ONE, "trainer.max_epochs=3")[1] == ["trainer.max_epochs was 6 and is now 3"]
+    assert dry_sweep("template=thorough", ONE)[1] == ["trainer.max_epochs was 3 and is now 6"]
     with pytest.raises(InputError, match=r"the space of model\.optimizer was"):
         dry_sweep(ONE)
 

@@ -20,6 +20,7 @@ def test_four_shards_write_the_same_files_on_1_2_and_4_ranks():
         *("trainer.max_epochs=3", "trainer.limit_train_batches=4", "hydra.sweeper.n_trials=5", "ddp.shards=4"),
         *("hydra.sweeper.pruner.n_startup_trials=1", "hydra.sweeper.pruner.n_warmup_steps=0"),
         *("mlflow.enabled=false", "finish.untuned=false", "finish.report=false", "finish.ensemble=1"),
+        "finish.challengers=[{family:lightgbm,num_iterations:8,max_rows:1000}]",
     ]
     found = []
     for nproc in (1, 2, 4):

@@ -1,6 +1,7 @@
 """conf/history.yaml must say what stored sweeps implied for each key and fact that they lack."""
 
 import json
+import math
 import shutil
 from dataclasses import fields
 from pathlib import Path
@@ -56,7 +57,7 @@ def test_the_first_releases_sweep_gets_its_own_config_and_each_new_fact_has_its_
     assert {key: now[key] for key in then} == then
     assert all(old != new for old, new in plan.kept_defaults.values()), "A file writes a number unlike its dataclass."
 
-    sweep = SimpleNamespace(dir=plan.dir, searched=[], say=print, study=optuna.create_study())
+    sweep = SimpleNamespace(dir=plan.dir, searched=[], say=print, study=optuna.create_study(), deadline=math.inf)
     found = json.loads(json.dumps(plan.task.prepare(plan.cfg, sweep)))
     stored = stored_record(plan.dir)["facts"]
     facts = read_history().added_facts | stored

@@ -18,6 +18,7 @@ from tftexp import app, cli
 from tftexp.plugins.config import PRUNERS
 from tftexp.rank.lightning.trainer import TrialTrainer
 from tftexp.rank.sharding import ShardedLoader
+from tftexp.sweep.history import read_history
 from tftexp.sweep.snapshot import flatten
 
 RECORDED = Path(__file__).with_name("surface.txt").read_text().splitlines()
@@ -64,11 +65,14 @@ def config_keys():
 
 
 def built_in_spaces():
-    """Stored sweeps keep their own space, so these lines may be replaced when a default search improves."""
-    for overrides in [[], *([f"template={name}"] for name in TEMPLATES)]:
-        config = composed(*overrides)
-        for key, space in flatten(config["hydra"]["sweeper"]["params"] or config["model"]["search"]["params"]).items():
-            yield f"{''.join(overrides) or 'the default sweep'} searches {key}: {space}"
+    """Those that the first release's sweeps keep, and today's. Only today's lines may be replaced."""
+    kept = read_history().unrecorded_defaults
+    for name in ["", *(f"template={name}" for name in TEMPLATES)]:
+        config, old = composed(*name.split()), kept[name.replace("=", "/") or "search/tftexp/tft"]["hydra"]["sweeper"]
+        today = config["hydra"]["sweeper"]["params"] or config["model"]["search"]["params"]
+        for when, params in (("", old.get("params") or old["default_params"]), ("today ", today)):
+            for key, space in flatten(params).items():
+                yield f"{when}{name or 'the default sweep'} searches {key}: {space}"
 
 
 def stored_names():

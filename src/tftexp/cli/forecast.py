@@ -37,7 +37,8 @@ def main(argv: Sequence[str]) -> int:
         write_table(table, args.output)
     except OSError as error:
         raise InputError(f"{args.output} cannot be written: {error.strerror or error}. Choose another -o.") from error
-    print(f"Wrote {pluralize(panel.schema.horizon, 'step')} of {pluralize(len(panel), 'series')} to {args.output}.")
+    series = pluralize(len(panel) + len(panel.newcomers), "series")
+    print(f"Wrote {pluralize(panel.schema.horizon, 'step')} of {series} to {args.output}.")
     return 0
 
 

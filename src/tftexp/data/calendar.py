@@ -3,19 +3,19 @@
 from collections.abc import Collection
 
 import numpy as np
-import pandas as pd
 
+from tftexp.data.public_holidays import HOLIDAY_NAME, HOLIDAYS, holiday_values
+from tftexp.data.schema import Schema
 from tftexp.data.timeline import HOUR, Timeline
 from tftexp.errors import InputError
 
 # Stored in schemas: a kind may be added, but never renamed or redefined.
 _SIZES = {"hour of day": 24, "day of week": 7, "month of year": 12, "quarter of year": 4}
 _POSITION = "position in season"
-HOLIDAYS = "public holidays"
 
 
 def choose_calendar(
-    timeline: Timeline, season: int, typical_steps: float, holidays: str | None, taken: Collection[str]
+    timeline: Timeline, season: int, typical_steps: float, holidays: str | None, taken: Collection[str], recipe: int
 ) -> dict[str, str]:
     """Name the covariates that suit the frequency. A cycle seen less than twice is left out, as it would overfit."""
     span = typical_steps * timeline.days
@@ -31,6 +31,8 @@ def choose_calendar(
         "month of year": monthly and timeline.stride % 3 != 0,
         "quarter of year": monthly and timeline.stride in (3, 6),
         HOLIDAYS: holidays is not None,
+        # Every month has the same holidays each year, apart from Easter.
+        HOLIDAY_NAME: holidays is not None and recipe > 1 and timeline.unit != "month",
     }
     if holidays and timeline.unit == "step":
         raise InputError("data.holidays needs dates, but this table's time is a count of steps. Remove it.")
@@ -43,13 +45,14 @@ def calendar_categories(calendar: dict[str, str], season: int) -> dict[str, list
     return {name: [str(n + 1) for n in range(sizes[kind])] for name, kind in calendar.items() if kind in sizes}
 
 
-def calendar_values(kind: str, timeline: Timeline, points: np.ndarray, season: int, holidays: str | None) -> np.ndarray:
+def calendar_values(schema: Schema, name: str, points: np.ndarray) -> np.ndarray:
     """One covariate at the given points: codes from 1 if it is categorical, else numbers."""
+    kind = schema.calendar[name]
     if kind == _POSITION:
-        return points % season + 1
-    times = timeline.times(points).tz_localize(None)
-    if kind == HOLIDAYS:
-        return _count_holidays(str(holidays), timeline, points, times)
+        return points % schema.season + 1
+    if kind in (HOLIDAYS, HOLIDAY_NAME):
+        return holiday_values(schema, name, points)
+    times = schema.timeline.times(points).tz_localize(None)
     if kind.startswith("time of year"):
         return (np.sin if kind.endswith("(sine)") else np.cos)(2 * np.pi * times.dayofyear.to_numpy() / 365.25)
     field, shift = {
@@ -61,20 +64,3 @@ def calendar_values(kind: str, timeline: Timeline, points: np.ndarray, season: i
         "quarter of year": ("quarter", 0),
     }[kind]
     return getattr(times, field).to_numpy() + shift
-
-
-def _count_holidays(place: str, timeline: Timeline, points: np.ndarray, times: pd.DatetimeIndex) -> np.ndarray:
-    """How many public holidays each step touches."""
-    import holidays
-
-    country, _, region = place.upper().partition("-")
-    try:
-        years = range(times.year.min() - 1, times.year.max() + 2)
-        named = holidays.country_holidays(country, subdiv=region or None, years=years)
-    except NotImplementedError as error:
-        raise InputError(f"data.holidays={place}: {error}. Give an ISO code such as US, GB or DE-BY.") from error
-    dates = np.array(sorted(named), dtype="M8[D]")
-    if timeline.days < 2:
-        return np.isin(times.to_numpy().astype("M8[D]"), dates)
-    hit = timeline.points(dates.astype("M8[us]").astype(np.int64))
-    return np.searchsorted(hit, points, side="right") - np.searchsorted(hit, points)

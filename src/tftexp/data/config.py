@@ -1,5 +1,7 @@
 """The `data` config group. A field left at None is worked out from the table."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,8 @@ _CHOICES = {
     "fill": ("mask", "zero"),
     "duplicates": ("error", "sum", "mean", "last"),
     "decimal": ("point", "comma"),
+    "week_label": ("start", "end"),
+    "recipe": (1, 2),
 }
 _LEAST = {
     "horizon": 1,
@@ -50,7 +54,7 @@ class DataConfig:
     past: Any = None
     """Columns known only up to the present. By default, every varying column without another role."""
     holidays: str | None = None
-    """A country code such as US, or DE-BY with a region: adds public holidays as a known covariate."""
+    """A country code such as US, or DE-BY with a region: adds public holidays as known covariates."""
 
     freq: str | None = None
     """A pandas alias such as 15min, h, D, B, W-FRI, MS, QE or YS; `step` for whole-number steps."""
@@ -88,21 +92,43 @@ class DataConfig:
     batch_size: int = 64
     """Windows in a training step, over all devices together."""
     test_origins: int | None = None
-    """Back-to-back horizons held out at the end of each series. By default 1 for a built-in set, else several."""
+    """Back-to-back horizons held out at the end of each series. By default several, or 1 for a built-in set."""
     validation_origins: int | None = None
-    """Back-to-back horizons before the test split. By default, several where the history allows."""
+    """Back-to-back horizons before the test split. By default, origins spread over up to a year."""
+
+    bounds: Any = None
+    """The least and the greatest possible target, such as [0,100] or [null,100]. Forecasts keep within them."""
+    week_label: str | None = None
+    """Whether the date of a week is its start or its end, for `holidays`. By default, guessed from the weekday."""
+    recipe: int = 2
+    """The version of the rules that make the inputs and the splits. 1 is that of tftexp 0.1.0."""
 
     def __post_init__(self) -> None:
         for key, choices in _CHOICES.items():
             value = getattr(self, key)
             if value is not None and value not in choices:
-                raise InputError(f"data.{key} must be one of {', '.join(choices)}, not {value!r}.")
+                raise InputError(f"data.{key} must be one of {', '.join(map(str, choices))}, not {value!r}.")
         for key, least in _LEAST.items():
             value = getattr(self, key)
             if value is not None and value < least:
                 raise InputError(f"data.{key} must be at least {least}, not {value}.")
         for key in LISTS:
             self.names(key)
+        self.limits()
+
+    def limits(self) -> tuple[float | None, float | None]:
+        """`bounds` as a pair."""
+        if self.bounds is None:
+            return None, None
+        pair = list(self.bounds) if isinstance(self.bounds, Sequence) else []
+        given = [one for one in pair if one is not None]
+        numbers = all(type(one) in (int, float) and not math.isnan(one) for one in given)
+        if len(pair) != 2 or not numbers or (len(given) == 2 and given[0] >= given[1]):
+            raise InputError(
+                f"data.bounds must be [LEAST,GREATEST], such as [0,100] or [null,100], not {self.bounds!r}."
+            )
+        low, high = (None if one is None else float(one) for one in pair)
+        return low, high
 
     def names(self, key: str) -> list[str] | None:
         """A field that takes one name or a list, as a list of text; None when it is not set."""

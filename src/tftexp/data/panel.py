@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tftexp.data.public_holidays import HOLIDAY_NAME
 from tftexp.data.schema import BLOCKS, Schema
 from tftexp.data.summary import describe
 from tftexp.files import atomic, read_json, write_json
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has no `newcomers`."""
 _ARRAYS = ("offsets", "lengths", "starts", "target", *BLOCKS)
 
 
@@ -52,6 +54,9 @@ class Panel:
     """What the table held, as `tftexp check --json` prints it."""
     notices: list[str] = field(default_factory=list)
     """What the user should know about the table, a sentence each."""
+    newcomers: list[dict[str, Any]] = field(default_factory=list)
+    """Series with rows to forecast but no history. Each has its `ids` as text, the point of its `origin`, and its
+    `covariates` by name: a number, a code or None for each step of the horizon."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -99,6 +104,9 @@ class Panel:
         covariates = [
             np.ascontiguousarray(getattr(self, block)[:, : given[block]]).reshape(-1).data for block in BLOCKS
         ]
+        categories = {
+            name: texts for name, texts in schema.categories.items() if schema.calendar.get(name) != HOLIDAY_NAME
+        }
         return {
             "data.target": schema.target,
             "data.freq": schema.freq,
@@ -111,7 +119,7 @@ class Panel:
             "inputs": {block: getattr(schema, block) for block in BLOCKS},
             "ids and times": _digest([json.dumps(self.labels).encode(), self.starts.data, self.lengths.data]),
             "target values": _digest([self.target.data]),
-            "input values": _digest([*covariates, json.dumps(schema.categories).encode()]),
+            "input values": _digest([*covariates, json.dumps(categories).encode()]),
         }
 
     def describe(self) -> str:
@@ -124,7 +132,7 @@ class Panel:
             for name in _ARRAYS:
                 np.save(scratch / f"{name}.npy", getattr(self, name))
             content = {"schema": self.schema.to_json(), "ids": self.ids, "facts": self.facts, "notices": self.notices}
-            write_json(scratch / "panel.json", content, version=VERSION)
+            write_json(scratch / "panel.json", {**content, "newcomers": self.newcomers}, version=VERSION)
 
     @classmethod
     def load(cls, folder: Path) -> "Panel":

@@ -6,7 +6,8 @@ from typing import Any
 from tftexp.data.timeline import Timeline
 from tftexp.files import check_version
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has neither `recipe` nor `week_label`."""
 BLOCKS = ("static_real", "static_cat", "known_real", "known_cat", "past_real", "past_cat")
 
 
@@ -35,6 +36,10 @@ class Schema:
     holidays: str | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     """How the table was read: `DataConfig` fields, and what else `load_like` needs to read another the same way."""
+    recipe: int = 1
+    """The version of the rules by which the calendar, the splits and the models' inputs are made."""
+    week_label: str | None = None
+    """`start` or `end`: which day of a week its date is. Only holidays depend on it."""
 
     @property
     def freq(self) -> str:
@@ -66,7 +71,12 @@ class Schema:
         return len(self.categories[name]) + 1
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": VERSION, **vars(self), "timeline": asdict(self.timeline)}
+        content = {"format_version": VERSION, **vars(self), "timeline": asdict(self.timeline)}
+        if (self.recipe, self.week_label) != (1, None):
+            return content
+        # A stored sweep finds its refits under a digest of this.
+        del content["recipe"], content["week_label"]
+        return content | {"format_version": 1}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Schema":

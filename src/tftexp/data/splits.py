@@ -1,5 +1,6 @@
 """The train, validation and test splits, cut from the end of each series."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +13,11 @@ from tftexp.text import format_list, pluralize
 
 # By default, each held-out split takes at most this share of a typical series, and at least one horizon.
 _HELD_OUT = 0.15
+_HELD_OUT_FOR_A_YEAR = 0.21
+"""It may take this share if it then covers a whole year."""
+_WINDOWS, _POINTS = 120, 20_000
+"""A split of few series gets about this many windows, or fewer if they would hold more than this many points."""
+_MAX_VALIDATION_WINDOWS = 2048
 
 
 class Origins(NamedTuple):
@@ -34,6 +40,10 @@ class Splits:
     notices: list[str]
     """Names the series too short for a split. `load_panel` has already put these among the panel's notices."""
 
+    def validation_periods(self, horizon: int) -> np.ndarray:
+        """For each validation window, how many horizons before its series' test split it begins."""
+        return (self.test_start[self.validation.series] - self.validation.origin) // horizon
+
 
 def split_panel(panel: Panel, config: DataConfig) -> Splits:
     """Split each series. The cutoffs depend on its length, the horizon and the counts of origins, not on a model."""
@@ -44,6 +54,13 @@ def split_panel(panel: Panel, config: DataConfig) -> Splits:
     n_test = 1 if built_in else min(most_origins, max(3, 12 // len(panel)))
     n_test = n_test if config.test_origins is None else config.test_origins
     n_validation = config.validation_origins or min(most_origins, max(2, 24 // len(panel)))
+
+    # From here on these count the horizons that a split spans. Only every so many of them is forecast.
+    test_stride = validation_stride = 1
+    if (spread := panel.schema.recipe > 1 and not built_in) and config.test_origins is None:
+        n_test, test_stride = _spread(panel, n_test, least_origins=8)
+    if spread and config.validation_origins is None:
+        n_validation, validation_stride = _spread(panel, n_validation, least_origins=0)
 
     least_train = max(horizon, 2)
     spare = np.maximum(lengths - least_train, 0) // horizon
@@ -68,7 +85,11 @@ def split_panel(panel: Panel, config: DataConfig) -> Splits:
         )
     test_start = lengths - tests * horizon
     train_end = test_start - validations * horizon
-    validation, test = _origins(panel, train_end, validations), _origins(panel, test_start, tests)
+    test = _origins(panel, test_start, tests, test_stride, staggered=False)
+    validation = _origins(panel, train_end, validations, validation_stride, staggered=True)
+    if spread and config.validation_origins is None and len(validation.series) > _MAX_VALIDATION_WINDOWS:
+        kept = np.sort(np.random.default_rng(0).permutation(len(validation.series))[:_MAX_VALIDATION_WINDOWS])
+        validation = Origins(validation.series[kept], validation.origin[kept])
     if not len(validation.series):
         raise InputError(
             "The validation period holds no observed target. Raise data.validation_origins, or set data.fill=zero "
@@ -82,18 +103,52 @@ def split_panel(panel: Panel, config: DataConfig) -> Splits:
             f"Too short to be scored in full, with {needed} steps needed: {pluralize(len(short), 'series')}, "
             f"still trained on and forecast. Steps found: {names}."
         )
+
+    def describe(origins: Origins, horizons: np.ndarray, forecasts: str) -> str:
+        most = np.bincount(origins.series, minlength=1).max()
+        over = (
+            f" spread over {horizons.max() * horizon:,} steps"
+            if test_stride + validation_stride > 2 and most < horizons.max()
+            else ""
+        )
+        return f"up to {pluralize(most if over else horizons.max(), 'origin')}{over} ({forecasts})"
+
     summary = (
-        f"horizon {horizon}; from each series' end, test on up to {pluralize(tests.max(), 'origin')} "
-        f"({pluralize(len(test.series), 'forecast')}), validate on up to {validations.max()} "
-        f"({len(validation.series):,}), train on the {pluralize(train_end.sum(), 'step')} before"
+        f"horizon {horizon}; from each series' end, test on "
+        f"{describe(test, tests, pluralize(len(test.series), 'forecast'))}, validate on "
+        f"{describe(validation, validations, f'{len(validation.series):,}')}, "
+        f"train on the {pluralize(train_end.sum(), 'step')} before"
     )
     return Splits(train_end, test_start, validation, test, summary, notices)
 
 
-def _origins(panel: Panel, first: np.ndarray, counts: np.ndarray) -> Origins:
-    """Back-to-back origins from `first`, without those whose whole horizon is a gap."""
+def _spread(panel: Panel, least: int, least_origins: int) -> tuple[int, int]:
+    """The horizons in a split that covers the seasons if it can, and every how many of them to forecast.
+
+    It has `least` back-to-back horizons instead if a series would get fewer origins than `least_origins`.
+    """
+    horizon, days, typical = panel.schema.horizon, panel.schema.timeline.days, np.median(panel.lengths)
+    horizons = int(_HELD_OUT * typical / horizon)
+    if days and (year := math.ceil(364 / (days * horizon))) * horizon <= _HELD_OUT_FOR_A_YEAR * typical:
+        horizons = year
+    origins = max(least, min(_WINDOWS, _POINTS // horizon) // len(panel))
+    if horizons <= least or origins < least_origins:
+        return least, 1
+    stride = max(1, round(horizons / origins))
+    # Origins that are whole weeks apart would all fall on the same weekday.
+    whole_weeks = days and round(stride * horizon * days, 6) % 7 == 0 and round(horizon * days, 6) % 7 != 0
+    return horizons, stride + bool(whole_weeks)
+
+
+def _origins(panel: Panel, first: np.ndarray, counts: np.ndarray, stride: int, staggered: bool) -> Origins:
+    """Of `counts` back-to-back origins from `first`, every `stride`-th, without those whose whole horizon is a gap.
+
+    They include each series' last one. If `staggered`, the series take turns, so that every period has some.
+    """
     horizon = panel.schema.horizon
     series = np.repeat(np.arange(len(panel)), counts)
-    origin = first[series] + (np.arange(len(series)) - (np.cumsum(counts) - counts)[series]) * horizon
+    from_last = np.cumsum(counts)[series] - 1 - np.arange(len(series))
+    chosen = (from_last - staggered * series) % np.minimum(stride, counts[series]) == 0
+    series, origin = series[chosen], (first[series] + (counts[series] - 1 - from_last) * horizon)[chosen]
     scored = ~np.isnan(panel.target[(panel.offsets[series] + origin)[:, None] + np.arange(horizon)]).all(axis=1)
     return Origins(series[scored], origin[scored])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,10 +15,12 @@ from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals
 
 CHOSEN, BEST_TRIAL, UNTUNED, SEASONAL, LAST = "chosen", "best_trial", "untuned", "seasonal_naive", "last_value"
+SEARCHED, LINEAR = "searched", "linear"
 _TITLES = {
     CHOSEN: "Chosen model",
     BEST_TRIAL: "Best trial alone",
     UNTUNED: "Untuned default",
+    LINEAR: "Linear forecast",
     SEASONAL: "Seasonal naive",
     LAST: "Last value",
 }
@@ -30,6 +32,11 @@ class Backtest:
     actuals: Actuals
     forecasts: dict[str, Forecast]
     """By model name, in the order in which tables list them."""
+    titles: dict[str, str] = field(default_factory=dict)
+    """For people, of the models whose name alone does not say what they are."""
+
+    def title(self, model: str) -> str:
+        return (_TITLES | self.titles).get(model, model)
 
     @cached_property
     def terms(self) -> dict[str, dict[str, np.ndarray]]:
@@ -66,10 +73,6 @@ class Backtest:
         if model in POINT_FORECASTS:
             found["coverage"] = np.full_like(found["coverage"], np.nan)
         return found
-
-
-def title(model: str) -> str:
-    return _TITLES.get(model, model)
 
 
 def finite(value: Any) -> float | None:

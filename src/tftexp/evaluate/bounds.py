@@ -11,6 +11,9 @@ from tftexp.evaluate.forecast import Forecast
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
 
+Bounds = tuple[float | None, float | None]
+"""The least and the greatest possible value, as far as the user has given them."""
+
 
 def lower_bounds(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
     """float[window]: zero if the series had no negative value before the origin, and otherwise minus infinity."""
@@ -19,6 +22,8 @@ def lower_bounds(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.nd
     return np.where(np.searchsorted(negatives, starts) == np.searchsorted(negatives, starts + origins), 0.0, -np.inf)
 
 
-def bounded(forecast: Forecast, lower: np.ndarray) -> Forecast:
-    mean = None if forecast.mean is None else np.maximum(forecast.mean, lower[:, None])
-    return Forecast(np.maximum(forecast.quantiles, lower[:, None, None]), forecast.levels, mean)
+def bounded(forecast: Forecast, lower: np.ndarray, bounds: Bounds = (None, None)) -> Forecast:
+    """A least value in `bounds` takes the place of `lower`."""
+    low = (lower if bounds[0] is None else np.full_like(lower, bounds[0]))[:, None]
+    mean = None if forecast.mean is None else np.clip(forecast.mean, low, bounds[1])
+    return Forecast(np.clip(forecast.quantiles, low[..., None], bounds[1]), forecast.levels, mean)

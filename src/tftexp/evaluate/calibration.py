@@ -2,7 +2,8 @@
 
 Each central interval gets the smallest factor with which it reaches its nominal coverage. A factor has no unit, so it
 carries over to a refitted model and to new series. The median is not moved, because the bias of one validation period
-says little about the next.
+says little about the next. Two further numbers, shared by all intervals, let the factors grow or shrink along the
+horizon, and differ above and below the median.
 
 Errors within one period are correlated across series, so thousands of points from one origin are still weak evidence.
 Each factor is therefore shrunk towards 1, the more so the more the validation origins disagree about it.
@@ -24,6 +25,9 @@ MIN_POINTS = 20
 """With fewer validation points, a factor is mostly noise."""
 FACTOR_RANGE = (0.25, 10.0)
 """Ties, as in sales that are mostly zero, can ask for a factor of 0 or infinity."""
+_MAX_PERIODS, _SHAPE_PRIOR_PERIODS = 12, 3
+_MAX_LOG_FACTOR = 0.25
+"""Times the root of the number of periods. One unusual period, such as a first Christmas, must not set every width."""
 PERIOD_NOISE = 0.15
 """Assumed for a lone validation origin: how much the log factor varies between the built-in sets' pre-test periods."""
 
@@ -36,6 +40,12 @@ class Calibration:
     """By nominal coverage. Both ends of an interval share its factor."""
     levels: Mapping[float, float] = field(default_factory=dict)
     """By level, for the quantiles besides the deciles."""
+    slope: float = 0.0
+    """How much larger the logarithm of every factor is in the horizon's second half than in its first."""
+    skew: float = 0.0
+    """Added to the logarithm of the factors above the median, and taken from those below."""
+    keeps_bounds: bool = False
+    """Whether a quantile that lies on a bound stays there. Otherwise narrowing lifts `q0.1` of sparse sales above 0."""
 
     def factor(self, level: float) -> float:
         of_deciles = {end: self.intervals[coverage] for coverage, ends in INTERVALS.items() for end in ends}
@@ -43,25 +53,87 @@ class Calibration:
 
     def apply(self, forecast: Forecast) -> Forecast:
         median, factors = forecast.median[..., None], np.array([self.factor(one) for one in forecast.levels.values])
+        if self.slope or self.skew:
+            sides = np.sign(np.array(forecast.levels.values) - 0.5)
+            factors = factors * np.exp(self.slope * _places(median.shape[1])[:, None] + self.skew * sides)
         # An inner quantile may be stretched past an outer one, so they are sorted again.
         return replace(forecast, quantiles=np.sort(median + factors * (forecast.quantiles - median), axis=-1))
 
     def to_json(self) -> dict[str, float]:
         intervals = {str(coverage): factor for coverage, factor in self.intervals.items()}
-        return intervals | {f"q{level}": factor for level, factor in self.levels.items()}
+        levels = {f"q{level}": factor for level, factor in self.levels.items()}
+        return intervals | levels | {"slope": self.slope, "skew": self.skew, "keeps_bounds": self.keeps_bounds}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Calibration:
         levels = {float(key[1:]): float(factor) for key, factor in content.items() if key.startswith("q")}
-        return cls({coverage: float(content[str(coverage)]) for coverage in INTERVALS}, levels)
+        intervals = {coverage: float(content[str(coverage)]) for coverage in INTERVALS}
+        slope, skew = (float(content.get(key, 0)) for key in ("slope", "skew"))
+        return cls(intervals, levels, slope, skew, bool(content.get("keeps_bounds")))
 
 
-def fit_calibration(actuals: Actuals, forecast: Forecast) -> Calibration:
-    """From an uncalibrated forecast of the validation period."""
-    observed = actuals.observed
-    if observed.sum() < MIN_POINTS:
+def fit_calibration(actuals: Actuals, forecast: Forecast, periods: np.ndarray | None = None) -> Calibration:
+    """From an uncalibrated forecast of the validation period.
+
+    `periods` numbers the stretch of time of each window. Without it, the factors get no slope and no skew.
+    """
+    if actuals.observed.sum() < MIN_POINTS:
         return Calibration()
-    periods = np.repeat(_periods(actuals), observed.sum(axis=1))
+    if periods is None:
+        return _fit_factors(actuals, forecast, actuals.observed, _periods(actuals))
+    # A forecast that is certain and right, as for a closed day, says nothing about the width of the others.
+    counted = actuals.observed & ((forecast.at(0.1) < forecast.at(0.9)) | (actuals.values != forecast.median))
+    if counted.sum() < MIN_POINTS:
+        return Calibration()
+    # Neighbouring periods are alike, so many are joined into a few.
+    ranks = np.unique(periods, return_inverse=True)[1]
+    count = min(_MAX_PERIODS, ranks.max() + 1)
+    periods = ranks * count // (ranks.max() + 1)
+    shape = _fit_shape(actuals, forecast, counted, periods)
+    found = _fit_factors(actuals, shape.apply(forecast), counted, periods)
+
+    def limited(factors: Mapping[float, float]) -> dict[float, float]:
+        most = math.exp(_MAX_LOG_FACTOR * math.sqrt(count))
+        return {key: min(max(factor, 1 / most), most) for key, factor in factors.items()}
+
+    return Calibration(limited(found.intervals), limited(found.levels), shape.slope, shape.skew, keeps_bounds=True)
+
+
+def _fit_shape(actuals: Actuals, forecast: Forecast, counted: np.ndarray, periods: np.ndarray) -> Calibration:
+    error = (actuals.values - forecast.median)[counted]
+    above, below = ((forecast.at(level) - forecast.median)[counted] for level in (0.9, 0.1))
+    periods = np.broadcast_to(periods[:, None], counted.shape)[counted]
+    places = np.broadcast_to(_places(counted.shape[1]), counted.shape)[counted]
+    needed = _needed(np.abs(error), np.where(error > 0, above, -below))
+
+    def difference(one: np.ndarray, other: np.ndarray, coverage: float) -> float:
+        enough = min(len(one), len(other)) >= MIN_POINTS
+        return _log_factor(one, coverage) - _log_factor(other, coverage) if enough else 0.0
+
+    def slope(kept: np.ndarray) -> float:
+        return difference(needed[kept & (places > 0)], needed[kept & (places < 0)], 0.8)
+
+    def skew(kept: np.ndarray) -> float:
+        # Each side is judged by its own errors alone, so a bias of the period moves neither much. A side that the
+        # bound has cut off cannot be judged.
+        return difference(needed[kept & (error > 0) & (below < 0)], needed[kept & (error < 0) & (above > 0)], 0.8) / 2
+
+    found, names = [], np.unique(periods)
+    for statistic in (slope, skew):
+        jackknife = (len(names) - 1) * np.var([statistic(periods != name) for name in names])
+        estimate = _shrunk(statistic(periods >= 0), math.sqrt(jackknife + PERIOD_NOISE**2 / len(names)))
+        # In a single period, a trend or one event looks just like a slope or a skew.
+        found.append(estimate * (len(names) - 1) / (len(names) + _SHAPE_PRIOR_PERIODS))
+    return Calibration(slope=found[0], skew=found[1])
+
+
+def _places(horizon: int) -> np.ndarray:
+    """Of each step in the horizon, from about -1 to 1."""
+    return (2 * np.arange(horizon) + 1) / horizon - 1
+
+
+def _fit_factors(actuals: Actuals, forecast: Forecast, observed: np.ndarray, periods: np.ndarray) -> Calibration:
+    periods = np.repeat(periods, observed.sum(axis=1))
     median = forecast.median[observed]
     error = actuals.values[observed] - median
 
@@ -85,10 +157,18 @@ def fit_calibration(actuals: Actuals, forecast: Forecast) -> Calibration:
 
 def _fit_factor(error: np.ndarray, width: np.ndarray, coverage: float, periods: np.ndarray, prior: float) -> float:
     """The factor with which `error <= factor * width` holds for the share `coverage` of the points."""
-    needed = np.divide(error, width, out=np.where(error > 0, np.inf, 0.0), where=width > 0)
-    log_scale, noise = _log_factor(needed, coverage) - math.log(prior), _standard_error(needed, coverage, periods)
-    # The positive-part James-Stein rule keeps most of a clear correction, and drops one that is within the noise.
-    return prior * math.exp(log_scale - noise**2 / log_scale) if abs(log_scale) > noise else prior
+    needed = _needed(error, width)
+    log_scale = _log_factor(needed, coverage) - math.log(prior)
+    return prior * math.exp(_shrunk(log_scale, _standard_error(needed, coverage, periods)))
+
+
+def _needed(error: np.ndarray, width: np.ndarray) -> np.ndarray:
+    return np.divide(error, width, out=np.where(error > 0, np.inf, 0.0), where=width > 0)
+
+
+def _shrunk(estimate: float, noise: float) -> float:
+    """The positive-part James-Stein rule keeps most of a clear correction, and drops one that is within the noise."""
+    return estimate - noise**2 / estimate if abs(estimate) > noise else 0.0
 
 
 def _periods(actuals: Actuals) -> np.ndarray:

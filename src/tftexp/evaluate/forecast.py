@@ -63,6 +63,9 @@ class Forecast:
     def __len__(self) -> int:
         return len(self.quantiles)
 
+    def take(self, windows: np.ndarray) -> Forecast:
+        return Forecast(self.quantiles[windows], self.levels, None if self.mean is None else self.mean[windows])
+
     def at(self, level: float) -> np.ndarray:
         """float64[window, step]: one quantile."""
         return self.quantiles[..., self.levels.values.index(level)]

@@ -1,4 +1,4 @@
-"""The training windows in the order drawn. Several batches are made at once, to share a call's fixed cost."""
+"""Datasets that save time: training batches are made several at once, and validation batches only once."""
 
 from __future__ import annotations
 
@@ -11,6 +11,31 @@ from tftexp.features.sampling import WindowSampler
 from tftexp.features.windows import Batch, Windows
 
 _STEPS_PER_CALL = 60_000
+_KEPT_BYTES = 200_000_000
+
+
+class KeptWindows:
+    """Remembers each batch, as far as memory allows."""
+
+    def __init__(self, windows: Windows) -> None:
+        self._windows, self._bytes = windows, 0
+        self._kept: dict[tuple[int, ...], Batch] = {}
+
+    def __len__(self) -> int:
+        return len(self._windows)
+
+    def __getitem__(self, row: int) -> Batch:
+        return self.__getitems__([row])
+
+    def __getitems__(self, rows: Sequence[int]) -> Batch:
+        batch = self._kept.get(tuple(rows))
+        if batch is None:
+            batch = self._windows.__getitems__(rows)
+            self._bytes += sum(tensor.nbytes for tensor in batch)
+            if self._bytes <= _KEPT_BYTES:
+                self._kept[tuple(rows)] = batch
+        # A user's network may change its input in place.
+        return Batch(*(tensor.clone() for tensor in batch))
 
 
 class PrefetchedWindows:

@@ -2,63 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
-from pathlib import Path
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tftexp.features.linear_weights import fit_linear_weights
-from tftexp.files import read_json, write_json
+from tftexp.features.baseline import Baseline, LinearForecast
+from tftexp.features.cycles import Cycles
+from tftexp.features.recipe1 import PlainBaseline
+from tftexp.features.scalers import INPUTS, LAGGED, CategoricalFeature, RealFeature
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
-    from tftexp.data.schema import Schema
 
-_PREPARED, _PREPARED_VERSION = "encoding.json", 1
 ROLES = ("static", "known", "past")
-
-
-@dataclass(frozen=True)
-class RealFeature:
-    """A numeric column of the panel's block `<role>_real`."""
-
-    name: str
-    role: str
-    column: int
-    mean: float
-    deviation: float
-    """Zero for a column that never varied in training. Later values of it are ignored."""
-    flagged: bool
-    """Whether training met missing values, so that the network has an input that marks them."""
-
-    def scale(self, values: np.ndarray) -> np.ndarray:
-        return (values.astype(np.float64) - self.mean) / (self.deviation or np.inf)
-
-
-@dataclass(frozen=True)
-class CategoricalFeature:
-    """A categorical column of the panel's block `<role>_cat`."""
-
-    name: str
-    role: str
-    column: int
-    codes: list[int]
-    """The panel's codes that training met. The i-th has embedding row i + 1; any other has row 0, which is zero."""
-    width: int
-    """The size of the embedding."""
-
-    def rows(self, codes: np.ndarray) -> np.ndarray:
-        """The embedding row of each of the panel's codes."""
-        return self._table.take(codes, mode="clip")
-
-    @cached_property
-    def _table(self) -> np.ndarray:
-        # The last entry stays 0, and stands for every higher code.
-        table = np.zeros(max(self.codes, default=0) + 2, dtype=np.int64)
-        table[self.codes] = np.arange(1, len(self.codes) + 1)
-        return table
+EFFECT, LONG_CYCLE, HISTORY = "effect of known inputs", "in earlier cycles", "length of history"
+LAGS = ("last value", "last season", "mean of recent seasons", "least of recent seasons")
+_SAMPLE = 200
+"""The series on which a covariate's variation within a series is measured."""
 
 
 @dataclass(frozen=True)
@@ -68,11 +29,12 @@ class Preprocessor:
     target: str
     reals: list[RealFeature]
     categoricals: list[CategoricalFeature]
-    linear_weights: list[list[float]]
-    """[horizon, k]: see `fit_linear_weights`."""
+    baseline: LinearForecast
+    derived: list[str] = field(default_factory=list)
+    """Further inputs that come from the linear forecast's summary. Those that training could not show are left out."""
 
     @classmethod
-    def fit(cls, panel: Panel, ends: np.ndarray, context_length: int | None) -> Preprocessor:
+    def fit(cls, panel: Panel, ends: np.ndarray, baseline: LinearForecast) -> Preprocessor:
         """Fit on the steps of each series before `ends[series]`."""
         schema, rows = panel.schema, _rows_before(panel, ends)
         reals, categories = [], []
@@ -81,23 +43,43 @@ class Preprocessor:
                 values = getattr(panel, f"{role}_real")[rows[role], column].astype(np.float64)
                 found = values[np.isfinite(values)]
                 mean, deviation = (found.mean(), found.std() * (np.ptp(found) > 0)) if len(found) else (0, 0)
-                reals.append(RealFeature(name, role, column, float(mean), float(deviation), len(found) < len(values)))
+                real = RealFeature(name, role, column, float(mean), float(deviation), len(found) < len(values))
+                varies = role != "static" and name not in schema.calendar and deviation > 0
+                reals.append(_with_own_deviation(real, panel, ends, found) if varies else real)
             for column, name in enumerate(getattr(schema, f"{role}_cat")):
                 codes = _codes(getattr(panel, f"{role}_cat")[rows[role], column])
                 # pytorch-forecasting's embedding size, but wide enough to tell values apart after a layer norm.
                 categories.append(
                     CategoricalFeature(name, role, column, codes, max(4, round(1.6 * len(codes) ** 0.56)))
                 )
-        length = context_length or default_context_length(schema)
-        return cls(length, schema.horizon, schema.target, reals, categories, fit_linear_weights(panel, ends))
+        cycles, derived, season = Cycles.of(schema), [], schema.season
+        if isinstance(baseline, Baseline):
+            shown = {
+                EFFECT: baseline.kind != "none",
+                LONG_CYCLE: baseline.learnt_long_cycle,
+                HISTORY: len(panel) > 1,
+                # Longer steps give fewer examples, which these may overfit. There `model.inputs` decides.
+                **dict.fromkeys(LAGS, 0 < schema.timeline.days < 1),
+            }
+            derived, season = [name for name, is_shown in shown.items() if is_shown], cycles.short
+        # Two seasons or one horizon, within bounds. The seasonal profile already summarises what lies further back.
+        context_length = int(np.clip(max(2 * season, schema.horizon), 12, 96))
+        return cls(context_length, schema.horizon, schema.target, reals, categories, baseline, derived)
 
-    def extended(self, panel: Panel, ends: np.ndarray) -> Preprocessor:
-        """Add the categories met before these later ends, and refit the linear forecast. The scalers stay."""
+    def configured(self, context_length: int | None, context_factor: float, inputs: str) -> Preprocessor:
+        """With a network's own settings. Nothing that was fitted depends on them."""
+        reals = [replace(real, views=INPUTS[inputs]) if real.own_deviation else real for real in self.reals]
+        length = context_length or max(round(context_factor * self.context_length), 2)
+        derived = list(dict.fromkeys([*self.derived, *(LAGS if inputs == LAGGED else ())]))
+        return replace(self, context_length=length, reals=reals, derived=derived)
+
+    def extended(self, panel: Panel, ends: np.ndarray, baseline: LinearForecast) -> Preprocessor:
+        """Add the categories met before these later ends, and take their linear forecast. The scalers stay."""
         rows, categories = _rows_before(panel, ends), []
         for category in self.categoricals:
             met = _codes(getattr(panel, f"{category.role}_cat")[rows[category.role], category.column])
             categories.append(replace(category, codes=[*category.codes, *sorted(set(met) - set(category.codes))]))
-        return replace(self, categoricals=categories, linear_weights=fit_linear_weights(panel, ends))
+        return replace(self, categoricals=categories, baseline=baseline)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -106,34 +88,38 @@ class Preprocessor:
             "target": self.target,
             "numbers": [asdict(feature) for feature in self.reals],
             "categories": [asdict(feature) for feature in self.categoricals],
-            "weights": self.linear_weights,
+            "derived": self.derived,
+            **self.baseline.to_json(),
         }
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Preprocessor:
-        reals = [RealFeature(**feature) for feature in content["numbers"]]
-        categoricals = [CategoricalFeature(**feature) for feature in content["categories"]]
         return cls(
-            content["encoder_length"], content["horizon"], content["target"], reals, categoricals, content["weights"]
+            content["encoder_length"],
+            content["horizon"],
+            content["target"],
+            [RealFeature(**feature) for feature in content["numbers"]],
+            [CategoricalFeature(**feature) for feature in content["categories"]],
+            read_baseline(content),
+            content.get("derived", []),
         )
 
 
-def prepare_preprocessor(panel: Panel, panel_dir: Path, ends: np.ndarray) -> None:
-    """Fit once a sweep: only the context length differs between trials, and nothing fitted depends on it."""
-    if not (panel_dir / _PREPARED).exists():
-        write_json(panel_dir / _PREPARED, Preprocessor.fit(panel, ends, None).to_json(), version=_PREPARED_VERSION)
+def read_baseline(content: dict[str, Any]) -> LinearForecast:
+    return Baseline.from_json(content) if "effects" in content else PlainBaseline(content["weights"])
 
 
-def training_preprocessor(panel: Panel, panel_dir: Path, ends: np.ndarray, context_length: int | None) -> Preprocessor:
-    if not (panel_dir / _PREPARED).exists():
-        return Preprocessor.fit(panel, ends, context_length)
-    prepared = Preprocessor.from_json(read_json(panel_dir / _PREPARED, version=_PREPARED_VERSION))
-    return replace(prepared, context_length=context_length or prepared.context_length)
-
-
-def default_context_length(schema: Schema) -> int:
-    """Two seasons or one horizon, within bounds. The seasonal profile already summarises what lies further back."""
-    return int(np.clip(max(2 * schema.season, schema.horizon), 12, 96))
+def _with_own_deviation(real: RealFeature, panel: Panel, ends: np.ndarray, values: np.ndarray) -> RealFeature:
+    """A flag needs no other view than its value."""
+    low, high = values.min(), values.max()
+    if ((values == low) | (values == high)).all():
+        return real
+    column, spreads = getattr(panel, f"{real.role}_real")[:, real.column], []
+    for series in np.unique(np.linspace(0, len(panel) - 1, _SAMPLE).astype(int)):
+        own = column[panel.offsets[series] : panel.offsets[series] + ends[series]].astype(np.float64)
+        if len(own := own[np.isfinite(own)]):
+            spreads.append((np.log(own) if low > 0 else own).var())
+    return replace(real, logarithmic=bool(low > 0), own_deviation=float(np.sqrt(np.mean(spreads or 0))))
 
 
 def _rows_before(panel: Panel, ends: np.ndarray) -> dict[str, np.ndarray | slice]:

@@ -7,8 +7,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tftexp.features.cycles import Cycles
+
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
+
+_BATCHES, _BATCH_RANGE = 4.0, (8, 50)
+FULL_HISTORY = 28
+"""From this many observations on, a history no longer counts as short."""
+_CUT_SHARE = 0.05
+_SAMPLE_POINTS, _SAMPLE_WINDOWS = 50_000, (256, 4096)
+"""`whole_windows` gives about this many points, within these numbers of windows."""
 
 
 class WindowSampler:
@@ -48,8 +57,38 @@ class WindowSampler:
 
 def origin_range(panel: Panel, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each series' first training origin, one season after its start if possible, and its number of origins."""
-    first = np.clip(ends // 2, 1, max(panel.schema.season, 4))
+    season = panel.schema.season if panel.schema.recipe == 1 else Cycles.of(panel.schema).short
+    first = np.clip(ends // 2, 1, max(season, 4))
     return first, np.maximum(ends - first, 0)
+
+
+def default_batches(panel: Panel, ends: np.ndarray, factor: float) -> int:
+    """The batches in an epoch, by how much there is to learn.
+
+    Series share their shocks, and a network soon memorises those. So more periods count for more than more series.
+    """
+    periods = max(float(np.median(ends)) / panel.schema.horizon, 1.0)
+    return max(1, round(factor * float(np.clip(_BATCHES * periods**0.35 * len(panel) ** 0.15, *_BATCH_RANGE))))
+
+
+def whole_windows(panel: Panel, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A fixed sample of series and origins whose horizons end by `ends[series]`, so that nothing later is read."""
+    horizon = panel.schema.horizon
+    first = np.minimum(origin_range(panel, ends)[0], np.maximum(ends - horizon, 1))
+    counts = np.maximum(ends - horizon + 1 - first, 0)
+    size = min(int(counts.sum()), int(np.clip(_SAMPLE_POINTS // horizon, *_SAMPLE_WINDOWS)))
+    drawn = np.sort(np.random.default_rng(0).choice(counts.sum(), size, replace=False))
+    series = np.searchsorted(np.cumsum(counts), drawn, side="right")
+    return series, first[series] + drawn - (np.cumsum(counts) - counts)[series]
+
+
+def cut_histories(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """The first step that each training window may read. A few get a short history, as a new series would have."""
+    # A multiplicative hash: a window is cut alike in any batch and on any rank.
+    share = (panel.offsets[series] + origins) * 0.6180339887498949 % 1 / _CUT_SHARE
+    firsts = np.maximum(origins - (FULL_HISTORY ** np.minimum(share, 1)).astype(np.int64), 0)
+    last_seen = ~np.isnan(panel.target[panel.offsets[series] + np.maximum(origins - 1, 0)])
+    return np.where((share < 1) & last_seen, firsts, 0)
 
 
 def locate(panel: Panel, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

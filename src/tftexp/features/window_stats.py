@@ -2,12 +2,12 @@
 
 They are computed over a span that depends on the season and the horizon, but not on the context length. So every window
 is on its own scale, and a series that the model has never seen needs no fitted scaler. Saved models depend on every
-constant here; see `models.base.VERSION`.
+constant here; see `Schema.recipe`.
 """
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,12 +17,9 @@ from tftexp.features.theta import theta_forecast
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
-    from tftexp.data.schema import Schema
 
 _SEASON_DECAY = 0.7
 """In the seasonal profile, each season has this share of the weight of the one after it."""
-_MIN_SEASONS, _MIN_SPAN = 8, 96
-"""The history that is summarised has at least this many seasons and steps."""
 _MIN_RECENT_STEPS = 12
 """The deviation from the level is measured over two seasons, or over this many steps if that is more."""
 _ASSUMED_CHANGE = 0.05
@@ -48,16 +45,16 @@ class WindowStats:
     """The typical error of a seasonal forecast: the unit of a network's output. Zero only if the past is all zeros."""
     seasonal_profile: np.ndarray
     """[n, season]: a typical season at the current level. Column 0 is the origin's place in the season."""
-    regressors: np.ndarray
-    """[n, horizon, k]: their weighted sum corrects the profile. `summarise` names them, in their stored order."""
+    regressors: dict[str, np.ndarray]
+    """Each is [n, horizon] or [n, 1]. Their weighted sum corrects the profile. Weights are stored in this order."""
+
+    def stacked_regressors(self) -> np.ndarray:
+        """[n, horizon, k]"""
+        return np.stack(np.broadcast_arrays(*self.regressors.values()), axis=-1)
 
     def seasonal(self, steps: np.ndarray) -> np.ndarray:
         """The profile at these distances from the origin."""
         return self.seasonal_profile[:, steps % self.seasonal_profile.shape[1]]
-
-    def linear_forecast(self, weights: np.ndarray) -> np.ndarray:
-        """[n, horizon], given the weights [horizon, k] from `fit_linear_weights`."""
-        return self.seasonal(np.arange(len(weights))) + (self.regressors * weights).sum(axis=-1)
 
 
 def observe(panel: Panel, series: np.ndarray, steps: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -66,35 +63,11 @@ def observe(panel: Panel, series: np.ndarray, steps: np.ndarray, ends: np.ndarra
     return np.where(inside, panel.target[panel.offsets[series][:, None] + np.where(inside, steps, 0)], np.nan)
 
 
-def last_cycle(panel: Panel, series: np.ndarray, origins: np.ndarray, steps: np.ndarray, cycle: int) -> np.ndarray:
-    """For each distance from the origin, the latest earlier value that is known there and whole cycles back."""
-    earlier = np.where(steps < 0, steps - cycle, steps % cycle - cycle)
-    return observe(panel, series, origins[:, None] + earlier, origins)
-
-
-def long_cycle(schema: Schema) -> int | None:
-    """The steps in a second, longer cycle: the week of hourly data, or the 52 weeks of daily and weekly data."""
-    days = schema.timeline.days
-    if not 0 < days <= 7:
-        return None
-    steps = round((7 if days < 1 else 364) / days)
-    return steps if steps > schema.season else None
-
-
-def span(schema: Schema) -> int:
-    """The steps before an origin that `summarise` reads."""
-    return schema.season * max(_MIN_SEASONS, math.ceil(max(_MIN_SPAN, 2 * schema.horizon) / schema.season))
-
-
-def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> WindowStats:
-    season, horizon = panel.schema.season, panel.schema.horizon
-    seasons = span(panel.schema) // season
-    raw = observe(panel, series, origins[:, None] + np.arange(-seasons * season, 0), origins)
-    for row in np.flatnonzero(np.isnan(raw).all(axis=1)):
-        earlier = panel.history(series[row])[: origins[row]]
-        earlier = earlier[~np.isnan(earlier)]
-        raw[row, -1] = earlier[-1] if len(earlier) else 0.0
-    by_season = _fill(raw.reshape(len(raw), seasons, season))
+def summarise_values(
+    raw: np.ndarray, by_season: np.ndarray, horizon: int, estimate_change: Callable[..., np.ndarray] | None = None
+) -> WindowStats:
+    """`raw[window, step]` has whole seasons, with NaN for gaps. `by_season[window, season, step]` has them filled."""
+    _, seasons, season = by_season.shape
     filled, levels = by_season.reshape(raw.shape), by_season.mean(axis=2)
     level = levels[:, -1:]
 
@@ -108,7 +81,8 @@ def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> WindowSt
     deviation = np.abs(filled[:, -max(2 * season, _MIN_RECENT_STEPS) :] - level).mean(axis=1, keepdims=True)
     half = seasons // 2 * season
     assumed_change = deviation + _ASSUMED_CHANGE * np.abs(level)
-    change = _mean(np.abs(raw[:, season - half :] - raw[:, -half:-season]), otherwise=assumed_change)
+    changes = np.abs(raw[:, season - half :] - raw[:, -half:-season])
+    change = estimate_change(changes, level, assumed_change) if estimate_change else _mean(changes, assumed_change)
     input_scale = deviation + change + _SCALE_FLOOR * np.abs(filled).max(axis=1, keepdims=True)
     output_scale = 2 * change + (_SEASONAL_SHARE if season > 1 else _NON_SEASONAL_SHARE) * input_scale
 
@@ -129,23 +103,28 @@ def summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> WindowSt
         "proportional growth": np.clip(level, -_GROWTH_LIMIT * output_scale, _GROWTH_LIMIT * output_scale)
         / _GROWTH_LIMIT,
     }
-    if cycle := long_cycle(panel.schema):
-        before = observe(panel, series, origins[:, None] - cycle + np.arange(-season, 0), origins)
-        after = last_cycle(panel, series, origins, ahead, cycle)
-        regressors["last long cycle"] = np.nan_to_num(after - expected)
-        regressors["change in the last long cycle"] = np.nan_to_num(after - before[:, ahead % season])
-    stacked = np.stack(np.broadcast_arrays(*regressors.values()), axis=-1)
-    return WindowStats(level, input_scale, output_scale, profile, stacked)
+    return WindowStats(level, input_scale, output_scale, profile, regressors)
 
 
-def _fill(by_season: np.ndarray) -> np.ndarray:
-    """Fill a gap from the same place in the latest earlier season, else the first later one, else with the mean."""
+def nan_mean(values: np.ndarray, axis: int) -> np.ndarray:
+    """As `np.nanmean`, but with no warning where there is no value."""
+    missing = np.isnan(values)
+    counts = values.shape[axis] - missing.sum(axis=axis)
+    return np.where(missing, 0, values).sum(axis=axis) / np.where(counts > 0, counts, np.nan)
+
+
+def fill_seasons(by_season: np.ndarray, shape: np.ndarray | None = None) -> np.ndarray:
+    """Fill a gap from the same place in the latest earlier season, else the first later one, else with the mean.
+
+    That mean follows `shape[window, step]`, the usual season as multiples of its level.
+    """
     seen = ~np.isnan(by_season)
     if seen.all():
         return by_season
     latest = np.maximum.accumulate(np.where(seen, np.arange(seen.shape[1])[:, None], -1), axis=1)
     filled = np.take_along_axis(by_season, np.where(latest < 0, seen.argmax(axis=1)[:, None], latest), axis=1)
-    return np.where(np.isnan(filled), np.nanmean(by_season, axis=(1, 2), keepdims=True), filled)
+    shapes = 1.0 if shape is None else shape[:, None]
+    return np.where(np.isnan(filled), shapes * np.nanmean(by_season / shapes, axis=(1, 2), keepdims=True), filled)
 
 
 def _mean(values: np.ndarray, otherwise: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from tftexp.ingest.context import ReadContext
 from tftexp.ingest.formats.source import Source, read_table
 from tftexp.ingest.infer.time_column import trained_time
 from tftexp.ingest.table import Table, coded_column
-from tftexp.text import format_list
+from tftexp.text import format_list, pluralize
 
 # With a built-in set these could only be left over from a command that lost its data.path.
 _TABLE_SETTINGS = ("target", "time", "ids", "static", "known", "past", "future", "freq", "layout", "holidays")
@@ -37,6 +37,7 @@ def inspect_table(config: DataConfig, frame: pd.DataFrame | None = None) -> Pane
     else:
         context = ReadContext(config)
         panel = assemble(read_table(source, context), config.future, context)
+    panel = replace(panel, notices=panel.notices + _outside_bounds(panel, config))
     if not panel.schema.horizon:
         return panel
     splits = split_panel(panel, config)
@@ -71,6 +72,22 @@ def load_like(schema: Schema, source: Source, future: Source | None = None) -> P
     return assemble(table, future, context)
 
 
+def _outside_bounds(panel: Panel, config: DataConfig) -> list[str]:
+    if config.bounds is None:
+        return []
+    low, high = config.limits()
+    outside = (panel.target < (-np.inf if low is None else low)) | (panel.target > (np.inf if high is None else high))
+    if not outside.any():
+        return []
+    found = (
+        f"{panel.schema.target} runs from {np.nanmin(panel.target):g} to {np.nanmax(panel.target):g}, with "
+        f"{pluralize(outside.sum(), 'value')} outside data.bounds."
+    )
+    if 2 * outside.sum() > np.count_nonzero(~np.isnan(panel.target)):
+        raise InputError(f"{found} That is most of them. Give the bounds in the target's own units.")
+    return [f"{found} Forecasts keep within the bounds all the same."]
+
+
 def _with_constant_ids(table: Table, ids: list[str], schema: Schema) -> Table:
     """Supply an id column that the table lacks, if it had only one value in training."""
     constant = schema.reading.get("lone_ids", {})
@@ -94,7 +111,7 @@ def _built_in(config: DataConfig) -> Panel:
             f"{format_list(stray)} cannot apply to the built-in set {config.name}. Add data.path, or remove that."
         )
     frame, horizon, season = built_in_table(config.name)
-    settings = DataConfig(time="step", ids="series", target="value", freq="step")
+    settings = DataConfig(time="step", ids="series", target="value", freq="step", recipe=config.recipe)
     context = ReadContext(replace(settings, horizon=config.horizon or horizon, season=config.season or season))
     # A competition's series names carry no information, and an embedding for each would only overfit.
     panel = assemble(replace(read_table(frame, context), source=config.name), None, context, ids_are_covariates=False)

@@ -19,8 +19,7 @@ if TYPE_CHECKING:
 
 MANIFEST = "model.json"
 VERSION = 2
-"""Of model.json. It also stands for the inputs that `features` and data/calendar.py compute, because saved weights fit
-only the inputs that they were trained on. Version 1 has the same inputs, is always a TFT, and has no mean."""
+"""Of model.json. Version 1 is always a TFT, has no mean, and has input recipe 1."""
 
 
 class ForecastModel(Protocol):

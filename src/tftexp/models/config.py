@@ -10,6 +10,8 @@ from typing import Any
 from tftexp.config import require
 from tftexp.errors import InputError
 from tftexp.evaluate.forecast import Levels
+from tftexp.features.effects import EFFECTS
+from tftexp.features.scalers import INPUTS
 from tftexp.models.targets import check_target, is_target
 
 OPTIMIZERS = ("adam", "adamw", "sgd")
@@ -46,11 +48,28 @@ class ModelConfig:
 
 
 @dataclass
-class NetworkConfig(ModelConfig):
+class CorrectingConfig(ModelConfig):
+    """What every family has whose models correct the linear forecast."""
+
+    effects: str = "auto"
+    """How the linear forecast takes known covariates to act: multiplicative, additive, none, or auto to choose."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require("model", self, "effects", self.effects in EFFECTS, f"one of {', '.join(EFFECTS)}")
+
+
+@dataclass
+class NetworkConfig(CorrectingConfig):
     """What every neural family has, under pytorch-forecasting's names."""
 
     max_encoder_length: int | None = None
     """The context length: the steps of history that the network reads. Null follows the season and the horizon."""
+    context_factor: float = 1.0
+    """Multiplies the context length that a null `max_encoder_length` gives."""
+    inputs: str = "relative"
+    """Numeric covariates are given as they are (plain), also against their recent mean (relative), or also against
+    their value a season before, with the target's own lags (lagged)."""
     optimizer: Any = "adam"
     """adam, adamw, sgd, or any optimiser by `_target_`."""
     learning_rate: float = 0.01
@@ -71,6 +90,8 @@ class NetworkConfig(ModelConfig):
             self.max_encoder_length is None or 1 <= self.max_encoder_length <= MAX_CONTEXT_LENGTH,
             f"1 to {MAX_CONTEXT_LENGTH}, or null",
         )
+        check("context_factor", 0 < self.context_factor <= 100, "above 0 and at most 100")
+        check("inputs", self.inputs in INPUTS, f"one of {', '.join(INPUTS)}")
         by_target = "{_target_: CLASS, ...}"
         named = self.optimizer in OPTIMIZERS or is_target(self.optimizer)
         check("optimizer", named, f"one of {', '.join(OPTIMIZERS)}, or {by_target}")

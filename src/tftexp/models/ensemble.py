@@ -7,15 +7,16 @@ This is the only place where forecasts are post-processed. Selection, the backte
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tftexp.evaluate.bounds import bounded, lower_bounds
+from tftexp.evaluate.bounds import Bounds, bounded, lower_bounds
 from tftexp.evaluate.calibration import Calibration
 from tftexp.evaluate.forecast import Forecast
+from tftexp.evaluate.updating import WindowSet
 from tftexp.files import atomic, write_json
 from tftexp.models.base import MANIFEST, VERSION, ForecastModel, LoadOptions
 from tftexp.models.registry import load_model
@@ -30,14 +31,44 @@ class Ensemble:
     calibration: Calibration = field(default_factory=Calibration)
     median: ForecastModel | None = None
     """A model whose median replaces that of the members. They then give only the spread around it."""
+    weights: Sequence[float] | None = None
+    """Of the members. They add up to 1; None is equal weights."""
+    bounds: Bounds = (None, None)
+    trained_until: int | None = None
+    """The first point of the timeline that no member has trained on. Errors from there on update weights and widths."""
 
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
-        forecast = _average([member.predict(panel, series, origins) for member in self.members])
-        if self.median is not None:
-            forecast = _recentred(forecast, self.median.predict(panel, series, origins).median)
-        # The factors were fitted to bounded forecasts, and stretching can cross the bound again.
-        lower = lower_bounds(panel, series, origins)
-        return bounded(self.calibration.apply(bounded(forecast, lower)), lower)
+        windows = self.windows(panel, series, origins)
+        every = (panel, windows.series, windows.origins)
+        forecasts = [member.predict(*every) for member in self.members]
+        median = None if self.median is None else self.median.predict(*every).median
+        weights, lower = self.weights or [1.0] * len(forecasts), lower_bounds(*every)
+        forecast = self._calibrated(_average(forecasts, np.array(weights)[:, None]), median, lower)
+        if not windows.updates:
+            return forecast
+
+        asked, factors = windows.asked, windows.width_factors(panel, forecast)[:, None, None]
+        forecast = _average([one.take(asked) for one in forecasts], windows.member_weights(panel, forecasts, weights))
+        forecast = self._calibrated(forecast, None if median is None else median[asked], lower[asked])
+        centre = forecast.median[..., None]
+        stretched = replace(forecast, quantiles=centre + factors * (forecast.quantiles - centre))
+        return self._within_bounds(forecast, stretched, lower[asked])
+
+    def _calibrated(self, forecast: Forecast, median: np.ndarray | None, lower: np.ndarray) -> Forecast:
+        # The factors were fitted to bounded forecasts, and stretching can cross a bound again.
+        forecast = bounded(forecast if median is None else _recentred(forecast, median), lower, self.bounds)
+        return self._within_bounds(forecast, self.calibration.apply(forecast), lower)
+
+    def _within_bounds(self, before: Forecast, stretched: Forecast, lower: np.ndarray) -> Forecast:
+        if self.calibration.keeps_bounds:
+            least = lower[:, None, None] if self.bounds[0] is None else self.bounds[0]
+            on_bound = (before.quantiles == least) | (before.quantiles == self.bounds[1])
+            stretched = replace(stretched, quantiles=np.where(on_bound, before.quantiles, stretched.quantiles))
+        return bounded(stretched, lower, self.bounds)
+
+    def windows(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> WindowSet:
+        """The windows that the members must forecast for these."""
+        return WindowSet.of(panel, series, origins, self.trained_until)
 
     def save(self, folder: Path) -> None:
         with atomic(folder) as scratch:
@@ -53,6 +84,9 @@ class Ensemble:
             "members": len(self.members),
             "median": self.median is not None,
             "calibration": self.calibration.to_json(),
+            "weights": self.weights and list(self.weights),
+            "bounds": list(self.bounds),
+            "trained_until": self.trained_until,
         }
 
 
@@ -63,16 +97,19 @@ def member_folders(folder: Path, manifest: dict[str, Any]) -> list[Path]:
 def load(folder: Path, manifest: dict[str, Any], options: LoadOptions) -> Ensemble:
     members = [load_model(member, options) for member in member_folders(folder, manifest)]
     median = load_model(folder / "median", options) if manifest["median"] else None
-    return Ensemble(members, Calibration.from_json(manifest["calibration"]), median)
+    calibration, (low, high) = Calibration.from_json(manifest["calibration"]), manifest.get("bounds", (None, None))
+    return Ensemble(members, calibration, median, manifest.get("weights"), (low, high), manifest.get("trained_until"))
 
 
-def _average(forecasts: Sequence[Forecast]) -> Forecast:
+def _average(forecasts: Sequence[Forecast], weights: np.ndarray) -> Forecast:
+    """`weights` is [member, window] or [member, 1]."""
     if len({forecast.levels for forecast in forecasts}) > 1:
         raise ValueError("Forecasts with different quantile levels cannot be averaged.")
-    means = [forecast.mean for forecast in forecasts if forecast.mean is not None]
-    quantiles = sum(np.sort(forecast.quantiles, axis=-1) for forecast in forecasts) / len(forecasts)
-    mean = np.mean(means, axis=0) if len(means) == len(forecasts) else None
-    return Forecast(np.asarray(quantiles), forecasts[0].levels, mean)
+    pairs, total = list(zip(weights[..., None], forecasts, strict=True)), weights.sum(axis=0)[:, None]
+    quantiles = sum(weight[..., None] * np.sort(forecast.quantiles, axis=-1) for weight, forecast in pairs)
+    means = [weight * forecast.mean for weight, forecast in pairs if forecast.mean is not None]
+    mean = sum(means) / total if len(means) == len(forecasts) else None
+    return Forecast(quantiles / total[..., None], forecasts[0].levels, mean)
 
 
 def _recentred(forecast: Forecast, median: np.ndarray) -> Forecast:

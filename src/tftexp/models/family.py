@@ -48,7 +48,9 @@ class TrainingRun:
     objective: str
     """Which of `objective.LOSSES` is the validation loss."""
     epochs_trained: float | None = None
-    """In a refit: how long the trial trained, if that was not as planned."""
+    """In a refit: how long the trial trained for the weights that it kept."""
+    optional: bool = False
+    """Whether the sweep can do without this model, which may then give up if the deadline is too near."""
     deadline: float = math.inf
     """The `time.time()` at which training must stop with the model that it has."""
 
@@ -65,12 +67,14 @@ class Fitted:
     validation_loss: float
     parameter_count: int
     validation_forecast: Forecast | None = None
-    """Given by a family whose forecasts are costly, so that finishing need not repeat them."""
+    """If it is given, finishing need not repeat it. It needs no mean."""
 
 
 class Family:
     name: str
     config: type[ModelConfig]
+    title: str = "Your network"
+    """Its name in a table of scores."""
     requirements: Sequence[str] = ()
     """The distributions that loading and forecasting need, for an MLflow model."""
     preload: Sequence[str] = ()

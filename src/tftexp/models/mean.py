@@ -14,15 +14,14 @@ import numpy as np
 
 from tftexp.evaluate.bounds import bounded, lower_bounds
 from tftexp.evaluate.forecast import DECILES, Forecast
-from tftexp.features.sampling import origin_range
-from tftexp.features.window_stats import observe, span
+from tftexp.features.cycles import span
+from tftexp.features.sampling import whole_windows
+from tftexp.features.window_stats import observe
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
     from tftexp.models.base import ForecastModel
 
-_POINTS, _WINDOW_RANGE = 50_000, (256, 4096)
-"""A fit forecasts about this many points, within these numbers of windows."""
 _PRIOR_DEVIATION = 2.0
 """Of each weight, around zero. With little data, the mean stays near the average of the deciles."""
 _HISTORY = 365
@@ -39,15 +38,7 @@ class MeanRegression:
     @classmethod
     def fit(cls, model: ForecastModel, panel: Panel, ends: np.ndarray) -> MeanRegression:
         """Fit to the model's forecasts of a fixed sample of the windows that lie before `ends[series]`."""
-        horizon = panel.schema.horizon
-        first = origin_range(panel, ends)[0]
-        # Whole windows only, so that no known covariate from a later split is read.
-        first = np.minimum(first, np.maximum(ends - horizon, 1))
-        counts = np.maximum(ends - horizon + 1 - first, 0)
-        size = min(int(counts.sum()), int(np.clip(_POINTS // horizon, *_WINDOW_RANGE)))
-        drawn = np.sort(np.random.default_rng(0).choice(counts.sum(), size, replace=False))
-        series = np.searchsorted(np.cumsum(counts), drawn, side="right")
-        origins = first[series] + drawn - (np.cumsum(counts) - counts)[series]
+        series, origins = whole_windows(panel, ends)
         return cls.fit_to(panel, series, origins, model.predict(panel, series, origins))
 
     @classmethod
@@ -94,6 +85,7 @@ def _regressors(
     panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The average of the deciles, and the regressors by their stored names. Each is [window, step]."""
+    uncertain = forecast.at(0.1) < forecast.at(0.9)
     forecast = bounded(forecast, lower_bounds(panel, series, origins))
     centre, at = forecast.deciles.mean(axis=-1), forecast.at
     return centre, {
@@ -101,12 +93,17 @@ def _regressors(
         "skew": centre - forecast.median,
         "tail skew": (at(0.9) - at(0.8)) - (at(0.2) - at(0.1)),
         # Spikes that are too rare to reach the top decile show only in the history.
-        "past tails": np.broadcast_to(_past_tails(panel, series, origins)[:, None], centre.shape),
+        "past tails": _past_tails(panel, series, origins)[:, None] * uncertain,
     }
 
 
 def _recent(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
-    return observe(panel, series, origins[:, None] + np.arange(-max(span(panel.schema), _HISTORY), 0), origins)
+    return observe(
+        panel,
+        series,
+        origins[:, None] + np.arange(-max(span(panel.schema.season, panel.schema.horizon), _HISTORY), 0),
+        origins,
+    )
 
 
 def _quantiles(values: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:

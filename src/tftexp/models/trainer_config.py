@@ -1,4 +1,4 @@
-"""The `trainer` config group: Lightning's Trainer arguments, and four of tftexp's. It imports no torch."""
+"""The `trainer` config group: Lightning's Trainer arguments, and five of tftexp's. It imports no torch."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tftexp.errors import InputError
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 LAUNCH_KEYS = ("accelerator", "devices", "num_nodes", "strategy")
 """These set the `ddp` group, since the ranks exist before the Trainer does."""
-OWN_KEYS = ("patience", "tf32", "cuda_graphs", "loggers")
+OWN_KEYS = ("length_factor", "patience", "tf32", "cuda_graphs", "loggers")
 
 
 @dataclass
@@ -24,8 +24,10 @@ class TrainerConfig:
 
     max_epochs: int | None = 6
     """By default each epoch ends with one validation, and so with one pruning decision. -1 or null sets no limit."""
-    limit_train_batches: int | float = 50
-    """Batches in an epoch. A fraction up to 1.0 is that share of the training windows."""
+    limit_train_batches: int | float | None = None
+    """Batches in an epoch, or up to 1.0 a share of the training windows. Null is 8 to 50, by the size of the table."""
+    length_factor: float = 1.0
+    """Multiplies the number that a null `limit_train_batches` gives."""
     patience: int | None = 4
     """Stop after this many validations without a new best. Null never stops early."""
     gradient_clip_val: float | None = 1.0
@@ -111,6 +113,7 @@ class TrainerConfig:
             check(key, positive, "a whole number of batches, or a fraction above 0 and up to 1.0")
         for key in ("patience", "accumulate_grad_batches", "check_val_every_n_epoch"):
             check(key, getattr(self, key) is None or getattr(self, key) >= 1, "1 or more, or null")
+        check("length_factor", 0 < self.length_factor < math.inf, "a number above 0")
         check("overfit_batches", (self.overfit_batches or 0) >= 0, "a number of batches, or a fraction")
         check("gradient_clip_val", 0 <= (self.gradient_clip_val or 0) < math.inf, "0 or more, or null")
         check("gradient_clip_algorithm", self.gradient_clip_algorithm in (None, "norm", "value"), "norm or value")

@@ -15,10 +15,11 @@ from lightning.pytorch.callbacks import EarlyStopping
 from torch.utils.data import DataLoader
 
 from tftexp.errors import InputError
-from tftexp.features.prefetch import PrefetchedWindows
-from tftexp.features.preprocessor import training_preprocessor
-from tftexp.features.sampling import WindowSampler, origin_range
+from tftexp.features.prefetch import KeptWindows, PrefetchedWindows
+from tftexp.features.prepared import extended, prepared
+from tftexp.features.sampling import WindowSampler, default_batches, origin_range
 from tftexp.features.windows import Windows
+from tftexp.models.distributed import predict_on_ranks
 from tftexp.models.family import Fitted, NeuralFamily, TrainingRun
 from tftexp.models.lightning_module import ForecastModule, Validation
 from tftexp.models.mean import MeanRegression
@@ -55,7 +56,9 @@ class _Deadline(Callback):
 def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     """Train on the training split. The model has the weights of the best validation."""
     panel, ends, settings = run.panel, run.splits.train_end, run.trainer
-    preprocessor = training_preprocessor(panel, run.panel_dir, ends, run.config.max_encoder_length)
+    preprocessor = prepared(panel, run.panel_dir, ends, run.config.effects).configured(
+        run.config.max_encoder_length, run.config.context_factor, run.config.inputs
+    )
     model = family.new_model(run.config, preprocessor)
 
     batches = _batches_per_epoch(run)
@@ -70,21 +73,27 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
         trainer.fit(
             module,
             _training_loader(run, model, ends, batches, run.trial.seed),
-            _loader(Windows(panel, preprocessor), rows.tolist(), _even_batch_size(len(rows))),
+            _loader(KeptWindows(Windows(panel, preprocessor)), rows.tolist(), _even_batch_size(len(rows))),
         )
     run.trial.set_user_attr("best_epoch", trainer.best_epoch)
     run.trial.set_user_attr("validation_seconds", round(module.validation_seconds, 3))
-    if run.out_of_time or settings.max_seconds or _planned_steps(run, batches) is None:
-        run.trial.set_user_attr("epochs_trained", trainer.global_step / _steps_per_epoch(run, batches))
+    epochs = trainer.global_step / _steps_per_epoch(run, batches)
+    if panel.schema.recipe > 1 and trainer.best_path and trainer.best_epoch is not None:
+        # The epochs after the best one overfitted, so they must not lengthen the refit.
+        run.trial.set_user_attr("epochs_trained", min(epochs, trainer.best_epoch + 1))
+    elif run.out_of_time or settings.max_seconds or _planned_steps(run, batches) is None:
+        run.trial.set_user_attr("epochs_trained", epochs)
     # Without a checkpoint to go back to, the weights are the last ones, and so the value must be too.
     value = trainer.best_value if trainer.best_path else float(trainer.callback_metrics["val_loss"])
     assert value is not None
-    return Fitted(_with_mean(run, model, ends), value, model.parameter_count)
+    model.network.to(run.trial.device)  # Lightning has moved it to the CPU.
+    forecast = predict_on_ranks(model, run.trial, panel, *run.splits.validation, family.windows_per_chunk)
+    return Fitted(_with_mean(run, model, ends), value, model.parameter_count, forecast)
 
 
 def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
     """Go on training on all steps before `ends[series]`, with the default schedule and no validation."""
-    model = model.with_preprocessor(model.preprocessor.extended(run.panel, ends))
+    model = model.with_preprocessor(extended(model.preprocessor, run.panel, run.panel_dir, ends))
     config = replace(run.config, learning_rate=_REFIT_RATE * run.config.learning_rate, scheduler=None)
 
     # Epochs are kept about as long as a trial's, so that an interrupted refit loses no more work.
@@ -104,6 +113,7 @@ def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel
         )
     if not all(parameter.isfinite().all() for parameter in model.network.parameters()):
         raise FloatingPointError("The refit diverged: its weights are not finite. Lower model.learning_rate.")
+    model.network.to(run.trial.device)
     return _with_mean(run, model, ends)
 
 
@@ -111,12 +121,13 @@ def _with_mean(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> Neural
     """Only rank 0's model is kept, so only rank 0 fits a mean."""
     if run.trial.rank != 0:
         return model
-    model.network.to(run.trial.device)  # Lightning has moved it to the CPU.
     return replace(model, mean=MeanRegression.fit(model, run.panel, ends))
 
 
 def _batches_per_epoch(run: TrainingRun) -> int:
     limit = run.trainer.overfit_batches or run.trainer.limit_train_batches
+    if limit is None:
+        return default_batches(run.panel, run.splits.train_end, run.trainer.length_factor)
     if isinstance(limit, int):
         return limit
     return math.ceil(limit * origin_range(run.panel, run.splits.train_end)[1].sum() / run.batch_size)
@@ -166,5 +177,5 @@ def _training_loader(run: TrainingRun, model: NeuralModel, ends: np.ndarray, bat
     return _loader(windows, sampler, run.batch_size)
 
 
-def _loader(windows: Windows | PrefetchedWindows, keys: Iterable[int], batch_size: int) -> DataLoader:
+def _loader(windows: KeptWindows | PrefetchedWindows, keys: Iterable[int], batch_size: int) -> DataLoader:
     return DataLoader(windows, batch_size, sampler=keys, collate_fn=lambda batch: batch)  # type: ignore[arg-type]

@@ -1,70 +1,69 @@
-"""Run the backtest: forecast the test split with the selected model, the single trials and the baselines."""
+"""Run the backtest: forecast the test split with the selected model, its candidates and the baselines."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tftexp.errors import SweepError
-from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, SEASONAL, UNTUNED, Backtest
-from tftexp.evaluate.calibration import Calibration, fit_calibration
+from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, LINEAR, SEARCHED, SEASONAL, UNTUNED, Backtest
+from tftexp.evaluate.calibration import Calibration
 from tftexp.evaluate.metrics import Actuals
 from tftexp.models.ensemble import Ensemble
 from tftexp.models.naive import NaiveModel
-from tftexp.pipeline.candidates import untuned_model
+from tftexp.pipeline.candidates import Candidate, untuned_candidate
+from tftexp.pipeline.selection import ModelSelection, Selector
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
     from tftexp.evaluate.forecast import Forecast
     from tftexp.models.base import ForecastModel
-    from tftexp.pipeline.cache import FinishCache
+    from tftexp.pipeline.cache import FinishCache, Until
     from tftexp.pipeline.config import FinishConfig
-    from tftexp.pipeline.selection import ModelSelection
 
 
 def baselines(panel: Panel) -> dict[str, ForecastModel]:
     return {SEASONAL: NaiveModel(panel.schema.season), LAST: NaiveModel(1)}
 
 
-def backtest_models(models: Mapping[str, ForecastModel], panel: Panel, actuals: Actuals) -> Backtest:
-    """Any models, and the baselines after them."""
-    every = {**models, **baselines(panel)}
-    return Backtest(
-        actuals, {name: model.predict(panel, actuals.series, actuals.origins) for name, model in every.items()}
-    )
-
-
 def run_backtest(
-    results: FinishCache, settings: FinishConfig, selection: ModelSelection, validation: Actuals
+    results: FinishCache,
+    settings: FinishConfig,
+    selector: Selector,
+    selection: ModelSelection,
+    rivals: Sequence[Candidate],
 ) -> tuple[Backtest, Forecast | None]:
-    """Score the selection as it would have been made before the test split.
+    """Score the selection as it would have been made before the test split, and each of its candidates alone.
 
     Also return its forecast before calibration, if calibration changes it.
     """
-    panel, test = results.panel, results.splits.test
-    chosen = selection.ensemble("test" if settings.refit else None)
-    singles = _single_trials(results, settings, selection, validation)
-    results.prefetch([*chosen.members, *(single.members[0] for single in singles.values())], *test)
-    backtest = backtest_models({CHOSEN: chosen, **singles}, panel, Actuals.cut(panel, *test))
-    if not backtest.forecasts[CHOSEN].is_finite:
+    panel, test, trained_until = results.panel, results.splits.test, results.trained_until("test")
+    until: Until | None = "test" if settings.refit else None
+
+    def alone(members: list[Candidate], until: Until | None) -> Ensemble:
+        return selector.calibrated(ModelSelection(members)).ensemble(until, trained_until)
+
+    chosen = selection.ensemble(until, trained_until)
+    # Neither of these two is averaged or refitted, so that only their settings differ.
+    singles = {}
+    if results.sweep.searched and settings.untuned and (untuned := untuned_candidate(results)):
+        singles = {BEST_TRIAL: alone(selection.members[:1], None), UNTUNED: alone([untuned], None)}
+    trials = [member for member in selection.members if member.trial]
+    parts = {SEARCHED: alone(trials, until), **{rival.key: alone([rival], until) for rival in rivals}} if rivals else {}
+
+    windows = chosen.windows(panel, *test)
+    every = [member for model in (chosen, *singles.values(), *parts.values()) for member in model.members]
+    results.prefetch(every, windows.series, windows.origins)
+    models = {CHOSEN: chosen, **singles, **baselines(panel), **parts}
+    families = {results.trial_model(member.trial).family.title for member in trials if member.trial}
+    titles = {SEARCHED: f"{' and '.join(sorted(families))} alone"}
+    titles |= {rival.key: f"{rival.name} alone" for rival in rivals if rival.key != LINEAR}
+    forecasts = {name: model.predict(panel, *test) for name, model in models.items()}
+    if not forecasts[CHOSEN].is_finite:
         raise SweepError("The chosen model's test forecasts are not finite. Lower model.learning_rate.")
-    if chosen.calibration.intervals == Calibration().intervals:
+    backtest = Backtest(Actuals.cut(panel, *test), forecasts, titles)
+    if chosen.calibration == Calibration() and not windows.updates:
         return backtest, None
-    return backtest, replace(chosen, calibration=Calibration()).predict(panel, *test)
-
-
-def _single_trials(
-    results: FinishCache, settings: FinishConfig, selection: ModelSelection, validation: Actuals
-) -> dict[str, Ensemble]:
-    """The best trial and the untuned model. Neither is averaged or refitted, so that only their settings differ."""
-    if not (results.sweep.searched and settings.untuned and (untuned := untuned_model(results))):
-        return {}
-    singles = {BEST_TRIAL: Ensemble([selection.members[0].model]), UNTUNED: Ensemble([untuned])}
-    if selection.calibration is None:
-        return singles
-    windows = (results.panel, validation.series, validation.origins)
-    return {
-        name: replace(single, calibration=fit_calibration(validation, single.predict(*windows)))
-        for name, single in singles.items()
-    }
+    plain = replace(chosen, calibration=Calibration(), trained_until=None)
+    return backtest, plain.predict(panel, windows.series, windows.origins).take(windows.asked)

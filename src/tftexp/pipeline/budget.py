@@ -6,6 +6,7 @@ on two CPU cores and rounded up.
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,11 @@ LAUNCH_SECONDS = 0.7
 LOG_MODEL_SECONDS = 3.0
 EXIT_SECONDS = 2.5
 """To write the results, update MLflow and end the processes."""
+CHALLENGER_FITS = 3
+"""A challenger is fitted, and refitted twice."""
+_CHALLENGER_SHARE, _CHALLENGER_SECONDS = 0.3, (3.0, 60.0)
+"""The challengers get this share of the time that is left after start-up, if each fit then has at least the first of
+these times. It needs no more than the second."""
 _FIRST_TRIAL_SHARE = 0.5
 """Of the time that remains before anything has been measured."""
 _SAVINGS = {
@@ -52,11 +58,12 @@ class Costs:
         costs = [
             (True, EXIT_SECONDS),
             (steps.calibrate or members > 1, LAUNCH_SECONDS + candidates * self.validation),
-            (steps.backtest, LAUNCH_SECONDS + members * self.test),
+            # The linear forecast is one more model to forecast with.
+            (steps.backtest, LAUNCH_SECONDS + (members + 1) * self.test),
             (steps.backtest and steps.untuned and trials > 1, self.validation + 2 * self.test),
             (steps.backtest and steps.refit, members * self.refit),
             (steps.refit, members * self.refit),
-            (steps.forecast, LAUNCH_SECONDS + members * self.future),
+            (steps.forecast, LAUNCH_SECONDS + (members + 1) * self.future),
             (steps.explain and self.explains, LAUNCH_SECONDS),
             (steps.log_model, LOG_MODEL_SECONDS),
         ]
@@ -88,6 +95,14 @@ def seconds_to_reserve(steps: FinishConfig, costs: Costs | None, seconds_left: f
     if costs is None:
         return seconds_left - _FIRST_TRIAL_SHARE * (seconds_left - EXIT_SECONDS - LAUNCH_SECONDS)
     return costs.of(replace(steps, ensemble=1), trials=2)
+
+
+def challenger_seconds(count: int, seconds_left: float) -> float:
+    """For each fit of each challenger. Zero if that is too little to be of use."""
+    if math.isinf(seconds_left):
+        return math.inf
+    seconds = _CHALLENGER_SHARE * seconds_left / CHALLENGER_FITS / max(count, 1)
+    return min(seconds, _CHALLENGER_SECONDS[1]) if seconds >= _CHALLENGER_SECONDS[0] else 0.0
 
 
 def affordable_steps(steps: FinishConfig, costs: Costs, trials: int, deadline: float) -> tuple[FinishConfig, list[str]]:

@@ -20,15 +20,19 @@ from omegaconf import DictConfig
 from tftexp.errors import SweepError
 from tftexp.files import read_json, write_json
 from tftexp.pipeline import jobs
+from tftexp.pipeline.budget import CHALLENGER_FITS
 from tftexp.pipeline.settings import training_key
 from tftexp.pipeline.stored import MODEL, VALIDATION_FORECAST, VERSION, StoredModel, digest, read_forecast
 from tftexp.report.explanation import recent_windows
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tftexp.data.panel import Panel
     from tftexp.data.splits import Splits
     from tftexp.evaluate.forecast import Forecast
     from tftexp.models.base import ForecastModel
+    from tftexp.models.family import Family
     from tftexp.task import Sweep, TrialRecord
 
 Until = Literal["test", "end"]
@@ -64,6 +68,8 @@ class FinishCache:
     """Under `time_limit`, the longest that one refit may train."""
     spare_seconds: float = math.inf
     """Under `time_limit`, what the planned steps leave for training one more model."""
+    challenger_seconds: float = math.inf
+    """Under `time_limit`, the longest that each of a challenger's fits may take."""
 
     @property
     def dir(self) -> Path:
@@ -74,6 +80,10 @@ class FinishCache:
 
     def ends(self, until: Until) -> np.ndarray:
         return self.splits.test_start if until == "test" else self.panel.lengths
+
+    def trained_until(self, until: Until) -> int | None:
+        """As in `Ensemble`. Input recipe 1 does not update its calibration."""
+        return int((self.panel.starts + self.ends(until)).max()) if self.panel.schema.recipe > 1 else None
 
     def prefetch(self, models: Iterable[ForecastModel | None], series: np.ndarray, origins: np.ndarray) -> None:
         """Make these models' missing forecasts in one launch, which is quicker than one launch for each."""
@@ -90,23 +100,25 @@ class FinishCache:
 
     def refit(self, trial: TrialRecord, until: Until) -> CachedModel:
         """The trial's model trained on more history. If that fails or is not possible, the model as it is."""
-        source = self.trial_model(trial)
-        if not source.family.refits:
-            return source
-        cfg = self.sweep.config(trial)
-        name = f"refit-{trial.number}-{until}-{self._key(source.folder, training_key(cfg))}"
-        history = "all history" if until == "end" else "the history before the test period"
-        epochs, deadline = trial.attrs.get("epochs_trained"), time.time() + self.refit_seconds
-        job = partial(jobs.refit, source=source.folder, ends=self.ends(until), epochs_trained=epochs, deadline=deadline)
-        return self._train(name, f"Refitting trial {trial.number} on {history}", job, cfg) or source
+        source, cfg = self.trial_model(trial), self.sweep.config(trial)
+        epochs = trial.attrs.get("epochs_trained")
+        return self._refit(source, cfg, until, str(trial.number), f"trial {trial.number}", self.refit_seconds, epochs)
+
+    def refit_challenger(self, source: CachedModel, cfg: DictConfig, until: Until) -> CachedModel:
+        return self._refit(source, cfg, until, source.family.name, source.family.title, self.challenger_seconds)
 
     def train(self, cfg: DictConfig, name: str, what: str) -> CachedModel | None:
         """A model that is fitted like a trial's, but outside the search. None if that fails, or time is too short."""
-        name = f"{name}-{self._key(training_key(cfg))}"
-        if self.spare_seconds < self.sweep.best[0].seconds and not self._model_in(self.dir / name).folder.is_dir():
-            self.warnings.append(f"time_limit left no time to train {what}.")
-            return None
-        return self._train(name, f"Training {what}", jobs.train, cfg)
+        return self._fit(cfg, name, what, self.spare_seconds >= self.sweep.best[0].seconds, math.inf)
+
+    def train_challenger(self, cfg: DictConfig, family: Family) -> CachedModel | None:
+        seconds = self.challenger_seconds
+        # One that is not refitted has the time of its refits too.
+        seconds *= 1 if family.refits else CHALLENGER_FITS
+        return self._fit(cfg, family.name, f"the challenger {family.title}", seconds > 0, time.time() + seconds)
+
+    def forecast_new_series(self, best: Path) -> pd.DataFrame:
+        return self._run(jobs.forecast_new_series, self.cfg, "predict", best=best.absolute())
 
     def explanations(self, models: Sequence[ForecastModel]) -> list[dict[str, Any]]:
         """Of those models that can explain themselves."""
@@ -123,6 +135,31 @@ class FinishCache:
 
     def _model_in(self, folder: Path) -> CachedModel:
         return CachedModel(folder / "checkpoints" / MODEL, self)
+
+    def _fit(self, cfg: DictConfig, name: str, what: str, has_time: bool, deadline: float) -> CachedModel | None:
+        name = f"{name}-{self._key(training_key(cfg))}"
+        if not has_time and not self._model_in(self.dir / name).folder.is_dir():
+            self.warnings.append(f"time_limit left no time to train {what}.")
+            return None
+        return self._train(name, f"Training {what}", partial(jobs.train, deadline=deadline, optional=True), cfg)
+
+    def _refit(
+        self,
+        source: CachedModel,
+        cfg: DictConfig,
+        until: Until,
+        label: str,
+        what: str,
+        seconds: float,
+        epochs: float | None = None,
+    ) -> CachedModel:
+        if not source.family.refits:
+            return source
+        name = f"refit-{label}-{until}-{self._key(source.folder, training_key(cfg))}"
+        history = "all history" if until == "end" else "the history before the test period"
+        deadline = time.time() + seconds
+        job = partial(jobs.refit, source=source.folder, ends=self.ends(until), epochs_trained=epochs, deadline=deadline)
+        return self._train(name, f"Refitting {what} on {history}", job, cfg) or source
 
     def _train(self, name: str, doing: str, function: Any, cfg: DictConfig) -> CachedModel | None:
         model = self._model_in(self.dir / name)

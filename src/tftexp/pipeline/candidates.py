@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+from omegaconf import OmegaConf
+
 from tftexp.errors import InputError
+from tftexp.evaluate.backtest import LINEAR
+from tftexp.features.prepared import prepared
 from tftexp.models.linear import LinearModel
+from tftexp.models.registry import get_family
 from tftexp.pipeline.settings import training_key
+from tftexp.pipeline.stored import digest
 
 if TYPE_CHECKING:
+    from tftexp.data.panel import Panel
+    from tftexp.evaluate.forecast import Forecast
     from tftexp.models.base import ForecastModel
+    from tftexp.models.config import ModelConfig
     from tftexp.pipeline.cache import FinishCache, Until
     from tftexp.task import TrialRecord
 
@@ -26,6 +37,8 @@ class Candidate:
     refit: Callable[[Until], ForecastModel]
     """The same model, fitted on more history."""
     trial: TrialRecord | None = None
+    key: str = ""
+    """Its name in the scores, unless it is a trial."""
 
 
 def trial_candidates(results: FinishCache, most: int) -> list[Candidate]:
@@ -42,13 +55,49 @@ def trial_candidates(results: FinishCache, most: int) -> list[Candidate]:
     ]
 
 
+def challenger_candidates(results: FinishCache, configs: Sequence[ModelConfig]) -> list[Candidate]:
+    """Those that could be fitted."""
+    candidates = []
+    for config in configs:
+        values, family = config.to_json(), get_family(config.family)
+        cfg = OmegaConf.create({**OmegaConf.to_container(results.cfg, resolve=True), "model": values})  # type: ignore[dict-item]
+        if model := results.train_challenger(cfg, family):
+            refit = cache(partial(results.refit_challenger, model, cfg))
+            candidates.append(Candidate(family.title, model, refit, key=family.name))
+    return candidates
+
+
 def linear_candidate(results: FinishCache) -> Candidate:
-    panel = results.panel
-    model = LinearModel.fit(panel, results.splits.train_end)
-    return Candidate("the linear forecast", model, cache(lambda until: LinearModel.fit(panel, results.ends(until))))
+    """With input recipe 1, it is a point forecast."""
+    panel, levels = results.panel, results.trial_model(results.sweep.best[0]).levels
+
+    def fitted(ends: np.ndarray, effects: str) -> RememberingModel:
+        baseline = prepared(panel, results.panel_dir, ends, effects).baseline
+        spread = panel.schema.recipe > 1
+        return RememberingModel(LinearModel.fit(baseline, panel, ends, levels) if spread else LinearModel(baseline))
+
+    model = fitted(results.splits.train_end, results.cfg.model.get("effects", "auto"))
+    refit = cache(lambda until: fitted(results.ends(until), model.model.baseline.kind))
+    return Candidate("the linear forecast", model, refit, key=LINEAR)
 
 
-def untuned_model(results: FinishCache) -> ForecastModel | None:
+@dataclass(frozen=True, eq=False)
+class RememberingModel:
+    """The driver forecasts with the linear model itself, and needs each of its forecasts several times."""
+
+    model: LinearModel
+    _forecasts: dict[str, Forecast] = field(default_factory=dict)
+
+    def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
+        if (key := digest(series, origins)) not in self._forecasts:
+            self._forecasts[key] = self.model.predict(panel, series, origins)
+        return self._forecasts[key]
+
+    def save(self, folder: Path) -> None:
+        self.model.save(folder)
+
+
+def untuned_candidate(results: FinishCache) -> Candidate | None:
     """The model that the best trial's family gives without a search. It is trained unless a trial has done so."""
     sweep, cfg = results.sweep, results.cfg
     if "model" in sweep.searched:
@@ -56,7 +105,8 @@ def untuned_model(results: FinishCache) -> ForecastModel | None:
         family = sweep.best[0].params["model"]
         cfg = sweep.config(next(trial for trial in sweep.trials if trial.params.get("model") == family))
     key = training_key(cfg)
-    for trial in sweep.best:
-        if results.trial_model(trial).folder.is_dir() and training_key(sweep.config(trial)) == key:
-            return results.trial_model(trial)
-    return results.train(cfg, "untuned", "the default settings")
+    same = (results.trial_model(trial) for trial in sweep.best if training_key(sweep.config(trial)) == key)
+    model = next((one for one in same if one.folder.is_dir()), None) or results.train(
+        cfg, "untuned", "the default settings"
+    )
+    return None if model is None else Candidate("the default settings", model, lambda until: model)

@@ -1,7 +1,8 @@
 """The `finish` config group: what happens after the search."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from tftexp.errors import InputError
 
@@ -12,6 +13,8 @@ class FinishConfig:
 
     ensemble: int = 3
     """The most trials to average. One joins only if it lowers the validation error; 1 keeps the best trial alone."""
+    challengers: list[Any] = field(default_factory=lambda: ["lightgbm"])
+    """Families that are fitted once and compete with the search. Each is a name, or {family: NAME, KEY: VALUE}."""
     calibrate: bool = True
     """Widen or narrow the intervals until they reach their nominal coverage on validation."""
     refit: bool = True

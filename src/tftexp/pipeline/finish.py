@@ -2,30 +2,33 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from omegaconf import DictConfig
 
 from tftexp.data.panel import Panel
 from tftexp.data.splits import split_panel
 from tftexp.evaluate import tables
-from tftexp.evaluate.backtest import CHOSEN, SEASONAL
+from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, SEASONAL, UNTUNED
 from tftexp.evaluate.calibration import MIN_POINTS
 from tftexp.evaluate.comparison import compare_models
 from tftexp.evaluate.metrics import Actuals
 from tftexp.evaluate.objective import SIZE, losses
 from tftexp.files import write_text
+from tftexp.models.config import ModelConfig
 from tftexp.models.ensemble import Ensemble
 from tftexp.pipeline.backtest import baselines, run_backtest
-from tftexp.pipeline.budget import affordable_steps, count_windows, estimate_costs
+from tftexp.pipeline.budget import CHALLENGER_FITS, affordable_steps, count_windows, estimate_costs
 from tftexp.pipeline.cache import FinishCache
-from tftexp.pipeline.candidates import linear_candidate, trial_candidates
+from tftexp.pipeline.candidates import challenger_candidates, linear_candidate, trial_candidates
 from tftexp.pipeline.config import FinishConfig
 from tftexp.pipeline.publish import publish
-from tftexp.pipeline.selection import ModelSelection, is_small_dataset, select_model
+from tftexp.pipeline.selection import ModelSelection, Selector, is_small_dataset
 from tftexp.pipeline.settings import Settings
 from tftexp.report.explanation import attention_table, importance_table
 from tftexp.report.render import Future, ReportData, format_score, render
@@ -41,33 +44,45 @@ OUTPUTS = (
 )
 
 
-def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
+def finish(
+    cfg: DictConfig, sweep: Sweep, panel_dir: Path, challengers: Sequence[ModelConfig], challenger_seconds: float
+) -> dict[str, Any]:
     """Write the results into the sweep's folder. Return the entries of summary.json and the last screen's lines."""
     settings, panel = Settings.read(cfg), Panel.load(panel_dir)
     steps, objective = settings.finish, settings.objectives[0]
-    if SIZE in settings.objectives:  # An average of several networks would undo a search for a small one.
+    if SIZE in settings.objectives:  # An average of several models would undo a search for a small one.
         steps = replace(steps, ensemble=1)
-    steps, cache = _within_time_limit(
-        steps, FinishCache(cfg, sweep, panel, panel_dir, split_panel(panel, settings.data))
-    )
-    validation = Actuals.cut(panel, *cache.splits.validation)
+    mixes, splits = steps.ensemble > 1, split_panel(panel, settings.data)
+    cache = FinishCache(cfg, sweep, panel, panel_dir, splits, challenger_seconds=challenger_seconds)
+    trials = trial_candidates(cache, 2 * steps.ensemble if mixes else 1)
+    # A challenger that can neither join nor be scored is of no use.
+    rivals = challenger_candidates(cache, challengers if mixes or steps.backtest else ())
+    steps, cache = _within_time_limit(steps, cache, len(rivals))
 
-    selection = _select(cache, steps, objective, validation)
+    validation = Actuals.cut(panel, *splits.validation)
+    periods = splits.validation_periods(panel.schema.horizon) if panel.schema.recipe > 1 else None
+    selector = Selector(panel, validation, periods, objective, steps.calibrate, settings.data.limits())
+    linear = linear_candidate(cache)
+    rivals += [linear] if panel.schema.recipe > 1 else []
+    cache.prefetch([one.model for one in trials] if len(trials) > 1 else [], *splits.validation)
+    defers = cache.trial_model(sweep.best[0]).family.defers_to_linear and is_small_dataset(panel, splits.train_end)
+    selection = selector.select(trials, steps.ensemble, rivals if mixes else (), linear if defers else None)
     numbers = [member.trial.number for member in selection.members if member.trial]
     report = ReportData(panel, sweep.trials, sweep.best[0], numbers, command=sweep.command(sweep.best[0]))
     if steps.calibrate and selection.calibration is None:
         cache.warnings.append(f"The intervals are not calibrated: that takes {MIN_POINTS} validation points.")
     if steps.backtest and len(cache.splits.test.series):
-        backtest, uncalibrated = run_backtest(cache, steps, selection, validation)
+        backtest, uncalibrated = run_backtest(cache, steps, selector, selection, rivals)
         verdict = compare_models(backtest, "wql" if objective == "wql" else "mase")
         report = replace(report, backtest=backtest, verdict=verdict, uncalibrated=uncalibrated)
         if flat := backtest.series_without_scale:
             cache.warnings.append(f"MASE leaves out {pluralize(flat, 'series')} whose history never changes.")
 
-    model, best = selection.ensemble("end" if steps.refit else None), sweep.dir / "best"
-    write_bundle(best, panel.schema, model, numbers)
+    model, best = selection.ensemble("end" if steps.refit else None, cache.trained_until("end")), sweep.dir / "best"
+    write_bundle(best, panel, model, numbers)
     if steps.forecast:
         report = replace(report, future=_forecast(cache, model))
+        report = replace(report, new_series=cache.forecast_new_series(best) if panel.newcomers else None)
     if steps.explain and (explained := cache.explanations(model.members)):
         report = replace(report, importances=importance_table(explained), attention=attention_table(explained))
 
@@ -85,41 +100,30 @@ def finish(cfg: DictConfig, sweep: Sweep, panel_dir: Path) -> dict[str, Any]:
     scores = _test_lines(report) or _validation_lines(panel, validation, objective, report.best.values[0])
     return {
         **entries,
-        "model": {"trials": numbers, **uris},
+        "model": {"trials": numbers, "weights": _weights(selection), **uris},
         "warnings": cache.warnings,
         "lines": [*scores, *_closing_lines(report, uris, cache.warnings)],
     }
 
 
-def _within_time_limit(steps: FinishConfig, cache: FinishCache) -> tuple[FinishConfig, FinishCache]:
+def _weights(selection: ModelSelection) -> dict[str, float]:
+    weights = selection.weights or [1 / len(selection.members)] * len(selection.members)
+    return {one.key or one.name: weight for one, weight in zip(selection.members, weights, strict=True)}
+
+
+def _within_time_limit(steps: FinishConfig, cache: FinishCache, challengers: int) -> tuple[FinishConfig, FinishCache]:
     sweep = cache.sweep
     if math.isinf(sweep.deadline) or not (costs := estimate_costs(sweep, count_windows(cache.panel, cache.splits))):
         return steps, cache
-    trials = len(sweep.best)
-    steps, left_out = affordable_steps(steps, costs, trials, sweep.deadline)
+    # The challengers' refits are still to come.
+    trials, deadline = len(sweep.best), sweep.deadline - challengers * (CHALLENGER_FITS - 1) * cache.challenger_seconds
+    steps, left_out = affordable_steps(steps, costs, trials, deadline)
     if left_out:
         cache.warnings.append(f"time_limit left no time for {', '.join(left_out)}. Resume with more time to add them.")
-    spare = max(sweep.deadline - time.time() - costs.of(steps, trials), 0)
+    spare = max(deadline - time.time() - costs.of(steps, trials), 0)
     # Half of what is spare is for refits that take longer than estimated, and half for the untuned model.
     refit_seconds = costs.refit + spare / 2 / (2 * min(steps.ensemble, trials))
     return steps, replace(cache, refit_seconds=refit_seconds, spare_seconds=spare / 2)
-
-
-def _select(cache: FinishCache, steps: FinishConfig, objective: str, validation: Actuals) -> ModelSelection:
-    most = steps.ensemble
-    candidates = trial_candidates(cache, 1 if most == 1 else 2 * most)
-    if len(candidates) > 1:
-        cache.prefetch([candidate.model for candidate in candidates], *cache.splits.validation)
-    defers = cache.trial_model(cache.sweep.best[0]).family.defers_to_linear
-    return select_model(
-        candidates,
-        cache.panel,
-        validation,
-        objective=objective,
-        most=most,
-        calibrate=steps.calibrate,
-        simpler=linear_candidate(cache) if defers and is_small_dataset(cache.panel, cache.splits.train_end) else None,
-    )
 
 
 def _forecast(cache: FinishCache, model: Ensemble) -> Future | None:
@@ -147,6 +151,8 @@ def _write_results(report: ReportData, sweep: Sweep, with_page: bool) -> list[Pa
     if report.future:
         series, forecast = report.future
         found["forecast.csv"] = tables.forecast_table(panel, series, panel.lengths[series], forecast)
+    if report.new_series is not None:
+        found["forecast.csv"] = pd.concat([found.get("forecast.csv"), report.new_series], ignore_index=True)
     for name in OUTPUTS:
         if (table := found.get(name)) is not None:
             tables.write_table(table, sweep.dir / name)
@@ -174,10 +180,14 @@ def _scores(report: ReportData) -> dict[str, Any]:
 def _test_lines(report: ReportData) -> list[str]:
     if report.backtest is None or report.verdict is None:
         return []
-    lines = [f"{'':<16}{'MASE':>10}{'WQL':>10}"]
-    for title, model in (("Test", CHOSEN), ("Seasonal naive", SEASONAL)):
-        scores = report.backtest.overall(model)
-        lines.append(f"{title:<16}{format_score(scores['mase']):>10}{format_score(scores['wql']):>10}")
+    backtest = report.backtest
+    parts = [model for model in backtest.forecasts if model not in (CHOSEN, BEST_TRIAL, UNTUNED, SEASONAL, LAST)]
+    titles = {CHOSEN: "Test", **{model: f"  {backtest.title(model)}" for model in parts}, SEASONAL: "Seasonal naive"}
+    width = max(16, *map(len, titles.values()))
+    lines = [f"{'':<{width}}{'MASE':>10}{'WQL':>10}"]
+    for model, title in titles.items():
+        scores = backtest.overall(model)
+        lines.append(f"{title:<{width}}{format_score(scores['mase']):>10}{format_score(scores['wql']):>10}")
     return [*lines, *report.verdict.sentences]
 
 

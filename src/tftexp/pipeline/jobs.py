@@ -23,17 +23,22 @@ from tftexp.models.family import TrainingRun
 from tftexp.models.registry import load_model
 from tftexp.pipeline.settings import Settings
 from tftexp.pipeline.stored import MODEL, VALIDATION_FORECAST, StoredModel, write_forecast
+from tftexp.serving.bundle import Bundle
+from tftexp.serving.cold_start import forecast_newcomers
 
 if TYPE_CHECKING:
+    import pandas as pd
     from omegaconf import DictConfig
 
     from tftexp import Trial
 
 
-def train(cfg: DictConfig, trial: Trial, *, panel_dir: Path, deadline: float = math.inf) -> float | list[float] | None:
+def train(
+    cfg: DictConfig, trial: Trial, *, panel_dir: Path, deadline: float = math.inf, optional: bool = False
+) -> float | list[float] | None:
     """Fit a model, leave it in the trial's checkpoint folder, and return a value for each objective."""
     settings = Settings.read(cfg)
-    run, names = _training_run(settings, trial, panel_dir, deadline), settings.objectives
+    run, names = replace(_training_run(settings, trial, panel_dir, deadline), optional=optional), settings.objectives
     actuals = Actuals.cut(run.panel, *run.splits.validation)
     fitted = settings.family.fit(run, actuals)
     if trial.rank != 0 or fitted is None:
@@ -78,6 +83,13 @@ def forecast(
         whole = predict_on_ranks(model, trial, panel, series, origins, StoredModel(folder).family.windows_per_chunk)
         if trial.rank == 0:
             write_forecast(file, whole)
+
+
+def forecast_new_series(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best: Path) -> pd.DataFrame | None:
+    """The rows of the series that have no history."""
+    if trial.rank != 0:
+        return None
+    return forecast_newcomers(Bundle.read(best).load(LoadOptions(trust_code=True)), Panel.load(panel_dir))
 
 
 def explain(

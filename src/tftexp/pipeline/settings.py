@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -14,12 +15,20 @@ from tftexp.errors import InputError
 from tftexp.evaluate.objective import objectives
 from tftexp.models.config import ModelConfig
 from tftexp.models.family import Family
-from tftexp.models.registry import get_family, read_model_config
+from tftexp.models.registry import family_names, get_family, read_model_config
 from tftexp.models.targets import check_target, is_target
 from tftexp.models.trainer_config import LAUNCH_KEYS, TrainerConfig
 from tftexp.pipeline.config import FinishConfig
 
-_LATER_KEYS = {"family": "tft", "quantiles": [], "check_val_every_n_epoch": 1}
+_LATER_KEYS = {
+    "family": "tft",
+    "quantiles": [],
+    "check_val_every_n_epoch": 1,
+    "effects": "auto",
+    "inputs": "plain",
+    "context_factor": 1.0,
+    "length_factor": 1.0,
+}
 _NULLABLE_IN_VERSION_1 = ("max_encoder_length", "patience", "gradient_clip_val")
 
 
@@ -50,6 +59,24 @@ class Settings:
     @property
     def family(self) -> Family:
         return get_family(self.model.family)
+
+    def challengers(self) -> list[ModelConfig]:
+        """Each has its family's defaults, and the searched model's levels."""
+        configs = []
+        for entry in self.finish.challengers:
+            values = dict(entry) if isinstance(entry, Mapping) else {"family": entry}
+            if values.get("family") not in family_names():
+                raise InputError(
+                    f"finish.challengers has {entry!r}, which names no family. Use any of {', '.join(family_names())}, "
+                    "as in [lightgbm,chronos2], or [] for none."
+                )
+            try:
+                configs.append(read_model_config(values | {"quantiles": self.model.quantiles}))
+            except InputError as error:
+                raise InputError(f"In finish.challengers, for {values['family']}: {error}") from error
+        if len({config.family for config in configs}) < len(configs):
+            raise InputError("finish.challengers names a family twice. Remove one, or search that family with -m.")
+        return configs
 
     def check_targets(self) -> None:
         self.model.check_targets()

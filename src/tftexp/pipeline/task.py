@@ -7,20 +7,29 @@ import json
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tftexp.data.config import DataConfig
+from tftexp.data.panel import Panel
 from tftexp.data.splits import split_panel
 from tftexp.errors import InputError
-from tftexp.features.preprocessor import prepare_preprocessor
+from tftexp.features.prepared import prepared
+from tftexp.features.sampling import default_batches
 from tftexp.ingest.load import load_panel
 from tftexp.launch.devices import has_gpus
 from tftexp.models.config import ModelConfig
 from tftexp.models.registry import get_family
 from tftexp.pipeline import jobs
-from tftexp.pipeline.budget import count_windows, estimate_costs, seconds_to_reserve
+from tftexp.pipeline.adaptation import idle_keys, only_noise_differs
+from tftexp.pipeline.budget import (
+    CHALLENGER_FITS,
+    challenger_seconds,
+    count_windows,
+    estimate_costs,
+    seconds_to_reserve,
+)
 from tftexp.pipeline.settings import Settings
 from tftexp.rank.lightning.loggers import check_loggers
 from tftexp.task import Sweep, Task
@@ -52,7 +61,12 @@ class ForecastTask(Task):
                 "Set it to bf16-mixed or 32-true."
             )
         self._models.setdefault(settings.model.family, settings.model)
-        self.preload = tuple(dict.fromkeys([*self.preload, *settings.family.preload]))
+        preload = [*self.preload, *settings.family.preload]
+        for config in settings.challengers():
+            config.check_targets()
+            get_family(config.family).check(config)
+            preload += get_family(config.family).preload
+        self.preload = tuple(dict.fromkeys(preload))
 
     def prepare(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
         _refuse_searching(key.lstrip("+") for key in sweep.searched)
@@ -71,16 +85,40 @@ class ForecastTask(Task):
             "test steps": int((panel.lengths - splits.test_start).sum()),
         }
         # Named by its content, so that a resume with other data, which is refused later, overwrites nothing.
-        digest = hashlib.sha256(json.dumps([facts, panel.schema.to_json()]).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps([facts, panel.schema.to_json(), *panel.newcomers]).encode()).hexdigest()
         self.panel_dir = sweep.dir.absolute() / "data" / digest[:12]
         if not self.panel_dir.exists():
             panel.save(self.panel_dir)
         self._steps, self._windows = settings.finish, count_windows(panel, splits)
-        prepare_preprocessor(panel, self.panel_dir, splits.train_end)
+        self._data = settings.data
+        self._rivals = [config for config in settings.challengers() if config.family not in self._models]
+        self._challenger_seconds = challenger_seconds(len(self._rivals), sweep.deadline - time.time())
+        preprocessor = prepared(panel, self.panel_dir, splits.train_end, getattr(settings.model, "effects", "auto"))
+        self._idle = idle_keys(settings, preprocessor, bool(panel.schema.declared_known or panel.schema.holidays))
+        for config in self._rivals:
+            get_family(config.family).prepare(config)
+        trainer = settings.trainer
+        if trainer.limit_train_batches is None:
+            trainer = replace(
+                trainer, limit_train_batches=default_batches(panel, splits.train_end, trainer.length_factor)
+            )
         notices = [get_family(name).prepare(config) for name, config in self._models.items()]
-        for notice in filter(None, [*notices, settings.trainer.notice]):
+        for notice in filter(None, [*notices, trainer.notice]):
             sweep.say(notice)
-        return {**facts, "task.objective": names, "model.quantiles": list(settings.model.levels.extra)}
+        return {
+            **facts,
+            "task.objective": names,
+            "model.quantiles": list(settings.model.levels.extra),
+            "data.recipe": panel.schema.recipe,
+            "data.week_label": panel.schema.week_label,
+        }
+
+    def _idle_keys(self) -> list[str]:
+        return self._idle
+
+    def _has_converged(self, sweep: Sweep) -> bool:
+        panel = Panel.load(self.panel_dir)
+        return panel.schema.recipe > 1 and only_noise_differs(sweep, panel, self._data)
 
     def __call__(self, cfg: DictConfig, trial: Trial) -> float | list[float] | None:
         # A space that is a function does not name its keys beforehand.
@@ -90,14 +128,16 @@ class ForecastTask(Task):
 
     def seconds_to_finish(self, sweep: Sweep) -> float:
         """It also fixes the time at which the next trial must stop training."""
-        seconds = seconds_to_reserve(self._steps, estimate_costs(sweep, self._windows), sweep.deadline - time.time())
+        seconds = self._challenger_seconds * CHALLENGER_FITS * len(self._rivals)
+        left = sweep.deadline - time.time() - seconds
+        seconds += seconds_to_reserve(self._steps, estimate_costs(sweep, self._windows), left)
         self._training_deadline = sweep.deadline - seconds
         return seconds
 
     def finish(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
         from tftexp.pipeline.finish import finish
 
-        return finish(cfg, sweep, self.panel_dir)
+        return finish(cfg, sweep, self.panel_dir, self._rivals, self._challenger_seconds)
 
 
 def _scoring_settings(settings: Settings) -> dict[str, Any]:

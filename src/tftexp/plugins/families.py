@@ -20,6 +20,8 @@ class DefaultSearch:
     n_trials: int
     configured: dict[str, Any]
     """The config's own values of the keys that the family searches."""
+    enqueue: Sequence[Mapping[str, Any]] = ()
+    """The trials after the first one, each as its changes to those values."""
 
 
 def entries(node: Any, prefix: str = "") -> dict[str, Any]:
@@ -55,29 +57,37 @@ def default_search(config: DictConfig, load_option: Callable[[str], DictConfig])
     if not isinstance(node, DictConfig | None):
         raise InputError(f"{key}={node} is not possible. Use {{n_trials: 8, params: {{KEY: SEARCH}}}}.")
     node = node or {}
-    refuse_unknown_keys(key, node, ["n_trials", "params"])
+    refuse_unknown_keys(key, node, ["n_trials", "params", "enqueue"])
     n_trials = node.get("n_trials", settings.default_n_trials)
     if type(n_trials) is not int or n_trials < 1:
         raise InputError(f"{key}.n_trials={n_trials} is not possible. Use a whole number of 1 or more.")
     own = without_nulls(entries(node.get("params")))
     params = without_nulls(own | entries(settings.default_params))
     names = [name.lstrip("+") for name in own if name in params]
-    return DefaultSearch(params, n_trials, {name: OmegaConf.select(config, name) for name in names})
+    configured = {name: OmegaConf.select(config, name) for name in names}
+    return DefaultSearch(params, n_trials, configured, [entries(one) for one in node.get("enqueue") or ()])
 
 
-def configured_trial(space: Space, search: DefaultSearch) -> dict[str, Any]:
-    """The configured values that the space can hold. The sampler draws the others."""
-    return {
-        space.prefix + key: value
-        for key, value in search.configured.items()
-        if key in space.parameters and space.parameters[key].holds(value)
-    }
+def first_trials(space: Space, search: DefaultSearch, with_enqueued: bool = True) -> list[dict[str, Any]]:
+    """The configured values, and then the search's own suggestions. The sampler draws what the space cannot hold."""
+    trials = [
+        {
+            space.prefix + key: value
+            for key, value in {**search.configured, **changes}.items()
+            if key in space.parameters and space.parameters[key].holds(value)
+        }
+        for changes in ({}, *(search.enqueue if with_enqueued else ()))
+    ]
+    return [trial for place, trial in enumerate(trials) if trial not in trials[:place]]
 
 
-def share_of(space: Space, search: DefaultSearch, first: Mapping[str, Any], fixed: Mapping[str, Any]) -> Share:
+def share_of(
+    space: Space, search: DefaultSearch, firsts: Sequence[Mapping[str, Any]], fixed: Mapping[str, Any]
+) -> Share:
     """A family whose space fits into its trials runs each setting once."""
     if space.size() > search.n_trials:
-        return Share(search.n_trials, [first], fixed=fixed)
+        return Share(search.n_trials, firsts, fixed=fixed)
+    first = firsts[0] if firsts else {}
     cells = sorted(space.cells(), key=lambda cell: any(first.get(name, v) != v for name, v in cell.items()))
     return Share(len(cells), cells, exhaustive=True, fixed=fixed)
 

@@ -82,14 +82,14 @@ class _Planner:
         if settings.enqueue is not None:
             first = self._enqueued(declared, space)
         elif is_default or all(key in declared and declared[key].holds(v) for key, v in self._own(default).items()):
-            first = [families.configured_trial(space, default)]
+            first = families.first_trials(space, default, with_enqueued=is_default)
         else:  # A first trial that belongs to a replaced space goes with it.
             first = []
         first = [params for params in first if params]
 
         seeds = listed_seeds(space, self._stored)
         if is_default and self._group and not seeds and Space(declared, self.plan.cfg).size() <= default.n_trials:
-            share = families.share_of(space, default, first[0] if first else {}, {})
+            share = families.share_of(space, default, first, {})
             return self._build(space, families.total_trials([share], settings.n_trials), shares=[share])
         # `-m a=1,2` reads as "these two", not as twenty draws from them.
         only_typed = not parameters or (self._swept and len(given) == len(self._swept))
@@ -98,7 +98,10 @@ class _Planner:
             grid = None if seeds else optuna.samplers.GridSampler(space.grid(), seed=self._seed)
             search = self._build(space, int(space.size()), first, sampler=grid)
         else:
-            search = self._build(space, n_trials, first)
+            # A default space that the user has added to is theirs.
+            own = is_default and settings.default_params is None and not self._changes_default_search
+            open_ended = own and settings.n_trials is None and not seeds
+            search = self._build(space, n_trials, first, default_space=own, open_ended=open_ended)
         return replicated(search, seeds)
 
     def _across_families(self, given: Mapping[str, Any]) -> Search:
@@ -109,11 +112,12 @@ class _Planner:
             default = self._default_search(config)
             parameters = unpinned(self._parse(default.params), self._pinned)
             spaces[name] = space = Space(parameters, self._app.app_config(config, partly=True), prefix=f"{name}/")
-            first = families.configured_trial(space, default)
+            first = families.first_trials(space, default)
             shares.append(families.share_of(space, default, first, {self._group: name}))
         space = Space(chosen, self.plan.cfg, families=spaces)
         first_trials = self._enqueued(chosen, space) if self._settings.enqueue else []
-        return self._build(space, families.total_trials(shares, self._settings.n_trials), first_trials, shares=shares)
+        n_trials = families.total_trials(shares, self._settings.n_trials)
+        return self._build(space, n_trials, first_trials, shares=shares, default_space=not first_trials)
 
     def _build(
         self, space: Space, n_trials: int, first: Sequence[Mapping[str, Any]] = (), sampler: Any = None, **rest: Any
@@ -141,6 +145,10 @@ class _Planner:
             **{key: settings[key] for key in _AS_THEY_ARE},
             **rest,
         )
+
+    @property
+    def _changes_default_search(self) -> bool:
+        return any(key.startswith(str(self._settings.default_search)) for key in self._pinned)
 
     @property
     def _seed(self) -> int:

@@ -13,7 +13,7 @@ import pandas as pd
 from tftexp import __version__
 from tftexp.data.panel import Panel
 from tftexp.data.summary import describe
-from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, Backtest, finite, title
+from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, POINT_FORECASTS, SEARCHED, UNTUNED, Backtest, finite
 from tftexp.evaluate.comparison import BacktestSummary, against_baseline
 from tftexp.evaluate.forecast import INTERVALS, Forecast
 from tftexp.evaluate.metrics import coverages
@@ -49,6 +49,8 @@ class ReportData:
     uncalibrated: Forecast | None = None
     """The chosen model's test forecasts before calibration."""
     future: Future | None = None
+    new_series: pd.DataFrame | None = None
+    """The forecast rows of the series that have no history."""
     importances: pd.DataFrame | None = None
     attention: pd.DataFrame | None = None
     parameter_importances: dict[str, float] = field(default_factory=dict)
@@ -87,7 +89,7 @@ def render(report: ReportData) -> str:
         **_opening(report),
         data=data,
         series_count=len(panel),
-        scores=[(title(model), backtest.overall(model)) for model in backtest.forecasts] if backtest else [],
+        scores=_score_rows(backtest) if backtest else [],
         drivers=_drivers(report.importances),
         search={
             "trials": len(report.trials),
@@ -128,12 +130,23 @@ def _opening(report: ReportData) -> dict[str, Any]:
     }
 
 
+def _score_rows(backtest: Backtest) -> list[tuple[str, dict[str, float | None]]]:
+    """The chosen model, its candidates, the single trials and the baselines."""
+    places = {CHOSEN: 0, SEARCHED: 1, BEST_TRIAL: 3, UNTUNED: 3, **dict.fromkeys(POINT_FORECASTS, 4)}
+    models = sorted(backtest.forecasts, key=lambda model: places.get(model, 2))
+    return [(backtest.title(model), backtest.overall(model)) for model in models]
+
+
 def _score_charts(backtest: Backtest, uncalibrated: Forecast | None, metric: str) -> dict[str, Any]:
     return {
         "horizon": [
-            {"model": model, "name": title(model), "y": [finite(error) for error in backtest.by_step(model)[metric]]}
+            {
+                "model": model,
+                "name": backtest.title(model),
+                "y": [finite(error) for error in backtest.by_step(model)[metric]],
+            }
             for model in backtest.forecasts
-            if model != BEST_TRIAL
+            if model in (CHOSEN, UNTUNED, *POINT_FORECASTS)
         ],
         "coverage": {
             "promised": list(INTERVALS),

@@ -1,6 +1,6 @@
 """The best/ folder: an ensemble, and how its tables are read. Reading the manifest imports no torch.
 
-forecaster.json     the table's schema, the calibration, and the trials that the members came from
+forecaster.json     the table's schema, the weights, the calibration, and the trials that members came from
 members/0, 1, ...   the models whose forecasts are averaged
 median/             if there is one, the model that supplies the median
 """
@@ -11,26 +11,30 @@ from pathlib import Path
 from typing import Any
 
 from tftexp import __version__
+from tftexp.data.panel import Panel
 from tftexp.data.schema import Schema
 from tftexp.errors import InputError
 from tftexp.evaluate.calibration import Calibration
+from tftexp.features.preprocessor import read_baseline
 from tftexp.files import atomic, read_json, write_json
 from tftexp.models import ensemble
 from tftexp.models.base import LoadOptions, read_manifest
 from tftexp.models.linear import LinearModel
+from tftexp.serving.ranges import covariate_ranges
 
 VERSION = 2
 """Version 1 has only TFTs, one for each of `trials`. Its `linear_median` stands for the first one's linear forecast."""
 MANIFEST = "forecaster.json"
 
 
-def write_bundle(folder: Path, schema: Schema, model: ensemble.Ensemble, trials: Sequence[int]) -> None:
+def write_bundle(folder: Path, panel: Panel, model: ensemble.Ensemble, trials: Sequence[int]) -> None:
     with atomic(folder) as scratch:
         content = {
             "tftexp": __version__,
             "trials": list(trials),
             **model.save_parts(scratch),
-            "schema": schema.to_json(),
+            "ranges": covariate_ranges(panel),
+            "schema": panel.schema.to_json(),
         }
         write_json(scratch / MANIFEST, content, version=VERSION)
 
@@ -71,5 +75,5 @@ class Bundle:
     def load(self, options: LoadOptions) -> ensemble.Ensemble:
         model = ensemble.load(self.folder, self.manifest, options)
         if self.manifest.get("linear_median"):
-            return replace(model, median=LinearModel(read_manifest(self.members[0])["encoding"]["weights"]))
+            return replace(model, median=LinearModel(read_baseline(read_manifest(self.members[0])["encoding"])))
         return model

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from tftexp.ingest.formats.source import Source
 from tftexp.ingest.load import load_like
 from tftexp.models.base import LoadOptions
 from tftexp.serving.bundle import Bundle
+from tftexp.serving.cold_start import forecast_newcomers
+from tftexp.serving.ranges import range_notices
 from tftexp.text import format_list, pluralize
 
 
@@ -45,7 +48,7 @@ class Forecaster:
     def predict(self, frame: Source, future: Source | None = None) -> pd.DataFrame:
         """Forecast one horizon of each series, from its last observed target on.
 
-        New series and unseen categories are forecast too, with a warning.
+        New series and unseen categories are forecast too, with a warning. So is a series that has only future rows.
 
         Args:
             frame: A DataFrame or a file, in the layout that the model was trained on. Rows after the last target give
@@ -65,7 +68,10 @@ class Forecaster:
 
     def _forecast(self, panel: Panel) -> pd.DataFrame:
         series, origins = np.arange(len(panel)), np.asarray(panel.lengths)
-        return forecast_table(panel, series, origins, self._model.predict(panel, series, origins))
+        table = forecast_table(panel, series, origins, self._model.predict(panel, series, origins))
+        return (
+            pd.concat([table, forecast_newcomers(self._model, panel)], ignore_index=True) if panel.newcomers else table
+        )
 
 
 def read_rows(bundle: Bundle, frame: Source, future: Source | None) -> Panel:
@@ -75,7 +81,7 @@ def read_rows(bundle: Bundle, frame: Source, future: Source | None) -> Panel:
             f"{missing} Add those rows with an empty {panel.schema.target}, or give them as a second table "
             "(--future FILE, or future=)."
         )
-    return panel
+    return replace(panel, notices=[*panel.notices, *range_notices(panel, bundle.manifest.get("ranges", {}))])
 
 
 def describe_missing(panel: Panel) -> str:

@@ -77,6 +77,8 @@ def save_model(best: Path, model: Model, folder: Path) -> None:
         shutil.copytree(Path(tftexp.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
         requirements = set(REQUIREMENTS)
         for manifest in map(read_manifest, Bundle.read(best).members):
+            if manifest["family"] == "linear":
+                continue
             family = get_family(manifest["family"])
             requirements.update(family.requirements)
             for package in family.user_modules(manifest):

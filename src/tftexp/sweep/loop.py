@@ -17,6 +17,7 @@ from tftexp.ipc.messages import Attribute, Placement, Report
 from tftexp.ipc.values import to_values
 from tftexp.launch.attempt import Outcome
 from tftexp.launch.pool import Event
+from tftexp.sweep.adaptive import AdaptsSearch
 from tftexp.sweep.execution import Execution, describe_work, pack_work
 from tftexp.sweep.handle import SweepHandle
 from tftexp.sweep.plan import Plan, Search
@@ -36,6 +37,8 @@ class Loop:
         self._running: dict[Execution, optuna.Trial] = {}
         self._ended = [record for record in sweep.trials if record.state in ("COMPLETE", "PRUNED", "FAIL")]
         self._new_failures: list[TrialRecord] = []
+        self._converged: dict[int, bool] = {}
+        """The task's answer, by the number of trials that had ended."""
         self._total = search.n_trials
         if plan.single:  # The same command again retries a failed run.
             self._total += sum(record.state == "FAIL" for record in self._ended)
@@ -44,6 +47,8 @@ class Loop:
     @property
     def has_work(self) -> bool:
         if len(self._ended) + len(self._running) >= self._total or self._store.stopped:
+            return False
+        if self._has_converged():
             return False
         seconds_left = self._seconds_left()
         if not (self._ended or self._running):
@@ -54,6 +59,12 @@ class Loop:
         else:
             fits = seconds_left > 0 or not self._running
         return fits and time.monotonic() < self._deadline
+
+    def _has_converged(self) -> bool:
+        task, ended = self._plan.task, len(self._ended)
+        if self._search.open_ended and isinstance(task, AdaptsSearch) and ended not in self._converged:
+            self._converged[ended] = task._has_converged(self._sweep)
+        return self._converged.get(ended, False)
 
     @property
     def _has_result(self) -> bool:
@@ -81,7 +92,12 @@ class Loop:
                     self._add_seconds(trial, execution)
                     self._on_change(self._store.end(trial, TrialState.WAITING))
         if len(self._ended) < self._total and not self._store.stopped:
-            self._session.console.print(f"The time budget is spent after {len(self._ended)} of {self._total} trials.")
+            after = f"after {len(self._ended)} of {self._total} trials"
+            self._session.console.print(
+                f"The search ends {after}, which differ by no more than noise. Set hydra.sweeper.n_trials to go on."
+                if self._has_converged()
+                else f"The time budget is spent {after}."
+            )
 
     def _start(self, slot: Placement) -> None:
         plan, search = self._plan, self._search

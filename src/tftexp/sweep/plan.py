@@ -71,6 +71,10 @@ class Search:
     """A trial is pruned only against those with the same value of this parameter."""
     seeds: Sequence[int] = ()
     """The seeds on which every setting is repeated."""
+    default_space: bool = False
+    """The space is the family's own, so the task may leave keys out of it."""
+    open_ended: bool = False
+    """`n_trials` is a default too, so the task may end the search sooner."""
 
     def __post_init__(self) -> None:
         least = {"n_trials": 1, "n_jobs": 1, "retries": 0, "keep_checkpoints": 1, "max_initial_failures": 1}

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import optuna
@@ -40,6 +40,11 @@ class Space:
     def keys(self) -> list[str]:
         """The config keys that it sets, apart from a function's."""
         return list(dict.fromkeys(key for key, _ in self._named.values()))
+
+    def without(self, keys: Collection[str]) -> "Space":
+        parameters = {key: parameter for key, parameter in self.parameters.items() if key not in keys}
+        families = {name: family.without(keys) for name, family in self.families.items()}
+        return Space(parameters, self._base, self.function, prefix=self.prefix, families=families)
 
     def by_key(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """An Optuna trial's parameters under their config keys."""

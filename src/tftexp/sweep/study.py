@@ -26,7 +26,7 @@ from tftexp.text import redact
 
 class StudyStore:
     def __init__(self, study: optuna.Study, search: Search, folder: Path, single: bool) -> None:
-        self.study, self._search, self._folder, self._single = study, search, folder, single
+        self.study, self.search, self._folder, self._single = study, search, folder, single
         self.stopped = False
         """A sampler or callback has called `Study.stop`."""
         self._unfinished = [trial for trial in self._started() if not trial.state.is_finished()]
@@ -41,14 +41,14 @@ class StudyStore:
         self, fingerprint: Mapping[str, Any], config: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
     ) -> list[str]:
         """Refuse another fingerprint or space than the study's, and store them. Return the changes to the config."""
-        space, started, ours = self._search.space, self._started(), self._search.study is None
+        space, started, ours = self.search.space, self._started(), self.search.study is None
         stored = self.study.user_attrs["tftexp"]
         now = {
             "version": __version__,
-            "facts": {**fingerprint, "the direction": ", ".join(self._search.directions)},
+            "facts": {**fingerprint, "the direction": ", ".join(self.search.directions)},
             "space": {f"the space of {name}": text for name, text in space.describe().items()},
             "config": dict(config),
-            "replicates": bool(self._search.seeds),
+            "replicates": bool(self.search.seeds),
             **({} if defaults is None else {"defaults": dict(defaults)}),
         }
         binding, changes = resume.compare(stored, now) if "config" in stored and started else ([], [])
@@ -57,10 +57,10 @@ class StudyStore:
             resume.refuse_changes(resume.changes_of_function(space, started))
             resume.replay(self.study, space, started)
         self.study.set_user_attr("tftexp", stored | now)
-        update_marker(self._folder, n_trials=self._search.n_trials, direction=self._search.directions[0])
+        update_marker(self._folder, n_trials=self.search.n_trials, direction=self.search.directions[0])
         for trial in self._unfinished:  # Left RUNNING by a kill, and perhaps beyond this command's budget.
             optuna_internals.set_waiting(self.study, trial)
-        for params in self._search.enqueue:
+        for params in self.search.enqueue:
             self.study.enqueue_trial(dict(params), skip_if_exists=True)
         return changes
 
@@ -71,13 +71,13 @@ class StudyStore:
             self._enqueue_scheduled()
         trial = optuna_internals.reopen(self.study, self._unfinished.pop(0)) if resumed else self.study.ask()
         try:
-            return trial, self._search.space.sample(trial), resumed
+            return trial, self.search.space.sample(trial), resumed
         except optuna.TrialPruned:
             return trial, None, resumed
 
     def report(self, trial: optuna.Trial, step: int, value: float) -> bool:
         """Store a value and say whether to prune. A resumed trial may repeat steps, and gets the same decisions."""
-        if len(self._search.directions) > 1:
+        if len(self.search.directions) > 1:
             return False
         with warnings.catch_warnings(action="ignore"):  # Optuna keeps a step's first value, and warns.
             trial.report(value, step)
@@ -86,7 +86,7 @@ class StudyStore:
         return bool(step >= trial.user_attrs.get("pruned_at", step + 1))
 
     def best_report(self, trial: optuna.Trial) -> float | None:
-        best = min if self._search.directions[0] == "minimize" else max
+        best = min if self.search.directions[0] == "minimize" else max
         return best(self._frozen(trial).intermediate_values.values(), default=None)
 
     def end(self, trial: optuna.Trial, state: TrialState, values: Sequence[float] | None = None) -> TrialRecord:
@@ -95,7 +95,7 @@ class StudyStore:
             optuna_internals.set_waiting(self.study, trial)
         else:
             self.stopped |= optuna_internals.asks_to_stop(partial(self.study.tell, trial, values, state))
-            for callback in self._search.callbacks:
+            for callback in self.search.callbacks:
                 self.stopped |= optuna_internals.asks_to_stop(partial(callback, self.study, self._frozen(trial)))
         return self.record(trial)
 
@@ -106,26 +106,26 @@ class StudyStore:
         return [self._record(trial) for trial in self._started()]
 
     def best(self, records: Sequence[TrialRecord]) -> list[TrialRecord]:
-        if self._search.seeds:
-            return [trial for setting in rank_settings(self._search, records) for trial in setting.complete]
-        sign = 1 if self._search.directions[0] == "minimize" else -1
+        if self.search.seeds:
+            return [trial for setting in rank_settings(self.search, records) for trial in setting.complete]
+        sign = 1 if self.search.directions[0] == "minimize" else -1
         complete = [record for record in records if record.state == "COMPLETE"]
         return sorted(complete, key=lambda record: sign * record.values[0])
 
     def values(self, record: TrialRecord) -> dict[str, Any]:
         """The config values that a trial's parameters stand for."""
         params = self.study.get_trials(deepcopy=False)[record.number].params
-        return self._search.space.sample(optuna.trial.FixedTrial(params, record.number))
+        return self.search.space.sample(optuna.trial.FixedTrial(params, record.number))
 
     def _enqueue_scheduled(self) -> None:
-        search = self._search
+        search = self.search
         if search.shares and not self.study.get_trials(deepcopy=False, states=[TrialState.WAITING]):
             earlier = [trial.params for trial in self._started()]
             params = next_replicate(search, earlier) if search.seeds else next_params(search.shares, earlier)
             self.study.enqueue_trial(dict(params))
 
     def _should_prune(self, trial: optuna.Trial) -> bool:
-        if (key := self._search.family_key) is None:
+        if (key := self.search.family_key) is None:
             return trial.should_prune()
         family = trial.params[key]
         rivals = optuna_internals.filtered(self.study, lambda other: other.params.get(key) == family)
@@ -145,7 +145,7 @@ class StudyStore:
             number=trial.number,
             state=trial.state.name,
             values=tuple(trial.values or ()),
-            params=self._search.space.by_key(trial.params),
+            params=self.search.space.by_key(trial.params),
             curve=dict(trial.intermediate_values),
             seconds=trial.user_attrs.get("seconds", 0.0),
             dir=here if here.exists() or not stored.exists() else stored,

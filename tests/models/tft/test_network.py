@@ -7,7 +7,7 @@ import torch
 from panels import every_kind, hard_series, panel_of, table
 from pytorch_forecasting import TemporalFusionTransformer
 
-from tftexp.features.preprocessor import Preprocessor
+from tftexp.features.prepared import fit_preprocessor
 from tftexp.features.windows import Windows
 from tftexp.models.network import masked_mean, pinball
 from tftexp.models.tft import FAMILY, TFTConfig
@@ -16,7 +16,9 @@ from tftexp.models.tft.network import upstream_arguments, upstream_input
 
 def new_model(panel, **settings):
     torch.manual_seed(0)
-    return FAMILY.new_model(TFTConfig(**settings), Preprocessor.fit(panel, np.maximum(panel.lengths - 6, 1), None))
+    return FAMILY.new_model(
+        TFTConfig(**{"dropout": 0.0} | settings), fit_preprocessor(panel, np.maximum(panel.lengths - 6, 1))
+    )
 
 
 def at_the_end(panel):

@@ -6,12 +6,14 @@ import numpy as np
 
 from tftexp.data.calendar import calendar_categories, choose_calendar
 from tftexp.data.panel import Panel, series_labels
+from tftexp.data.public_holidays import HOLIDAY_NAME, guess_week_label, has_week_steps, holiday_names
 from tftexp.data.schema import Schema
 from tftexp.data.timeline import Timeline
 from tftexp.errors import InputError
 from tftexp.ingest.build.covariates import UNSEEN, fill_covariates
 from tftexp.ingest.build.diagnostics import note_missing_marker, note_series
 from tftexp.ingest.build.future import add_future
+from tftexp.ingest.build.newcomers import find_newcomers, merge_newcomers, note_newcomers
 from tftexp.ingest.build.reindex import RowIndex, index_rows, narrow
 from tftexp.ingest.context import ReadContext
 from tftexp.ingest.formats.source import Source
@@ -48,7 +50,13 @@ def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_a
     target = row_index.spread(rows.target, merge, np.empty(row_index.size + 1))
     if config.fill == "zero":
         target[row_index.absent()] = 0
-    note_series(target, row_index, labels, timeline.unit != "step", context)
+    # Rows of a series without any target, from the end of the table's history on.
+    origin = int((row_index.starts + row_index.lengths).max())
+    planned = np.flatnonzero((row_index.places == row_index.size) & (points >= origin) & (points < origin + horizon))
+    planned = (
+        planned[~np.isin(series[planned], row_index.kept)] if context.inferred["layout"] == "long" else planned[:0]
+    )
+    note_series(target, row_index, labels, series[planned], timeline.unit != "step", context)
     if trained:
         schema = trained
         ids = dict(zip(trained.ids, ids.values(), strict=True)) if len(ids) == len(trained.ids) else ids
@@ -56,9 +64,12 @@ def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_a
         roles = assign_roles(rows, series, points, labels, numbers, context) if ids_are_covariates else Roles()
         schema = _schema(rows, ids, roles, timeline, row_index, off_grid, context)
     ids = {name: [values[one] for one in row_index.kept] for name, values in ids.items()}
+    newcomers = find_newcomers(rows.table, points[planned], planned, schema, (), origin, context)
     arrays = fill_covariates(schema, rows.table, series, points, row_index, numbers, context)
     if future is not None:
-        add_future(future, schema, ids, row_index, arrays, context)
+        planned_too = add_future(future, schema, ids, row_index, arrays, context)
+        newcomers = merge_newcomers(newcomers, planned_too)
+    note_newcomers(newcomers, context)
 
     facts = {
         "source": table.source,
@@ -87,6 +98,7 @@ def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_a
         **arrays,
         facts=facts,
         notices=context.notices,
+        newcomers=newcomers,
     )
 
 
@@ -109,8 +121,11 @@ def _schema(
     elif config.season is None and timeline.unit == "step":
         context.note("Steps have no calendar. If the series have a cycle, give its length in data.season.")
     context.inferred |= {"freq": timeline.freq, "season": season}
-    calendar = choose_calendar(timeline, season, typical, config.holidays, rows.table.columns)
+    calendar = choose_calendar(timeline, season, typical, config.holidays, rows.table.columns, config.recipe)
     categories = calendar_categories(calendar, season)
+    for name in (name for name, kind in calendar.items() if kind == HOLIDAY_NAME):
+        categories[name] = holiday_names(str(config.holidays), timeline, row_index.first_point, row_index.last_point)
+    week_label = _week_label(timeline, context)
     blocks = {block: list(names) for block, names in roles.blocks.items()}
     for name in calendar:
         blocks["known_cat" if name in categories else "known_real"].append(name)
@@ -136,7 +151,25 @@ def _schema(
             "off_grid": off_grid,
             "lone_ids": constant_ids,
         },
+        recipe=config.recipe,
+        week_label=week_label,
     )
+
+
+def _week_label(timeline: Timeline, context: ReadContext) -> str | None:
+    config = context.config
+    if config.week_label and not has_week_steps(timeline):
+        raise InputError(f"data.week_label is for weekly data, but the frequency is {timeline.freq}. Remove it.")
+    if config.week_label or not (config.holidays and has_week_steps(timeline) and config.recipe > 1):
+        return config.week_label
+    # A frequency such as W-SAT has already put the rows into weeks that end on that day.
+    label = "end" if timeline.reach == timeline.stride - 1 else guess_week_label(timeline)
+    context.inferred["week_label"] = label
+    other = "start" if label == "end" else "end"
+    context.note(
+        f"For the holidays, each date is taken as the {label} of its week. If not, set data.week_label={other}."
+    )
+    return label
 
 
 def _clear_unseen(schema: Schema, arrays: dict[str, np.ndarray], row_index: RowIndex) -> dict[str, list[int]]:

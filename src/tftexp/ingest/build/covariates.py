@@ -103,8 +103,8 @@ def _fill_calendar(array: np.ndarray, names: list[str], schema: Schema, row_inde
     )
     rows = np.zeros((len(points), len(names)), array.dtype)
     for place, name in enumerate(names):
-        if kind := schema.calendar.get(name):
-            rows[:, place] = calendar_values(kind, schema.timeline, points, schema.season, schema.holidays)
+        if name in schema.calendar:
+            rows[:, place] = calendar_values(schema, name, points)
     firsts = np.searchsorted(points, row_index.starts).tolist()
     for offset, first, size in zip(row_index.offsets.tolist(), firsts, sizes.tolist(), strict=False):
         array[offset : offset + size] = rows[first : first + size]

@@ -8,6 +8,7 @@ import pandas as pd
 from tftexp.data.schema import Schema
 from tftexp.errors import InputError
 from tftexp.ingest.build.covariates import covariate_values
+from tftexp.ingest.build.newcomers import find_newcomers, id_key
 from tftexp.ingest.build.reindex import RowIndex
 from tftexp.ingest.context import ReadContext
 from tftexp.ingest.formats.source import Source, read_table
@@ -25,8 +26,11 @@ def add_future(
     row_index: RowIndex,
     arrays: dict[str, np.ndarray],
     main_context: ReadContext,
-) -> None:
-    """Copy known covariates into the rows after each history. Without id columns, a row applies to every series."""
+) -> list[dict[str, Any]]:
+    """Copy known covariates into the rows after each history, and return the series that only this table has.
+
+    Without id columns, a row applies to every series.
+    """
     if not schema.declared_known:
         raise main_context.refuse(
             "A table of the future was given, but no input is known.", "Name them in data.known.", "Omit it."
@@ -61,8 +65,12 @@ def add_future(
             f"{schema.timeline.label(future_points[0])} for the first series. Check its ids and times."
         )
     numbers, places = Numbers(table, context), row_index.future.ravel()[found >= 0]
+    unmatched = np.setdiff1d(np.arange(len(dated)), found)
+    taken, origin = set(map(id_key, zip(*ids.values(), strict=True))), int((row_index.starts + row_index.lengths).max())
+    newcomers = find_newcomers(table, points[unmatched], dated[unmatched], schema, taken, origin, context)
     for name, column in columns.items():
         values = covariate_values(schema, name, column, table, numbers, context)[dated[found[found >= 0]]]
         block = "known_cat" if name in schema.categories else "known_real"
         filled = values != 0 if name in schema.categories else ~np.isnan(values)
         arrays[block][places[filled], getattr(schema, block).index(name)] = values[filled]
+    return newcomers

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
@@ -36,12 +38,15 @@ class Chronos2Config(ModelConfig):
     """The most steps of history to read. Time grows in proportion."""
     covariates: bool = True
     """Give the model the known and past covariates. It cannot use static ones."""
+    dtype: str = "float32"
+    """Or bfloat16: quicker on GPUs and recent CPUs, but a window's forecast then varies a little with its batch."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check, (low, high) = partial(require, "model", self), _LEVEL_RANGE
         trained = all(low <= level <= high for level in self.quantiles)
         check("quantiles", trained, f"levels from {low} to {high}, which are those that Chronos-2 was trained on")
+        check("dtype", self.dtype in ("float32", "bfloat16"), "float32 or bfloat16")
         check("context_length", 1 <= self.context_length <= _MAX_CONTEXT_LENGTH, f"1 to {_MAX_CONTEXT_LENGTH}")
 
 
@@ -78,7 +83,7 @@ def require_package() -> None:
 
 
 class Chronos2Family(Family):
-    name, config = "chronos2", Chronos2Config
+    name, config, title = "chronos2", Chronos2Config, "Chronos-2"
     requirements = ("chronos-forecasting", "huggingface-hub", "torch")
     preload = ("tftexp.models.chronos2.model",)
     refits = False
@@ -96,6 +101,8 @@ class Chronos2Family(Family):
 
         model = Chronos2Model.from_pretrained(run.config, str(run.trial.device))
         windows = (run.panel, validation.series, validation.origins)
+        if run.optional and math.isfinite(run.deadline):
+            self._check_time(model, run)
         forecast = predict_on_ranks(model, run.trial, *windows, self.windows_per_chunk)
         found = losses(validation, forecast)
         run.trial.log({"val_loss": found[run.objective], "val_mase": found["mase"], "val_wql": found["wql"]}, 0)
@@ -105,6 +112,16 @@ class Chronos2Family(Family):
         return Fitted(
             replace(model, mean=mean), found[run.objective], model.parameter_count, mean.apply(*windows, forecast)
         )
+
+    def _check_time(self, model: ForecastModel, run: TrainingRun) -> None:
+        """Its forecasts cannot be cut short, so it gives up unless one chunk shows that they all fit."""
+        series, origins = (one[-self.windows_per_chunk :] for one in run.splits.validation)
+        start = time.time()
+        model.predict(run.panel, series, origins)
+        windows = len(run.splits.validation.series) + len(run.splits.test.series) + len(run.panel)
+        seconds = (time.time() - start) / len(series) * windows / run.trial.world_size
+        if run.trial.mean(time.time() + seconds > run.deadline):
+            raise TimeoutError("time_limit does not leave time for its forecasts")
 
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         require_package()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from chronos import Chronos2Pipeline
 
-from tftexp.data.calendar import HOLIDAYS
+from tftexp.data.public_holidays import HOLIDAYS
 from tftexp.evaluate.forecast import Forecast
 from tftexp.models.base import saving
 from tftexp.models.chronos2 import FAMILY, Chronos2Config, find_weights
@@ -29,7 +29,9 @@ class Chronos2Model:
     @classmethod
     def from_pretrained(cls, config: Chronos2Config, device: str) -> Chronos2Model:
         folder, pinned = find_weights(config)
-        pipeline = Chronos2Pipeline.from_pretrained(str(folder), use_safetensors=True, dtype=torch.float32)
+        pipeline = Chronos2Pipeline.from_pretrained(
+            str(folder), use_safetensors=True, dtype=getattr(torch, config.dtype)
+        )
         pipeline.model.to(device)
         return cls(pinned, pipeline)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tftexp.config import require
-from tftexp.models.config import ModelConfig
+from tftexp.models.config import CorrectingConfig
 from tftexp.models.family import Family, Fitted, TrainingRun
 
 if TYPE_CHECKING:
@@ -20,18 +20,20 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class LightGBMConfig(ModelConfig):
+class LightGBMConfig(CorrectingConfig):
     family: str = "lightgbm"
     search: Any = "lightgbm"
-    num_iterations: int = 400
-    """Boosting rounds. Validation follows each fifth of them, and the best is kept."""
+    num_iterations: int = 800
+    """The most boosting rounds. Validation chooses among all, a half, a quarter, an 8th and a 16th of them."""
     learning_rate: float = 0.08
     num_leaves: int = 63
     min_data_in_leaf: int = 40
-    feature_fraction: float = 0.5
+    feature_fraction: float = 0.3
     """The share of the features that each tree may use."""
     lambda_l2: float = 0.0
-    max_rows: int = 120_000
+    extra_trees: bool = True
+    """Split at random thresholds, which makes it harder to memorise single periods."""
+    max_rows: int = 80_000
     """The most training examples to draw. Each is one step of one window."""
 
     def __post_init__(self) -> None:
@@ -47,7 +49,7 @@ class LightGBMConfig(ModelConfig):
 
 
 class LightGBMFamily(Family):
-    name, config = "lightgbm", LightGBMConfig
+    name, config, title = "lightgbm", LightGBMConfig, "LightGBM"
     requirements = ("lightgbm",)
     refit_cost = 1.1
     preload = ("tftexp.models.lightgbm.training",)

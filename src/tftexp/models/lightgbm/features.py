@@ -1,8 +1,8 @@
 """The table that the trees read: one row for each step of each window.
 
-Trees cannot extrapolate, so values of the target are given relative to the window's own level and scale. Covariates are
-given as they are, relative to their recent values, and relative to their values at the target's lags. Saved trees
-depend on the order and meaning of these columns; see `models.base.VERSION`.
+Trees cannot extrapolate, so they correct the linear forecast, and values of the target are given as their distance
+from it, on the window's own scale. Covariates are given as they are, relative to their recent values, and relative to
+their values at the target's lags. Saved trees depend on the order and meaning of these columns.
 """
 
 from __future__ import annotations
@@ -12,29 +12,30 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tftexp.data.calendar import HOLIDAYS
-from tftexp.features.window_stats import long_cycle, observe, span, summarise
+from tftexp.data.public_holidays import HOLIDAYS
+from tftexp.features.cycles import Cycles
+from tftexp.features.sampling import FULL_HISTORY
+from tftexp.features.window_stats import nan_mean, observe
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
-    from tftexp.data.schema import Schema
     from tftexp.features.preprocessor import Preprocessor
 
 _SAME_PHASE_LAGS = 8
 _NEIGHBOURS = (-2, -1, 1, 2)
-_MAX_RECENT_STEPS = 672
-_LEVEL_SHARE, _LONG_RUN_SHARE = 0.1, 0.02
-"""These shares of the level and of the long-run size are added to the scale, so that it is not tiny on calm data."""
+_RECENT_STEPS = (13, 672)
 
 
 @dataclass(frozen=True)
 class Table:
+    """The trees predict `(target - base) / scale`."""
+
     features: np.ndarray
     """float32[window, step, feature]; NaN where a value does not exist."""
-    level: np.ndarray
-    """float64[window, 1]"""
+    base: np.ndarray
+    """float64[window, step]"""
     scale: np.ndarray
-    """float64[window, 1]: the trees predict `(target - level) / scale`. Zero only if the past is all zeros."""
+    """float64[window, step]; 0 where the target is certain."""
 
 
 def make_table(
@@ -44,90 +45,155 @@ def make_table(
     origins: np.ndarray,
     ahead: np.ndarray,
     ends: np.ndarray,
+    firsts: np.ndarray | None = None,
 ) -> Table:
-    """The steps `origins[i] + ahead[i]` of `series[i]`. No known covariate is read from `ends[i]` on."""
-    short, long, length = _cycles(panel.schema)
-    steps, recent_steps = origins[:, None] + ahead, origins[:, None] - np.arange(1, length + 1)
+    """The steps `origins[i] + ahead[i]` of `series[i]`. Nothing is read before `firsts[i]`, or from `ends[i]` on."""
+    rows = _Rows(
+        panel, preprocessor, series, origins, ahead, ends, np.zeros_like(origins) if firsts is None else firsts
+    )
+    known, similarity = rows.known_columns()
+    columns = [*rows.summary_columns(), *rows.other_covariates(), *known, *rows.target_columns(similarity)]
+    if 0 < panel.schema.timeline.days < 1 and rows.short > 1:
+        columns += rows.within_day_columns()
+    features = np.stack([np.broadcast_to(column, ahead.shape) for column in columns], axis=-1)
+    return Table(features.clip(-1e30, 1e30).astype(np.float32), rows.base, rows.scale)
 
-    def target(at: np.ndarray) -> np.ndarray:
-        return observe(panel, series, at.reshape(len(at), -1), origins).reshape(at.shape)
 
-    stats, recent = summarise(panel, series, origins), target(recent_steps)
-    long_run = target(origins[:, None] - np.arange(1, span(panel.schema) + 1))
-    level = _mean(recent, axis=1)[:, None]
-    level = np.where(np.isnan(level), stats.level, level)
-    deviation, size = np.sqrt(_mean((recent - level) ** 2, axis=1)), _mean(np.abs(long_run), axis=1)
-    scale = np.nan_to_num(deviation + _LONG_RUN_SHARE * size)[:, None] + _LEVEL_SHARE * np.abs(level)
-    divisor = np.where(scale > 0, scale, np.nan)
+class _Rows:
+    """Each method gives some columns, as arrays that broadcast to [window, step]."""
 
-    # The latest steps before the origin that are whole short cycles, and whole long cycles, before each step.
-    same_phase = (steps - (ahead // short + 1) * short)[..., None] - short * np.arange(_SAME_PHASE_LAGS)
-    long_lag = steps - (ahead // long + 1) * long
-    in_phase, long_ago = target(same_phase), target(long_lag)
-    linear = np.take_along_axis(stats.linear_forecast(np.array(preprocessor.linear_weights)), ahead, axis=1)
-    values = [
-        linear,
-        *(recent[:, [lag]] for lag in range(3)),
-        _mean(recent[:, : max(short, 4)], axis=1)[:, None],
-        _mean(long_run, axis=1)[:, None],
-        in_phase[..., 0],
-        in_phase[..., 1],
-        _mean(in_phase, axis=-1),
-        _median(in_phase),
-        long_ago,
-        target(long_lag - long),
-    ]
-    columns = [
-        ahead,
-        level / divisor,
-        stats.output_scale / divisor,
-        (recent == 0).mean(axis=1, keepdims=True),
-        # How the series moved from its recent level at this point of the last long cycle.
-        (long_ago - _mean(target(recent_steps - long), axis=1)[:, None]) / divisor,
-    ]
+    def __init__(
+        self,
+        panel: Panel,
+        preprocessor: Preprocessor,
+        series: np.ndarray,
+        origins: np.ndarray,
+        ahead: np.ndarray,
+        ends: np.ndarray,
+        firsts: np.ndarray,
+    ) -> None:
+        self.panel, self.series, self.origins, self.ahead, self.firsts = panel, series, origins, ahead, firsts
+        self.ends = np.minimum(ends, origins + panel.schema.horizon)
+        self.covariates = _Covariates(panel, preprocessor, series, firsts)
+        self.summary = summary = preprocessor.baseline.summarise(panel, series, origins, self.ends, firsts)
+        self.linear = self.pick(preprocessor.baseline.adjusted_forecast(summary))
+        self.base = self.pick(summary.factor) * self.linear + self.pick(summary.offset)
+        # The forecast without a long cycle that training could not show.
+        self.seen_base = self.pick(summary.factor) * self.linear + self.pick(
+            summary.history.offset[:, -panel.schema.horizon :]
+        )
+        self.scale = self.pick(summary.scale)
+        self.unit = self.pick(np.where(summary.step_scale > 0, summary.step_scale, np.nan))
 
-    covariates = _Covariates(panel, preprocessor, series)
-    columns += [*covariates.read("static", origins[:, None], origins + 1), *covariates.read("calendar", steps, ends)]
-    for past in covariates.read("past", recent_steps, origins):
-        columns += [past[:, :1], past[:, :1] - _mean(past, axis=1)[:, None]]
-    distance = np.zeros(same_phase.shape)
-    at = (steps, recent_steps, same_phase, long_lag, steps[..., None] + np.array(_NEIGHBOURS))
-    known_ends = np.minimum(ends, origins + panel.schema.horizon)
-    known = zip(covariates.deviations, *(covariates.read("known", one, known_ends) for one in at), strict=True)
-    for spread, now, before, at_phase, at_long_lag, nearby in known:
-        usual = _mean(before, axis=1)[:, None]
-        columns += [now, usual, now - usual, now / np.where(usual == 0, np.nan, np.abs(usual))]
-        columns += [
-            now - at_phase[..., 0],
-            now - at_long_lag,
-            now - _mean(at_phase, axis=-1),
-            *np.moveaxis(nearby, -1, 0),
+        cycles = Cycles.of(panel.schema)
+        self.short = short = cycles.short
+        self.long = long = cycles.long or 2 * short
+        recent = long if 0 < panel.schema.timeline.days < 1 else 8 * short if short <= 7 else 2 * short
+        self.recent = origins[:, None] - np.arange(1, np.clip(recent, *_RECENT_STEPS) + 1)
+        self.steps = origins[:, None] + ahead
+        # The latest steps before the origin that are whole short cycles, and whole long cycles, before each step.
+        self.same_phase = (self.steps - (ahead // short + 1) * short)[..., None] - short * np.arange(_SAME_PHASE_LAGS)
+        self.long_lag = self.steps - (ahead // long + 1) * long
+
+    def pick(self, values: np.ndarray) -> np.ndarray:
+        """Of `values[window, horizon, ...]`, the steps that the table has."""
+        return values[np.arange(len(self.ahead))[:, None], self.ahead]
+
+    def adjusted(self, steps: np.ndarray) -> np.ndarray:
+        """The target without the covariates' effects."""
+        history = self.summary.history.adjusted
+        places = steps.reshape(len(steps), -1) - self.origins[:, None] + history.shape[1]
+        return np.where(places >= 0, np.take_along_axis(history, places.clip(0), axis=1), np.nan).reshape(steps.shape)
+
+    def actual(self, steps: np.ndarray) -> np.ndarray:
+        flat = steps.reshape(len(steps), -1)
+        flat = np.where(flat >= self.firsts[:, None], flat, -1)
+        return observe(self.panel, self.series, flat, self.origins).reshape(steps.shape)
+
+    def from_base(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.seen_base) / np.where(self.scale > 0, self.scale, np.nan)
+
+    def summary_columns(self) -> list[np.ndarray]:
+        summary, unit, short = self.summary, self.unit, self.short
+        latest = self.adjusted(self.recent[:, : 2 * max(short, 3)])
+        regressors = self.pick(summary.regressors) / unit[..., None]
+        return [
+            self.ahead,
+            np.minimum(summary.observations, FULL_HISTORY),
+            self.linear / unit,
+            summary.stats.input_scale / unit,
+            nan_mean(np.abs(latest[:, short:] - latest[:, :-short]), axis=1)[:, None] / unit,
+            (self.adjusted(self.recent) == 0).mean(axis=1, keepdims=True),
+            self.pick(summary.factor),
+            (self.seen_base - self.linear) / unit,
+            *(regressors[..., k] for k, name in enumerate(summary.stats.regressors) if not name.endswith("growth")),
         ]
-        distance += np.nan_to_num((at_phase - now[..., None]) / (spread or np.inf)) ** 2
-    # The target on those recent steps of the same phase whose known covariates were most like this step's.
-    similarity = np.where(np.isnan(in_phase), np.nan, np.exp(-distance) + 1e-4)
-    values.append(_mean(similarity * in_phase, axis=-1) / _mean(similarity, axis=-1))
 
-    columns += [(value - level) / divisor for value in values]
-    features = np.stack([np.broadcast_to(column, steps.shape) for column in columns], axis=-1)
-    return Table(features.clip(-1e30, 1e30).astype(np.float32), level, scale)
+    def other_covariates(self) -> list[np.ndarray]:
+        read = self.covariates.read
+        past = [one[:, :1] - nan_mean(one, axis=1)[:, None] for one in read("past", self.recent, self.origins)]
+        static = read("static", self.origins[:, None], self.origins + 1)
+        return [*static, *read("calendar", self.steps, self.ends), *past]
 
+    def known_columns(self) -> tuple[list[np.ndarray], np.ndarray]:
+        """Also how much each step of `same_phase` is like the step to forecast, by the known covariates."""
+        at = (self.steps, self.recent, self.same_phase, self.long_lag, self.steps[..., None] + np.array(_NEIGHBOURS))
+        known = zip(
+            self.covariates.deviations, *(self.covariates.read("known", one, self.ends) for one in at), strict=True
+        )
+        columns, distance = [], np.zeros(self.same_phase.shape)
+        for spread, now, recent, at_phase, at_long_lag, nearby in known:
+            usual = nan_mean(recent, axis=1)[:, None]
+            columns += [now, usual, now - usual, now / np.where(usual == 0, np.nan, np.abs(usual))]
+            columns += [now - at_phase[..., 0], now - at_long_lag, now - nan_mean(at_phase, axis=-1)]
+            columns += [*np.moveaxis(nearby, -1, 0)]
+            distance += np.nan_to_num((at_phase - now[..., None]) / (spread or np.inf)) ** 2
+        return columns, np.exp(-distance) + 1e-4
 
-def _cycles(schema: Schema) -> tuple[int, int, int]:
-    """The short cycle, the long one, and the number of steps that count as recent."""
-    weekly = schema.timeline.days == 7 and schema.season >= 52
-    short = 1 if weekly else schema.season
-    long = long_cycle(schema) or (schema.season if weekly else 2 * short)
-    if 0 < schema.timeline.days < 1:
-        return short, long, int(np.clip(long, 13, _MAX_RECENT_STEPS))
-    return short, long, int(np.clip(8 * short if short <= 7 else 2 * short, 13, _MAX_RECENT_STEPS))
+    def target_columns(self, similarity: np.ndarray) -> list[np.ndarray]:
+        def lags(in_phase: np.ndarray) -> list[np.ndarray]:
+            weights = np.where(np.isnan(in_phase), np.nan, similarity)
+            alike = nan_mean(weights * in_phase, axis=-1) / nan_mean(weights, axis=-1)
+            return [in_phase[..., 0], nan_mean(in_phase, axis=-1), alike]
+
+        summary, in_phase = self.summary, self.adjusted(self.same_phase)
+        adjusted = [
+            nan_mean(self.adjusted(self.recent), axis=1)[:, None],
+            summary.stats.level,
+            self.pick(summary.expected),
+            nan_mean(summary.history.adjusted, axis=1)[:, None],
+            *lags(in_phase),
+            in_phase[..., 1],
+            self.adjusted(self.long_lag),
+            self.adjusted(self.long_lag - self.long),
+        ]
+        # The values as they were too, in case the linear forecast has misjudged the effects.
+        actual = [*lags(self.actual(self.same_phase)), self.actual(self.long_lag)]
+        return [*((one - self.linear) / self.unit for one in adjusted), *map(self.from_base, actual)]
+
+    def within_day_columns(self) -> list[np.ndarray]:
+        """The range of the last day and week, and the covariates over whole days. Longer steps overfit these."""
+        day, columns = self.short, []
+        for values in self.covariates.read(
+            "known", self.origins[:, None] + np.arange(-day, self.panel.schema.horizon), self.ends
+        ):
+            sums, coming = np.cumsum(np.nan_to_num(values), axis=1), values[:, day:]
+            now, over_a_day = self.pick(coming), self.pick(sums[:, day:] - sums[:, :-day]) / day
+            change = nan_mean(coming, axis=1) - nan_mean(values[:, :day], axis=1)
+            columns += [over_a_day, change[:, None], now - values[:, [day - 1]], now - over_a_day]
+        recent, in_phase = self.actual(self.recent)[:, None], self.actual(self.same_phase)
+        ranges = [
+            end.reduce(one, axis=-1) for one in (recent[..., :day], recent, in_phase) for end in (np.fmin, np.fmax)
+        ]
+        columns += map(self.from_base, [recent[..., 0], nan_mean(recent[..., :day], axis=-1), *ranges])
+        return [*columns, (recent[..., 0] - recent[..., 1]) / self.unit]
 
 
 class _Covariates:
     """Reads covariates as numbers. A category is its embedding row, so that one not met in training is missing."""
 
-    def __init__(self, panel: Panel, preprocessor: Preprocessor, series: np.ndarray) -> None:
-        self._panel, self._series = panel, series
+    def __init__(self, panel: Panel, preprocessor: Preprocessor, series: np.ndarray, firsts: np.ndarray) -> None:
+        self._panel, self._series, self._firsts = panel, series, firsts
         # Holidays stay with the user's own known covariates, so that the days around them are features too.
         calendar = {name for name, kind in panel.schema.calendar.items() if kind != HOLIDAYS}
         self._reals = [("calendar" if one.name in calendar else one.role, one) for one in preprocessor.reals]
@@ -141,7 +207,7 @@ class _Covariates:
     def read(self, kind: str, steps: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:
         """Each covariate of this kind at `steps[window, ...]`; NaN before the series' start and from `ends` on."""
         panel, shape = self._panel, (-1, *[1] * (steps.ndim - 1))
-        inside = (steps >= 0) & (steps < ends.reshape(shape))
+        inside = (steps >= self._firsts.reshape(shape)) & (steps < ends.reshape(shape))
         rows = panel.offsets[self._series].reshape(shape) + np.where(inside, steps, 0)
         if kind == "static":
             rows = self._series.reshape(shape)
@@ -153,16 +219,3 @@ class _Covariates:
             codes = categorical.rows(getattr(panel, f"{categorical.role}_cat")[rows, categorical.column])
             found.append(np.where(inside & (codes > 0), codes, np.nan))
         return found
-
-
-def _mean(values: np.ndarray, axis: int) -> np.ndarray:
-    """As `np.nanmean`, but with no warning where there is no value."""
-    counts = (~np.isnan(values)).sum(axis=axis)
-    return np.nansum(values, axis=axis) / np.where(counts > 0, counts, np.nan)
-
-
-def _median(values: np.ndarray) -> np.ndarray:
-    """As `np.nanmedian` over the last axis, which is slow for many short rows."""
-    ordered, counts = np.sort(values, axis=-1), (~np.isnan(values)).sum(axis=-1, keepdims=True)
-    middle = np.concatenate([np.maximum(counts - 1, 0) // 2, counts // 2], axis=-1)
-    return np.take_along_axis(ordered, middle, axis=-1).mean(axis=-1)

@@ -53,7 +53,7 @@ class LightGBMModel:
         for table in tables:
             rows, shape = table.features.reshape(-1, table.features.shape[-1]), (*table.features.shape[:2], 1)
             centre, spread = (np.reshape(one.predict(rows, **options), shape) for one in (self.centre, self.spread))
-            parts.append(table.level[..., None] + table.scale[..., None] * (centre + spread * self.error_quantiles))
+            parts.append(table.base[..., None] + table.scale[..., None] * (centre + spread * self.error_quantiles))
         return Forecast(np.concatenate(parts), self.config.levels)
 
     def save(self, folder: Path) -> None:

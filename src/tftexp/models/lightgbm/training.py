@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,9 @@ import torch
 from lightgbm import Booster, Dataset
 
 from tftexp.evaluate.objective import losses
-from tftexp.features.preprocessor import Preprocessor, training_preprocessor
-from tftexp.features.sampling import origin_range
+from tftexp.features.prepared import extended, prepared
+from tftexp.features.preprocessor import Preprocessor
+from tftexp.features.sampling import cut_histories, origin_range
 from tftexp.features.window_stats import observe
 from tftexp.models.family import Fitted, TrainingRun
 from tftexp.models.lightgbm.features import make_table
@@ -24,15 +26,20 @@ from tftexp.models.mean import MeanRegression
 if TYPE_CHECKING:
     from tftexp.evaluate.metrics import Actuals
 
-_REPORTS = 5
-_STEPS_PER_WINDOW, _ROWS_PER_POINT, _WINDOWS_PER_BATCH = 4, 8, 2048
+_REPORTS, _LEAST_STAGES, _MIN_GAIN = 5, 2, 0.003
+_STEPS_PER_WINDOW, _ROWS_PER_POINT, _WINDOWS_PER_BATCH = 8, 8, 256
 _RECENCY = 0.7
 """Origins are drawn as a uniform number to this power, which favours later ones."""
 _TARGET_LIMIT = 30.0
-_LATE, _MIN_HELD_OUT = 0.8, 50
+_LATE, _MIN_HELD_OUT = 0.7, 50
 """The spread is fitted to errors after this share of each series, made by trees that have not seen those steps."""
-_HELD_OUT_ROUNDS = 0.6
-_SPREAD = {"objective": "gamma", "num_leaves": 15, "min_data_in_leaf": 200, "learning_rate": 0.08}
+_HELD_OUT_ROUNDS = 0.3
+_SPREAD = {
+    "objective": "gamma",
+    "num_leaves": 15,
+    "min_data_in_leaf": 200,
+    "learning_rate": 0.08,
+}
 _SPREAD_ROUNDS, _MIN_ERROR = 60, 0.01
 
 
@@ -45,7 +52,7 @@ class _Examples:
 
 def fit(run: TrainingRun, validation: Actuals) -> Fitted | None:
     trial, panel, ends = run.trial, run.panel, run.splits.train_end
-    rounds = sorted({math.ceil(run.config.num_iterations * (stage + 1) / _REPORTS) for stage in range(_REPORTS)})
+    rounds = sorted({math.ceil(run.config.num_iterations / 2**stage) for stage in range(_REPORTS)})
     if trial.rank != 0:
         for stage in range(len(rounds)):
             trial.report(None, stage)
@@ -53,7 +60,7 @@ def fit(run: TrainingRun, validation: Actuals) -> Fitted | None:
                 break
         return None
 
-    model = _with_spread(run, training_preprocessor(panel, run.panel_dir, ends, None), ends)
+    model = _with_spread(run, prepared(panel, run.panel_dir, ends, run.config.effects), ends, run.config.num_iterations)
     start = time.monotonic()
     tables = list(forecast_tables(panel, model.preprocessor, validation.series, validation.origins))
     table_seconds, values = time.monotonic() - start, {}
@@ -64,26 +71,31 @@ def fit(run: TrainingRun, validation: Actuals) -> Fitted | None:
         trial.set_user_attr("validation_seconds", round(table_seconds + time.monotonic() - start, 3))
         trial.log({"val_loss": found[run.objective], "val_mase": found["mase"], "val_wql": found["wql"]}, stage)
         values[total] = trial.report(found[run.objective], stage)
-        if trial.mean(run.out_of_time):
+        *earlier, latest = values.values()
+        # Each stage doubles the cost of the refits and of every forecast, so it has to show a gain.
+        if trial.mean(run.out_of_time or (stage >= _LEAST_STAGES and not latest < (1 - _MIN_GAIN) * min(earlier))):
             break
     best = min(values, key=values.__getitem__)
     trial.set_user_attr("best_epoch", rounds.index(best))
     model = replace(model, centre=Booster(model_str=model.centre.model_to_string(num_iteration=best)))
-    return Fitted(replace(model, mean=MeanRegression.fit(model, panel, ends)), values[best], model.leaf_count)
+    model = replace(model, mean=MeanRegression.fit(model, panel, ends))
+    return Fitted(model, values[best], model.leaf_count, model.predict_tables(tables, num_threads=_threads()))
 
 
 def refit(run: TrainingRun, fitted: LightGBMModel, ends: np.ndarray) -> LightGBMModel | None:
     """Trees are not trained on, but grown afresh, as many as validation chose."""
     if run.trial.rank != 0:
         return None
-    model = _with_spread(run, fitted.preprocessor.extended(run.panel, ends), ends)
+    model = _with_spread(
+        run, extended(fitted.preprocessor, run.panel, run.panel_dir, ends), ends, fitted.centre.num_trees()
+    )
     _boost(model.centre, fitted.centre.num_trees(), run.deadline)
     if run.out_of_time:
         raise TimeoutError("time_limit did not leave time to grow all trees")
     return replace(model, mean=MeanRegression.fit(model, run.panel, ends))
 
 
-def _with_spread(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray) -> LightGBMModel:
+def _with_spread(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray, rounds: int) -> LightGBMModel:
     """A model whose spread is fitted, and whose centre has its data but no tree yet."""
     examples, config = _draw_examples(run, preprocessor, ends), run.config
     late, early = examples.late, ~examples.late
@@ -92,7 +104,7 @@ def _with_spread(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray)
     held_out = _booster(run, examples.features[early], examples.target[early])
     # Under a time limit, most of the time must remain for the trees that forecast.
     deadline = time.time() + (run.deadline - time.time()) / 3
-    _boost(held_out, math.ceil(_HELD_OUT_ROUNDS * config.num_iterations), deadline)
+    _boost(held_out, math.ceil(_HELD_OUT_ROUNDS * rounds), deadline)
     error = examples.target[late] - held_out.predict(examples.features[late], num_threads=_threads())
 
     spread = _booster(run, examples.features[late], np.abs(error) + _MIN_ERROR, **_SPREAD)
@@ -111,17 +123,24 @@ def _draw_examples(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarra
     size = math.ceil(min(run.config.max_rows, _ROWS_PER_POINT * counts.sum()) / width)
     all_series = random.choice(len(panel), size, p=counts / counts.sum())
     all_origins = first[all_series] + (counts[all_series] * random.random(size) ** _RECENCY).astype(np.int64)
-    parts = []
-    for start in range(0, size, _WINDOWS_PER_BATCH):
-        series, origins = (values[start : start + _WINDOWS_PER_BATCH] for values in (all_series, all_origins))
-        ahead = random.integers(panel.schema.horizon, size=(len(series), width))
-        table, steps = make_table(panel, preprocessor, series, origins, ahead, ends[series]), origins[:, None] + ahead
-        target = (observe(panel, series, steps, ends[series]) - table.level) / np.where(table.scale > 0, table.scale, 1)
+    all_ahead = random.integers(panel.schema.horizon, size=(size, width))
+
+    def examples_from(start: int) -> tuple[np.ndarray, ...]:
+        series, origins, ahead = (
+            one[start : start + _WINDOWS_PER_BATCH] for one in (all_series, all_origins, all_ahead)
+        )
+        firsts = cut_histories(panel, series, origins) if len(panel) > 1 else None
+        table = make_table(panel, preprocessor, series, origins, ahead, ends[series], firsts)
+        steps = origins[:, None] + ahead
+        target = (observe(panel, series, steps, ends[series]) - table.base) / np.where(table.scale > 0, table.scale, 1)
         kept = ~np.isnan(target) & (table.scale > 0)
         if not start and not kept.any():  # A table of zeros has no scale, but LightGBM needs some example.
             target, kept = np.zeros_like(target), ~kept
         late = steps >= _LATE * ends[series, None]
-        parts.append((table.features[kept], target[kept].clip(-_TARGET_LIMIT, _TARGET_LIMIT), late[kept]))
+        return table.features[kept], target[kept].clip(-_TARGET_LIMIT, _TARGET_LIMIT), late[kept]
+
+    with ThreadPoolExecutor(_threads()) as pool:
+        parts = list(pool.map(examples_from, range(0, size, _WINDOWS_PER_BATCH)))
     examples = _Examples(*map(np.concatenate, zip(*parts, strict=True)))
     run.trial.processed["samples"] += len(examples.target)
     return examples
@@ -131,13 +150,14 @@ def _booster(run: TrainingRun, features: np.ndarray, target: np.ndarray, **chang
     config = run.config
     parameters = {
         "objective": "huber",
-        "alpha": 0.5,
+        "alpha": 0.25,
         "learning_rate": config.learning_rate,
         "num_leaves": config.num_leaves,
         "min_data_in_leaf": config.min_data_in_leaf,
         "feature_fraction": config.feature_fraction,
         "lambda_l2": config.lambda_l2,
-        "max_bin": 127,
+        "extra_trees": config.extra_trees,
+        "max_bin": 63,
         "feature_pre_filter": False,
         "seed": run.trial.seed % 2**31,
         "num_threads": _threads(),

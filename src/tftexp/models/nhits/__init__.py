@@ -38,7 +38,7 @@ class NHiTSConfig(NetworkConfig):
 
 
 class NHiTSFamily(NeuralFamily):
-    name, config = "nhits", NHiTSConfig
+    name, config, title = "nhits", NHiTSConfig, "N-HiTS"
     requirements = (*NeuralFamily.requirements, "pytorch-forecasting")
     preload = (*NeuralFamily.preload, "tftexp.models.nhits.network")
 

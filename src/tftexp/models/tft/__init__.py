@@ -28,7 +28,7 @@ class TFTConfig(NetworkConfig):
     attention_head_size: int = 2
     """Number of attention heads, at most `hidden_size`."""
     lstm_layers: int = 1
-    dropout: float = 0.0
+    dropout: float = 0.1
     fused: bool = True
     """Compute the network with tftexp's fused step. False runs pytorch-forecasting's: the same function, slower."""
 
@@ -45,7 +45,7 @@ class TFTConfig(NetworkConfig):
 
 
 class TFTFamily(NeuralFamily):
-    name, config = "tft", TFTConfig
+    name, config, title = "tft", TFTConfig, "TFT"
     requirements = (*NeuralFamily.requirements, "pytorch-forecasting")
     preload = (*NeuralFamily.preload, "tftexp.models.tft.network", "tftexp.models.tft.explain")
     explains = True

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from tftexp.features.baseline import Baseline
+from tftexp.features.preprocessor import EFFECT
 from tftexp.models.base import Explanation
 from tftexp.models.neural import NeuralModel
 from tftexp.models.tft.network import TFTNetwork, upstream_input
@@ -32,10 +34,14 @@ class TFTModel(NeuralModel):
         names = [*tft.hparams["x_reals"], *tft.hparams["x_categoricals"]]
         labels = dict(zip(names, (variable.label for variable in (*spec.reals, *spec.categoricals)), strict=True))
 
+        effect, shares = f"{self.preprocessor.target}, {EFFECT}", self._effect_shares(panel, series, origins)
+
         def by_label(group: list[str], weights: np.ndarray) -> dict[str, float]:
             labelled: dict[str, float] = {}
             for name, weight in zip(group, weights, strict=True):
-                labelled[labels[name]] = labelled.get(labels[name], 0.0) + float(weight)
+                # What the network reads through the covariates' joint effect is credited to them.
+                for label, share in (shares if labels[name] == effect and shares else {labels[name]: 1.0}).items():
+                    labelled[label] = labelled.get(label, 0.0) + share * float(weight)
             return labelled
 
         return Explanation(
@@ -44,3 +50,10 @@ class TFTModel(NeuralModel):
             by_label(tft.decoder_variables, future),
             attention[::-1].copy(),
         )
+
+    def _effect_shares(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> dict[str, float]:
+        baseline, spec = self.preprocessor.baseline, self.network.spec
+        if not isinstance(baseline, Baseline) or baseline.effects is None:
+            return {}
+        sizes = baseline.effects.sizes(panel, series, origins[:, None] + np.arange(-spec.context_length, spec.horizon))
+        return {name: size / sum(sizes.values()) for name, size in sizes.items() if size}

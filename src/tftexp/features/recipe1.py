@@ -1,18 +1,18 @@
-"""Fit the linear forecast that the network corrects.
-
-This is what adapts one recipe to the data: a random walk gets its last value, a seasonal series its profile, and a
-mostly zero one its median.
-"""
+"""The linear forecast of input recipe 1, which reads the target as it is. Version 0.1.0's models and sweeps need it."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tftexp.features.baseline import LinearForecast, Summary
+from tftexp.features.cycles import Cycles, long_cycle, span
+from tftexp.features.history import History
 from tftexp.features.sampling import WindowSampler, locate
-from tftexp.features.window_stats import observe, summarise
+from tftexp.features.window_stats import WindowStats, fill_seasons, observe, summarise_values
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
@@ -27,6 +27,50 @@ _THETA_PRIOR = 0.5
 """The prior weight of the Theta forecast. That of every other regressor is 0."""
 _ITERATIONS, _MIN_RESIDUAL = 8, 0.025
 """Of iteratively reweighted least squares, which divides by each residual."""
+
+
+@dataclass(frozen=True)
+class PlainBaseline(LinearForecast):
+    def summarise(
+        self,
+        panel: Panel,
+        series: np.ndarray,
+        origins: np.ndarray,
+        known_ends: np.ndarray | None = None,
+        firsts: np.ndarray | None = None,
+        length: int = 0,
+    ) -> Summary:
+        stats, shape = _summarise(panel, series, origins), (len(series), panel.schema.horizon)
+        length = max(length, Cycles.of(panel.schema).history)
+        steps = origins[:, None] + np.arange(-length, 0)
+        whole = (len(series), length + shape[1])
+        return Summary(
+            History(observe(panel, series, steps, origins), np.ones(whole), np.zeros(whole), None),
+            stats,
+            stats.seasonal(np.arange(shape[1])),
+            stats.stacked_regressors(),
+            np.zeros(shape),
+            np.broadcast_to(stats.output_scale, shape),
+            np.full((len(series), 1), length),
+            np.zeros(shape),
+        )
+
+
+def _summarise(panel: Panel, series: np.ndarray, origins: np.ndarray) -> WindowStats:
+    season, horizon = panel.schema.season, panel.schema.horizon
+    raw = observe(panel, series, origins[:, None] + np.arange(-span(season, horizon), 0), origins)
+    for row in np.flatnonzero(np.isnan(raw).all(axis=1)):
+        earlier = panel.history(series[row])[: origins[row]]
+        earlier = earlier[~np.isnan(earlier)]
+        raw[row, -1] = earlier[-1] if len(earlier) else 0.0
+    stats = summarise_values(raw, fill_seasons(raw.reshape(len(raw), -1, season)), horizon)
+    if cycle := long_cycle(panel.schema.timeline.days, season):
+        ahead = np.arange(horizon)
+        before = observe(panel, series, origins[:, None] - cycle + np.arange(-season, 0), origins)
+        after = observe(panel, series, origins[:, None] + ahead % cycle - cycle, origins)
+        stats.regressors["last long cycle"] = np.nan_to_num(after - stats.seasonal(ahead))
+        stats.regressors["change in the last long cycle"] = np.nan_to_num(after - before[:, ahead % season])
+    return stats
 
 
 def fit_linear_weights(panel: Panel, ends: np.ndarray) -> list[list[float]]:
@@ -58,11 +102,12 @@ def _examples(panel: Panel, series: np.ndarray, origins: np.ndarray, ends: np.nd
     ahead = np.arange(panel.schema.horizon)
     regressors, residuals = [], []
     for part in np.array_split(np.arange(len(series)), math.ceil(len(series) / 256)):
-        stats = summarise(panel, series[part], origins[part])
+        stats = _summarise(panel, series[part], origins[part])
+        stacked = stats.stacked_regressors()
         # A window after a flat stretch has a tiny scale, and would otherwise decide the weights alone.
-        scale = np.maximum(stats.output_scale, np.abs(stats.regressors).mean(axis=(1, 2))[:, None])
+        scale = np.maximum(stats.output_scale, np.abs(stacked).mean(axis=(1, 2))[:, None])
         scale = np.where(scale > 0, scale, np.inf)
         actual = observe(panel, series[part], origins[part, None] + ahead, ends[series[part]])
         residuals.append(np.nan_to_num((actual - stats.seasonal(ahead)) / scale))
-        regressors.append(stats.regressors * (~np.isnan(actual) / scale)[..., None])
+        regressors.append(stacked * (~np.isnan(actual) / scale)[..., None])
     return np.concatenate(regressors).transpose(1, 2, 0).copy(), np.concatenate(residuals).T.copy()

@@ -1,0 +1,98 @@
+"""AutoGluon, and Chronos-2 alone, on the tasks of covariates.py: the same windows, scorer and cores.
+
+    python benchmarks/covariate_peers.py SUITE --python OTHER_VENV/bin/python [--tasks epf_de ...] [--seconds 120]
+
+AutoGluon pins its own libraries, so it runs in an environment of its own, with autogluon.timeseries installed. Like
+tftexp, it is fitted once before the first test window.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+MODELS = {
+    "Chronos2": {"model_path": "amazon/chronos-2"},
+    **{name: {} for name in ("SeasonalNaive", "RecursiveTabular", "DirectTabular", "TemporalFusionTransformer")},
+}
+
+
+def forecast(task: dict[str, Any], seconds: int, output: Path) -> None:
+    """In AutoGluon's environment."""
+    from autogluon.timeseries import TimeSeriesDataFrame, TimeSeriesPredictor
+
+    ids, horizon = task["ids"], task["horizon"]
+    table = pd.read_parquet(task["file"]).sort_values([*ids, task["time"]])
+    table["item_id_"] = table.groupby(ids, observed=True).ngroup() if ids else 0
+    keys, from_end = (
+        table.groupby("item_id_")[ids + task["static"]].first(),
+        table.groupby("item_id_").cumcount(ascending=False),
+    )
+
+    def frame(rows: pd.Series, columns: list[str]) -> Any:
+        part = table.loc[rows, ["item_id_", task["time"], *columns]]
+        static = keys[task["static"]].reset_index() if task["static"] else None
+        return TimeSeriesDataFrame.from_data_frame(part, "item_id_", task["time"], static)
+
+    columns, parts = [task["target"], *task["known"], *task["past"]], []
+    predictor = TimeSeriesPredictor(
+        task["target"],
+        task["known"],
+        horizon,
+        task["freq"],
+        "SQL",
+        task["season"],
+        path=output.with_name("models"),
+        verbosity=0,
+    )
+    predictor.fit(
+        frame(from_end >= task["test_origins"] * horizon, columns), hyperparameters=MODELS, time_limit=seconds
+    )
+    for window in range(task["test_origins"]):
+        ahead = frame(from_end // horizon == window, task["known"]) if task["known"] else None
+        parts.append(pd.DataFrame(predictor.predict(frame(from_end >= (window + 1) * horizon, columns), ahead)))
+    found = pd.concat(parts).add_prefix("q").rename_axis(["item_id_", task["time"]]).reset_index()
+    found.join(keys[ids], on="item_id_").to_parquet(output)
+
+
+def main() -> None:
+    from covariates import read_tasks, run, score
+    from saving import record
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suite", type=Path)
+    parser.add_argument("--python", help="without it, only Chronos-2 runs")
+    parser.add_argument("--tasks", nargs="+")
+    parser.add_argument("--seconds", type=int, default=120)
+    options = parser.parse_args()
+    tasks = read_tasks(options.suite)
+    for name in options.tasks or tasks:
+        with tempfile.TemporaryDirectory() as scratch:
+            start, output = time.perf_counter(), Path(scratch, "forecast.parquet")
+            if options.python:
+                work = json.dumps([tasks[name], options.seconds, output], default=str)
+                subprocess.run([options.python, __file__, "--forecast", work], check=True)
+                seconds = round(time.perf_counter() - start, 1)
+                found = score(tasks[name], pd.read_parquet(output)) | {"peer": "autogluon", "seconds": seconds}
+            else:
+                alone = ["model=chronos2", "model.dtype=bfloat16", "finish.challengers=[]", "finish.ensemble=1"]
+                alone += ["finish.calibrate=false", "data.validation_origins=1"]
+                found = run(tasks[name], alone, Path(scratch), multirun=False) | {"peer": "chronos2"}
+        record("covariate_peers", task=name, **found)
+        print(f"{name} {found['peer']}: SQL {found['sql']:.4f}, {found['seconds']} s", flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--forecast"]:
+        task, seconds, output = json.loads(sys.argv[2])
+        forecast(task, seconds, Path(output))
+    else:
+        main()

@@ -1,0 +1,97 @@
+"""Forecast a series that has no history, from the series that are most like it.
+
+Each of those is forecast as if it had the new one's plan, and the forecasts are pooled. The result is as wide as they
+differ in size. A number such as a price has no history to be compared with, so each keeps its own where it has one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from tftexp.data.schema import BLOCKS
+from tftexp.evaluate.forecast import Forecast
+from tftexp.evaluate.tables import forecast_table
+
+if TYPE_CHECKING:
+    from tftexp.data.panel import Panel
+    from tftexp.models.base import ForecastModel
+
+_PEERS = (5, 20)
+"""The least and the most series to pool. Beyond the least, only those that are equally alike join."""
+
+
+def forecast_newcomers(model: ForecastModel, panel: Panel) -> pd.DataFrame:
+    """Rows like those of `forecast_table`, for each of `panel.newcomers`."""
+    tables = []
+    for newcomer in panel.newcomers:
+        peers = _with_plan(panel, _peers(panel, newcomer), newcomer["covariates"])
+        pooled = _pooled(model.predict(peers, np.arange(len(peers)), peers.lengths))
+        ids = {name: [_typed(text, panel.ids[name][0])] for name, text in zip(panel.ids, newcomer["ids"], strict=True)}
+        alone = replace(panel, ids=ids, starts=np.array([newcomer["origin"]]))
+        tables.append(forecast_table(alone, np.zeros(1, np.int64), np.zeros(1, np.int64), pooled))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _peers(panel: Panel, newcomer: dict[str, Any]) -> np.ndarray:
+    """Among the series that run up to its origin: a shared category counts by its rarity, a number by its nearness."""
+    schema, likeness = panel.schema, np.zeros(len(panel))
+    given = {
+        name: next((one for one in by_step if one is not None), None)
+        for name, by_step in newcomer["covariates"].items()
+    }
+    for column, name in enumerate(schema.static_cat):
+        if (same := panel.static_cat[:, column] == given.get(name)).any():
+            likeness -= same * np.log(same.mean())
+    for column, name in enumerate(schema.static_real):
+        values = panel.static_real[:, column].astype(np.float64)
+        if (own := given.get(name)) is not None and np.isfinite(values).any() and (deviation := np.nanstd(values)):
+            likeness -= np.nan_to_num(np.abs(values - own) / deviation, nan=1.0)
+    current = np.flatnonzero(panel.starts + panel.lengths == newcomer["origin"])
+    order = current[np.argsort(-likeness[current], kind="stable")]
+    alike = order[likeness[order] >= likeness[order[: _PEERS[0]][-1]]]
+    return alike[np.unique(np.linspace(0, len(alike) - 1, _PEERS[1]).astype(int))]
+
+
+def _with_plan(panel: Panel, series: np.ndarray, plan: dict[str, list[Any]]) -> Panel:
+    """A panel of these series alone, with the plan's flags and categories over the horizon."""
+    schema = panel.schema
+    rows = np.concatenate([np.arange(*panel.offsets[one : one + 2]) for one in series])
+    arrays = {block: getattr(panel, block)[series if block.startswith("static") else rows] for block in BLOCKS}
+    offsets = np.append(0, np.cumsum(np.diff(panel.offsets)[series]))
+    future = offsets[1:, None] + np.arange(-schema.horizon, 0)
+    for block in ("known_real", "known_cat"):
+        for column, name in enumerate(getattr(schema, block)):
+            if name in plan:
+                values, planned = arrays[block][:, column], np.array(plan[name], dtype=np.float64)
+                is_flag = block == "known_cat" or np.isin(values[~np.isnan(values)], (0, 1)).all()
+                taken = ~np.isnan(planned) & (is_flag | np.isnan(values[future]))
+                values[future] = np.where(taken, planned, values[future])
+    return replace(
+        panel,
+        ids={name: [values[one] for one in series] for name, values in panel.ids.items()},
+        offsets=offsets,
+        lengths=panel.lengths[series],
+        starts=panel.starts[series],
+        target=panel.target[rows],
+        **arrays,
+    )
+
+
+def _pooled(forecast: Forecast) -> Forecast:
+    """The quantiles of an equal mixture. Each quantile stands for the probability that is nearest to its level."""
+    levels = np.array(forecast.levels.values)
+    masses = np.tile(np.diff([0, *(levels[1:] + levels[:-1]) / 2, 1]), len(forecast)) / len(forecast)
+    steps = []
+    for values in forecast.quantiles.transpose(1, 0, 2).reshape(-1, len(masses)):
+        order = np.argsort(values, kind="stable")
+        steps.append(np.interp(levels, np.cumsum(masses[order]) - masses[order] / 2, values[order]))
+    mean = None if forecast.mean is None else forecast.mean.mean(axis=0, keepdims=True)
+    return Forecast(np.array([steps]), forecast.levels, mean)
+
+
+def _typed(text: str, example: Any) -> Any:
+    return int(text) if isinstance(example, int) and text.lstrip("-").isdecimal() else text

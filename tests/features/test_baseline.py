@@ -1,0 +1,168 @@
+"""The linear forecast on tables whose truth is known. Every network and every tree starts from it."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from panels import WEEK, hard_series, panel_of, table
+
+from tftexp.evaluate.forecast import Levels
+from tftexp.features.baseline import Baseline
+from tftexp.features.baseline_fit import fit_baseline
+from tftexp.ingest.load import load_like
+from tftexp.models.linear import LinearModel
+
+HORIZON, DAYS = 7, 210
+
+
+def fitted(frame, effects="auto", **roles):
+    panel = panel_of(frame, **{"horizon": HORIZON} | roles)
+    return panel, LinearModel.fit(fit_baseline(panel, panel.lengths, effects), panel, panel.lengths, Levels())
+
+
+def forecast(panel, model, frame=None):
+    panel = panel if frame is None else load_like(panel.schema, frame)
+    return model.predict(panel, np.arange(len(panel)), panel.lengths)
+
+
+def expected_sales(frame):
+    return frame["usual"] * 3.0 ** frame["promo"] * (frame["price"] / frame["list"]) ** -2 * frame["open"]
+
+
+@pytest.fixture(scope="module")
+def shops():
+    """A promotion triples sales, the price has an elasticity of -2, and a closed shop sells nothing."""
+    random, length = np.random.default_rng(0), DAYS + HORIZON
+    frame = table({f"s{i:02}": (i + 2) * np.resize(WEEK, length) for i in range(12)}).rename(columns={"sales": "usual"})
+    frame["ahead"] = frame.groupby("shop").cumcount() - DAYS
+    past = frame["ahead"] < 0
+    frame["list"] = 1.5 ** frame["shop"].str[1:].astype(int)
+    frame["price"] = frame["list"] * np.where(past, random.choice([0.8, 1, 1.2], len(frame)).repeat(9)[: len(frame)], 1)
+    frame["promo"] = past * (random.random(len(frame)) < 0.1).repeat(4)[: len(frame)].astype(int)
+    frame["open"] = np.where(past & (random.random(len(frame)) < 0.04), 0, 1)
+    frame["sales"] = np.where(past, random.poisson(expected_sales(frame)), np.nan)
+    return frame, *fitted(frame, known=["price", "promo", "open"], past=[], static=[])
+
+
+def against_truth(shops, frame):
+    """The forecast of each series over its expected sales."""
+    truth = expected_sales(frame)[frame["ahead"] >= 0].to_numpy().reshape(-1, HORIZON)
+    return forecast(*shops[1:], frame).median.sum(axis=1) / truth.sum(axis=1)
+
+
+@pytest.mark.parametrize(("column", "factor", "added"), [("price", 1, 0), ("price", 0.8, 0), ("promo", 1, 1)])
+def test_a_plan_moves_the_forecast_of_cheap_and_dear_products_as_it_moves_their_sales(shops, column, factor, added):
+    frame = shops[0].copy()
+    frame.loc[frame["ahead"] >= 0, column] = frame[column] * factor + added
+    assert shops[2].baseline.kind == "multiplicative"
+    assert against_truth(shops, frame) == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize(("column", "value", "days"), [("open", 0, 14), ("open", 0, 120), ("promo", 1, 7)])
+def test_a_recent_closure_or_promotion_is_not_carried_forward(shops, column, value, days):
+    frame = shops[0].copy()
+    recent = frame["ahead"].between(-days, -1)
+    frame.loc[recent, column] = value
+    frame.loc[recent, "sales"] = expected_sales(frame).round()
+    assert against_truth(shops, frame) == pytest.approx(1, abs=0.1)
+    found = forecast(*shops[1:], frame)
+    assert (found.at(0.9) > 1.05 * found.at(0.1)).all()
+
+
+@pytest.mark.parametrize("effects", ["auto", "additive", "none"])
+def test_a_planned_closed_day_is_zero_whatever_the_kind_of_effect(shops, effects):
+    frame = shops[0].copy()
+    frame.loc[frame["ahead"] == 2, "open"] = 0
+    found = forecast(*fitted(frame, effects, known=["price", "promo", "open"], past=[], static=[]))
+    assert not found.quantiles[:, 2].any() and not found.mean[:, 2].any() and (found.median[:, 3] > 0).all()
+
+
+def test_a_shorter_history_gives_a_wider_interval_that_still_holds(shops):
+    frame, widths = shops[0], []
+    actual = np.random.default_rng(1).poisson(expected_sales(frame)[frame["ahead"] >= 0]).reshape(-1, HORIZON)
+    for days in (1, 3, 7, DAYS):
+        found = forecast(*shops[1:], frame[frame["ahead"] >= -days])
+        assert 0.7 <= ((found.at(0.1) <= actual) & (actual <= found.at(0.9))).mean() <= 0.97
+        widths.append((found.at(0.9) - found.at(0.1)).mean())
+    assert widths[0] > widths[1] > widths[3]
+
+
+def test_a_signed_target_gets_an_added_and_bent_effect_that_survives_saving():
+    random = np.random.default_rng(0)
+    heat = random.uniform(0, 40, 600 + HORIZON)
+    truth = np.resize(WEEK, len(heat)) + 2 * np.abs(heat - 18) - 40
+    frame = table({"s": truth + 0.3 * random.normal(size=len(heat))}).assign(heat=heat)
+    frame.loc[600:, "sales"] = np.nan
+    panel, model = fitted(frame, known=["heat"])
+    assert model.baseline.kind == "additive"
+    assert forecast(panel, model).median[0] == pytest.approx(truth[600:], abs=3.5)
+    assert Baseline.from_json(json.loads(json.dumps(model.baseline.to_json()))) == model.baseline
+
+
+def test_a_covariate_that_is_only_noise_costs_little():
+    random = np.random.default_rng(0)
+    frame = table({f"s{i}": np.resize(WEEK, DAYS + HORIZON) + random.normal(size=DAYS + HORIZON) for i in range(8)})
+    frame["noise"] = random.normal(size=len(frame))
+    frame.loc[frame.groupby("shop").cumcount() >= DAYS, "sales"] = np.nan
+    errors = [
+        np.abs(forecast(*fitted(frame, kind, known=["noise"])).median - WEEK).mean() for kind in ("additive", "none")
+    ]
+    assert errors[0] < errors[1] + 0.1
+
+
+@pytest.mark.parametrize(("place", "value"), [(-1, 600), (-2, 600), (-9, 600), (slice(-4, -2), 600), (-3, -400)])
+def test_one_bulk_order_is_not_forecast_to_come_again(place, value):
+    sales = 60 + np.resize(WEEK, 350) / 3 + np.random.default_rng(0).normal(size=350)
+    usual = forecast(*fitted(table({"s": sales}))).median
+    sales[place] = value
+    assert forecast(*fitted(table({"s": sales}))).median == pytest.approx(usual, rel=0.06)
+
+
+def test_a_new_level_is_not_taken_for_an_outlier():
+    walks = 100 + np.random.default_rng(0).normal(size=(20, 200)).cumsum(axis=1)
+    walks[0, -3:] += 50
+    found = forecast(*fitted(table({f"s{i:02}": walk for i, walk in enumerate(walks)}), season=1))
+    assert found.median[0] == pytest.approx(walks[0, -1], abs=8)
+
+
+@pytest.mark.parametrize("end", ["2024-03-30 23:00", "2024-04-01 23:00", "2024-10-26 23:00", "2024-10-28 23:00"])
+def test_the_daily_pattern_follows_the_local_clock(end):
+    hours = pd.date_range(end=end, periods=24 * 40, freq="h", tz="Europe/Berlin")
+
+    def truth(times):
+        return np.where((times.hour >= 8) & (times.hour < 18), 100, 10)
+
+    frame = pd.DataFrame({"shop": "s", "day": hours, "sales": truth(hours) + np.random.default_rng(0).normal(size=960)})
+    panel, model = fitted(frame, freq="h", horizon=48, timezone="Europe/Berlin")
+    ahead = panel.times(np.zeros(48, int), panel.lengths[0] + np.arange(48))
+    assert forecast(panel, model).median[0] == pytest.approx(truth(ahead), abs=4)
+
+
+def test_an_item_that_sells_only_in_winter_gets_its_season_and_only_a_constant_has_no_width():
+    random, days = np.random.default_rng(0), pd.date_range("2021-01-04", "2024-10-25")
+    items = {f"steady{i}": 50 + 10 * i + random.normal(0, 3, len(days)) for i in range(6)}
+    items["winter"] = np.where(days.month >= 11, 200 + random.normal(0, 5, len(days)), 0)
+    items["zero"] = np.zeros(len(days))
+    found = forecast(*fitted(table(items), horizon=28))
+    widths = found.at(0.9) - found.at(0.1)
+    assert found.median[6, 9:] == pytest.approx(200, rel=0.1) and np.abs(found.median[6, :2]).max() < 20
+    assert found.median[:6].mean(axis=1) == pytest.approx(50 + 10 * np.arange(6), abs=2)
+    assert (widths[:7] > 0).all() and not widths[7].any()
+
+
+def test_a_year_end_peak_comes_again_even_if_training_was_shorter_than_a_year():
+    random, weeks = np.random.default_rng(0), pd.date_range("2022-01-02", "2023-11-26", freq="W")
+    peak = np.where((weeks.month == 12) & (weeks.day > 14) & (weeks.day < 22), 2, 1)
+    shops = [{"shop": f"s{i}", "day": weeks, "sales": 100 * peak + random.normal(0, 3, len(weeks))} for i in range(8)]
+    frame = pd.concat(map(pd.DataFrame, shops))
+    panel, model = fitted(frame[frame["day"] < "2022-09"], freq="W-SUN", horizon=5)
+    assert forecast(panel, model, frame).median.mean(axis=0) == pytest.approx([100, 100, 200, 100, 100], rel=0.06)
+
+
+@pytest.mark.parametrize("effects", ["multiplicative", "additive"])
+def test_hard_series_and_covariates_give_a_finite_fit(effects):
+    frame, random = table(hard_series()), np.random.default_rng(0)
+    frame["huge"], frame["flag"] = 1e30 * random.random(len(frame)), random.random(len(frame)) < 0.5
+    frame["gaps"] = np.where(random.random(len(frame)) < 0.9, np.nan, random.normal(size=len(frame)))
+    assert forecast(*fitted(frame, effects, known=["huge", "flag", "gaps"])).is_finite
