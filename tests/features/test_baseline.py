@@ -78,6 +78,16 @@ def test_a_planned_closed_day_is_zero_whatever_the_kind_of_effect(shops, effects
     assert not found.quantiles[:, 2].any() and not found.mean[:, 2].any() and (found.median[:, 3] > 0).all()
 
 
+@pytest.mark.parametrize("known", [[], ["open"]])
+def test_the_one_shop_that_opens_on_sundays_is_not_closed_with_the_others(known):
+    random = np.random.default_rng(0)
+    frame = table({f"s{i:02}": np.resize(WEEK, 70) + random.normal(size=70) for i in range(60)})
+    frame["open"] = ((frame["day"].dt.dayofweek < 6) | (frame["shop"] == "s00")).astype(int)
+    frame["sales"] = (frame["sales"] * frame["open"]).mask(frame["day"] >= "2021-03-08")
+    sundays = forecast(*fitted(frame, known=known, past=[])).median[:, 6]
+    assert sundays[0] == pytest.approx(WEEK[6], rel=0.15) and not sundays[1:].any()
+
+
 def test_a_shorter_history_gives_a_wider_interval_that_still_holds(shops):
     frame, widths = shops[0], []
     actual = np.random.default_rng(1).poisson(expected_sales(frame)[frame["ahead"] >= 0]).reshape(-1, HORIZON)

@@ -179,6 +179,10 @@ def test_a_series_that_only_the_plan_has_is_forecast_from_the_others_with_a_noti
     assert new["mean"].to_numpy() == pytest.approx(others.groupby("day")["mean"].mean(), rel=1e-5)
     assert (new["q0.9"] > 2.5 * new["q0.1"]).all()
 
+    with pytest.warns(UserWarning, match="Left out, with familiar ids but no history in this table: 5 series"):
+        table = forecaster.predict(history[history["store"] == "north"], plan[plan["store"] != "harbour"])
+    assert set(table["store"]) == {"north"}
+
 
 def test_a_covariate_in_another_unit_gets_a_notice(sweep, forecaster):
     with pytest.warns(UserWarning, match=r"'discount' is far outside its training range of 0 to 1, .* 6 series"):

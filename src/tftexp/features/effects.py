@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tftexp.features.closures import holds_for_window
+
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
 
@@ -109,7 +111,7 @@ class Effects:
         waves, closed, parts, slopes = self.waves(panel, series, steps), np.zeros_like(known), [], []
         for covariate in self.covariates:
             values, closes = covariate.read(panel, rows, known)
-            closed |= closes
+            closed |= closes & holds_for_window(closes, history) if covariate.closed else False
             if covariate.curves:
                 parts.append(covariate.effect(values, known, waves))
                 if covariate.knots:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from tftexp.data.public_holidays import HOLIDAY_KINDS
+from tftexp.features.closures import find_closures
 from tftexp.features.cycles import Cycles
 from tftexp.features.effects import (
     Covariate,
@@ -28,8 +29,6 @@ _POINTS, _STRETCH = 100_000, 16
 """The fit reads about this many steps, in stretches of this many seasons."""
 _KNOTS, _FEW_VALUES = 7, 8
 _MAX_CATEGORIES = 200
-_CLOSED_ZEROS, _CLOSED_STEPS, _OPEN_ZEROS = 0.98, 3, 0.9
-"""A value closes a series if this share of at least so many steps with it are zeros, and fewer of the others."""
 _PRIOR = {"slope": 1.0, "knot": 0.5, "flag": 2.0, "near": 0.2, "wave": 0.5}
 """The expected size of each kind of coefficient, in units of a pair's noise. The last two are factors."""
 _PRIOR_WEIGHT = 3
@@ -98,45 +97,55 @@ def _draw(panel: Panel, ends: np.ndarray, season: int) -> _Stretches:
 
 
 def _covariates(panel: Panel, data: _Stretches, season: int, multiplicative: bool) -> list[Covariate]:
-    schema, found = panel.schema, []
-    days, seen = schema.timeline.days, ~np.isnan(data.target)
-    # The steps around a holiday or a promotion differ too. Within a day, neighbouring steps say nothing new.
-    around = [Curve(shift) for shift in ((-2, -1, 1, 2) if 0 < days < 7 else (-1, 1))]
-    if 0 < days < 1:
-        around = [Curve(-season)]
-    for block in ("known_real", "known_cat"):
-        for column, name in enumerate(getattr(schema, block)):
-            kind = schema.calendar.get(name)
-            raw = getattr(panel, block)[:, column][data.rows]
-            values = np.unique(raw[seen & np.isfinite(raw)])
-            if len(values) < 2 or kind not in (None, "day of week", "day of month", *HOLIDAY_KINDS):
-                continue
-            few = len(values) <= (_MAX_CATEGORIES if block == "known_cat" else _FEW_VALUES)
-            closed = _closing_values(raw, data.target, values if few else values[:1])
-            values, used = np.setdiff1d(values, closed), seen & np.isfinite(raw) & ~np.isin(raw, closed)
-            if not (raw[:, season:] != raw[:, :-season])[used[:, season:] & used[:, :-season]].any():
-                # Only the steps around a closure are left to differ.
-                curves = [replace(curve, values=[0.0, 0.0]) for curve in around if closed]
-                found.append(Covariate(block, column, [], closed=closed, of_closure=True, curves=curves))
-            elif block == "known_cat":
-                size = [0.0] * (int(values[-1]) + 1)
-                curves = [Curve(), *(around if kind is None else [])]
-                if kind == "day of week" and 0 < days < 1:
-                    curves += [Curve(wave=1), Curve(wave=2)]
-                curves = [replace(curve, values=size) for curve in curves] if few else []
-                found.append(Covariate(block, column, [], closed=closed, curves=curves))
-            else:
-                covariate = _numeric(column, raw, used, values, season, multiplicative, kind)
-                bent = [0.0] * len(covariate.knots) if len(values) > 2 else []
-                curves = [Curve(values=bent)]
-                if kind is None and (few or not 0 < days < 1):
-                    curves += around if few else [Curve(-1)]
-                if kind is None and 0 < days < 1 and season >= 12:
-                    curves += [] if few else [Curve(average=n, values=bent) for n in (season // 6, season)]
-                if kind is None and season >= 5:
-                    curves += [Curve(wave=wave, values=[] if few else bent) for wave in (1, 2)]
-                found.append(replace(covariate, closed=closed, curves=curves))
+    schema, seen = panel.schema, ~np.isnan(data.target)
+    columns = {
+        (block, column, schema.calendar.get(name)): getattr(panel, block)[:, column][data.rows]
+        for block in ("known_real", "known_cat")
+        for column, name in enumerate(getattr(schema, block))
+        if schema.calendar.get(name) in (None, "day of week", "day of month", *HOLIDAY_KINDS)
+    }
+    found, days = [], schema.timeline.days
+    for ((block, column, kind), raw), closed in zip(
+        columns.items(), find_closures([*columns.values()], data.target), strict=True
+    ):
+        used = seen & np.isfinite(raw) & ~np.isin(raw, closed)
+        values = np.unique(raw[used])
+        if not (raw[:, season:] != raw[:, :-season])[used[:, season:] & used[:, :-season]].any():
+            # Only the steps around a closure are left to differ.
+            curves = [replace(curve, values=[0.0, 0.0]) for curve in _around(days, season) if closed]
+            covariate = Covariate(block, column, [], of_closure=True, curves=curves)
+        elif block == "known_cat":
+            curves = _category_curves(kind, days, season) if len(values) <= _MAX_CATEGORIES else []
+            zeros = [0.0] * (int(values[-1]) + 1)
+            covariate = Covariate(block, column, [], curves=[replace(curve, values=zeros) for curve in curves])
+        else:
+            covariate = _numeric(column, raw, used, values, season, multiplicative, kind)
+            bent = [0.0] * len(covariate.knots) if len(values) > 2 else []
+            more = _number_curves(bent, len(values) <= _FEW_VALUES, days, season) if kind is None else []
+            covariate = replace(covariate, curves=[Curve(values=bent), *more])
+        found.append(replace(covariate, closed=closed))
     return found
+
+
+def _around(days: float, season: int) -> list[Curve]:
+    """The steps around a holiday or a promotion differ too. Within a day, neighbouring steps say nothing new."""
+    return [Curve(shift) for shift in ((-season,) if 0 < days < 1 else (-2, -1, 1, 2) if 0 < days < 7 else (-1, 1))]
+
+
+def _category_curves(kind: str | None, days: float, season: int) -> list[Curve]:
+    by_hour = [Curve(wave=1), Curve(wave=2)] if kind == "day of week" and 0 < days < 1 else []
+    return [Curve(), *(_around(days, season) if kind is None else by_hour)]
+
+
+def _number_curves(bent: list[float], few_values: bool, days: float, season: int) -> list[Curve]:
+    """Those of a user's numeric covariate, besides the one at the step itself."""
+    if few_values:
+        curves = _around(days, season)
+    elif 0 < days < 1:  # A building answers to the temperature of the last hours, and of the last day.
+        curves = [Curve(average=count, values=bent) for count in (season // 6, season) if season >= 12]
+    else:
+        curves = [Curve(-1)]
+    return [*curves, *(Curve(wave=wave, values=[] if few_values else bent) for wave in (1, 2) if season >= 5)]
 
 
 def _numeric(
@@ -164,22 +173,6 @@ def _numeric(
     else:
         knots = np.unique(np.quantile(present, [0.001, *np.linspace(0.04, 0.96, _KNOTS - 2), 0.999]))
     return Covariate("known_real", column, knots.tolist(), logarithmic, limits, centre, unit)
-
-
-def _closing_values(raw: np.ndarray, target: np.ndarray, candidates: np.ndarray) -> list[float]:
-    seen, zero = ~np.isnan(target), target == 0
-    if not zero.any():
-        return []
-    closing = []
-    for value in candidates:
-        here = seen & (raw == value)
-        others = seen & ~here & here.any(axis=1, keepdims=True)
-        if here.sum() >= _CLOSED_STEPS and others.any() and zero[here].mean() >= _CLOSED_ZEROS:
-            usual = zero[others].mean()
-            # Where zeros are common, a run of them must also be too long for chance.
-            if usual < _OPEN_ZEROS and usual ** here.sum() < 1e-4:
-                closing.append(float(value))
-    return closing
 
 
 def _basis(covariate: Covariate, curve: Curve, read: np.ndarray) -> tuple[sparse.csr_matrix, np.ndarray]:

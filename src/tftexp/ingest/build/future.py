@@ -8,7 +8,7 @@ import pandas as pd
 from tftexp.data.schema import Schema
 from tftexp.errors import InputError
 from tftexp.ingest.build.covariates import covariate_values
-from tftexp.ingest.build.newcomers import find_newcomers, id_key
+from tftexp.ingest.build.newcomers import find_newcomers, id_key, without_trained
 from tftexp.ingest.build.reindex import RowIndex
 from tftexp.ingest.context import ReadContext
 from tftexp.ingest.formats.source import Source, read_table
@@ -68,6 +68,8 @@ def add_future(
     unmatched = np.setdiff1d(np.arange(len(dated)), found)
     taken, origin = set(map(id_key, zip(*ids.values(), strict=True))), int((row_index.starts + row_index.lengths).max())
     newcomers = find_newcomers(table, points[unmatched], dated[unmatched], schema, taken, origin, context)
+    if main_context.trained:
+        newcomers = without_trained(newcomers, schema, context)
     for name, column in columns.items():
         values = covariate_values(schema, name, column, table, numbers, context)[dated[found[found >= 0]]]
         block = "known_cat" if name in schema.categories else "known_real"

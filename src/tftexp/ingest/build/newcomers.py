@@ -66,6 +66,26 @@ def find_newcomers(
     return found
 
 
+def without_trained(newcomers: list[dict[str, Any]], schema: Schema, context: ReadContext) -> list[dict[str, Any]]:
+    """A saved model may be given part of the history with the whole plan. Series with familiar ids are then not new."""
+    familiar = [
+        set(id_key(schema.categories.get(name) or [schema.reading.get("lone_ids", {}).get(name)]))
+        for name in schema.ids
+    ]
+    new: list[dict[str, Any]] = []
+    old: list[dict[str, Any]] = []
+    for one in newcomers:
+        is_old = all(value in values for value, values in zip(id_key(one["ids"]), familiar, strict=True))
+        (old if is_old else new).append(one)
+    if old:
+        names = format_list([" / ".join(one["ids"]) for one in old])
+        context.note(
+            f"Left out, with familiar ids but no history in this table: {pluralize(len(old), 'series')} ({names}). "
+            "To forecast one as a new series, add its future rows to the table itself, with an empty target."
+        )
+    return new
+
+
 def merge_newcomers(first: list[dict[str, Any]], second: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """One that both tables have gets the covariates of both."""
     merged = {id_key(one["ids"]): one for one in first}
