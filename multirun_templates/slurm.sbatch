@@ -17,7 +17,9 @@
 trap 'scontrol requeue "$SLURM_JOB_ID"' USR1
 
 # A requeued job keeps its id, and so its folder. tftexp reads the nodes from Slurm's environment.
-srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" tftexp train -m "hydra.sweep.dir=multirun/slurm-$SLURM_JOB_ID" "$@" &
+# Some versions of srun do not inherit --cpus-per-task. Without it, the job's --cpus-per-gpu or the site's default holds.
+srun ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
+    tftexp train -m "hydra.sweep.dir=multirun/slurm-$SLURM_JOB_ID" "$@" &
 
 # `wait` returns early for a trapped signal.
 while wait $!; status=$?; kill -0 $! 2>/dev/null; do :; done

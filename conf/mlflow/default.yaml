@@ -4,3 +4,5 @@ defaults: [base_mlflow, _self_]
 enabled: true
 tracking_uri: null   # null is MLFLOW_TRACKING_URI if that is set, or else mlflow.db in the working folder
 experiment: tftexp   # the MLflow experiment that holds the runs
+# Where a new experiment keeps its files. Null is the server's choice, or mlartifacts/ beside a SQLite store.
+artifact_location: null

@@ -36,7 +36,7 @@ def tune(
     storage: str | optuna.storages.BaseStorage | None = None,
     study_name: str | None = None,
     timeout: float | None = None,
-    n_jobs: int = 1,
+    n_jobs: int | str = 1,
     retries: int = 0,
     keep_checkpoints: int | None = None,
     callbacks: Sequence[Callable[[optuna.Study, optuna.trial.FrozenTrial], None]] = (),
@@ -62,7 +62,7 @@ def tune(
         storage: An Optuna storage or its URL; by default SQLite in `dir`.
         study_name: Its name in `storage`.
         timeout: Seconds after which this call starts no further trial.
-        n_jobs: Trials side by side, each on devices of its own.
+        n_jobs: Trials side by side, or "auto" to fill the devices with them.
         retries: How often a failed trial starts again from its last checkpoint.
         keep_checkpoints: Keep the checkpoints of this many best trials only.
         callbacks: Called with the study and each ended trial, as by `Study.optimize`.

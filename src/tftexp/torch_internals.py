@@ -14,6 +14,11 @@ from torch import Tensor, nn
 
 DDP_PARAMETER_CHECK = "_verify_params_across_processes"
 """The function in `torch.distributed` by which DistributedDataParallel compares the ranks' models."""
+SINGLE_TENSOR_COLLECTIVES = (
+    *("_allgather_base", "_reduce_scatter_base"),
+    *("all_gather_single", "reduce_scatter_single", "all_to_all_single"),
+)
+"""The methods of a process group behind `all_gather_into_tensor` and its kin, by their older and newer names."""
 
 
 def preload_for_optimizers() -> None:

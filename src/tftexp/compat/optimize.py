@@ -38,6 +38,8 @@ def optimize_hyperparameters(
     study: optuna.Study | None = None,
     verbose: int | bool | None = None,
     pruner: optuna.pruners.BasePruner | None = None,
+    *,
+    n_jobs: int | str = 1,
     **kwargs: Any,
 ) -> optuna.Study:
     """Tune pytorch-forecasting's TemporalFusionTransformer, training each trial on all devices.
@@ -64,6 +66,7 @@ def optimize_hyperparameters(
         study: A study to add the trials to. Its own sampler and pruner are used.
         verbose: Optuna's log level: 0 for warnings, 1 for info, 2 for debug. 0 also hides the progress.
         pruner: By default successive halving.
+        n_jobs: Trials side by side, or "auto" to fill the devices with them. The original lacks this argument.
         **kwargs: Further arguments of the model, such as `loss`.
 
     Returns:
@@ -125,6 +128,7 @@ def optimize_hyperparameters(
         timeout=timeout,
         study=study,
         pruner=(pruner or optuna.pruners.SuccessiveHalvingPruner()) if study is None else None,
+        n_jobs=n_jobs,
         nproc=nproc,
         ddp=ddp,
         dir=tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d_%H-%M-%S_"), dir=sweeps),

@@ -37,6 +37,7 @@ class ShardSafeTFT(FusableTFT):
     """The upstream model and weights, made safe for divided batches and mixed precision."""
 
     may_diverge = False
+    _finite: Any = True
 
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
         # The loss is a mean over forecast steps, and windows may differ in how many they have.
@@ -45,12 +46,14 @@ class ShardSafeTFT(FusableTFT):
     def step(self, x: Any, y: Any, batch_idx: int, **kwargs: Any) -> Any:
         log, out = super().step(x, y, batch_idx, **kwargs)
         # The upstream metrics turn NaN into a finite 1e9, which would pass for a bad but real score.
-        if not all(prediction.isfinite().all() for prediction in to_list(out["prediction"])):
-            if not self.may_diverge:
-                raise FloatingPointError(
-                    f"training diverged: the forecasts in epoch {self.current_epoch} are not finite"
-                )
-            log["loss"] = torch.tensor(math.inf, device=self.device, requires_grad=True)
+        finite = torch.stack([prediction.isfinite().all() for prediction in to_list(out["prediction"])]).all()
+        if self.may_diverge:
+            log["loss"] = torch.where(finite, log["loss"], math.inf)
+            return log, out
+        self._finite = finite & self._finite
+        # Reading the flag waits for a GPU, so there it is left until validation.
+        if not (self.training and finite.is_cuda) and not self._finite:
+            raise FloatingPointError(f"training diverged: the forecasts in epoch {self.current_epoch} are not finite")
         return log, out
 
     def transform_output(self, prediction: Any, *args: Any, **kwargs: Any) -> Any:
@@ -170,7 +173,7 @@ class _RangeTest(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
     ) -> None:
-        loss = float(outputs["loss"])
+        loss = float(outputs.get("loss", math.inf))
         if math.isfinite(loss):
             self.losses.append(loss)
         else:

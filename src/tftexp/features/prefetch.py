@@ -6,19 +6,21 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from tftexp.features.sampling import WindowSampler
 from tftexp.features.windows import Batch, Windows
 
 _STEPS_PER_CALL = 60_000
 _KEPT_BYTES = 200_000_000
+_CPU = torch.device("cpu")
 
 
 class KeptWindows:
-    """Remembers each batch, as far as memory allows."""
+    """Remembers each batch on the device, as far as memory allows."""
 
-    def __init__(self, windows: Windows) -> None:
-        self._windows, self._bytes = windows, 0
+    def __init__(self, windows: Windows, device: torch.device = _CPU) -> None:
+        self._windows, self._device, self._bytes = windows, device, 0
         self._kept: dict[tuple[int, ...], Batch] = {}
 
     def __len__(self) -> int:
@@ -30,7 +32,7 @@ class KeptWindows:
     def __getitems__(self, rows: Sequence[int]) -> Batch:
         batch = self._kept.get(tuple(rows))
         if batch is None:
-            batch = self._windows.__getitems__(rows)
+            batch = _on(self._device, self._windows.__getitems__(rows))
             self._bytes += sum(tensor.nbytes for tensor in batch)
             if self._bytes <= _KEPT_BYTES:
                 self._kept[tuple(rows)] = batch
@@ -41,14 +43,15 @@ class KeptWindows:
 class PrefetchedWindows:
     """A dataset whose indices are those that `sampler` yields.
 
-    A rank usually gets the same slice of every global batch, so that slice of the next batches is made in advance.
+    A rank usually gets the same slice of every global batch, so that slice of the next batches is made and uploaded
+    in advance.
     """
 
-    def __init__(self, windows: Windows, sampler: WindowSampler, batch_size: int) -> None:
+    def __init__(self, windows: Windows, sampler: WindowSampler, batch_size: int, device: torch.device = _CPU) -> None:
         self._windows, self._count, self._batch_size = windows, len(sampler), batch_size
         self._draw = functools.lru_cache(1)(sampler.draw)
         self._ready: dict[tuple[int, int], Batch] = {}
-        self._shifting = False
+        self._device, self._shifting = device, False
 
     def __len__(self) -> int:
         return self._count
@@ -72,5 +75,9 @@ class PrefetchedWindows:
         starts = range(place, self._count, self._batch_size)[:batches]
         rows = self._draw(epoch)
         whole = self._windows.__getitems__(np.concatenate([rows[start : start + size] for start in starts]).tolist())
-        for start, *parts in zip(starts, *(tensor.split(size) for tensor in whole), strict=True):
+        for start, *parts in zip(starts, *(tensor.split(size) for tensor in _on(self._device, whole)), strict=True):
             self._ready[epoch * self._count + start, size] = Batch(*parts)
+
+
+def _on(device: torch.device, batch: Batch) -> Batch:
+    return Batch(*(tensor.to(device, non_blocking=True) for tensor in batch))

@@ -49,6 +49,15 @@ class WindowSampler:
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
 
+    @property
+    def origin_count(self) -> int:
+        return int(self._origin_counts.sum())
+
+    def rows(self) -> np.ndarray:
+        """Every window that can be drawn, in ascending order."""
+        counts = self._origin_counts
+        return np.repeat(self._first_row - (np.cumsum(counts) - counts), counts) + np.arange(self.origin_count)
+
     def draw(self, epoch: int = 0) -> np.ndarray:
         random = np.random.default_rng([self._seed % 2**63, 0 if self._repeat else epoch])
         series = random.choice(len(self._probabilities), self._count, p=self._probabilities)

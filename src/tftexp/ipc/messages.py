@@ -18,6 +18,8 @@ class Placement:
     """For each rank."""
     gpus: tuple[int, ...]
     """Which of the node's CUDA devices each local rank gets; empty on CPU."""
+    nccl: bool
+    """Whether CUDA tensors travel through NCCL. All others go through gloo."""
     store_host: str
     store_port: int
     """0 lets a single node's agent take any free port."""
@@ -125,6 +127,8 @@ class Done:
     """Rank 0's return value, packed."""
     processed: dict[str, int]
     device: str
+    gpu_memory_share: float | None
+    """The rank's peak, as a share of its GPU's memory."""
 
 
 @dataclass(frozen=True)
@@ -138,8 +142,19 @@ class Failed:
 
 
 @dataclass(frozen=True)
+class Gpus:
+    count: int = 0
+    memory: int = 0
+    """In bytes, of the smallest."""
+    mig: bool = False
+    survives_fork: bool = True
+    error: str | None = None
+    """Why CUDA cannot start, although the driver shows a GPU."""
+
+
+@dataclass(frozen=True)
 class Ready:
-    gpus: int
+    gpus: Gpus
     cores: int
     scratch: Path | None = None
     """The server's temporary folder, which it cannot remove if it is killed."""

@@ -21,7 +21,7 @@ _POLL_S = 0.025
 def run_agent(placement: Placement, node_rank: int, start: str, scratch: Path) -> None:
     os.environ["OMP_NUM_THREADS"] = str(placement.threads)
     # A task's own trainer takes cuda:LOCAL_RANK, so the slot's devices must be the only ones.
-    os.environ["CUDA_VISIBLE_DEVICES"] = visible_devices(placement.gpus)
+    os.environ.update(visible_devices(placement.gpus))
     # The c10d rendezvous listens on every interface. The static one joins this store, which listens where we say.
     store = _open_store(placement) if node_rank == 0 else None
     endpoint = f"{placement.store_host}:{placement.store_port if store is None else store.port}"

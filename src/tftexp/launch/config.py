@@ -14,7 +14,7 @@ class DDPConfig:
     accelerator: str = "auto"
     """`auto`, `cpu` or `cuda`."""
     gpus: list[int] | None = None
-    """The CUDA devices to use; null for all that are visible."""
+    """The CUDA devices to use; null for all that are visible. One that is named twice gets two ranks."""
     shards: int | None = None
     """Cut each batch into this many logical shards, so that any rank count that divides it gives the same bits."""
     start: str = "warm"
@@ -32,8 +32,7 @@ class DDPConfig:
         check = partial(require, "ddp", self)
         check("nproc", self.nproc == "auto" or (type(self.nproc) is int and self.nproc > 0), "auto, or 1 or more")
         check("accelerator", self.accelerator in ("auto", "cpu", "cuda"), "auto, cpu or cuda")
-        distinct = self.gpus is None or (0 < len(set(self.gpus)) == len(self.gpus) and min(self.gpus) >= 0)
-        check("gpus", distinct, "a list of distinct device numbers, such as [0,1]")
+        check("gpus", self.gpus is None or min(self.gpus, default=-1) >= 0, "a list of device numbers, such as [0,1]")
         check("shards", self.shards is None or self.shards > 0, "null, or 1 or more")
         check("start", self.start in ("warm", "exec"), "warm or exec")
         check("timeout", self.timeout > 0, "a positive number of seconds")

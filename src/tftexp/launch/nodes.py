@@ -1,5 +1,6 @@
 """Which node this is, and how its fork server starts."""
 
+import ipaddress
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 from tftexp.errors import InputError, SweepError
 from tftexp.launch import network
 from tftexp.launch.config import DDPConfig
-from tftexp.launch.devices import survives_fork
+from tftexp.launch.devices import visible_devices
 
 _ALWAYS_PRELOADED = ("tftexp.rank.trial", "tftexp.rank.watchdog", "tftexp.rank.reduction")
 _PRELOADED_IF_USED = (
@@ -21,6 +22,7 @@ _PRELOADED_IF_USED = (
 _WITH_LIGHTNING = ("tftexp.rank.lightning.trainer", "torch.distributed.algorithms.ddp_comm_hooks")
 _SERVER_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # The numbers that nvidia-smi shows. CUDA would put the fastest GPU first.
     # Keeps glibc from returning each large tensor to the kernel, only to fault it in again at the next step.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
@@ -42,7 +44,9 @@ class Topology:
 
 def find_topology(ddp: DDPConfig) -> Topology:
     """From the config, and for what it leaves open from the Slurm step that this process is in."""
-    env = os.environ
+    env = dict(os.environ)
+    if "SLURM_PTY_PORT" in env:  # `srun --pty` gives the terminal to one task, and the step's others run nothing.
+        env = {name: value for name, value in env.items() if not name.startswith("SLURM_STEP_NUM")}
     if "TORCHELASTIC_RUN_ID" in env:
         raise InputError(
             "tftexp starts its own ranks, but this process is one already. Run it with python, not torchrun, "
@@ -70,7 +74,13 @@ def _slurm_endpoint() -> str:
     if "SLURM_STEP_NODELIST" not in os.environ:
         return ""
     command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
-    first = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[0]
+    try:
+        first = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[0]
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise InputError(
+            f"Slurm's scontrol did not give node 0's name ({error}). Set ddp.rdzv_endpoint=HOST:PORT, with the first "
+            f"host of {os.environ['SLURM_STEP_NODELIST']} and a free port."
+        ) from None
     return f"{first}:{20000 + int(os.environ['SLURM_JOB_ID']) % 1000 * 10}"
 
 
@@ -82,12 +92,11 @@ def start_server(
     driver: Connection, ddp: DDPConfig, node_rank: int, address: str, folder: Path, preload: Sequence[str]
 ) -> subprocess.Popen[bytes]:
     """Start a fork server that takes its commands from `driver`, and whose ranks listen at `address` only."""
-    interface = network.interface_of(address)
-    interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), interface) if interface else {}
+    hidden = visible_devices([]) if ddp.accelerator == "cpu" else {}
     modules = [*_ALWAYS_PRELOADED, *(name for name in _PRELOADED_IF_USED if name in sys.modules), *preload]
     if any(module.startswith("lightning") for module in modules):
         modules += _WITH_LIGHTNING
-    arguments = [str(driver.fileno()), str(node_rank), ddp.start if survives_fork() else "exec", *modules]
+    arguments = [str(driver.fileno()), str(node_rank), ddp.start, *modules]
     log = server_log(folder, node_rank)
     log.parent.mkdir(parents=True, exist_ok=True)
     with driver, log.open("ab") as output:
@@ -96,10 +105,20 @@ def start_server(
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            env={**_SERVER_DEFAULTS, **interfaces, **os.environ, **_SERVER_NEEDS},
+            env={**_SERVER_DEFAULTS, **interfaces(address), **os.environ, **_SERVER_NEEDS, **hidden},
             pass_fds=[driver.fileno()],
             start_new_session=True,  # Ctrl-C then reaches the driver alone, which stops the rest in order.
         )
+
+
+def interfaces(address: str) -> dict[str, str]:
+    """Between nodes, NCCL is left to its own choice: it prefers InfiniBand, and reads the site's nccl.conf."""
+    interface = network.interface_of(address)
+    if interface is None:
+        return {}
+    # Without the "=", NCCL takes every interface whose name starts so.
+    on_loopback = {"NCCL_SOCKET_IFNAME": f"={interface}"} if ipaddress.ip_address(address).is_loopback else {}
+    return {"GLOO_SOCKET_IFNAME": interface, **on_loopback}
 
 
 def stop_server(server: subprocess.Popen[bytes]) -> None:

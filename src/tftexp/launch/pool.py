@@ -30,7 +30,7 @@ from tftexp.ipc.processes import kill_groups
 from tftexp.launch import network, nodes
 from tftexp.launch.attempt import Attempt, Outcome
 from tftexp.launch.config import DDPConfig
-from tftexp.launch.devices import plan_slots
+from tftexp.launch.devices import count_slots, plan_slots
 
 Event = Report | Metrics | Attribute | Outcome
 
@@ -54,11 +54,18 @@ class Pool:
                 self._attach(node, connection)
         self._start_server()
 
-    def slots(self, count: int) -> list[Placement]:
-        """Divide the devices for `count` launches at a time, once every node has reported its devices."""
+    def devices(self) -> list[Ready]:
+        """Wait until every node has reported its devices."""
         while len(self._ready) < self._topology.nnodes:
             list(self.events())
-        return plan_slots(self._ddp, list(self._ready.values()), count, self._topology.endpoint)
+        return list(self._ready.values())
+
+    def slots(self, count: int) -> list[Placement]:
+        """Divide the devices for `count` launches at a time."""
+        return plan_slots(self._ddp, self.devices(), count, self._topology.endpoint)
+
+    def count_slots(self) -> int:
+        return count_slots(self._ddp, self.devices())
 
     def start(self, spec: Spec, placement: Placement) -> int:
         if self._loss is not None:  # A task's `finish` may have caught it the first time.

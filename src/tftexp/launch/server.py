@@ -153,6 +153,10 @@ def main(descriptor: int, node_rank: int, start: str, preload: list[str]) -> int
     driver = Connection(descriptor)
     with collector_paused():
         importlib.import_module("tftexp.launch.agent")
+        gpus = importlib.import_module("tftexp.launch.gpus").probe_gpus()
+        # On macOS, system libraries abort a process that uses them after a fork.
+        if not gpus.survives_fork or sys.platform == "darwin":
+            start = "exec"
         if start == "warm":
             importlib.import_module("tftexp.torch_internals").preload_for_optimizers()
             for module in preload:
@@ -163,7 +167,7 @@ def main(descriptor: int, node_rank: int, start: str, preload: list[str]) -> int
     scratch = Path(tempfile.mkdtemp(prefix="tftexp-", dir=None if len(tempfile.gettempdir()) < 70 else "/tmp"))
     try:
         server = Server(driver, node_rank, start, scratch)
-        driver.send(Ready(sys.modules["torch"].cuda.device_count(), count_cores(), scratch))
+        driver.send(Ready(gpus, count_cores(), scratch))
         return server.serve()
     except (EOFError, ConnectionError, TimeoutError):
         print("The connection to the driver was lost.", file=sys.stderr)

@@ -61,7 +61,7 @@ class ForecastModule(LightningModule):
         self._validation_start = time.monotonic()
 
     def validation_step(self, batch: Batch, index: int) -> None:
-        self._forecasts.append((batch.rows.cpu(), unscaled_forecast(self.network, batch).cpu()))
+        self._forecasts.append((batch.rows, unscaled_forecast(self.network, batch)))
 
     def on_validation_epoch_end(self) -> None:
         if self._validation is None:
@@ -76,7 +76,8 @@ class ForecastModule(LightningModule):
     def _gather_forecasts(self) -> tuple[np.ndarray, Forecast]:
         """Every rank's forecasts, in one order whatever the number of ranks. A rank may have none."""
         spec = self.network.spec
-        none = torch.empty(0, dtype=torch.int64), torch.empty(0, spec.horizon, len(spec.levels)).double()
+        nothing = torch.empty(0, spec.horizon, len(spec.levels), dtype=torch.float64, device=self.device)
+        none = nothing.new_empty(0, dtype=torch.int64), nothing
         rows, quantiles = (self._gather(torch.cat(parts)) for parts in zip(none, *self._forecasts, strict=True))
         self._forecasts.clear()
         order = rows.argsort()

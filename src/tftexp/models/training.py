@@ -14,11 +14,12 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from torch.utils.data import DataLoader
 
-from tftexp.errors import InputError
 from tftexp.features.prefetch import KeptWindows, PrefetchedWindows
 from tftexp.features.prepared import extended, prepared
+from tftexp.features.resident import ResidentWindows
 from tftexp.features.sampling import WindowSampler, default_batches, origin_range
 from tftexp.features.windows import Windows
+from tftexp.models.cuda import configure_cuda
 from tftexp.models.distributed import predict_on_ranks
 from tftexp.models.family import Fitted, NeuralFamily, TrainingRun
 from tftexp.models.lightning_module import ForecastModule, Validation
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 _REFIT_LENGTH, _REFIT_RATE = 0.3, 0.3
 """A refit starts from trained weights, so it takes these shares of a trial's length and of its learning rate."""
+_RESIDENT_SHARE = 0.1
+"""Of a GPU's free memory, the most that the training windows may take. Other trials may be sharing it."""
 _NOT_IN_A_REFIT = (
     "min_epochs",
     "min_steps",
@@ -72,8 +75,8 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     with family.training_context(model.network, run):
         trainer.fit(
             module,
-            _training_loader(run, model, ends, batches, run.trial.seed),
-            _loader(KeptWindows(Windows(panel, preprocessor)), rows.tolist(), _even_batch_size(len(rows))),
+            _training_loader(run, model, ends, batches, settings.epoch_limit or math.inf, run.trial.seed),
+            _loader(KeptWindows(Windows(panel, preprocessor), run.trial.device), rows.tolist(), _even_batch_size(len(rows))),
         )
     run.trial.set_user_attr("best_epoch", trainer.best_epoch)
     run.trial.set_user_attr("validation_seconds", round(module.validation_seconds, 3))
@@ -109,7 +112,7 @@ def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel
     with model.family.training_context(model.network, run):
         trainer.fit(
             ForecastModule(model.network, config, run.trial, epochs * _steps_per_epoch(run, batches)),
-            _training_loader(run, model, ends, batches, run.trial.seed + 1),
+            _training_loader(run, model, ends, batches, epochs, run.trial.seed + 1),
         )
     if not all(parameter.isfinite().all() for parameter in model.network.parameters()):
         raise FloatingPointError("The refit diverged: its weights are not finite. Lower model.learning_rate.")
@@ -145,11 +148,7 @@ def _planned_steps(run: TrainingRun, batches: int) -> int | None:
 
 def _trainer_arguments(run: TrainingRun) -> dict[str, Any]:
     settings = run.trainer
-    on_gpu = run.trial.device.type == "cuda"
-    if settings.lightning_precision == "bf16-mixed" and on_gpu and not torch.cuda.is_bf16_supported():
-        raise InputError(f"{torch.cuda.get_device_name()} has no bfloat16. Set trainer.precision=16-mixed or 32-true.")
-    if settings.tf32 and on_gpu:
-        torch.set_float32_matmul_precision("high")
+    configure_cuda(run.trial.device, settings.lightning_precision, settings.tf32)
     arguments = {key: _built(f"trainer.{key}", value) for key, value in settings.lightning_arguments().items()}
     listed = arguments.get("callbacks", [])
     grouped = [_built(f"callbacks.{name}", node) for name, node in run.callbacks.items() if node is not None]
@@ -171,11 +170,18 @@ def _even_batch_size(windows: int) -> int:
     return math.ceil(windows / (4 * math.ceil(windows / (4 * FORECAST_BATCH_SIZE))))
 
 
-def _training_loader(run: TrainingRun, model: NeuralModel, ends: np.ndarray, batches: int, seed: int) -> DataLoader:
+def _training_loader(
+    run: TrainingRun, model: NeuralModel, ends: np.ndarray, batches: int, epochs: float, seed: int
+) -> DataLoader:
     sampler = WindowSampler(run.panel, ends, batches * run.batch_size, seed, repeat=bool(run.trainer.overfit_batches))
-    windows = PrefetchedWindows(Windows(run.panel, model.preprocessor, ends), sampler, run.batch_size)
-    return _loader(windows, sampler, run.batch_size)
+    windows, device = Windows(run.panel, model.preprocessor, ends), run.trial.device
+    # Making every window once is less work than making this rank's share of all draws.
+    if device.type == "cuda" and sampler.origin_count <= epochs * len(sampler) / run.trial.world_size:
+        free_bytes, _ = torch.cuda.mem_get_info(device)
+        if ResidentWindows.bytes_needed(windows, sampler) <= _RESIDENT_SHARE * free_bytes:
+            return _loader(ResidentWindows(windows, sampler, device), sampler, run.batch_size)
+    return _loader(PrefetchedWindows(windows, sampler, run.batch_size, device), sampler, run.batch_size)
 
 
-def _loader(windows: KeptWindows | PrefetchedWindows, keys: Iterable[int], batch_size: int) -> DataLoader:
-    return DataLoader(windows, batch_size, sampler=keys, collate_fn=lambda batch: batch)  # type: ignore[arg-type]
+def _loader(windows: Any, keys: Iterable[int], batch_size: int) -> DataLoader:
+    return DataLoader(windows, batch_size, sampler=keys, collate_fn=lambda batch: batch)

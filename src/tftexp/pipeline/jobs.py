@@ -79,7 +79,7 @@ def forecast(
     """Write the forecast of each model's folder to its file."""
     panel = Panel.load(panel_dir)
     for file, folder in files.items():
-        model = load_model(folder, LoadOptions(str(trial.device), trust_code=True))
+        model = load_model(folder, _on_device(trial))
         whole = predict_on_ranks(model, trial, panel, series, origins, StoredModel(folder).family.windows_per_chunk)
         if trial.rank == 0:
             write_forecast(file, whole)
@@ -89,7 +89,7 @@ def forecast_new_series(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best:
     """The rows of the series that have no history."""
     if trial.rank != 0:
         return None
-    return forecast_newcomers(Bundle.read(best).load(LoadOptions(trust_code=True)), Panel.load(panel_dir))
+    return forecast_newcomers(Bundle.read(best).load(_on_device(trial)), Panel.load(panel_dir))
 
 
 def explain(
@@ -98,8 +98,15 @@ def explain(
     """Each model's `Explanation` as plain data."""
     if trial.rank != 0:
         return []
-    panel, loaded = Panel.load(panel_dir), (load_model(folder, LoadOptions(trust_code=True)) for folder in models)
+    panel, loaded = Panel.load(panel_dir), (load_model(folder, _on_device(trial)) for folder in models)
     return [asdict(model.explain(panel, series, origins)) for model in loaded if isinstance(model, Explainable)]
+
+
+def _on_device(trial: Trial) -> LoadOptions:
+    from tftexp.models.cuda import configure_cuda
+
+    configure_cuda(trial.device)
+    return LoadOptions(str(trial.device), trust_code=True)
 
 
 def _training_run(settings: Settings, trial: Trial, panel_dir: Path, deadline: float) -> TrainingRun:

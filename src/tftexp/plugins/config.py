@@ -22,8 +22,8 @@ class SweeperConfig:
     """The total, with the trials that the folder already holds. Null is the default search's own number."""
     timeout: float | None = None
     """Seconds after which this command starts no further trial."""
-    n_jobs: int = 1
-    """Trials side by side, each on devices of its own."""
+    n_jobs: Any = 1
+    """Trials side by side, which may share a GPU. `auto` fills the devices with them."""
     params: Any = None
     """The search space by config key. Sweeps on the command line add to it."""
     default_params: Any = None

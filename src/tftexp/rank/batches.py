@@ -76,7 +76,7 @@ class Batches:
             timeout=source.timeout,
             worker_init_fn=partial(_start_worker, source.dataset, source.worker_init_fn),
             multiprocessing_context=source.multiprocessing_context,
-            generator=torch.Generator().manual_seed(trial.seed),
+            generator=torch.Generator(torch.get_default_device()).manual_seed(trial.seed),
             prefetch_factor=source.prefetch_factor,
             persistent_workers=source.persistent_workers,
         )
@@ -106,7 +106,7 @@ class Batches:
                 sampler.set_epoch(epoch)
         if source.generator is not None and not (source.persistent_workers and self.draws):
             # A DataLoader takes its workers' seed from the generator that it shares with its sampler.
-            torch.empty((), dtype=torch.int64).random_(generator=source.generator)
+            torch.empty((), dtype=torch.int64, device=source.generator.device).random_(generator=source.generator)
         self.draws.append(record := [epoch, 0])
         batches = index_batches(source)
         for number in itertools.count():

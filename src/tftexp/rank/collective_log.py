@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import sysconfig
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import CodeType, FrameType
@@ -19,7 +20,10 @@ _SLOTS, _SLOT_BYTES = 256, 512
 _LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
 _OURS = tftexp.__path__[0] + os.sep
 _RUNNER = tftexp.rank.__path__[0] + os.sep
-_OPERATIONS = ("allgather", "allreduce", "alltoall", "barrier", "broadcast", "gather", "reduce", "scatter")
+_OPERATIONS = (
+    *("allgather", "allreduce", "alltoall", "alltoall_base", "barrier", "broadcast", "gather", "reduce"),
+    *("reduce_scatter", "scatter"),
+)
 _task_callers: set[CodeType] = set()
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -48,13 +52,15 @@ def user_line(frame: FrameType | None) -> str:
 class CollectiveLog:
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-        self._count = 0
+        self._count, self._task_thread = 0, threading.get_ident()
         self.latest = "nothing"
 
     def note(self, operation: str) -> None:
         self._count += 1
         self.latest = f"{operation} #{self._count}"
-        entry = f"{self._count}\t{operation}\t{user_line(sys._getframe(1))}".encode(errors="replace")
+        # On a GPU, gradient hooks run in a thread of autograd's, while the task stands at its backward() call.
+        line = user_line(sys._current_frames().get(self._task_thread))
+        entry = f"{self._count}\t{operation}\t{line}".encode(errors="replace")
         slot = entry[: _SLOT_BYTES - 1].ljust(_SLOT_BYTES - 1) + b"\n"
         os.pwrite(self._descriptor, slot, (self._count - 1) % _SLOTS * _SLOT_BYTES)
 
@@ -62,7 +68,7 @@ class CollectiveLog:
         """Note the collectives over all ranks. Each `torch.distributed` function ends in one of these methods."""
         import torch.distributed as dist
 
-        from tftexp.torch_internals import DDP_PARAMETER_CHECK
+        from tftexp.torch_internals import DDP_PARAMETER_CHECK, SINGLE_TENSOR_COLLECTIVES
 
         def noting(original: Callable[..., Any], operation: str) -> Callable[..., Any]:
             @functools.wraps(original)
@@ -73,8 +79,9 @@ class CollectiveLog:
 
             return noted
 
-        for name in _OPERATIONS:
-            setattr(dist.ProcessGroup, name, noting(getattr(dist.ProcessGroup, name), name))
+        for name in (*_OPERATIONS, *SINGLE_TENSOR_COLLECTIVES):
+            if hasattr(dist.ProcessGroup, name):
+                setattr(dist.ProcessGroup, name, noting(getattr(dist.ProcessGroup, name), name.lstrip("_")))
         if hasattr(dist, DDP_PARAMETER_CHECK):
             setattr(dist, DDP_PARAMETER_CHECK, noting(getattr(dist, DDP_PARAMETER_CHECK), "DDP's parameter check"))
 

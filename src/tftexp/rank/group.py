@@ -28,11 +28,12 @@ class Group:
         if log is not None:
             address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
             self._store = dist.TCPStore(*address, is_master=False, timeout=timedelta(minutes=10))
+            self._store.set_timeout(_NEVER)  # At NCCL's first collective, the others wait here for rank 0.
         self._control: Any = None
         if world_size > 1:
             self._control = dist.ProcessGroupGloo(dist.PrefixStore("control", self._store), rank, world_size, _NEVER)
 
-    def open_default(self) -> None:
+    def open_default(self, nccl: bool) -> None:
         """Create the default group, and let a task's own `init_process_group` replace it instead of failing."""
         original = dist.init_process_group
         generations = itertools.count()
@@ -42,7 +43,7 @@ class Group:
                 dist.destroy_process_group()
             # The caller's address and port are ignored: the agent's store serves, under a prefix with no old keys.
             original(
-                backend or ("cpu:gloo,cuda:nccl" if self.device.type == "cuda" else "gloo"),
+                (backend or "cpu:gloo,cuda:nccl") if nccl else "gloo",
                 store=dist.PrefixStore(f"default/{next(generations)}", self._store),
                 rank=self.rank,
                 world_size=self.world_size,
@@ -72,7 +73,7 @@ class Group:
         if self._control is None:
             return flag
         self._note("the pruning decision")
-        tensor = torch.tensor([int(flag)])
+        tensor = torch.tensor([int(flag)], device="cpu")
         self._control.broadcast([tensor]).wait()
         return bool(tensor.item())
 
@@ -83,7 +84,7 @@ class Group:
         file = io.BytesIO()
         torch.save(tensor.clone(), file)
         data = torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8)
-        sizes = [int(size) for size in self.exchange(torch.tensor([len(data)]), "trial.gather")]
+        sizes = [int(size) for size in self.exchange(torch.tensor([len(data)], device="cpu"), "trial.gather")]
         rows = self.exchange(torch.nn.functional.pad(data, (0, max(sizes) - len(data))), "trial.gather")
         files = (io.BytesIO(row[:size].numpy().tobytes()) for row, size in zip(rows, sizes, strict=True))
         return [torch.load(file, weights_only=True) for file in files]

@@ -55,8 +55,9 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
 
     spec, placement, local_rank = launch.spec, launch.placement, int(os.environ["LOCAL_RANK"])
     torch.set_num_threads(placement.threads)
-    device = torch.device("cuda", local_rank) if placement.gpus else torch.device("cpu")
-    if placement.gpus:
+    device = torch.device("cpu")
+    if placement.gpus:  # The rank sees each of its slot's GPUs once.
+        device = torch.device("cuda", list(dict.fromkeys(placement.gpus)).index(placement.gpus[local_rank]))
         torch.cuda.set_device(device)
     else:
         _stop_threads_interrupting()
@@ -65,7 +66,7 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
         utilities.rank_zero_only.rank = rank
     watchdog = Watchdog(connection, log, device)
     group = Group(rank, placement.world_size, device, log)
-    group.open_default()
+    group.open_default(placement.nccl)
     log.record_torch_collectives(placement.world_size)
 
     work = pickling.unpack(spec.work, publish=True)
@@ -86,7 +87,10 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
         pruned = True
     processed = {**trial.processed, "optimizer_steps": watchdog.optimizer_steps}
     print(f"rank {rank} on {device} processed {processed}", flush=True)
-    connection.send(Done(pruned, result, processed, str(device)))
+    memory = None
+    if placement.gpus:
+        memory = torch.cuda.max_memory_allocated(device) / torch.cuda.get_device_properties(device).total_memory
+    connection.send(Done(pruned, result, processed, str(device), memory))
     connection.receive()
     group.close()
 

@@ -1,4 +1,4 @@
-"""The one place where gradients are combined across shards and ranks, and `trial.wrap` on top of it.
+"""The one place where gradients are combined across shards and ranks.
 
 Torch's DistributedDataParallel averages ranks equally and in an order that follows their number. Here each
 micro-batch is weighted by its size and may be empty, a parameter may go unused, and under `ddp.shards` the order of
@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import torch
 import torch.distributed as dist
@@ -19,11 +18,11 @@ from torch import Tensor, nn
 from tftexp import torch_internals
 from tftexp.errors import InputError
 from tftexp.rank.context import RankContext
-from tftexp.rank.seeding import seeded
+from tftexp.rank.overlap import OverlappedSums, Weight, check_dense, large_parameters, on_gradient, weighted_
 
 
 class Reducer:
-    """Call `add_shard` after each micro-batch's backward pass, then `all_reduce` on every rank."""
+    """Call `begin` before each micro-batch's backward pass and `add_shard` after it, then `all_reduce` on every rank."""
 
     def __init__(self, trial: RankContext, model: nn.Module) -> None:
         """Collective: it gives every rank the weights of rank 0."""
@@ -42,6 +41,14 @@ class Reducer:
         double = any(parameter.dtype == torch.float64 for parameter in self._parameters)
         self._dtype = torch.float64 if double else torch.float32
         self._broadcast(state)
+        overlaps = trial.world_size > 1 and trial.shards is None
+        self._large = OverlappedSums(trial, large_parameters(self._parameters) if overlaps else [], self._dtype)
+        self._hooks = list(self._large.handles)
+
+    def close(self) -> None:
+        """Leave the model without hooks, so that it can be trained by other means."""
+        for hook in self._hooks:
+            hook.remove()
 
     def buffers(self) -> list[Tensor]:
         """Those that a checkpoint holds. The others are constants, or caches whose size may differ between ranks."""
@@ -58,43 +65,49 @@ class Reducer:
             parameter.grad = None
         return earlier
 
+    def begin(self, weight: Weight) -> None:
+        """Large gradients then set off as soon as they are ready."""
+        self._large.begin(weight)
+
     @torch.no_grad()
-    def add_shard(self, shard: int, weight: float, loss: Tensor | float = 0.0) -> None:
-        """Move the parameters' gradients into one row for the shard, multiplied by `weight`.
+    def add_shard(self, shard: int, weight: Weight, loss: Tensor | float = 0.0) -> None:
+        """Move the gradients, apart from large ones, into one row for the shard, multiplied by `weight`.
 
         The row holds the gradients, a flag for each parameter that has one, the loss, and a 1 that sums the weights.
         """
         trained = self._trained()
-        grads = [parameter.grad for parameter in trained]
-        for parameter in trained:
+        used = [parameter.grad is not None for parameter in trained]
+        dense = []
+        for parameter in (parameter for parameter in trained if parameter not in self._large):
+            dense.append(torch.zeros_like(parameter) if parameter.grad is None else parameter.grad)
+            check_dense(dense[-1])
             parameter.grad = None
-        if weight == 0:  # Whatever it computed, even NaN, counts for nothing.
+        if not isinstance(weight, Tensor) and weight == 0:
             return
-        used = [grad is not None for grad in grads]
         self._all_used |= all(used)
-        dense = [torch.zeros_like(p) if grad is None else grad for p, grad in zip(trained, grads, strict=True)]
-        if any(grad.is_sparse for grad in dense):
-            raise InputError("The model has sparse gradients. Pass sparse=False to its embeddings.")
         tail = torch.ones(len(used) + 2, dtype=self._dtype, device=self._trial.device)
-        if not all(used):  # A copy from the host waits for a GPU.
-            tail[:-2] = torch.tensor(used)
-        tail[-2] = loss
-        self._rows[shard] = torch_internals.flatten([*dense, tail]).mul_(weight)
+        if not all(used):
+            tail[:-2].copy_(torch.tensor(used, device="cpu"), non_blocking=True)
+        tail[-2].fill_(loss)  # Assigning a number would wait for a GPU.
+        self._rows[shard] = weighted_(torch_internals.flatten([*dense, tail]), weight)
 
     @torch.no_grad()
     def all_reduce(self, earlier: Iterable[tuple[nn.Parameter, Tensor]] = ()) -> Tensor:
         """Collective: give the parameters the weighted mean of all shards' gradients, and return the mean loss."""
         trained = self._trained()
+        small = [parameter for parameter in trained if parameter not in self._large]
+        large_sums = list(self._large.finish())
         tail = torch.empty(len(trained) + 2, dtype=self._dtype, device=self._trial.device)
-        total = self._sum(sum(parameter.numel() for parameter in trained) + len(tail))
-        mean = total / total[-1].clamp(min=torch.finfo(self._dtype).tiny)
-        *grads, tail = torch_internals.unflatten(mean, [*trained, tail])
+        total = self._sum(sum(parameter.numel() for parameter in small) + len(tail))
+        divisor = total[-1].clamp(min=torch.finfo(self._dtype).tiny)
+        *grads, tail = torch_internals.unflatten(total / divisor, [*small, tail])
+        means = dict(zip(small, grads, strict=True)) | {one: summed.div_(divisor) for one, summed in large_sums}
         # Reading the flags waits for a GPU, so it is skipped when this rank alone has used every parameter.
         used = [True] * len(trained) if self._all_used else tail[:-2].tolist()
-        for parameter, grad, flag in zip(trained, grads, used, strict=True):
-            if flag:
-                fits = parameter.dtype == grad.dtype and parameter.is_contiguous()
-                parameter.grad = grad if fits else torch.empty_like(parameter).copy_(grad)
+        for parameter in itertools.compress(trained, used):
+            grad = means[parameter]
+            fits = parameter.dtype == grad.dtype and parameter.is_contiguous()
+            parameter.grad = grad if fits else torch.empty_like(parameter).copy_(grad)
         for parameter, grad in earlier:
             parameter.grad = grad if parameter.grad is None else grad.add_(parameter.grad)
         self._rows, self._all_used = {}, False
@@ -143,50 +156,33 @@ def _add_pairs(rows: list[Tensor]) -> list[Tensor]:
     return [rows[i] + rows[i + 1] if i + 1 < len(rows) else rows[i] for i in range(0, len(rows), 2)]
 
 
-class DataParallelModule(nn.Module):
-    """`module`, with gradients that are those of the global batch when `backward()` returns."""
+class ReducerOnBackward(Reducer):
+    """Reduces at the end of every backward pass that reaches the model, for code that calls `backward()` itself."""
 
-    def __init__(self, trial: RankContext, module: nn.Module) -> None:
-        if trial.shards is not None:
-            raise InputError(
-                "ddp.shards runs a step several times on a rank, which a plain loop does not. "
-                "Train with trial.trainer(), or leave ddp.shards unset."
-            )
-        super().__init__()
-        self.module = module.to(trial.device)
-        self._trial, self._reducer = trial, Reducer(trial, module)
-        self._calls, self._queued = 0, False
-        self._has_buffers = bool(self._reducer.buffers())
-        for parameter in module.parameters():
-            if trial.world_size > 1 and parameter.is_floating_point():
-                trained = parameter.requires_grad  # A frozen one takes no hook, but may be thawed later.
-                parameter.requires_grad_(True).register_post_accumulate_grad_hook(self._queue)
-                parameter.requires_grad_(trained)
+    def __init__(self, trial: RankContext, model: nn.Module, weight: Callable[[], float]) -> None:
+        self._weight, self._queued, self.reductions = weight, False, 0
+        # These hooks come first, so that a pass has begun when its first large gradient arrives.
+        hooked = [one for one in model.parameters() if one.is_floating_point() and not nn.parameter.is_lazy(one)]
+        hooks = [on_gradient(parameter, self._queue) for parameter in hooked if trial.world_size > 1]
+        super().__init__(trial, model)
+        self._hooks += hooks
+        self._has_buffers = bool(self.buffers())
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if not self.training or self._trial.world_size == 1:
-            return self.module(*args, **kwargs)
-        # All ranks start from one seed, and would otherwise drop the same units.
-        self._calls += 1
-        with seeded(self._trial.seed, "forward", self._calls, self._trial.rank, device=self._trial.device):
-            return self.module(*args, **kwargs)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        """A copy or pickle is the plain model, which needs no process group."""
-        return _unwrapped, (self.module,)
+    def reduce(self) -> None:
+        # Gradients accumulated from earlier batches are equal on all ranks, so the mean leaves them as they are.
+        if not self._queued:
+            self.begin(self._weight())
+        self._queued, self.reductions = False, self.reductions + 1
+        self.add_shard(self._trial.rank, self._weight())
+        self.all_reduce()
+        if self._has_buffers:
+            self.share_buffers()
 
     def _queue(self, _: Tensor) -> None:
         if not self._queued:
             self._queued = True
-            torch_internals.call_after_backward(self._reduce)
-
-    def _reduce(self) -> None:
-        # Gradients accumulated from earlier batches are equal on all ranks, so the mean leaves them as they are.
-        self._queued = False
-        self._reducer.add_shard(self._trial.rank, self._trial._helper_state.micro_batch_size)
-        self._reducer.all_reduce()
-        if self._has_buffers:
-            self._reducer.share_buffers()
+            self.begin(self._weight())
+            torch_internals.call_after_backward(self.reduce)
 
 
 # Users' pickles and `torch.save` files of a wrapped model name `tftexp.rank.reduction._unwrapped`, so it can never be

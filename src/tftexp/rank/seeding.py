@@ -13,15 +13,33 @@ CPU = torch.device("cpu")
 
 def reseed(*key: int | str, device: torch.device = CPU) -> None:
     """Start the global generators of Python, NumPy and torch on the stream named `key`."""
-    digest = hashlib.blake2b("/".join(map(str, key)).encode(), digest_size=16).digest()
+    digest = _digest(key)
     # NumPy and torch share an algorithm, so one seed would give both the same draws.
     random.seed(int.from_bytes(digest[:4]))
     np.random.seed(int.from_bytes(digest[4:8]))
     # Not torch.manual_seed, which visits every backend and is too slow to call for each sample.
     torch.default_generator.manual_seed(int.from_bytes(digest[8:]))
+    reseed_gpu(*key, device=device)
+
+
+def reseeded_device(module: torch.nn.Module, device: torch.device) -> torch.device:
+    """The device whose generator may be reseeded at each step of this module.
+
+    After every reseeding, cuDNN builds an RNN's dropout state again and waits for the GPU. So for such a module the
+    answer is the CPU, and the caller seeds the GPU only now and then.
+    """
+    has_state = any(isinstance(layer, torch.nn.RNNBase) and layer.dropout > 0 for layer in module.modules())
+    return CPU if has_state else device
+
+
+def reseed_gpu(*key: int | str, device: torch.device) -> None:
     if device.type == "cuda":
         with torch.cuda.device(device):
-            torch.cuda.manual_seed(int.from_bytes(digest[8:]))
+            torch.cuda.manual_seed(int.from_bytes(_digest(key)[8:]))
+
+
+def _digest(key: tuple[int | str, ...]) -> bytes:
+    return hashlib.blake2b("/".join(map(str, key)).encode(), digest_size=16).digest()
 
 
 @contextmanager

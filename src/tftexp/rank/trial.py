@@ -18,8 +18,8 @@ from tftexp.ipc.messages import Attribute, Metrics, Report, Spec
 from tftexp.rank.context import HelperState
 from tftexp.rank.group import Group
 from tftexp.rank.mean import weighted_mean
-from tftexp.rank.reduction import DataParallelModule
 from tftexp.rank.sharding import ShardedLoader
+from tftexp.rank.wrapping import DataParallelModule
 
 if TYPE_CHECKING:
     from torch.utils.data import DataLoader
@@ -264,6 +264,7 @@ class Trial:
         """Move a model to this rank's device, and make `backward()` give it the gradients of the global batch.
 
         Use it in place of DistributedDataParallel, with a loader from `shard`. All ranks start from rank 0's weights.
+        It does not move the inputs: put them on `trial.device` yourself.
 
         Args:
             model: The same architecture on every rank.
@@ -285,7 +286,8 @@ class Trial:
         row = [0.0, 0.0, step] if value is None else [_number(value), _number(weight), step]
         if not 0 <= row[1] < math.inf:
             raise InputError(f"{operation} needs a weight of 0 or more, such as a sample count; got {weight!r}.")
-        rows = [part.tolist() for part in self._group.exchange(torch.tensor(row, dtype=torch.float64), operation)]
+        own = torch.tensor(row, dtype=torch.float64, device="cpu")  # The task may have changed the default device.
+        rows = [part.tolist() for part in self._group.exchange(own, operation)]
         self._note_progress()
         if len({part[2] for part in rows}) > 1:
             raise RuntimeError(f"the ranks reported different steps: {[int(part[2]) for part in rows]}")
@@ -333,5 +335,5 @@ def current_trial() -> Trial:
     spec = Spec(b"", None, {}, folder, seed=0, shards=None, direction="minimize", cwd="", sys_path=[], env={})
     group = Group(0, 1, torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu"), log=None)
     if not torch.distributed.is_initialized():
-        group.open_default()
+        group.open_default(nccl=group.device.type == "cuda")
     return Trial(spec, OmegaConf.create(), group, local_rank=0, connection=None, watchdog=None)

@@ -17,6 +17,8 @@ from tftexp.rank.collective_log import CollectiveLog, user_line
 from tftexp.rank.connection import Connection
 
 _INTERVAL_S = 1.0
+# Asking CUDA anything from this thread would break the capture of a CUDA graph, which never stands still this long.
+_LOOKS_BEFORE_ASKING_CUDA = 5
 _COLLECTIVE_FOLDERS = tuple(package.__path__[0] + os.sep for package in (torch.distributed, torch.nn.parallel))
 _AUTOGRAD_FOLDER = torch.autograd.__path__[0] + os.sep
 
@@ -32,6 +34,7 @@ class Watchdog:
         self.optimizer_steps = 0
         self._connection, self._log, self._device = connection, log, device
         self._marker: Any = None
+        self._still_looks = 0
         self._task_thread = threading.get_ident()
         register_optimizer_step_post_hook(self._count_step)
         threading.Thread(target=self._run, name="tftexp-watchdog", daemon=True).start()
@@ -53,7 +56,8 @@ class Watchdog:
             idle = time.process_time() - cpu_s < 0.03 * _INTERVAL_S
             cpu_s = time.process_time()
             heartbeat = Heartbeat(self.progress, None, None)
-            if position == earlier:
+            self._still_looks = self._still_looks + 1 if position == earlier else 0
+            if self._still_looks:
                 heartbeat = Heartbeat(
                     self.progress, user_line(frame), self._log.latest if self._waits(frame, idle) else None
                 )
@@ -72,7 +76,8 @@ class Watchdog:
         if idle and (file.startswith(_AUTOGRAD_FOLDER) or ".wait()" in linecache.getline(file, frame.f_lineno)):
             return file != threading.__file__
         # NCCL's calls return at once, and the rank stands at whatever next needs the stream.
-        return self._device.type == "cuda" and self._stream_is_stuck()
+        asks = self._device.type == "cuda" and self._still_looks >= _LOOKS_BEFORE_ASKING_CUDA
+        return asks and self._stream_is_stuck()
 
     def _stream_is_stuck(self) -> bool:
         """Whether work queued before the last look is still not done. A stream that is merely busy gets through it."""

@@ -4,6 +4,7 @@ Only `MlflowClient` and `save_model` are used. MLflow's `log_model` would change
 thread relies on. It would also run the model, and so import torch in the driver.
 """
 
+import os
 import shutil
 import sysconfig
 import tempfile
@@ -21,6 +22,7 @@ from mlflow.types.schema import AnyType
 
 import tftexp
 from tftexp.data.panel import Panel
+from tftexp.environment import temporary_environment
 from tftexp.errors import InputError
 from tftexp.evaluate.forecast import Levels
 from tftexp.evaluate.tables import unused_name
@@ -31,6 +33,7 @@ from tftexp.serving.bundle import Bundle
 from tftexp.serving.forecaster import Forecaster
 
 NAME = "forecaster"
+_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 REQUIREMENTS = (
     *("charset-normalizer", "clevercsv", "holidays", "numpy", "omegaconf", "pandas", "pyarrow", "python-calamine"),
     "xopen",
@@ -122,7 +125,9 @@ def log_model(tracking_uri: str, run_id: str, best: Path, panel: Panel) -> str:
             logged.artifact_location, run_id, signature=signature(panel, Bundle.read(best)), model_id=logged.model_id
         )
         save_model(best, model, folder)
-        client.log_model_artifacts(logged.model_id, str(folder))
+        # The tracker has switched MLflow's retries off, since it has its own. This upload has none.
+        with temporary_environment({_RETRIES: str(max(3, int(os.environ.get(_RETRIES, 0))))}):
+            client.log_model_artifacts(logged.model_id, str(folder))
     client.finalize_logged_model(logged.model_id, "READY")
     client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step=0)])
     return logged.model_id

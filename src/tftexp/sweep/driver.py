@@ -5,7 +5,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from tftexp.sweep.session import Session
 from tftexp.sweep.snapshot import flatten, to_builtin
 from tftexp.sweep.study import open_study_store
 from tftexp.sweep.tracking.config import MLflowConfig
-from tftexp.sweep.tracking.store import is_server, tracking_uri
+from tftexp.sweep.tracking.store import is_server, tracker_settings, tracking_uri
 from tftexp.sweep.tracking.tracker import Tracker
 from tftexp.task import TrialRecord
 from tftexp.text import format_params, format_value, pluralize, redact
@@ -76,21 +76,22 @@ def _flat_config(plan: Plan, search: Search, seed: int) -> dict[str, Any]:
 @contextmanager
 def tracked(plan: Plan, session: Session, sweep_id: str, *, resumed: bool) -> Iterator[Tracker]:
     name = f"{'run' if plan.single else 'sweep'} {'/'.join(plan.dir.parts[-2:])}"
-    tracker = Tracker(plan.mlflow, sweep_id, name, session.console.print, single=plan.single, resumed=resumed)
-    status, patience_s = "FAILED", 120.0
-    try:
-        yield tracker
-        status = "FINISHED"
-    except KeyboardInterrupt:
-        status, patience_s = "KILLED", 4.0
-        raise
-    finally:
-        tracker.close(status, min(patience_s, max(4.0, plan.deadline - time.time())))
+    with tracker_settings() if plan.mlflow.enabled else nullcontext():
+        tracker = Tracker(plan.mlflow, sweep_id, name, session.console.print, single=plan.single, resumed=resumed)
+        status, patience_s = "FAILED", 120.0
+        try:
+            yield tracker
+            status = "FINISHED"
+        except KeyboardInterrupt:
+            status, patience_s = "KILLED", 4.0
+            raise
+        finally:
+            tracker.close(status, min(patience_s, max(4.0, plan.deadline - time.time())))
 
 
 def describe_devices(slots: list[Placement]) -> str:
     slot = slots[0]
-    kind = ", NCCL" if slot.gpus else f" of {pluralize(slot.threads, 'thread')}, gloo"
+    kind = ("" if slot.gpus else f" of {pluralize(slot.threads, 'thread')}") + (", NCCL" if slot.nccl else ", gloo")
     nodes = f", on {slot.nnodes} nodes" if slot.nnodes > 1 else ""
     side_by_side = f"; {len(slots)} trials at a time" if len(slots) > 1 else ""
     return pluralize(slot.world_size, "GPU rank" if slot.gpus else "CPU rank") + kind + nodes + side_by_side
@@ -131,7 +132,8 @@ def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
     loop = Loop(plan, search, session, sweep, on_change)
     if loop.has_work:
         session.console.status("starting the ranks' fork server")
-        slots = session.pool.slots(search.n_jobs)
+        count = search.n_jobs if isinstance(search.n_jobs, int) else min(session.pool.count_slots(), search.n_trials)
+        slots = session.pool.slots(count)
         what = "One run" if plan.single else pluralize(search.n_trials, "trial")
         if earlier and not plan.single:
             what = f"Resuming, up to {what}"

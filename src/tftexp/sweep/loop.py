@@ -26,6 +26,8 @@ from tftexp.sweep.session import Session
 from tftexp.task import TrialRecord
 from tftexp.text import duration, format_params, format_value
 
+_SMALL_GPU_SHARE = 0.05
+
 
 class Loop:
     def __init__(
@@ -39,7 +41,7 @@ class Loop:
         self._new_failures: list[TrialRecord] = []
         self._converged: dict[int, bool] = {}
         """The task's answer, by the number of trials that had ended."""
-        self._total = search.n_trials
+        self._total, self._n_jobs = search.n_trials, 1
         if plan.single:  # The same command again retries a failed run.
             self._total += sum(record.state == "FAIL" for record in self._ended)
         self._deadline = time.monotonic() + (search.timeout or math.inf)
@@ -77,6 +79,7 @@ class Loop:
         return self._plan.deadline - time.time() - self._plan.task.seconds_to_finish(self._sweep)
 
     def run(self, slots: list[Placement]) -> None:
+        self._n_jobs = len(slots)
         try:
             while self._running or self.has_work:
                 self._session.interrupts.check()
@@ -186,6 +189,16 @@ class Loop:
         del self._running[execution]
         execution.job.on_end(SweepError(failure) if state == TrialState.FAIL else _unwrapped(values))
         self._end(trial, state, values or None, failure)
+        if len(self._ended) == self._n_jobs == 1 and self._total > 1:
+            self._hint_at_idle_gpus(outcome)
+
+    def _hint_at_idle_gpus(self, outcome: Outcome) -> None:
+        share = max((done.gpu_memory_share or math.inf for done in outcome.ranks.values()), default=math.inf)
+        if share < _SMALL_GPU_SHARE and (count := min(self._session.pool.count_slots(), self._total)) > 1:
+            self._session.console.print(
+                f"Hint: a trial needs {share:.1%} of a GPU's memory, and one so small leaves it mostly idle. "
+                f"The sweeper's n_jobs=auto would run {count} side by side."
+            )
 
     def _end(self, trial: optuna.Trial, state: TrialState, values: Any = None, failure: str = "") -> None:
         if state == TrialState.FAIL:
@@ -232,7 +245,7 @@ class Loop:
             each = sum(record.seconds for record in self._ended) / len(self._ended)
             left = (
                 each * (self._total - len(self._ended)) - sum(e.seconds for e in self._running)
-            ) / self._search.n_jobs
+            ) / self._n_jobs
             left = min(left, self._deadline - time.monotonic(), self._plan.deadline - time.time())
             parts.append(f"{duration(max(0, left))} left")
         self._session.console.status(" | ".join(parts), len(self._ended), self._total, news=news)

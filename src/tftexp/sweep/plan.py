@@ -58,7 +58,7 @@ class Search:
     storage: str | optuna.storages.BaseStorage | None = None
     study_name: str | None = None
     timeout: float | None = None
-    n_jobs: int = 1
+    n_jobs: int | str = 1
     retries: int = 0
     keep_checkpoints: int | None = None
     max_initial_failures: int = 3
@@ -77,11 +77,13 @@ class Search:
     """`n_trials` is a default too, so the task may end the search sooner."""
 
     def __post_init__(self) -> None:
-        least = {"n_trials": 1, "n_jobs": 1, "retries": 0, "keep_checkpoints": 1, "max_initial_failures": 1}
+        least = {"n_trials": 1, "retries": 0, "keep_checkpoints": 1, "max_initial_failures": 1}
         for key, minimum in least.items():
             value = getattr(self, key)
             if not (type(value) is int and value >= minimum) and not (value is None and key == "keep_checkpoints"):
                 raise InputError(f"{key}={value} is not possible. Use a whole number of {minimum} or more.")
+        if self.n_jobs != "auto" and not (type(self.n_jobs) is int and self.n_jobs >= 1):
+            raise InputError(f"n_jobs={self.n_jobs} is not possible. Use auto, or a whole number of 1 or more.")
         if self.timeout is not None and not self.timeout > 0:
             raise InputError(f"timeout={self.timeout} is not possible. Give the budget in seconds, or leave it out.")
         if not 0 <= self.max_failure_rate <= 1:

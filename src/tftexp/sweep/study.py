@@ -15,11 +15,11 @@ from optuna.trial import FrozenTrial, TrialState
 from tftexp import __version__, files
 from tftexp.errors import InputError
 from tftexp.sweep import optuna_internals, resume
-from tftexp.sweep.marker import FORMAT_VERSION, read_marker, update_marker
+from tftexp.sweep.marker import DRIVER_LOCK, FORMAT_VERSION, read_marker, update_marker
 from tftexp.sweep.plan import Search
 from tftexp.sweep.replicates import next_replicate, rank_settings
 from tftexp.sweep.schedule import next_params
-from tftexp.sweep.storage import open_storage, sqlite_uri
+from tftexp.sweep.storage import lock_file, open_storage, sqlite_uri
 from tftexp.task import TrialRecord
 from tftexp.text import redact
 
@@ -32,6 +32,11 @@ class StudyStore:
         self._unfinished = [trial for trial in self._started() if not trial.state.is_finished()]
         if search.study is not None:  # A user's study may hold trials that tftexp did not start.
             self._unfinished = [trial for trial in self._unfinished if "dir" in trial.user_attrs]
+        # Only SQL storages have a lock. In any other, a running trial may be that of a live driver in another folder.
+        for other in {Path(trial.user_attrs.get("dir", folder / "0")).parent for trial in self._unfinished}:
+            if not single and (other / DRIVER_LOCK).exists() and not other.samefile(folder):
+                with lock_file(other / DRIVER_LOCK, f"the study '{study.study_name}' from {other}"):
+                    pass
 
     @property
     def sweep_id(self) -> str:
@@ -69,7 +74,10 @@ class StudyStore:
         resumed = bool(self._unfinished)
         if not resumed:
             self._enqueue_scheduled()
-        trial = optuna_internals.reopen(self.study, self._unfinished.pop(0)) if resumed else self.study.ask()
+        with warnings.catch_warnings():
+            # Heartbeats serve to find trials whose process has died, which a resume does by itself.
+            warnings.filterwarnings("ignore", "Heartbeat of storage")
+            trial = optuna_internals.reopen(self.study, self._unfinished.pop(0)) if resumed else self.study.ask()
         try:
             return trial, self.search.space.sample(trial), resumed
         except optuna.TrialPruned:

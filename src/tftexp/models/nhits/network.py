@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 class NHiTSNetwork(Network):
     initial_spread: torch.Tensor
+    _static: torch.Tensor
+    _past: torch.Tensor
+    _future: torch.Tensor
 
     def __init__(self, spec: NetworkSpec, config: NHiTSConfig) -> None:
         super().__init__(spec)
@@ -27,10 +30,10 @@ class NHiTSNetwork(Network):
         # The role of each column of the covariates: the reals after the target, and then the embeddings.
         roles = [one.role for one in spec.reals[1:]]
         roles += [one.role for one in spec.categoricals for _ in range(one.embedding_size)]
-        self._static, self._past, self._future = (
-            [column for column, role in enumerate(roles) if role in wanted]
-            for wanted in (("static",), ("past", "known"), ("known",))
-        )
+        # Buffers, since indexing with a list would upload it in every step, and wait for the GPU.
+        for name, wanted in {"_static": ("static",), "_past": ("past", "known"), "_future": ("known",)}.items():
+            columns = [column for column, role in enumerate(roles) if role in wanted]
+            self.register_buffer(name, torch.tensor(columns, dtype=torch.int64), persistent=False)
         stacks = config.n_stacks
         # From a quarter of the horizon down to single steps.
         strides = np.geomspace(1, max(spec.horizon / 4, 1), stacks).round().astype(int).tolist()[::-1]

@@ -25,11 +25,11 @@ class TFTModel(NeuralModel):
     @torch.no_grad()
     def explain(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Explanation:
         tft, spec = self.network.tft, self.network.spec
-        sums = dict.fromkeys(_OUTPUTS, torch.zeros(()))
+        sums = dict.fromkeys(_OUTPUTS, torch.zeros((), device=tft.device))
         for batch in self.batches(panel, series, origins):
             output = tft(upstream_input(batch))
-            sums = {name: sums[name] + output[name].double().flatten(0, -2).sum(dim=0).cpu() for name in _OUTPUTS}
-        static, past, future, attention = ((total / total.sum()).numpy() for total in sums.values())
+            sums = {name: sums[name] + output[name].double().flatten(0, -2).sum(dim=0) for name in _OUTPUTS}
+        static, past, future, attention = ((total / total.sum()).cpu().numpy() for total in sums.values())
 
         names = [*tft.hparams["x_reals"], *tft.hparams["x_categoricals"]]
         labels = dict(zip(names, (variable.label for variable in (*spec.reals, *spec.categoricals)), strict=True))

@@ -26,7 +26,9 @@ class RankTrainer(Trainer):
         self.validated_batch: int | None = None
         """The training batch, counted over all epochs, after which the latest validation ran."""
         strategy = TrialStrategy(trial)
-        super().__init__(strategy=strategy, num_nodes=strategy.nodes, use_distributed_sampler=False, **options)
+        # Left to itself, Lightning would choose Apple's GPU where there is one, and then refuse the strategy.
+        placement: dict[str, Any] = {"accelerator": trial.device.type, "strategy": strategy, "num_nodes": strategy.nodes}
+        super().__init__(use_distributed_sampler=False, **placement, **options)
 
     @property
     def logged_values(self) -> LoggedValues:

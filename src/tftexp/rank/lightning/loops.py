@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import OrderedDict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +20,8 @@ from tftexp.rank.lightning.base import RankTrainer
 from tftexp.rank.lightning.checkpoint import TrialCheckpoint
 from tftexp.rank.lightning.internals import Closure, ClosureResult, call_strategy_hook
 from tftexp.rank.lightning.results import LoggedValues
-from tftexp.rank.seeding import reseed, seeded
+from tftexp.rank.overlap import Weight
+from tftexp.rank.seeding import reseed, reseed_gpu, seeded
 
 
 def install(trainer: RankTrainer, trial_checkpoint: TrialCheckpoint) -> None:
@@ -50,8 +52,11 @@ class FitLoop(internals.FitLoop):
 
     @override
     def on_advance_start(self) -> None:
-        reseed(self.trainer.trial.seed, "epoch", self.trainer.current_epoch, device=self.trainer.trial.device)
+        trial, epoch = self.trainer.trial, self.trainer.current_epoch
+        reseed(trial.seed, "epoch", epoch, device=trial.device)
         super().on_advance_start()
+        if self.trainer.strategy.train_loader.reseeded != trial.device:
+            reseed_gpu(trial.seed, "epoch", epoch, trial.rank, device=trial.device)
 
     @override
     def advance(self) -> None:
@@ -183,31 +188,51 @@ class Optimization(internals.AutomaticOptimization):
     def _run_micro_batches(self, kwargs: OrderedDict, optimizer: Optimizer) -> ClosureResult:
         """Forward and backward on each of this rank's micro-batches, then one reduction. It returns the global loss."""
         trainer = self.trainer
-        strategy, trial = trainer.strategy, trainer.trial
-        loader, reducer = strategy.train_loader, strategy.reducer
-        alone = trial.world_size == 1 and trial.shards is None
+        trial, loader, reducer = trainer.trial, trainer.strategy.train_loader, trainer.strategy.reducer
         self._check_sync_batchnorm(loader.current)
         if (scaler := getattr(trainer.precision_plugin, "scaler", None)) is not None:
             # fp16's scaler starts on its first use, and a rank with no samples would not use it.
             scaler.scale(torch.zeros((), device=trial.device))
-        earlier = [] if alone else reducer.stash_grads()
-        result = ClosureResult(None)
+        alone = trial.world_size == 1 and trial.shards is None
+        earlier, result, mean_loss = [] if alone else reducer.stash_grads(), ClosureResult(None), None
+
+        def reduce(shard: int, weight: Weight, loss: Tensor) -> None:
+            nonlocal mean_loss
+            reducer.add_shard(shard, weight, loss.detach())
+            if trial.shards is None:
+                mean_loss = reducer.all_reduce(earlier)
+
         for position, micro_batch in enumerate(self._micro_batches(loader.current)):
-            arguments = kwargs.copy()
-            if position:
-                loader.reseed("transfer", micro_batch.shard)
-                arguments["batch"] = internals.to_device(trainer, micro_batch.batch)
-                loader.reseed("step", micro_batch.shard)
-            trainer.logged_values.weight = micro_batch.size
-            output = call_strategy_hook(trainer, "training_step", *arguments.values())
-            result = ClosureResult.from_training_step_output(output, trainer.accumulate_grad_batches)
-            weight = float(result.extra.get("loss_count", micro_batch.size))
-            if result.closure_loss is not None and weight > 0:
-                if not self._skip_backward:  # StochasticWeightAveraging's last epoch only updates batch norm.
-                    call_strategy_hook(trainer, "backward", result.closure_loss, optimizer)
-                if not alone:
-                    reducer.add_shard(micro_batch.shard, weight, result.closure_loss.detach())
-        return result if alone else ClosureResult(reducer.all_reduce(earlier), extra=result.extra)
+            result = self._training_step(kwargs, micro_batch, first=not position)
+            loss, weight = result.closure_loss, _weight(result.extra.get("loss_count", micro_batch.size))
+            if isinstance(weight, Tensor) and alone:  # It may be 0, and only the reducer can tell without waiting.
+                alone, earlier = False, reducer.stash_grads()
+            if loss is None or not (isinstance(weight, Tensor) or weight > 0):
+                continue
+            then = None if alone else partial(reduce, micro_batch.shard, weight, loss)
+            if not self._skip_backward:
+                reducer.begin(weight)
+                call_strategy_hook(trainer, "backward", loss, optimizer, reduce=then)
+            elif then is not None:  # StochasticWeightAveraging's last epoch only updates batch norm.
+                then()
+        if not alone and mean_loss is None:
+            mean_loss = reducer.all_reduce(earlier)
+            if trial.shards is None and _has_gradients(optimizer):
+                # This rank made no backward pass, but must repeat what the others' hooks do to the gradients.
+                trainer.precision_plugin.post_backward(mean_loss, trainer.lightning_module)
+        if scaler is not None and not _has_gradients(optimizer):
+            return ClosureResult(None, extra=result.extra)  # Only then does Lightning spare the scaler this step.
+        return result if alone else ClosureResult(mean_loss, extra=result.extra)
+
+    def _training_step(self, kwargs: OrderedDict, micro_batch: MicroBatch, first: bool) -> ClosureResult:
+        trainer, arguments = self.trainer, kwargs.copy()
+        if not first:  # Lightning's loop has prepared the first.
+            trainer.strategy.train_loader.reseed("transfer", micro_batch.shard)
+            arguments["batch"] = internals.to_device(trainer, micro_batch.batch)
+            trainer.strategy.train_loader.reseed("step", micro_batch.shard)
+        trainer.logged_values.weight = micro_batch.size
+        output = call_strategy_hook(trainer, "training_step", *arguments.values())
+        return ClosureResult.from_training_step_output(output, trainer.accumulate_grad_batches)
 
     def _micro_batches(self, batch: GlobalBatch) -> Iterator[MicroBatch]:
         """Under ddp.shards, each shard starts from the same buffers, and only shard 0's changes to them last."""
@@ -274,6 +299,14 @@ class EvaluationLoop(internals.EvaluationLoop):
         if self.trainer.validating:
             self.trainer.validated_batch = self.trainer.fit_loop.epoch_loop.total_batch_idx
         self.trainer.agree_to_stop()
+
+
+def _weight(count: Any) -> Weight:
+    return count.detach().reshape(()) if isinstance(count, Tensor) and count.is_cuda else float(count)
+
+
+def _has_gradients(optimizer: Optimizer) -> bool:
+    return any(parameter.grad is not None for group in optimizer.param_groups for parameter in group["params"])
 
 
 @torch.no_grad()

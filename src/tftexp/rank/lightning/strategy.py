@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,8 @@ from tftexp.errors import InputError
 from tftexp.files import atomic
 from tftexp.rank.batches import Batches, GlobalBatch
 from tftexp.rank.context import RankContext
-from tftexp.rank.reduction import Reducer
-from tftexp.rank.seeding import reseed
+from tftexp.rank.reduction import Reducer, ReducerOnBackward
+from tftexp.rank.seeding import reseed, reseeded_device
 from tftexp.rank.sharding import ShardedLoader
 
 
@@ -34,6 +34,8 @@ class LightningLoader:
         self.whole = False
         self.current = GlobalBatch(0, 0, [])
         self._trial, self._trainer = trial, trainer
+        # Shards must have the same dropout masks on any rank, whatever that costs.
+        self.reseeded = trial.device if trial.shards else reseeded_device(trainer.lightning_module, trial.device)
 
     def __len__(self) -> int:
         return len(self.batches.source)
@@ -57,7 +59,7 @@ class LightningLoader:
 
     def reseed(self, *purpose: int | str) -> None:
         trial = self._trial
-        reseed(trial.seed, self._trainer.current_epoch, self.current.number, *purpose, device=trial.device)
+        reseed(trial.seed, self._trainer.current_epoch, self.current.number, *purpose, device=self.reseeded)
 
 
 class TrialStrategy(DDPStrategy):
@@ -99,7 +101,16 @@ class TrialStrategy(DDPStrategy):
             )
         if self.trial.shards is not None and any(isinstance(m, torch.nn.SyncBatchNorm) for m in module.modules()):
             raise InputError("ddp.shards cannot work with sync_batchnorm, which pools over ranks. Drop one of them.")
-        self.reducer = Reducer(self.trial, module)
+        if module.automatic_optimization:
+            self.reducer = Reducer(self.trial, module)
+        else:
+            self.reducer = ReducerOnBackward(self.trial, module, lambda: self.train_loader.current.micro_batches[0].size)
+
+    @override
+    def teardown(self) -> None:
+        if hasattr(self, "reducer"):
+            self.reducer.close()
+        super().teardown()
 
     @override
     def process_dataloader(self, dataloader: object) -> object:
@@ -116,12 +127,20 @@ class TrialStrategy(DDPStrategy):
         return loader
 
     @override
-    def post_backward(self, closure_loss: Tensor) -> None:
-        """Under manual optimization each `manual_backward` reduces. Otherwise the training loop does."""
-        assert self.lightning_module is not None
-        if not self.lightning_module.automatic_optimization and self.trial.world_size > 1:
-            self.reducer.add_shard(self.trial.rank, self.train_loader.current.micro_batches[0].size)
-            self.reducer.all_reduce()
+    def backward(
+        self, closure_loss: Tensor, optimizer: Any, *args: Any, reduce: Callable[[], None] | None = None, **kwargs: Any
+    ) -> Tensor:
+        """The gradients are reduced before `on_after_backward` sees them, as under DistributedDataParallel."""
+        module, plugin, reducer = self.lightning_module, self.precision_plugin, self.reducer
+        assert module is not None
+        before = reducer.reductions if isinstance(reducer, ReducerOnBackward) else None
+        scaled = plugin.pre_backward(closure_loss, module)
+        plugin.backward(scaled, module, optimizer, *args, **kwargs)
+        if reduce is not None:
+            reduce()
+        elif isinstance(reducer, ReducerOnBackward) and reducer.reductions == before and self.trial.world_size > 1:
+            reducer.reduce()  # This rank's loss reached no weight, but the others' may have.
+        return plugin.post_backward(scaled, module)
 
     @override
     def load_checkpoint(self, checkpoint_path: Any, weights_only: bool | None = None) -> dict[str, Any]:

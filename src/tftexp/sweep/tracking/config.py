@@ -13,6 +13,8 @@ class MLflowConfig:
     """Any MLflow tracking URI. Null is `MLFLOW_TRACKING_URI` if set, or else `mlflow.db` in the working folder."""
     experiment: str = "tftexp"
     """The experiment that holds the runs."""
+    artifact_location: str | None = None
+    """Where a new experiment keeps its files. Null is the server's choice, or `mlartifacts` beside a SQLite store."""
 
     def __post_init__(self) -> None:
         if not self.experiment.strip():

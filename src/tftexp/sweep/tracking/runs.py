@@ -14,25 +14,28 @@ import yaml
 
 from tftexp.sweep.snapshot import flatten, to_builtin
 from tftexp.sweep.tracking.metrics_file import read_points
-from tftexp.sweep.tracking.store import open_experiment
 from tftexp.task import TrialRecord
 
 if TYPE_CHECKING:
+    from mlflow import MlflowClient
     from mlflow.entities import Run
 
 FORMAT_VERSION = 1
 _STATUS = {"RUNNING": "RUNNING", "COMPLETE": "FINISHED", "PRUNED": "FINISHED", "FAIL": "FAILED", "WAITING": "KILLED"}
-_PACKAGES = ("tftexp", "torch", "lightning", "pytorch-forecasting", "optuna", "hydra-core", "mlflow")
+_PACKAGES = ("tftexp", "torch", "lightning", "pytorch-forecasting", "optuna", "hydra-core")
 
 
 class Runs:
-    def __init__(self, uri: str, experiment: str, sweep_id: str, name: str, single: bool) -> None:
-        self._client, self._experiment_id = open_experiment(uri, experiment)
+    def __init__(self, client: MlflowClient, experiment_id: str, sweep_id: str, name: str, single: bool) -> None:
+        import mlflow
+
+        self._client, self._experiment_id = client, experiment_id
         self._single = single
         self._tags = {
             "tftexp.sweep": sweep_id,
             "tftexp.format_version": str(FORMAT_VERSION),
             "version.python": platform.python_version(),
+            "version.mlflow": mlflow.__version__,  # Its distribution may be mlflow-skinny.
             **{f"version.{package}": version(package) for package in _PACKAGES},
         }
         # Runs are found by their tags, so one whose creation was never acknowledged is not made twice.
@@ -105,12 +108,12 @@ class Runs:
         from mlflow.entities import Metric, Param, RunTag
 
         # A parameter cannot be changed, and a resume may bring another `ddp.nproc`: the first value stays.
-        texts = {_key(key): str(value)[:6000] for key, value in params.items() if _key(key) not in run.data.params}
+        texts = {_key(key): _text(value, 6000) for key, value in params.items() if _key(key) not in run.data.params}
         self._client.log_batch(
             run.info.run_id,
             metrics=[Metric(_key(key), value, time_ms, step) for key, step, value, time_ms in points],
             params=[Param(key, text) for key, text in texts.items()],
-            tags=[RunTag(_key(key), str(value)[:5000]) for key, value in tags.items()],
+            tags=[RunTag(_key(key), _text(value, 5000)) for key, value in tags.items()],
         )
         run.data.params.update(texts)
         run.data.tags.update({key: value for key, value in tags.items() if key == "optuna.state"})
@@ -132,5 +135,10 @@ class Runs:
 
 def _key(name: str) -> str:
     """MLflow allows few characters in a key, and only one that is also a tidy relative path."""
-    parts = [part for part in re.sub(r"[^\w .\-/]", "_", name).split("/") if part.strip(".")]
-    return "/".join(parts).lstrip(".")[:250] or "_"
+    parts = [part for part in re.sub(r"[^\w .\-/]", "_", name)[:250].split("/") if part.strip(".")]
+    return "/".join(parts).lstrip(".") or "_"
+
+
+def _text(value: Any, limit: int) -> str:
+    text = str(value)
+    return text if len(text) <= limit else f"{text[: limit - 8]}...[cut]"

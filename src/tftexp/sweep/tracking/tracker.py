@@ -1,6 +1,5 @@
 """Keep MLflow up to date from a thread, so that a slow or absent server never holds a rank up."""
 
-import functools
 import math
 import threading
 import time
@@ -11,7 +10,7 @@ from typing import Any
 from tftexp.errors import InputError
 from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.sweep.tracking.runs import Runs
-from tftexp.sweep.tracking.store import is_server, tracking_uri
+from tftexp.sweep.tracking.store import check_experiment, is_server, open_experiment, tracking_uri
 from tftexp.task import TrialRecord
 from tftexp.text import redact
 
@@ -37,9 +36,10 @@ class Tracker:
         self._closing = threading.Event()
         self._failing = False
         self._thread = threading.Thread(target=self._work, name="tftexp-mlflow", daemon=True)
-        if self.uri is None:
+        if (uri := self.uri) is None:
             return
-        self._connect = functools.partial(Runs, self.uri, config.experiment, sweep_id, name, single)
+        check_experiment(config, uri)
+        self._connect = lambda: Runs(*open_experiment(config, uri, notify), sweep_id, name, single)
         try:
             # Not in the thread: MLflow's and Optuna's migrations share Alembic's global state.
             self._runs = self._connect()
@@ -47,9 +47,9 @@ class Tracker:
             raise
         except Exception as error:
             # At the start a silent server is most likely a typo. On a resume it must not stop the sweep.
-            if not (resumed and is_server(self.uri)):
+            if not (resumed and is_server(uri)):
                 raise InputError(
-                    f"Cannot use MLflow at {redact(self.uri)}: {_brief(error)} "
+                    f"Cannot use MLflow at {redact(uri)}: {_brief(error)} "
                     "Start the server, correct mlflow.tracking_uri, or set mlflow.enabled=false."
                 ) from None
         self._queue("status", lambda runs: runs.set_status("RUNNING"))

@@ -43,25 +43,42 @@ class StepCache:
                 return function
             # Recording draws dropout masks, and what follows must not depend on when it happened.
             with torch.random.fork_rng(devices=[flat.device] if flat.is_cuda else []):
-                self._recorded[key] = (_graphed if flat.is_cuda else _taped)(function, flat, inputs)
+                self._recorded[key] = _recorded(function, flat, inputs)
         return self._recorded[key]
 
 
-def _graphed(function: Function, flat: Tensor, inputs: Sequence[Tensor]) -> Any:
+def _recorded(function: Function, flat: Tensor, inputs: Sequence[Tensor]) -> Function:
+    """A recording relies on torch's internals, so it is used only after it has reproduced the plain step."""
+    try:
+        return (_graphed if flat.is_cuda else _Recording)(function, flat, inputs)
+    except (AssertionError, AttributeError, ImportError, RuntimeError, TypeError) as error:
+        warnings.warn(f"The training step cannot be played back, and so is slower: {error}", stacklevel=2)
+        return function
+
+
+def _graphed(function: Function, flat: Tensor, inputs: Sequence[Tensor]) -> Function:
     def detached(*arguments: Tensor) -> tuple[Tensor, ...]:
         first, *others = function(*arguments)
         return first, *(one.detach() for one in others)
 
-    return torch.cuda.make_graphed_callables(detached, (flat.detach().requires_grad_(), *map(torch.clone, inputs)))
+    samples = flat.detach().clone().requires_grad_(), *map(torch.clone, inputs)
+    graph: Any = torch.cuda.make_graphed_callables(detached, samples)
 
+    def played(weights: Tensor, *arguments: Tensor) -> tuple[Tensor, ...]:
+        # Without the product, the weights' gradient would be the graph's own buffer, which the next step overwrites.
+        return graph(weights * 1, *arguments)
 
-def _taped(function: Function, flat: Tensor, inputs: Sequence[Tensor]) -> Function:
-    """The tape relies on torch's internals, so it is used only after it has reproduced the recorded pass exactly."""
-    try:
-        return _Recording(function, flat, inputs)
-    except (AssertionError, AttributeError, ImportError, RuntimeError, TypeError) as error:
-        warnings.warn(f"The training step cannot be played back, and so is a little slower: {error}", stacklevel=2)
-        return function
+    # Other weights and another order of windows than were captured, to show that the graph reads its arguments.
+    weights, turned = (0.99 * flat).detach().requires_grad_(), [one.flip(0) for one in inputs]
+    results = []
+    for candidate in (function, played):
+        with torch.random.fork_rng(devices=[flat.device] if flat.is_cuda else []):  # The same dropout masks for both.
+            output = candidate(weights, *turned)[0]
+            results.append([output.detach().clone(), *torch.autograd.grad(output.square().sum(), weights)])
+    for expected, found in zip(*results, strict=True):
+        # A GPU adds some gradients up in no fixed order.
+        torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 * float(expected.abs().max()))
+    return played
 
 
 class _Recording:
