@@ -56,6 +56,7 @@ added_keys:
   model.inputs: plain
   model.context_factor: 1.0
   trainer.length_factor: 1.0
+  mlflow.artifact_location: null
 
 # A new fact of the forecaster's `prepare`, with the value that those sweeps had.
 added_facts:

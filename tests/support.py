@@ -23,6 +23,12 @@ def train(*overrides, cwd, timeout=300, env=None):
     return subprocess.run([*TRAIN, *overrides], cwd=cwd, env=env, capture_output=True, text=True, timeout=timeout)
 
 
+def command(*words, env=None, timeout=300):
+    """`tftexp WORDS`, also where the package was installed without its script."""
+    program = [sys.executable, "-c", "import sys, tftexp.cli; sys.exit(tftexp.cli.main())"]
+    return subprocess.run([*program, *words], env=env, capture_output=True, text=True, timeout=timeout)
+
+
 def blocks(page, language):
     """The code blocks of a page of the manual."""
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)

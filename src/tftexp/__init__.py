@@ -17,6 +17,7 @@ The forecaster is its first user:
     pipeline            the task behind `train.py`: trials, selection, the backtest
     report, serving     report.html, and the saved model
     compat              the drop-in for pytorch-forecasting's tuner
+    doctor              checks and timings of a machine
 
 The names in `__all__` are public. Every module is private.
 """

@@ -51,8 +51,9 @@ def upstream_score(trial, validation):
 
 def test_the_drop_in_has_the_originals_arguments_and_defaults():
     ours, theirs = (inspect.signature(one.optimize_hyperparameters).parameters for one in (tftexp, tuning))
-    assert list(ours) == list(theirs)
-    assert [name for name in ours if ours[name].default != theirs[name].default] == ["trainer_kwargs"]
+    assert [name for name in ours if name != "n_jobs"] == list(theirs)
+    assert ours["n_jobs"].kind == inspect.Parameter.KEYWORD_ONLY
+    assert [name for name in theirs if ours[name].default != theirs[name].default] == ["trainer_kwargs"]
 
 
 @pytest.mark.slow
@@ -123,6 +124,7 @@ def test_the_finder_takes_the_descent_and_not_the_recovery_from_a_spike():
         ({"dropout_range": 0.1}, "dropout_range"),
         ({"learning_rate_range": (0, 1)}, "above 0"),
         ({"n_trials": 0}, "n_trials"),
+        ({"n_jobs": 0}, "n_jobs"),
         ({"max_epochs": 0}, "max_epochs"),
         ({"pruner": "median"}, "optuna.pruners"),
         ({"study": optuna.create_study(direction="maximize")}, "minimize"),

@@ -8,6 +8,7 @@ from panels import WEEK, data_config, every_kind, panel_of, table, weekly
 from tftexp.data.splits import split_panel
 from tftexp.features.prefetch import PrefetchedWindows
 from tftexp.features.prepared import fit_preprocessor
+from tftexp.features.resident import ResidentWindows
 from tftexp.features.sampling import WindowSampler, locate
 from tftexp.features.theta import theta_forecast
 from tftexp.features.windows import Windows, variables
@@ -171,3 +172,17 @@ def test_smoothing_carries_a_line_on_and_keeps_a_constant(season):
     forecast = theta_forecast(values, np.ones(values.shape, dtype=bool), season, horizon=3)
     assert forecast[:2] == pytest.approx(values[:2, :3], abs=1e-12)
     assert forecast[2] - values[2, -1] == pytest.approx([0.7, 1.4, 2.1], abs=0.3)
+
+
+def test_windows_that_stay_on_a_device_are_those_made_for_each_batch():
+    frame, roles = every_kind()
+    panel = panel_of(frame, **roles)
+    ends = panel.lengths - 12
+    windows, sampler = Windows(panel, fit_preprocessor(panel, ends), ends), WindowSampler(panel, ends, 32, seed=0)
+    resident, prefetched = (
+        ResidentWindows(windows, sampler, torch.device("cpu")),
+        PrefetchedWindows(windows, sampler, 8),
+    )
+    for first in (4, 12, 36):
+        indices = range(first, first + 4)
+        torch.testing.assert_close(resident.__getitems__(indices), prefetched.__getitems__(indices))

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import TRAIN, alive, free_port, results, started, toy, train, wait_for
+from support import ROOT, TRAIN, alive, free_port, results, started, toy, train, wait_for
 
 from tftexp import InputError
 from tftexp.launch import network
 from tftexp.launch.config import DDPConfig
-from tftexp.launch.nodes import Topology, find_topology
+from tftexp.launch.nodes import Topology, find_topology, interfaces
 
 SWEEP = ["-m", toy("descend"), "+lr=tag(log,interval(0.001,0.4))", "hydra.sweeper.n_trials=6", "mlflow.enabled=false"]
 
@@ -116,6 +116,32 @@ def test_slurm_fills_in_what_the_config_leaves_open(monkeypatch):
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "12")
     with pytest.raises(InputError, match="ntasks-per-node=1"):
         find_topology(DDPConfig())
+    monkeypatch.setenv("SLURM_PTY_PORT", "4000")  # An interactive shell, which only one task has.
+    assert find_topology(DDPConfig()) == Topology()
+
+
+def test_without_scontrol_the_endpoint_is_asked_for(monkeypatch):
+    step = {"STEP_NUM_NODES": "2", "STEP_NUM_TASKS": "2", "NODEID": "0", "STEP_NODELIST": "n[1-2]", "JOB_ID": "7"}
+    for name, value in step.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(InputError, match=r"Set ddp\.rdzv_endpoint"):
+        find_topology(DDPConfig())
+
+
+def test_nccl_is_held_to_loopback_on_one_node_and_chooses_for_itself_between_nodes(monkeypatch):
+    assert interfaces("127.0.0.1") == {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "=lo"}
+    monkeypatch.setattr(network, "interface_of", lambda address: "eth1")
+    assert interfaces("192.0.2.1") == {"GLOO_SOCKET_IFNAME": "eth1"}
+
+
+@pytest.mark.parametrize(("cpus", "flags"), [({}, []), ({"SLURM_CPUS_PER_TASK": "8"}, ["--cpus-per-task=8"])])
+def test_the_slurm_script_passes_on_only_a_cpu_count_that_the_job_has(tmp_path, cpus, flags):
+    (tmp_path / "srun").write_text('#!/bin/sh\necho "$@"')
+    (tmp_path / "srun").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.defpath}", "SLURM_JOB_ID": "7", **cpus}
+    words = subprocess.check_output(["bash", ROOT / "multirun_templates/slurm.sbatch"], env=env, text=True).split()
+    assert words[: words.index("tftexp")] == flags
 
 
 def test_a_driver_under_torchrun_is_refused(monkeypatch):

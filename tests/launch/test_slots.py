@@ -7,50 +7,95 @@ import pytest
 import torch
 
 import tftexp
-from tftexp.ipc.messages import Ready
+from tftexp.ipc.messages import Gpus, Ready
 from tftexp.launch.config import DDPConfig
-from tftexp.launch.devices import plan_slots, visible_devices
+from tftexp.launch.devices import count_cores, count_slots, plan_slots, visible_devices
 
 OFF = {"enabled": False}
 
 
+def node(gpus, cores, gib=80, **more):
+    return Ready(Gpus(gpus, gib << 30, **more), cores)
+
+
 @pytest.mark.parametrize(
-    ("ddp", "node", "count", "expected"),
+    ("ddp", "ready", "count", "expected"),
     [
-        ({}, Ready(0, 2), 1, [(2, 1, ())]),
-        ({}, Ready(0, 16), 1, [(4, 4, ())]),
-        ({"nproc": 1}, Ready(0, 2), 1, [(1, 2, ())]),
-        ({"shards": 4}, Ready(0, 3), 1, [(2, 1, ())]),
-        ({"shards": 4, "nproc": 1}, Ready(0, 8), 1, [(1, 1, ())]),
-        ({}, Ready(4, 16), 1, [(4, 4, (0, 1, 2, 3))]),
-        ({"nproc": 2}, Ready(4, 16), 2, [(2, 4, (0, 1)), (2, 4, (2, 3))]),
-        ({"gpus": [3, 1]}, Ready(4, 2), 1, [(2, 1, (3, 1))]),
-        ({"accelerator": "cpu"}, Ready(4, 2), 1, [(2, 1, ())]),
+        ({}, node(0, 2), 1, [(2, 1, (), False)]),
+        ({}, node(0, 16), 1, [(4, 4, (), False)]),
+        ({"nproc": 1}, node(0, 2), 1, [(1, 2, (), False)]),
+        ({"shards": 4}, node(0, 3), 1, [(2, 1, (), False)]),
+        ({"shards": 4, "nproc": 1}, node(0, 8), 1, [(1, 1, (), False)]),
+        ({}, node(4, 16), 1, [(4, 4, (0, 1, 2, 3), True)]),
+        ({"nproc": 2}, node(4, 16), 2, [(2, 4, (0, 1), True), (2, 4, (2, 3), True)]),
+        ({"gpus": [3, 1]}, node(4, 2), 1, [(2, 1, (3, 1), True)]),
+        ({"accelerator": "cpu"}, node(4, 2, error="too old"), 1, [(2, 1, (), False)]),
+        ({}, node(2, 6), 3, [(1, 2, (0,), True), (1, 2, (1,), True), (1, 2, (0,), True)]),
+        ({"gpus": [0, 0]}, node(1, 2), 1, [(2, 1, (0, 0), False)]),
+        ({}, node(2, 2, mig=True), 1, [(2, 1, (0, 1), False)]),
     ],
 )
-def test_devices_are_divided(monkeypatch, ddp, node, count, expected):
+def test_devices_are_divided(monkeypatch, ddp, ready, count, expected):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    assert [(s.nproc, s.threads, s.gpus) for s in plan_slots(DDPConfig(**ddp), [node], count, None)] == expected
+    slots = plan_slots(DDPConfig(**ddp), [ready], count, None)
+    assert [(slot.nproc, slot.threads, slot.gpus, slot.nccl) for slot in slots] == expected
 
 
 @pytest.mark.parametrize(
-    ("ddp", "node", "message"),
+    ("ddp", "ready", "expected"),
     [
-        ({"nproc": 4}, Ready(2, 8), "need 4 GPUs"),
-        ({"accelerator": "cuda"}, Ready(0, 8), "finds no GPU"),
-        ({"nproc": 3, "shards": 4}, Ready(0, 8), "cannot be divided among 3"),
+        ({}, node(0, 6), 6),
+        ({"nproc": 2}, node(0, 6), 3),
+        ({}, node(1, 16), 8),
+        ({}, node(1, 16, gib=12), 3),
+        ({}, node(4, 10), 8),
+        ({}, node(4, 2), 4),
+        ({"nproc": 2}, node(4, 16), 8),
     ],
 )
-def test_devices_that_are_not_there_are_refused(ddp, node, message):
+def test_automatic_slots_follow_the_cores_and_the_memory(ddp, ready, expected):
+    assert count_slots(DDPConfig(**ddp), [ready]) == expected
+
+
+@pytest.mark.parametrize(
+    ("ddp", "ready", "message"),
+    [
+        ({"nproc": 4}, node(2, 8), "needs 4 GPUs"),
+        ({"accelerator": "cuda"}, node(0, 8), "finds no GPU"),
+        ({}, node(0, 8, error="The driver is too old."), "too old. Install .* ddp.accelerator=cpu"),
+        ({"nproc": 3, "shards": 4}, node(0, 8), "cannot be divided among 3"),
+    ],
+)
+def test_devices_that_are_not_there_are_refused(ddp, ready, message):
     with pytest.raises(tftexp.InputError, match=message):
-        plan_slots(DDPConfig(**ddp), [node], 1, None)
+        plan_slots(DDPConfig(**ddp), [ready], 1, None)
 
 
 def test_a_slot_sees_only_its_own_of_the_devices_that_the_user_left_visible(monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert visible_devices((3, 1)) == "3,1"
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4, 5,GPU-ab,7")
-    assert [visible_devices(gpus) for gpus in ((0, 1), (2, 3), ())] == ["4,5", "GPU-ab,7", ""]
+    cuda, hip = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
+    monkeypatch.delenv(cuda, raising=False)
+    assert visible_devices((3, 1, 3)) == {cuda: "3,1"}
+    monkeypatch.setenv(cuda, "4, 5,GPU-ab,7")
+    assert [visible_devices(gpus)[cuda] for gpus in ((0, 1), (2, 3), ())] == ["4,5", "GPU-ab,7", ""]
+    monkeypatch.setenv(hip, "2,6")
+    assert visible_devices((1,)) == {hip: "6", cuda: "6"}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu.max": "max 100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(monkeypatch, tmp_path, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(8))
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    assert count_cores(tmp_path) == expected
 
 
 @pytest.mark.slow

@@ -18,8 +18,8 @@ from tftexp.rank.lightning import loops
 SOURCE = Path(tftexp.__file__).parent
 PACKAGES = ("rank", "launch", "ipc", "compat", "models/tft/fused")
 INTERNALS = {"rank/lightning/internals.py", "compat/internals.py"}
-# The standard library's documented names, and the one field that `RankContext` declares.
-ALLOWED = {"_exit", "_getframe", "_current_frames", "_make", "_helper_state"}
+# The standard library's documented names, the one field that `RankContext` declares, and a name in users' pickles.
+ALLOWED = {"_exit", "_getframe", "_current_frames", "_make", "_helper_state", "_unwrapped"}
 
 
 def test_the_runners_modules_have_no_import_cycle_even_for_the_type_checker():

@@ -87,7 +87,7 @@ def stored_names():
 
 
 def flags(monkeypatch, capsys):
-    for command in ("check", "forecast", "status", "ui"):
+    for command in ("check", "doctor", "forecast", "status", "ui"):
         monkeypatch.setattr(sys, "argv", ["tftexp", command, "--help"])
         with contextlib.suppress(SystemExit):
             cli.main()

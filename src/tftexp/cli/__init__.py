@@ -13,11 +13,13 @@ usage: tftexp COMMAND ...
   check FILE [overrides] [--json]   show how a table is read
   forecast MODEL_DIR FILE -o OUT    forecast with a saved model
   status DIR [DIR ...]              show a sweep's state, or compare several
+  doctor [overrides]                check this machine, and find its fastest settings
   ui [STORE] [--port N]             open the MLflow UI
 
 Each command has its own --help."""
 _MODULES = {
     "check": "tftexp.cli.check",
+    "doctor": "tftexp.cli.doctor",
     "forecast": "tftexp.cli.forecast",
     "status": "tftexp.cli.status",
     "ui": "tftexp.cli.ui",

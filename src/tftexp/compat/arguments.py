@@ -54,7 +54,9 @@ def check_loaders(**loaders: Any) -> None:
         _check_transformations(name, loader.dataset)
 
 
-def check_search(n_trials: Any, timeout: Any, study: Any, pruner: Any, verbose: Any) -> None:
+def check_search(n_trials: Any, n_jobs: Any, timeout: Any, study: Any, pruner: Any, verbose: Any) -> None:
+    if n_jobs != "auto" and not (isinstance(n_jobs, int) and n_jobs >= 1):
+        raise InputError(f"n_jobs must be a whole number of 1 or more, or 'auto'; got {n_jobs!r}.")
     if n_trials is not None and not (isinstance(n_trials, int) and n_trials >= 1):
         raise InputError(f"n_trials must be a whole number of 1 or more, or None; got {n_trials!r}.")
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):

@@ -101,7 +101,7 @@ def optimize_hyperparameters(
         learning_rate=learning_rate_range,
     )
     arguments.check_loaders(train_dataloaders=train_dataloaders, val_dataloaders=val_dataloaders)
-    arguments.check_search(n_trials, timeout, study, pruner, verbose)
+    arguments.check_search(n_trials, n_jobs, timeout, study, pruner, verbose)
     nproc, ddp, trainer_options = arguments.split_trainer_kwargs({"max_epochs": max_epochs, **(trainer_kwargs or {})})
     task = DropInTask(
         train_dataloaders,

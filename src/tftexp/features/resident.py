@@ -18,7 +18,9 @@ class ResidentWindows:
 
     def __init__(self, windows: Windows, sampler: WindowSampler, device: torch.device) -> None:
         self._sampler, self._device, self._rows = sampler, device, sampler.rows()
-        self._all = Batch(*(one.new_empty(len(self._rows), *one.shape[1:], device=device) for one in windows[self._rows[0]]))
+        self._all = Batch(
+            *(one.new_empty(len(self._rows), *one.shape[1:], device=device) for one in windows[self._rows[0]])
+        )
         for first in range(0, len(self._rows), _WINDOWS_PER_CALL):
             part = slice(first, first + _WINDOWS_PER_CALL)
             for whole, made in zip(self._all, windows.__getitems__(self._rows[part].tolist()), strict=True):

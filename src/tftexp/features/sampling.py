@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -78,6 +79,15 @@ def default_batches(panel: Panel, ends: np.ndarray, factor: float) -> int:
     """
     periods = max(float(np.median(ends)) / panel.schema.horizon, 1.0)
     return max(1, round(factor * float(np.clip(_BATCHES * periods**0.35 * len(panel) ** 0.15, *_BATCH_RANGE))))
+
+
+def batches_per_epoch(panel: Panel, ends: np.ndarray, batch_size: int, limit: float | None, factor: float) -> int:
+    """`limit` is a number of batches, a share of all windows, or None for the default."""
+    if limit is None:
+        return default_batches(panel, ends, factor)
+    if isinstance(limit, int):
+        return limit
+    return math.ceil(limit * origin_range(panel, ends)[1].sum() / batch_size)
 
 
 def whole_windows(panel: Panel, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -146,6 +146,18 @@ class TrainerConfig:
         return None if self.max_steps == -1 else self.max_steps
 
     @property
+    def batch_limit(self) -> int | float | None:
+        return self.overfit_batches or self.limit_train_batches
+
+    def steps_per_epoch(self, batches: int) -> int:
+        return math.ceil(batches / (self.accumulate_grad_batches or 1))
+
+    def planned_steps(self, batches: int) -> int | None:
+        """The optimiser steps of a trial that does not stop early; None if nothing limits them."""
+        by_epochs = self.epoch_limit and self.epoch_limit * self.steps_per_epoch(batches)
+        return min(filter(None, (by_epochs, self.step_limit)), default=None)
+
+    @property
     def max_seconds(self) -> float | None:
         if self.max_time is None:
             return None
@@ -164,7 +176,7 @@ class TrainerConfig:
         """In Lightning `max_epochs` has no limit by default, so a user who sets `max_steps` may not expect this."""
         if not (self.epoch_limit and self.step_limit and isinstance(self.limit_train_batches, int)):
             return None
-        steps = self.epoch_limit * math.ceil(self.limit_train_batches / (self.accumulate_grad_batches or 1))
+        steps = self.epoch_limit * self.steps_per_epoch(self.limit_train_batches)
         if steps >= self.step_limit:
             return None
         return (

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from tftexp.features.prefetch import KeptWindows, PrefetchedWindows
 from tftexp.features.prepared import extended, prepared
 from tftexp.features.resident import ResidentWindows
-from tftexp.features.sampling import WindowSampler, default_batches, origin_range
+from tftexp.features.sampling import WindowSampler, batches_per_epoch
 from tftexp.features.windows import Windows
 from tftexp.models.cuda import configure_cuda
 from tftexp.models.distributed import predict_on_ranks
@@ -71,20 +71,22 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     # The user's own EarlyStopping takes the place of `trainer.patience`.
     patience = None if any(isinstance(one, EarlyStopping) for one in arguments["callbacks"]) else settings.patience
     trainer = run.trial.trainer(**arguments, monitor="val_loss", mode="min", patience=patience)
-    module = ForecastModule(model.network, run.config, run.trial, _planned_steps(run, batches), scored)
+    module = ForecastModule(model.network, run.config, run.trial, run.trainer.planned_steps(batches), scored)
     with family.training_context(model.network, run):
         trainer.fit(
             module,
             _training_loader(run, model, ends, batches, settings.epoch_limit or math.inf, run.trial.seed),
-            _loader(KeptWindows(Windows(panel, preprocessor), run.trial.device), rows.tolist(), _even_batch_size(len(rows))),
+            _loader(
+                KeptWindows(Windows(panel, preprocessor), run.trial.device), rows.tolist(), _even_batch_size(len(rows))
+            ),
         )
     run.trial.set_user_attr("best_epoch", trainer.best_epoch)
     run.trial.set_user_attr("validation_seconds", round(module.validation_seconds, 3))
-    epochs = trainer.global_step / _steps_per_epoch(run, batches)
+    epochs = trainer.global_step / run.trainer.steps_per_epoch(batches)
     if panel.schema.recipe > 1 and trainer.best_path and trainer.best_epoch is not None:
         # The epochs after the best one overfitted, so they must not lengthen the refit.
         run.trial.set_user_attr("epochs_trained", min(epochs, trainer.best_epoch + 1))
-    elif run.out_of_time or settings.max_seconds or _planned_steps(run, batches) is None:
+    elif run.out_of_time or settings.max_seconds or run.trainer.planned_steps(batches) is None:
         run.trial.set_user_attr("epochs_trained", epochs)
     # Without a checkpoint to go back to, the weights are the last ones, and so the value must be too.
     value = trainer.best_value if trainer.best_path else float(trainer.callback_metrics["val_loss"])
@@ -101,7 +103,7 @@ def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel
 
     # Epochs are kept about as long as a trial's, so that an interrupted refit loses no more work.
     per_epoch = _batches_per_epoch(run)
-    trained = run.epochs_trained or (_planned_steps(run, per_epoch) or 1) / _steps_per_epoch(run, per_epoch)
+    trained = run.epochs_trained or (run.trainer.planned_steps(per_epoch) or 1) / run.trainer.steps_per_epoch(per_epoch)
     epochs = max(1, round(_REFIT_LENGTH * trained))
     batches = math.ceil(_REFIT_LENGTH * trained * per_epoch / epochs)
 
@@ -111,7 +113,7 @@ def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel
     trainer = run.trial.trainer(**arguments, monitor=None)
     with model.family.training_context(model.network, run):
         trainer.fit(
-            ForecastModule(model.network, config, run.trial, epochs * _steps_per_epoch(run, batches)),
+            ForecastModule(model.network, config, run.trial, epochs * run.trainer.steps_per_epoch(batches)),
             _training_loader(run, model, ends, batches, epochs, run.trial.seed + 1),
         )
     if not all(parameter.isfinite().all() for parameter in model.network.parameters()):
@@ -128,22 +130,8 @@ def _with_mean(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> Neural
 
 
 def _batches_per_epoch(run: TrainingRun) -> int:
-    limit = run.trainer.overfit_batches or run.trainer.limit_train_batches
-    if limit is None:
-        return default_batches(run.panel, run.splits.train_end, run.trainer.length_factor)
-    if isinstance(limit, int):
-        return limit
-    return math.ceil(limit * origin_range(run.panel, run.splits.train_end)[1].sum() / run.batch_size)
-
-
-def _steps_per_epoch(run: TrainingRun, batches: int) -> int:
-    return math.ceil(batches / (run.trainer.accumulate_grad_batches or 1))
-
-
-def _planned_steps(run: TrainingRun, batches: int) -> int | None:
-    """The optimiser steps of a trial that does not stop early; None if nothing limits them."""
-    epochs, steps = run.trainer.epoch_limit, run.trainer.step_limit
-    return min(filter(None, (epochs and epochs * _steps_per_epoch(run, batches), steps)), default=None)
+    limit, factor = run.trainer.batch_limit, run.trainer.length_factor
+    return batches_per_epoch(run.panel, run.splits.train_end, run.batch_size, limit, factor)
 
 
 def _trainer_arguments(run: TrainingRun) -> dict[str, Any]:

@@ -46,8 +46,7 @@ def on_gradient(parameter: nn.Parameter, hook: Callable[[Tensor], None]) -> Any:
 def check_dense(gradient: Tensor) -> None:
     if gradient.is_sparse:
         raise InputError(
-            "The model has sparse gradients. Pass sparse=False to its embeddings, or train with DDP itself: in "
-            "Lightning, a stock Trainer with tftexp.PruningCallback."
+            "The model has sparse gradients. Pass sparse=False to its embeddings, or train with DDP itself."
         )
 
 

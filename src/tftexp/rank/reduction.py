@@ -22,7 +22,7 @@ from tftexp.rank.overlap import OverlappedSums, Weight, check_dense, large_param
 
 
 class Reducer:
-    """Call `begin` before each micro-batch's backward pass and `add_shard` after it, then `all_reduce` on every rank."""
+    """Call `begin` before each micro-batch's backward pass and `add_shard` after it, then `all_reduce` on all ranks."""
 
     def __init__(self, trial: RankContext, model: nn.Module) -> None:
         """Collective: it gives every rank the weights of rank 0."""

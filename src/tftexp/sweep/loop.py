@@ -243,9 +243,7 @@ class Loop:
                 best = min if self._search.directions[0] == "minimize" else max
                 parts.append(f"best {format_value(best(complete))}")
             each = sum(record.seconds for record in self._ended) / len(self._ended)
-            left = (
-                each * (self._total - len(self._ended)) - sum(e.seconds for e in self._running)
-            ) / self._n_jobs
+            left = (each * (self._total - len(self._ended)) - sum(e.seconds for e in self._running)) / self._n_jobs
             left = min(left, self._deadline - time.monotonic(), self._plan.deadline - time.time())
             parts.append(f"{duration(max(0, left))} left")
         self._session.console.status(" | ".join(parts), len(self._ended), self._total, news=news)

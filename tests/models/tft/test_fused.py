@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import io
 import runpy
@@ -13,7 +14,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from tftexp import torch_internals
-from tftexp.models.tft.fused import FusableTFT, blocks, tape
+from tftexp.models.tft.fused import FusableTFT, blocks, replay, tape
 from tftexp.models.tft.fused.replay import StepCache
 from tftexp.models.tft.fused.tape import Tape
 
@@ -260,7 +261,7 @@ def test_an_unsupported_model_says_why_and_stays_unfused(options, reason):
 
 
 def test_a_step_reads_no_value_on_the_host():
-    """Tensors on the meta device have no values, and mix with none from another device."""
+    """Tensors on the meta device have no values. tests/cuda checks placement, which this device mostly does not."""
     _, fused = pair(group=True, dropout=0.1, lstm_layers=2)
     x = {name: None if value is None else value.to("meta") for name, value in batch(fused).items()}
     with pytest.MonkeyPatch.context() as patch:
@@ -341,7 +342,22 @@ def test_what_cannot_be_played_back_is_computed_as_usual():
     assert replays.get(reads_a_value, flat, [zeros], activations=2)(flat, zeros)[0].tolist() == [0, 0]
 
 
+@pytest.mark.parametrize("stale", [False, True])
+def test_a_cuda_graph_is_used_only_if_it_reproduces_the_plain_step(monkeypatch, stale):
+    def capture(function, samples):
+        return (lambda weights, x: function(weights, samples[1])) if stale else function
+
+    def step(weights, x):
+        return (weights * x,)
+
+    monkeypatch.setattr(torch.cuda, "make_graphed_callables", capture)
+    flat, x = torch.ones(3, requires_grad=True), torch.arange(3.0)
+    with pytest.raises(AssertionError, match="not close") if stale else contextlib.nullcontext():
+        assert replay._graphed(step, flat, [x])(flat, x + 1)[0].tolist() == [1, 2, 3]
+
+
 @pytest.mark.gpu
+@pytest.mark.filterwarnings("error:The training step cannot be played back")
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_graphs_compute_the_same_step():
     fused = pair()[1].cuda()

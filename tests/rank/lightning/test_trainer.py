@@ -57,6 +57,16 @@ class Manual(Regressor):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
+class PlainBackward(Manual):
+    def manual_backward(self, loss):
+        loss.backward()
+
+
+class ClipsAfterBackward(Regressor):
+    def on_after_backward(self):
+        nn.utils.clip_grad_norm_(self.parameters(), 0.1)
+
+
 class LineSearch(Regressor):
     def configure_optimizers(self):
         return torch.optim.LBFGS(self.net.parameters(), max_iter=2, line_search_fn="strong_wolfe")
@@ -84,6 +94,8 @@ FITS = {
     "accumulated": (Regressor, 2, {"accumulate_grad_batches": 4}),
     "masked": (Masked, 7, {}),
     "manual": (Manual, 5, {}),
+    "plain backward": (PlainBackward, 5, {}),
+    "on_after_backward": (ClipsAfterBackward, 2, {}),
     "line search": (LineSearch, 11, {}),
 }
 

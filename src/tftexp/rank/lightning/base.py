@@ -27,7 +27,11 @@ class RankTrainer(Trainer):
         """The training batch, counted over all epochs, after which the latest validation ran."""
         strategy = TrialStrategy(trial)
         # Left to itself, Lightning would choose Apple's GPU where there is one, and then refuse the strategy.
-        placement: dict[str, Any] = {"accelerator": trial.device.type, "strategy": strategy, "num_nodes": strategy.nodes}
+        placement: dict[str, Any] = {
+            "accelerator": trial.device.type,
+            "strategy": strategy,
+            "num_nodes": strategy.nodes,
+        }
         super().__init__(use_distributed_sampler=False, **placement, **options)
 
     @property

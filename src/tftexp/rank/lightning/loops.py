@@ -203,7 +203,7 @@ class Optimization(internals.AutomaticOptimization):
                 mean_loss = reducer.all_reduce(earlier)
 
         for position, micro_batch in enumerate(self._micro_batches(loader.current)):
-            result = self._training_step(kwargs, micro_batch, first=not position)
+            result = self._forward(kwargs, micro_batch, first=not position)
             loss, weight = result.closure_loss, _weight(result.extra.get("loss_count", micro_batch.size))
             if isinstance(weight, Tensor) and alone:  # It may be 0, and only the reducer can tell without waiting.
                 alone, earlier = False, reducer.stash_grads()
@@ -224,7 +224,7 @@ class Optimization(internals.AutomaticOptimization):
             return ClosureResult(None, extra=result.extra)  # Only then does Lightning spare the scaler this step.
         return result if alone else ClosureResult(mean_loss, extra=result.extra)
 
-    def _training_step(self, kwargs: OrderedDict, micro_batch: MicroBatch, first: bool) -> ClosureResult:
+    def _forward(self, kwargs: OrderedDict, micro_batch: MicroBatch, first: bool) -> ClosureResult:
         trainer, arguments = self.trainer, kwargs.copy()
         if not first:  # Lightning's loop has prepared the first.
             trainer.strategy.train_loader.reseed("transfer", micro_batch.shard)

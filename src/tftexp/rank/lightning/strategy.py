@@ -104,7 +104,9 @@ class TrialStrategy(DDPStrategy):
         if module.automatic_optimization:
             self.reducer = Reducer(self.trial, module)
         else:
-            self.reducer = ReducerOnBackward(self.trial, module, lambda: self.train_loader.current.micro_batches[0].size)
+            self.reducer = ReducerOnBackward(
+                self.trial, module, lambda: self.train_loader.current.micro_batches[0].size
+            )
 
     @override
     def teardown(self) -> None:

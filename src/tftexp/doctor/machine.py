@@ -1,0 +1,81 @@
+"""The checks that need no rank: the GPU driver, shared memory and the stores."""
+
+import shutil
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+import sqlalchemy
+
+from tftexp.doctor.findings import Check
+from tftexp.errors import InputError
+from tftexp.launch.devices import has_gpu_driver
+from tftexp.sweep.storage import open_storage, sqlite_uri
+from tftexp.sweep.tracking.config import MLflowConfig
+from tftexp.sweep.tracking.store import check_experiment, tracker_settings, tracking_uri
+from tftexp.text import redact
+
+_ENOUGH_SHARED_BYTES = 1 << 30
+
+
+def check_driver(found_gpus: bool) -> Check:
+    torch = f"torch {version('torch')}"
+    if not (has_gpu_driver() or found_gpus):
+        return Check("driver", "ok", f"{torch}; no GPU driver, so trials run on the CPU")
+    if "+cpu" in torch and not found_gpus:
+        return Check("driver", "warning", f"There is a GPU driver, but {torch} is a CPU build. Install a CUDA build.")
+    if not shutil.which("nvidia-smi"):
+        return Check("driver", "ok", torch)
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout
+    except subprocess.SubprocessError as error:
+        cause = " ".join(str(getattr(error, "stdout", None) or error).split())
+        fix = "After a driver update, restart the machine. In a container, start it with --gpus all."
+        return Check("driver", "failed", f"nvidia-smi fails: {cause.rstrip('.')}. {fix}")
+    return Check("driver", "ok", "; ".join([torch, *dict.fromkeys(answer.strip().splitlines())]))
+
+
+def check_shared_memory(folder: Path = Path("/dev/shm")) -> Check:
+    if not folder.is_dir():
+        return Check("shared memory", "ok", f"this system has no {folder}")
+    free = shutil.disk_usage(folder).free
+    if free >= _ENOUGH_SHARED_BYTES:
+        return Check("shared memory", "ok", f"{free / 1e9:.0f} GB free in {folder}")
+    fix = "Give Docker --shm-size=8g or --ipc=host, or mount an emptyDir with medium Memory there in Kubernetes."
+    return Check("shared memory", "warning", f"{free / 1e6:.0f} MB in {folder} is little for NCCL and workers. {fix}")
+
+
+def check_study(storage: str | None, folder: Path) -> Check:
+    uri = storage or sqlite_uri(folder / "study.db")
+    try:
+        with open_storage(uri, "tftexp doctor") as opened:
+            opened.get_all_studies()
+    except (InputError, OSError, sqlalchemy.exc.SQLAlchemyError) as error:
+        fix = "" if storage else " If this disk has no file locks, give hydra.sweeper.storage a database's URL."
+        return Check("study", "failed", f"{redact(str(error).splitlines()[0])}{fix}")
+    return Check("study", "ok", f"{redact(uri)} opens and locks")
+
+
+def check_mlflow(config: MLflowConfig, folder: Path) -> Check:
+    """It only reads. A SQLite store that is yet to be made is tried in `folder` instead."""
+    if not config.enabled:
+        return Check("MLflow", "ok", "turned off")
+    uri = tried = tracking_uri(config)
+    if uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).exists():
+        tried = sqlite_uri(folder / "mlflow.db")
+    try:
+        check_experiment(config, uri)
+        with tracker_settings():
+            from mlflow import MlflowClient
+
+            experiment = MlflowClient(tried).get_experiment_by_name(config.experiment)
+    except InputError as error:
+        return Check("MLflow", "failed", str(error))
+    except Exception as error:  # Each kind of store has errors of its own.
+        fix = "Start the server, correct mlflow.tracking_uri, or set mlflow.enabled=false."
+        cause = redact(" ".join(str(error).split())[:200])
+        return Check("MLflow", "failed", f"Cannot use {redact(uri)}: {cause.rstrip('.')}. {fix}")
+    if experiment is not None and experiment.lifecycle_stage == "deleted":
+        return Check("MLflow", "failed", f"'{config.experiment}' was deleted. Restore it, or set mlflow.experiment.")
+    return Check("MLflow", "ok", f"{redact(uri)} {'answers' if tried == uri else 'will be made by the first sweep'}")

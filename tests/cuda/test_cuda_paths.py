@@ -1,0 +1,152 @@
+"""Every family, precision and helper on two CUDA ranks. One sweep holds all cases, since a launch costs an import."""
+
+import json
+import os
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import cuda_cases
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+from cuda_cases import CASES, PLANTED, ROLES, TABLE
+from panels import data_config, panel_of, weekly
+from support import command, read_trials, train
+
+import tftexp
+from tftexp.data.splits import split_panel
+from tftexp.models.base import LoadOptions
+from tftexp.models.registry import load_model
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+SOURCE = str(Path(tftexp.__file__).parent)
+PANEL = panel_of(TABLE, **ROLES)
+
+
+@pytest.fixture(scope="module")
+def trials(devices, tmp_path_factory, request):
+    folder, cases = tmp_path_factory.mktemp("cuda"), CASES | (PLANTED if devices.kind == "pretend" else {})
+    if devices.kind == "cpu":
+        cases = {name: case for name, case in cases.items() if "fp16" not in name}
+    if find_spec("chronos"):
+        model = {"family": "chronos2", "pretrained": str(request.getfixturevalue("tiny_chronos2"))}
+        cases["chronos2"] = partial(cuda_cases.forecaster, model=model, finish=True)
+    PANEL.save(folder / "panel")
+    study = optuna.create_study(pruner=optuna.pruners.NopPruner())
+    for name in cases:
+        study.enqueue_trial({"case": name})
+    task = cuda_cases.Cases(cases=cases, panel_dir=folder / "panel", counted=devices.kind == "pretend")
+    options = {"dir": folder / "sweep", "ddp": devices.ddp, "mlflow": {"enabled": False}, "retries": 1}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in devices.environment.items():
+            patch.setenv(name, value)
+        tftexp.tune(task, {"case": list(cases)}, study=study, n_trials=len(cases), **options)
+    return {trial.params["case"]: trial for trial in study.trials}
+
+
+def completed(trials, name):
+    if name not in trials:
+        pytest.skip("this case cannot run here")
+    assert trials[name].state.name == "COMPLETE", trials[name].user_attrs
+    return trials[name]
+
+
+def counted_step(devices, trials, name):
+    if devices.kind != "pretend":
+        pytest.skip("only pretend devices count")
+    return completed(trials, name).user_attrs["step"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_case_trains_on_both_devices(devices, trials, name):
+    expected = ["cpu"] * 2 if devices.kind == "cpu" else [f"cuda:{gpu}" for gpu in devices.ddp.get("gpus", (0, 1))]
+    assert [text.partition(": ")[0] for text in completed(trials, name).user_attrs["ranks"].values()] == expected
+
+
+@pytest.mark.parametrize("family", ["tft", "nhits", "custom", "lightgbm", "chronos2"])
+def test_a_forecast_on_the_devices_is_the_saved_models_on_the_cpu(trials, family):
+    trial = completed(trials, family)
+    folder, windows = Path(trial.user_attrs["dir"]), split_panel(PANEL, data_config(**ROLES)).validation
+    expected = load_model(folder / "checkpoints/model", LoadOptions(trust_code=True)).predict(PANEL, *windows)
+    np.testing.assert_allclose(np.load(folder / "forecast.npy"), expected.quantiles, atol=0.01)
+    assert trial.user_attrs["explanations"] == (family == "tft")
+
+
+@pytest.mark.parametrize("name", ["fp16", "bf16", "tf32 and graphs"])
+def test_a_faster_setting_scores_about_the_same(trials, name):
+    assert completed(trials, name).value == pytest.approx(trials["tft"].value, rel=0.05)
+
+
+def test_cuda_graphs_run_or_else_say_so(devices, trials):
+    log = Path(completed(trials, "tf32 and graphs").user_attrs["dir"], "logs/rank0.log").read_text()
+    assert ("cannot be played back" in log) == (devices.kind == "pretend")
+
+
+def test_a_resumed_fit_ends_where_an_unbroken_one_does(trials):
+    resumed = completed(trials, "resumed in fp16")
+    assert Path(resumed.user_attrs["dir"], "crashed").exists() and " 6 optimizer" in resumed.user_attrs["ranks"]["0"]
+    assert resumed.value == pytest.approx(trials["lightning in fp16"].value, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["tft", "nhits", "custom", "resident windows", "bf16", "wrap", "lightning"])
+def test_a_step_has_one_collective_and_never_waits(devices, trials, name):
+    step = counted_step(devices, trials, name)
+    assert (step["waits"], step["nccl"]) == ({}, 1)
+
+
+@pytest.mark.parametrize("name", ["fp16", "drop-in", "wrap, large"])
+def test_any_wait_in_a_step_is_a_librarys(devices, trials, name):
+    assert [line for line in counted_step(devices, trials, name)["waits"] if line.startswith(SOURCE)] == []
+
+
+@pytest.mark.parametrize("name", ["tft", "resident windows"])
+def test_a_step_uploads_nothing(devices, trials, name):
+    assert "upload" not in counted_step(devices, trials, name)
+
+
+def test_the_pretend_devices_catch_planted_faults(devices, trials):
+    (line,) = counted_step(devices, trials, "planted item")["waits"]
+    assert line.startswith(cuda_cases.__file__)
+    assert "same device in mul, but found cpu, cuda:" in trials["planted cpu"].user_attrs["failure"]
+    assert "same device in mul, but found cuda:0, cuda:1" in trials["planted first gpu"].user_attrs["failure"]
+
+
+def test_a_whole_sweep_hints_at_idle_gpus_and_then_shares_one_among_trials(devices, tmp_path):
+    weekly().to_csv("sales.csv", index=False)
+    sweep = ["-m", "data.path=sales.csv", "data.target=sales", "data.horizon=3", "model.max_encoder_length=3"]
+    sweep += ["trainer.max_epochs=1", "trainer.limit_train_batches=2", "mlflow.enabled=false", "hydra.sweep.dir=s"]
+    sweep += ["finish.challengers=[]", "finish.ensemble=1", "model.effects=none"]
+    sweep += [] if devices.kind == "cpu" else ["ddp.gpus=[0]"]
+    run = partial(train, *sweep, cwd=tmp_path, env=os.environ | devices.environment)
+    first = run("hydra.sweeper.n_trials=2", "finish.refit=false", "finish.backtest=false", "finish.explain=false")
+    assert first.returncode == 0, first.stdout + first.stderr
+    assert ("n_jobs=auto would run 2 side by side" in first.stdout) == (devices.kind != "cpu")
+    second = run("hydra.sweeper.n_trials=4", "hydra.sweeper.n_jobs=auto")
+    assert second.returncode == 0, second.stdout + second.stderr
+    assert " trials at a time" in second.stdout and "Hint" not in second.stdout
+    assert [row["state"] != "FAIL" for row in read_trials("s")] == [True] * 4
+    assert json.loads(Path("s/summary.json").read_text())["warnings"] == []
+    served = tftexp.Forecaster.load("s/best").predict("sales.csv")
+    np.testing.assert_allclose(served["q0.5"], pd.read_csv("s/forecast.csv")["q0.5"], rtol=1e-4)
+
+
+def test_the_doctor_names_the_fix_for_a_driver_that_is_too_old(pretend):
+    done = command("doctor", "mlflow.enabled=false", env=os.environ | pretend | {"PRETEND_CUDA_FAULT": "old driver"})
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert all(text in done.stdout for text in ("FAILED", "is too old", "ddp.accelerator=cpu"))
+
+
+def test_the_doctor_tries_each_precision_and_placement_on_gpus(pretend):
+    weekly().to_csv("sales.csv", index=False)
+    small = ["data.path=sales.csv", "data.target=sales", "data.horizon=3", "model=nhits", "model.hidden_size=8"]
+    environment = os.environ | pretend | {"PRETEND_CUDA_FAULT": "no bfloat16"}
+    done = command("doctor", "--json", "--steps=3", *small, "mlflow.enabled=false", env=environment)
+    assert done.returncode == 0, done.stdout + done.stderr
+    found = json.loads(done.stdout)
+    checks = {check["name"]: check for check in found["checks"]}
+    assert "2 GPUs" in checks["devices"]["text"] and "NCCL" in checks["collective"]["text"]
+    assert [checks[name]["status"] for name in ("16-mixed", "tf32", "bf16-mixed")] == ["ok", "ok", "warning"]
+    assert "has no bfloat16" in checks["bf16-mixed"]["text"]
+    assert [(one["ranks"], one["n_jobs"] > 1) for one in found["timings"]] == [(1, False), (2, False), (1, True)]
