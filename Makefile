@@ -3,7 +3,7 @@ BIN := .venv/bin
 # `make test CONSTRAINTS=` takes the newest allowed versions instead of the tested ones.
 CONSTRAINTS ?= -c constraints.txt
 
-.PHONY: sweep test test-fast lint
+.PHONY: sweep test test-fast lint gpu-check gpu-bundle
 
 sweep: .venv/.installed  ## Further overrides: make sweep ARGS="data=m3_monthly"
 	$(BIN)/python train.py -m $(ARGS)
@@ -19,6 +19,13 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# With a bundle in .whl, the machine's own Python runs it and no network is needed.
+gpu-check: $(if $(wildcard .whl),,.venv/.installed-dev)  ## The CUDA tests and benchmarks, in under nine minutes
+	$(if $(wildcard .whl),$(PYTHON),$(BIN)/python) benchmarks/gpu_check.py $(ARGS)
+
+gpu-bundle: .venv/.installed-dev  ## Download into .whl what gpu-check needs on an offline host
+	$(BIN)/python benchmarks/gpu_bundle.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -58,10 +58,9 @@ def gap():
 
 
 def slots():
-    cores = len(psutil.Process().cpu_affinity())
-    for name, jobs in (("one after another", 1), ("side by side", 2)):
-        overrides = [f"hydra.sweeper.n_jobs={jobs}", f"ddp.nproc={cores // jobs}", "trainer.max_epochs=3"]
-        stamps = sweep(8, *overrides, "model.hidden_size=16", "model.dropout=0.1")
+    for name, jobs in (("one after another", 1), ("side by side", "auto")):
+        overrides = [f"hydra.sweeper.n_jobs={jobs}", "trainer.max_epochs=3", "trainer.limit_train_batches=50"]
+        stamps = sweep(8, *overrides, "model.learning_rate=interval(0.005,0.01)")
         seconds = max(each["end"] for each in stamps) - min(each["start"] for each in stamps)
         each_s = statistics.median(each["end"] - each["start"] for each in stamps)
         yield name, {"trials_an_hour": 3600 * len(stamps) / seconds, "seconds_a_trial": each_s}

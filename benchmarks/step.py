@@ -1,10 +1,11 @@
 """Milliseconds a training step, stock against fused, and where the time of a real trial goes.
 
-    python benchmarks/step.py DATA [--workload stallion] [--steps 8]
+    python benchmarks/step.py [DATA] [--workload stallion] [--steps 8] [--accelerator cuda] [--bf16]
 
-DATA holds stallion.parquet and ETTh1.csv. A step is forward, backward, reduction, clipping and Adam, on a batch of a
-TimeSeriesDataSet. Both models run in tftexp's ranks, and so with its allocator settings. Making the batch is timed
-apart: with the stock loader for the stock model, and the vectorised one for the fused model.
+DATA holds stallion.parquet and ETTh1.csv. Without it, the tables are random ones with the same columns. A step is
+forward, backward, reduction, clipping and Adam, on a batch of a TimeSeriesDataSet. Both models run in tftexp's ranks,
+and so with its allocator settings. Making the batch is timed apart: with the stock loader for the stock model, and the
+vectorised one for the fused model.
 """
 
 from __future__ import annotations
@@ -29,46 +30,59 @@ from workloads import TRAIN, WORKLOADS, Workload
 import tftexp
 from tftexp.pipeline.task import ForecastTask
 
-WARM_UP = 2
+WARM_UP = 3
 
 
-def clocked_steps(trial: tftexp.Trial, loader: Any, model: Any, steps: int) -> tuple[list[float], list[float]]:
-    """Train, and return the seconds of each step and of making each batch."""
+def clocked_steps(trial: tftexp.Trial, loader: Any, model: Any, steps: int, bf16: bool = False) -> dict[str, float]:
+    """Train, and return the median milliseconds of a step and of making a batch."""
     import torch
+    from lightning.pytorch.utilities import move_data_to_device
+
+    def now() -> float:
+        if trial.device.type == "cuda":
+            torch.cuda.synchronize()
+        return 1000 * time.perf_counter()
 
     wrapped, optimizer = trial.wrap(model), torch.optim.Adam(parameters := list(model.parameters()))
     batches, batch_times, step_times = iter(trial.shard(loader)), [], []
-    for _ in range(steps):
-        start = time.perf_counter()
-        x, (target, _) = next(batches)
-        made = time.perf_counter()
+    for _ in range(WARM_UP + steps):
+        start = now()
+        x, (target, _) = move_data_to_device(next(batches), trial.device)
+        made = now()
         optimizer.zero_grad()
-        model.loss.loss(wrapped(x).prediction, target).mean().backward()
+        with torch.autocast(trial.device.type, torch.bfloat16, enabled=bf16):
+            prediction = wrapped(x).prediction
+        model.loss.loss(prediction.float(), target).mean().backward()
         torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
         batch_times.append(made - start)
-        step_times.append(time.perf_counter() - made)
-    return step_times, batch_times
+        step_times.append(now() - made)
+    return {"step_ms": statistics.median(step_times[WARM_UP:]), "batch_ms": statistics.median(batch_times[WARM_UP:])}
 
 
-def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: int) -> list[dict[str, Any]]:
+def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: int, bf16: bool) -> list[dict[str, Any]]:
     import torch
 
     from tftexp.compat.loader import vectorised
+    from tftexp.models.cuda import configure_cuda
     from tftexp.models.tft.fused import FusableTFT
 
-    def measure(loader: Any, model: Any) -> dict[str, float]:
-        times = dict(zip(("step_ms", "batch_ms"), clocked_steps(trial, loader, model, WARM_UP + steps), strict=True))
-        return {name: 1000 * statistics.median(found[WARM_UP:]) for name, found in times.items()}
-
-    results = []
+    on_gpu, results = trial.device.type == "cuda", []
+    configure_cuda(trial.device)
+    variants = ["fused", *["fused, CUDA graphs"] * on_gpu, *["fused, bf16"] * bf16]
     for name, loader in loaders.items():
-        for threads in (1, 2) if trial.world_size == 1 else (1,):
+        for threads in (1, 2) if trial.world_size == 1 and not on_gpu else (1,):
             torch.set_num_threads(threads)
             build = partial(FusableTFT.from_dataset, loader.dataset, **WORKLOADS[name].model)
-            with (fused := build().fuse()).fitting(compact=False, cuda_graphs=True):
-                found = {"stock": measure(loader, build()), "fused": measure(vectorised(loader), fused)}
-            results.append({"workload": name, "ranks": trial.world_size, "threads": threads, **found})
+            found = {"stock": clocked_steps(trial, loader, build(), steps)}
+            for variant in variants:
+                with (fused := build().fuse()).fitting(compact=False, cuda_graphs="graphs" in variant):
+                    found[variant] = clocked_steps(trial, vectorised(loader), fused, steps, "bf16" in variant)
+            setting = {"workload": name, "device": trial.device.type, "ranks": trial.world_size, "threads": threads}
+            results += [
+                {**setting, "model": model, **times, "speed": found["stock"]["step_ms"] / times["step_ms"]}
+                for model, times in found.items()
+            ]
     return results
 
 
@@ -131,7 +145,7 @@ class TimedTrial(ForecastTask):
         return {}
 
 
-def time_trial(workload: Workload, data: Path, epochs: int, batches: int) -> dict[str, Any]:
+def time_trial(workload: Workload, data: Path | None, epochs: int, batches: int) -> dict[str, Any]:
     """One trial on all cores, with MLflow and the default pruner."""
     with tempfile.TemporaryDirectory() as scratch:
         command = [
@@ -148,29 +162,28 @@ def time_trial(workload: Workload, data: Path, epochs: int, batches: int) -> dic
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--steps", type=int, default=8, help="timed steps of each kind; the median counts")
-    parser.add_argument("--epochs", type=int, default=4, help="of the timed trial")
+    parser.add_argument("--epochs", type=int, default=4, help="of the timed trial on the CPU; 0 leaves it out")
     parser.add_argument("--batches", type=int, default=50, help="in each of those epochs")
+    parser.add_argument("--accelerator", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--bf16", action="store_true", help="also time the fused model in mixed precision")
     options = parser.parse_args()
     os.environ.pop("OMP_NUM_THREADS", None)
 
     loaders = {name: WORKLOADS[name].loaders(options.data)[0] for name in options.workload}
-    print("workload  ranks threads   stock ms + batch   fused ms + batch   step ratio   batch share")
-    for ranks in (1, 2):
+    print("workload  ranks threads  model               step ms + batch   speed")
+    for ranks in options.ranks:
         with tempfile.TemporaryDirectory() as scratch:
-            task = partial(time_steps, loaders=loaders, steps=options.steps)
-            quiet: dict[str, Any] = {"ddp": {"accelerator": "cpu"}, "mlflow": {"enabled": False}, "verbose": False}
-            for result in tftexp.run(task, nproc=ranks, dir=scratch, **quiet):
+            task = partial(time_steps, loaders=loaders, steps=options.steps, bf16=options.bf16)
+            quiet: dict[str, Any] = {"mlflow": {"enabled": False}, "verbose": False}
+            for result in tftexp.run(task, nproc=ranks, dir=scratch, ddp={"accelerator": options.accelerator}, **quiet):
                 record("step", **result)
-                (stock, stock_batch), (fused, fused_batch) = result["stock"].values(), result["fused"].values()
-                share = fused_batch / (fused + fused_batch)
-                print(
-                    f"{result['workload']:9} {ranks:5} {result['threads']:7} {stock:10.1f} {stock_batch:7.1f}"
-                    f" {fused:10.1f} {fused_batch:7.1f} {stock / fused:12.2f} {share:13.1%}"
-                )
-    for name in options.workload:
+                row = "{workload:9} {ranks:5} {threads:7}  {model:18} {step_ms:8.1f} {batch_ms:7.1f} {speed:7.2f}"
+                print(row.format(**result), flush=True)
+    for name in options.workload if options.epochs else ():
         result = time_trial(WORKLOADS[name], options.data, options.epochs, options.batches)
         record("trial", workload=name, epochs=options.epochs, batches=options.batches, **result)
         shares = "; ".join(f"{part} {share:.1%}" for part, share in result["shares"].items())

@@ -31,10 +31,25 @@ class Workload:
     ragged: bool
     """Whether the TimeSeriesDataSet also holds shorter windows. Those of train.py always have the full length."""
 
-    def table(self, folder: Path) -> pd.DataFrame:
+    def table(self, folder: Path | None) -> pd.DataFrame:
+        if folder is None:
+            return self._random_table()
         return {"stallion": _stallion, "hourly": _hourly}[self.name](folder / self.file)
 
-    def loaders(self, folder: Path, workers: int = 0) -> tuple[Any, Any]:
+    def _random_table(self) -> pd.DataFrame:
+        """It costs a step as much as the real table does, and there is nothing in it to learn."""
+        random, series, steps = np.random.default_rng(0), np.arange(100), 3 * self.look_back
+        table = pd.DataFrame({"time_idx": np.tile(np.arange(steps), len(series))})
+        table["date"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(table["time_idx"], "h")
+        for name in (*self.ids, *self.static_reals):
+            table[name] = np.repeat(series, steps).astype(str if name in self.ids else float)
+        for name in self.known_categoricals:
+            table[name] = (table["time_idx"] % 12).astype(str)
+        for name in (self.target, *self.known_reals, *self.past_reals):
+            table[name] = table.get(name, 1 + random.random(len(table)))
+        return table
+
+    def loaders(self, folder: Path | None, workers: int = 0) -> tuple[Any, Any]:
         """For training, and for validation on the last horizon of each series."""
         from pytorch_forecasting import GroupNormalizer, TimeSeriesDataSet
 
@@ -64,7 +79,7 @@ class Workload:
             validation.to_dataloader(False, self.batch_size),
         )
 
-    def overrides(self, folder: Path, scratch: Path) -> list[str]:
+    def overrides(self, folder: Path | None, scratch: Path) -> list[str]:
         """The same columns, sizes and periods for train.py, which makes its own calendar inputs and a few more."""
         path = scratch / f"{self.name}.parquet"
         roles = {"ids": self.ids, "static": self.static_reals, "known": self.known_reals, "past": self.past_reals}
