@@ -93,7 +93,9 @@ def main() -> int:
                 path.stem: list(map(json.loads, path.read_text().splitlines())) for path in folder.glob("*.jsonl")
             }
             options.output.write_text(json.dumps(results, indent=1))
-            print(f"{name}: {found['status']} after {found['seconds']} s", *found["output"][-15:], sep="\n  ", flush=True)
+            print(
+                f"{name}: {found['status']} after {found['seconds']} s", *found["output"][-15:], sep="\n  ", flush=True
+            )
     print(f"Results: {options.output}")
     return int(any(part["status"] != "passed" for part in results["parts"].values()))
 

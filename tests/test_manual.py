@@ -18,8 +18,8 @@ from support import ROOT, blocks
 import tftexp
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")) if page.stem != "tutorial")]
-# Installing and Slurm are beyond a test. tests/pipeline/test_finish.py serves a model.
-NOT_RUN = re.compile(r"make |pip install |sbatch |\S+ mlflow models serve |optuna-dashboard ")
+# Installing and Slurm are beyond a test. tests/pipeline/test_finish.py serves a model, and tests/doctor runs that.
+NOT_RUN = re.compile(r"tftexp doctor|make |pip install |sbatch |\S+ mlflow models serve |optuna-dashboard ")
 pytestmark = pytest.mark.slow
 BRIEFLY = ["hydra.sweeper.n_trials=2", "trainer.max_epochs=1", "trainer.limit_train_batches=2", "mlflow.enabled=false"]
 

@@ -12,7 +12,8 @@ from tftexp import InputError
 from tftexp.sweep.history import read_history
 from tftexp.sweep.plan import Search
 from tftexp.sweep.space import Space, parse_parameter
-from tftexp.sweep.study import open_study_store
+from tftexp.sweep.storage import lock_file
+from tftexp.sweep.study import DRIVER_LOCK, open_study_store
 
 SPACE = {"a": "range(0, 4)", "b": "choice(1, 2, 3)", "c": {"space": "range(0, 2)", "when": {"b": [2, 3]}}}
 TRIALS = 7
@@ -146,3 +147,17 @@ def test_a_study_has_one_driver_whatever_its_folder(tmp_path):
         pytest.raises(InputError, match="Another driver is running the study 'shared'"),
     ):
         one_trial(tmp_path / "b", search, {})
+
+
+def test_a_storage_without_locks_does_not_take_a_live_drivers_trial(tmp_path):
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(tmp_path / "journal")))
+    search = Search(space(), storage=storage, study_name="shared")
+    with opened(tmp_path / "a", search) as store, lock_file(tmp_path / "a" / DRIVER_LOCK, "a"):
+        store.check_resume({}, {})
+        store.ask()[0].set_user_attr("dir", str(tmp_path / "a/0"))
+        with pytest.raises(InputError, match="Another driver is running the study 'shared' from"):
+            one_trial(tmp_path / "b", search, {})
+    one_trial(tmp_path / "b", search, {})
+    assert [trial.state for trial in optuna.load_study(study_name="shared", storage=storage).trials] == [
+        TrialState.COMPLETE
+    ]
