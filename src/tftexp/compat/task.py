@@ -37,7 +37,6 @@ class ShardSafeTFT(FusableTFT):
     """The upstream model and weights, made safe for divided batches and mixed precision."""
 
     may_diverge = False
-    _finite: Any = True
 
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
         # The loss is a mean over forecast steps, and windows may differ in how many they have.
@@ -45,15 +44,16 @@ class ShardSafeTFT(FusableTFT):
 
     def step(self, x: Any, y: Any, batch_idx: int, **kwargs: Any) -> Any:
         log, out = super().step(x, y, batch_idx, **kwargs)
-        # The upstream metrics turn NaN into a finite 1e9, which would pass for a bad but real score.
-        finite = torch.stack([prediction.isfinite().all() for prediction in to_list(out["prediction"])]).all()
-        if self.may_diverge:
-            log["loss"] = torch.where(finite, log["loss"], math.inf)
-            return log, out
-        self._finite = finite & self._finite
-        # Reading the flag waits for a GPU, so there it is left until validation.
-        if not (self.training and finite.is_cuda) and not self._finite:
-            raise FloatingPointError(f"training diverged: the forecasts in epoch {self.current_epoch} are not finite")
+        # The upstream metrics turn NaN into a constant 1e9, which would pass for a bad but real score.
+        finite = not self.training or log["loss"].requires_grad
+        if not (self.training and self.device.type == "cuda"):  # Reading the forecasts would wait for the GPU.
+            finite = finite and all(prediction.isfinite().all() for prediction in to_list(out["prediction"]))
+        if not finite:
+            if not self.may_diverge:
+                raise FloatingPointError(
+                    f"training diverged: the forecasts in epoch {self.current_epoch} are not finite"
+                )
+            log["loss"] = torch.full((), math.inf, device=self.device, requires_grad=True)
         return log, out
 
     def transform_output(self, prediction: Any, *args: Any, **kwargs: Any) -> Any:

@@ -63,6 +63,11 @@ class TFTNetwork(Network):
 
 
 class _ScaledTFT(FusableTFT):
+    @property
+    def device(self) -> torch.device:
+        """Lightning's own record is not updated when a plain module around this one is moved."""
+        return next(self.parameters()).device
+
     def transform_output(self, prediction: torch.Tensor, target_scale: Any, loss: Any = None) -> torch.Tensor:
         """Leave the output scaled. Upstream rescales it in the network's precision, in which a million can overflow."""
         return prediction

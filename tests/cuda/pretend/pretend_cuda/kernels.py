@@ -13,6 +13,8 @@ READ_VALUES = {
     *("_unique2", "unique_dim", "unique_consecutive"),
 }
 INDEXING = {"index", "index_put_", "_index_put_impl_"}
+CUDA_GENERATORS = {}
+"""By address, since a kernel is given another Python object for the same generator."""
 
 
 def on_host(tensor):
@@ -40,6 +42,8 @@ def checked_device(name, tensors, options):
     if len(devices) > 1 or CPU in devices:
         found = ", ".join(sorted({str(one.device) for one in tensors}))
         raise RuntimeError(f"Expected all tensors to be on the same device in {name}, but found {found}")
+    if options.get("generator") is not None and options["generator"]._cdata not in CUDA_GENERATORS:
+        raise RuntimeError(f"Expected a 'cuda' device type for generator in {name}")
     return devices.pop()
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import torch
 
 from pretend_cuda.counts import note_wait
+from pretend_cuda.kernels import CUDA_GENERATORS
 
 FAULT = os.environ.get("PRETEND_CUDA_FAULT")
 MEMORY = 16 << 30
@@ -27,6 +28,19 @@ def device_count():
 
 def capture_graph(*_, **__):
     raise RuntimeError("pretend devices have no CUDA graphs")
+
+
+class Generator(torch.Generator):
+    """It draws on the CPU, and remembers the device that it was made for."""
+
+    def __new__(cls, device="cpu"):
+        generator = super().__new__(cls)
+        generator.made_for = torch.device(device)
+        if generator.made_for.type == "cuda":
+            CUDA_GENERATORS[generator._cdata] = generator
+        return generator
+
+    device = property(lambda self: self.made_for)
 
 
 def replace_torch_cuda(exchange_device):
@@ -64,6 +78,7 @@ def replace_torch_cuda(exchange_device):
         setattr(torch.cuda, name, lambda *args, _function=function, **options: _function(*args, **options))
     for name, value in constants.items():
         setattr(torch.cuda, name, lambda *_, _value=value, **__: _value)
+    torch.Generator = Generator
     torch.backends.cuda.is_built = lambda: True
     torch.accelerator.current_accelerator = lambda *_, **__: None
     torch._C._get_accelerator = lambda: torch.device("cpu")
