@@ -83,7 +83,7 @@ def main() -> None:
                 seconds = round(time.perf_counter() - start, 1)
                 found = score(tasks[name], pd.read_parquet(output)) | {"peer": "autogluon", "seconds": seconds}
             else:
-                alone = ["model=chronos2", "model.dtype=bfloat16", "finish.challengers=[]", "finish.ensemble=1"]
+                alone = ["model=chronos2", "finish.challengers=[]", "finish.ensemble=1"]
                 alone += ["finish.calibrate=false", "data.validation_origins=1"]
                 found = run(tasks[name], alone, Path(scratch), multirun=False) | {"peer": "chronos2"}
         record("covariate_peers", task=name, **found)

@@ -26,7 +26,7 @@ Task = dict[str, Any]
 VARIANTS = {
     "default": [],
     "alone": ["finish.challengers=[]"],
-    "chronos2": ["finish.challengers=[lightgbm,{family:chronos2,dtype:bfloat16}]"],
+    "chronos2": ["finish.challengers=[lightgbm,chronos2]"],
 }
 
 

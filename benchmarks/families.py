@@ -27,7 +27,7 @@ MODELS = {
     "nhits": [],
     "lightgbm": [],
     # Both of its context lengths are longer than these series.
-    "chronos2": ["hydra.sweeper.n_trials=1", "model.dtype=bfloat16"],
+    "chronos2": ["hydra.sweeper.n_trials=1"],
     "custom": ["model._target_=examples.custom_network.Perceptron"],
 }
 SETS = ("tourism_quarterly", "orange_juice")

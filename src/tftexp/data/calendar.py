@@ -54,11 +54,11 @@ def calendar_values(schema: Schema, name: str, points: np.ndarray) -> np.ndarray
         return holiday_values(schema, name, points)
     times = schema.timeline.times(points).tz_localize(None)
     if kind.startswith("time of year"):
-        return (np.sin if kind.endswith("(sine)") else np.cos)(2 * np.pi * times.dayofyear.to_numpy() / 365.25)
+        return (np.sin if kind.endswith("(sine)") else np.cos)(2 * np.pi * times.day_of_year.to_numpy() / 365.25)
     field, shift = {
         "minute of hour": ("minute", 0),
         "hour of day": ("hour", 1),
-        "day of week": ("dayofweek", 1),
+        "day of week": ("day_of_week", 1),
         "day of month": ("day", 0),
         "month of year": ("month", 0),
         "quarter of year": ("quarter", 0),

@@ -226,7 +226,7 @@ def _parse_alias(alias: str) -> tuple[Timeline, bool]:
             name = _LOOSE.get(parts[2].lower(), parts[2])
             offset = pd.tseries.frequencies.to_offset(f"{parts[1] or ''}{name}{(parts[3] or '').upper()}")
         anchored = bool(parts[3]) or parts[2].lower() not in _LOOSE
-        code, _, anchor = offset.name.partition("-")
+        code, _, anchor = offset.rule_code.partition("-")
         if code == "W":
             stride = 7 * offset.n
             return Timeline("day", stride, (offset.weekday - 3) % 7, reach=stride - 1), anchored
