@@ -1,6 +1,7 @@
 """What `time_limit` gives up, and in which order."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -8,15 +9,29 @@ from tftexp.pipeline.budget import Costs, affordable_steps, challenger_seconds
 from tftexp.pipeline.config import FinishConfig
 
 COSTS = Costs(validation=100, test=100, future=100, refit=1000, explains=True)
-EVERYTHING = ["a larger ensemble", "the explanations", "the comparison with the default settings", "the refit"]
-EVERYTHING += ["the MLflow model", "the backtest", "the calibration"]
+EVERYTHING = [
+    "the calibration",
+    "the backtest",
+    "the MLflow model",
+    "the refit",
+    "the explanations",
+    "a larger ensemble",
+]
 
 
 @pytest.mark.parametrize(
     ("seconds", "members", "left_out"),
-    [(9000, 3, []), (6000, 2, EVERYTHING[:1]), (2900, 1, EVERYTHING[:1]), (600, 1, EVERYTHING[:4]), (0, 1, EVERYTHING)],
+    [
+        (9000, 3, []),
+        (6000, 2, ["a larger ensemble"]),
+        (2900, 1, ["a larger ensemble"]),
+        # What the refit would have taken goes to the less useful steps.
+        (2000, 3, ["the refit"]),
+        (600, 1, ["the refit", "the comparison with the default settings", "a larger ensemble"]),
+        (0, 1, EVERYTHING),
+    ],
 )
-def test_steps_are_left_out_until_the_rest_fits(seconds, members, left_out):
+def test_the_most_useful_steps_that_fit_are_taken(seconds, members, left_out):
     steps, found = affordable_steps(FinishConfig(register="sales"), COSTS, 8, time.time() + seconds)
     assert (steps.ensemble, found, steps.forecast) == (members, left_out, True)
     assert COSTS.of(steps, 8) <= max(seconds, 210)
@@ -30,4 +45,10 @@ def test_challengers_share_a_part_of_the_time_or_get_none():
 def test_a_step_that_was_off_or_costs_nothing_is_not_reported_as_left_out():
     costs = Costs(validation=100, test=100, future=100, refit=0, explains=False)
     _, left_out = affordable_steps(FinishConfig(log_model=False), costs, 1, time.time())
-    assert left_out == ["the backtest", "the calibration"]
+    assert left_out == ["the calibration", "the backtest"]
+
+
+def test_the_challengers_refits_cost_time_only_if_there_is_a_refit():
+    costs = replace(COSTS, challenger_refit=5000)
+    steps, left_out = affordable_steps(FinishConfig(), costs, 8, time.time() + 9000)
+    assert (steps.ensemble, left_out) == (3, ["the refit"])

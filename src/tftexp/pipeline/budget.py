@@ -31,15 +31,15 @@ _CHALLENGER_SHARE, _CHALLENGER_SECONDS = 0.3, (3.0, 60.0)
 these times. It needs no more than the second."""
 _FIRST_TRIAL_SHARE = 0.5
 """Of the time that remains before anything has been measured."""
-_SAVINGS = {
-    "explain": "the explanations",
-    "untuned": "the comparison with the default settings",
-    "refit": "the refit",
-    "log_model": "the MLflow model",
-    "backtest": "the backtest",
+_OPTIONAL = {
     "calibrate": "the calibration",
+    "backtest": "the backtest",
+    "log_model": "the MLflow model",
+    "refit": "the refit",
+    "untuned": "the comparison with the default settings",
+    "explain": "the explanations",
 }
-"""The steps to give up, in order, once the ensemble is down to one trial."""
+"""The steps that can be left out, the most useful first. Further members of the ensemble come last."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Costs:
     future: float
     refit: float
     explains: bool
+    challenger_refit: float = 0.0
+    """Of all challengers together."""
 
     def of(self, steps: FinishConfig, trials: int) -> float:
         """All of finishing, with this many complete trials to choose from."""
@@ -61,8 +63,8 @@ class Costs:
             # The linear forecast is one more model to forecast with.
             (steps.backtest, LAUNCH_SECONDS + (members + 1) * self.test),
             (steps.backtest and steps.untuned and trials > 1, self.validation + 2 * self.test),
-            (steps.backtest and steps.refit, members * self.refit),
-            (steps.refit, members * self.refit),
+            (steps.backtest and steps.refit, members * self.refit + self.challenger_refit),
+            (steps.refit, members * self.refit + self.challenger_refit),
             (steps.forecast, LAUNCH_SECONDS + (members + 1) * self.future),
             (steps.explain and self.explains, LAUNCH_SECONDS),
             (steps.log_model, LOG_MODEL_SECONDS),
@@ -108,17 +110,17 @@ def challenger_seconds(count: int, seconds_left: float) -> float:
 def affordable_steps(steps: FinishConfig, costs: Costs, trials: int, deadline: float) -> tuple[FinishConfig, list[str]]:
     """The settings that fit into the time that is left, and what they leave out. best/ and the forecast always stay."""
 
-    def fits() -> bool:
-        return time.time() + costs.of(steps, trials) <= deadline
+    def fits(more: FinishConfig) -> bool:
+        return costs.of(more, trials) <= max(deadline - time.time(), costs.of(chosen, trials))
 
-    wanted = min(steps.ensemble, trials)
-    while min(steps.ensemble, trials) > 1 and not fits():
-        steps = replace(steps, ensemble=min(steps.ensemble, trials) - 1)
-    left_out = ["a larger ensemble"] if steps.ensemble < wanted else []
-    for key, what in _SAVINGS.items():
-        changes: dict[str, Any] = {key: False, "register": None} if key == "log_model" else {key: False}
-        cheaper = replace(steps, **changes)
-        if not fits() and costs.of(cheaper, trials) < costs.of(steps, trials):
-            steps = cheaper
+    nothing: dict[str, Any] = dict.fromkeys(_OPTIONAL, False)
+    chosen, left_out = replace(steps, ensemble=1, register=None, **nothing), []
+    for key, what in _OPTIONAL.items():
+        if fits(more := replace(chosen, **{key: getattr(steps, key)})):
+            chosen = more
+        else:
             left_out.append(what)
-    return steps, left_out
+    chosen = next(more for size in range(steps.ensemble, 0, -1) if fits(more := replace(chosen, ensemble=size)))
+    if chosen.ensemble < steps.ensemble:
+        left_out.append("a larger ensemble")
+    return replace(chosen, register=steps.register if chosen.log_model else None), left_out

@@ -23,7 +23,7 @@ from tftexp.files import write_text
 from tftexp.models.config import ModelConfig
 from tftexp.models.ensemble import Ensemble
 from tftexp.pipeline.backtest import baselines, run_backtest
-from tftexp.pipeline.budget import CHALLENGER_FITS, affordable_steps, count_windows, estimate_costs
+from tftexp.pipeline.budget import affordable_steps, count_windows, estimate_costs
 from tftexp.pipeline.cache import FinishCache
 from tftexp.pipeline.candidates import challenger_candidates, linear_candidate, trial_candidates
 from tftexp.pipeline.config import FinishConfig
@@ -115,8 +115,8 @@ def _within_time_limit(steps: FinishConfig, cache: FinishCache, challengers: int
     sweep = cache.sweep
     if math.isinf(sweep.deadline) or not (costs := estimate_costs(sweep, count_windows(cache.panel, cache.splits))):
         return steps, cache
-    # The challengers' refits are still to come.
-    trials, deadline = len(sweep.best), sweep.deadline - challengers * (CHALLENGER_FITS - 1) * cache.challenger_seconds
+    costs = replace(costs, challenger_refit=challengers * cache.challenger_seconds)
+    trials, deadline = len(sweep.best), sweep.deadline
     steps, left_out = affordable_steps(steps, costs, trials, deadline)
     if left_out:
         cache.warnings.append(f"time_limit left no time for {', '.join(left_out)}. Resume with more time to add them.")
