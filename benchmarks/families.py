@@ -54,7 +54,8 @@ def run(model: str, name: str, file: Path, trials: int, home: Path) -> dict[str,
     table, data = prepare(name, file, home)
     (home / "examples").symlink_to(TRAIN.with_name("examples"))
     command = [sys.executable, TRAIN, "-m", f"model={model}", *data, f"hydra.sweeper.n_trials={trials}", *MODELS[model]]
-    command += ["finish.challengers=[]", "ddp.accelerator=cpu", "hydra.sweep.dir=s"]
+    store = f"sqlite:///{home / 'mlflow.db'}"
+    command += ["finish.challengers=[]", "ddp.accelerator=cpu", "hydra.sweep.dir=s", f"mlflow.tracking_uri={store}"]
     with subprocess.Popen(command, cwd=home, stdout=subprocess.DEVNULL) as driver:
         # Every family has logged something once it is at work.
         while driver.poll() is None and not (home / "s/0/metrics.jsonl").exists():
@@ -65,7 +66,7 @@ def run(model: str, name: str, file: Path, trials: int, home: Path) -> dict[str,
     seconds = round(time.perf_counter() - start)
 
     summary, written = json.loads((home / "s/summary.json").read_text()), pd.read_csv(home / "s/forecast.csv")
-    mlflow.set_tracking_uri(f"sqlite:///{home / 'mlflow.db'}")
+    mlflow.set_tracking_uri(store)
     served = mlflow.pyfunc.load_model(summary["model"]["mlflow"]).predict(table)
     columns, backtest = written.columns[-10:], pd.read_csv(home / "s/backtest.csv").dropna(subset="actual")
     return {
