@@ -101,12 +101,15 @@ def test_an_old_command_resumes_with_the_defaults_that_it_began_with(archive, pa
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Continuing trial" in done.stdout and "Warning" not in done.stdout
     assert "trainer.max_epochs=6 (now 2)" in done.stdout
+    # Another CPU rounds differently, and training carries the difference on. That way the released version misses its
+    # own archive by 6% in a trial's value and 7% in a small quantile, but by only 1.5% over a column of quantiles.
     for name in ("trials.csv", "backtest.csv", "forecast.csv"):
         found, expected = (pd.read_csv(home / folder / name) for folder in ("out", "expected"))
-        expected = expected.drop(columns="seconds", errors="ignore")
-        # Another CPU or thread count rounds differently, and training carries the difference on. A trial's value is
-        # the best of six noisy validations on 42 points, and has differed by 6% that way.
-        pd.testing.assert_frame_equal(found[list(expected)], expected, rtol=0.1 if name == "trials.csv" else 0.02)
+        trained = expected.columns.intersection(["value", *QUANTILE_COLUMNS])
+        exact = expected.columns.difference([*trained, "seconds"])
+        pd.testing.assert_frame_equal(found[exact], expected[exact])
+        difference = (found[trained] - expected[trained]).abs().sum() / expected[trained].abs().sum()
+        assert difference.max() < (0.1 if name == "trials.csv" else 0.03), difference
 
 
 LOAD_FROM_REGISTRY = """
