@@ -18,8 +18,8 @@ CHOSEN, BEST_TRIAL, UNTUNED, SEASONAL, LAST = "chosen", "best_trial", "untuned",
 SEARCHED, LINEAR = "searched", "linear"
 _TITLES = {
     CHOSEN: "Chosen model",
-    BEST_TRIAL: "Best trial alone",
-    UNTUNED: "Untuned default",
+    BEST_TRIAL: "Best trial, no refit",
+    UNTUNED: "Untuned, no refit",
     LINEAR: "Linear forecast",
     SEASONAL: "Seasonal naive",
     LAST: "Last value",
