@@ -105,11 +105,13 @@ def test_an_old_command_resumes_with_the_defaults_that_it_began_with(archive, pa
     # own archive by 6% in a trial's value and 7% in a small quantile, but by only 1.5% over a column of quantiles.
     for name in ("trials.csv", "backtest.csv", "forecast.csv"):
         found, expected = (pd.read_csv(home / folder / name) for folder in ("out", "expected"))
-        trained = expected.columns.intersection(["value", *QUANTILE_COLUMNS])
-        exact = expected.columns.difference([*trained, "seconds"])
+        exact = expected.columns.difference(["value", "seconds", *QUANTILE_COLUMNS])
         pd.testing.assert_frame_equal(found[exact], expected[exact])
-        difference = (found[trained] - expected[trained]).abs().sum() / expected[trained].abs().sum()
-        assert difference.max() < (0.1 if name == "trials.csv" else 0.03), difference
+        if name == "trials.csv":
+            pd.testing.assert_series_equal(found["value"], expected["value"], rtol=0.1)
+        else:
+            errors = (found[QUANTILE_COLUMNS] - expected[QUANTILE_COLUMNS]).abs().sum(skipna=False)
+            assert (errors < 0.03 * expected[QUANTILE_COLUMNS].abs().sum()).all(), errors
 
 
 LOAD_FROM_REGISTRY = """
