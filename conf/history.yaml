@@ -4,6 +4,7 @@
 # A new config key, with the value that gives the behaviour of sweeps that were stored without it.
 added_keys:
   callbacks: {}
+  ddp.check_ranks: true
   hydra.sweeper.default_n_trials: 8
   hydra.sweeper.default_search: null
   model.search: null

@@ -33,7 +33,7 @@ class Announce(pl.Callback):
 
     def setup(self, trainer, pl_module, stage):
         if trainer.is_global_zero:
-            print("Logging to", trainer.log_dir)  # A collective in Lightning's own Trainer, but not in this one.
+            print("Logging to", trainer.log_dir)  # A collective under stock DDP, but not in a trial.
             if self.broadcasts:
                 trainer.strategy.broadcast("the other ranks never get here")
 

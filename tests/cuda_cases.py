@@ -1,5 +1,6 @@
 """Short trials that between them take every CUDA path. Each runs on every rank, and returns its value."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -122,6 +123,15 @@ def lightning(trial, panel_dir, skips=False, crashes=False, **options):
     return trainer.best_value
 
 
+def stock_trainer(trial, panel_dir):
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = pl.Trainer(max_epochs=1, callbacks=[tftexp.PruningCallback("val_loss")], **quiet)
+    assert (trainer.world_size, trainer.strategy.root_device) == (trial.world_size, trial.device)
+    if "PRETEND_CUDA_LIBRARY" in os.environ:  # Torch's DDP is native code, which pretend devices cannot carry.
+        return 0.0
+    trainer.fit(Regressor(False, None), loader(), loader())
+
+
 def default_device(trial, panel_dir):
     batches = loader()
     torch.set_default_device(trial.device)
@@ -145,6 +155,7 @@ CASES = {
     "wrap, large": partial(plain_loop, width=1500),
     "default device": default_device,
     "lightning": lightning,
+    "stock Trainer": stock_trainer,
     "lightning in fp16": partial(lightning, **FP16),
     "skipped step in fp16": partial(lightning, skips=True, **FP16),
     "resumed in fp16": partial(lightning, crashes=True, **FP16),

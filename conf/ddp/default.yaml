@@ -7,6 +7,7 @@ gpus: null           # the CUDA devices to use, such as [0,1]; null for all
 shards: null         # cut each batch into this many parts, for the same bits on any rank count that divides it
 start: warm          # warm forks ranks from a preloaded server; exec starts new interpreters
 timeout: 1800.0      # seconds without progress after which a trial counts as hung
+check_ranks: true    # fail a trial whose ranks disagree; false for models that differ on purpose
 
 # Several nodes. Under Slurm, null reads these from the environment. See docs/clusters.md.
 nnodes: null         # nodes of one trial

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from tftexp.errors import InputError, SweepError
     from tftexp.features.windows import Batch
     from tftexp.models.network import Network, NetworkSpec
+    from tftexp.rank.lightning.portable import Trainer
+    from tftexp.rank.lightning.pruning import PruningCallback
     from tftexp.rank.trial import Trial, current_trial
     from tftexp.serving.forecaster import Forecaster
     from tftexp.task import Sweep, Task, TrialRecord
@@ -43,9 +45,11 @@ __all__ = [
     "InputError",
     "Network",
     "NetworkSpec",
+    "PruningCallback",
     "Sweep",
     "SweepError",
     "Task",
+    "Trainer",
     "Trial",
     "TrialRecord",
     "current_trial",
@@ -60,9 +64,11 @@ _HOMES = {
     "InputError": "errors",
     "Network": "models.network",
     "NetworkSpec": "models.network",
+    "PruningCallback": "rank.lightning.pruning",
     "Sweep": "task",
     "SweepError": "errors",
     "Task": "task",
+    "Trainer": "rank.lightning.portable",
     "Trial": "rank.trial",
     "TrialRecord": "task",
     "current_trial": "rank.trial",

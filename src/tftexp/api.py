@@ -44,7 +44,7 @@ def tune(
     dir: str | Path | None = None,
     seed: int = 0,
     ddp: Mapping[str, Any] | None = None,
-    mlflow: Mapping[str, Any] | None = None,
+    mlflow: Mapping[str, Any] | bool | None = None,
     verbose: bool = True,
 ) -> optuna.Study:
     """Search for the config with which `task(cfg, trial)` returns the best value. Each trial runs on all ranks.
@@ -70,7 +70,7 @@ def tune(
         dir: The sweep's folder; the same one again resumes it. By default a new one under `runs/`.
         seed: Seeds the ranks and the default sampler.
         ddp: Further keys of the `ddp` config group, such as `{"shards": 4}`.
-        mlflow: Keys of the `mlflow` config group.
+        mlflow: Keys of the `mlflow` config group, or False for no tracking.
         verbose: Show progress.
 
     Returns:
@@ -133,7 +133,7 @@ def run(
     dir: str | Path | None = None,
     seed: int = 0,
     ddp: Mapping[str, Any] | None = None,
-    mlflow: Mapping[str, Any] | None = None,
+    mlflow: Mapping[str, Any] | bool | None = None,
     verbose: bool = True,
 ) -> Any:
     """Run `task(cfg, trial)` once on all ranks, with no search.
@@ -146,7 +146,7 @@ def run(
             `runs/`.
         seed: Seeds Python, NumPy and torch on every rank.
         ddp: Further keys of the `ddp` config group, such as `{"shards": 4}`.
-        mlflow: Keys of the `mlflow` config group.
+        mlflow: Keys of the `mlflow` config group, or False for no tracking.
         verbose: Show progress.
 
     Returns:
@@ -176,7 +176,7 @@ def _plan(
     dir: str | Path | None,
     seed: int,
     ddp: Mapping[str, Any] | None,
-    mlflow: Mapping[str, Any] | None,
+    mlflow: Mapping[str, Any] | bool | None,
     verbose: bool,
     single: bool,
 ) -> Plan:
@@ -207,7 +207,7 @@ def _plan(
         cfg=base,
         dir=folder,
         ddp=read_group(DDPConfig, "ddp", {"nproc": nproc, **(ddp or {})}),
-        mlflow=read_group(MLflowConfig, "mlflow", mlflow),
+        mlflow=read_group(MLflowConfig, "mlflow", {"enabled": mlflow} if isinstance(mlflow, bool) else mlflow),
         compose=compose,
         resume_hint=f"tftexp.{'run' if single else 'tune'} resumes from dir={str(folder)!r}",
         single=single,

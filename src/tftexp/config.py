@@ -14,6 +14,8 @@ Group = TypeVar("Group")
 
 
 def read_group(schema: type[Group], name: str, values: Mapping[Any, Any] | None) -> Group:
+    if not isinstance(values, Mapping | None):
+        raise InputError(f"{name} must be a group of settings, but it is {values!r}.")
     refuse_unknown_keys(name, values or {}, [field.name for field in fields(cast(Any, schema))])
     try:
         return cast(Group, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), dict(values or {}))))

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 DDP_PARAMETER_CHECK = "_verify_params_across_processes"
 """The function in `torch.distributed` by which DistributedDataParallel compares the ranks' models."""
+DDP_JOIN_SHADOW = "_match_unused_params_allreduce"
+"""The method by which a rank under DDP's `join` matches a collective that the others make from native code."""
 SINGLE_TENSOR_COLLECTIVES = (
     *("_allgather_base", "_reduce_scatter_base"),
     *("all_gather_single", "reduce_scatter_single", "all_to_all_single"),
@@ -41,6 +43,11 @@ def persistent_buffers(module: nn.Module) -> list[Tensor]:
     """The module's own buffers that its state dict holds."""
     skipped = module._non_persistent_buffers_set
     return [buffer for name, buffer in module._buffers.items() if buffer is not None and name not in skipped]
+
+
+def is_fsdp_shard(parameter: Tensor) -> bool:
+    """Whether FullyShardedDataParallel has made this ordinary parameter a view of the rank's shard."""
+    return getattr(parameter, "_fsdp_flattened", False)
 
 
 def child_names(module: nn.Module) -> list[str]:

@@ -1,6 +1,8 @@
 """`tftexp.optimize_hyperparameters` against the original's signature and the upstream model."""
 
 import inspect
+import pickle
+import shutil
 from pathlib import Path
 
 import lightning.pytorch as pl
@@ -106,7 +108,9 @@ def test_the_finders_rate_is_a_parameter_and_mixed_precision_survives_large_targ
     study = tftexp.optimize_hyperparameters(train, validation, "models", n_trials=1, trainer_kwargs=options, **SMALL)
     assert 1e-4 < study.best_params["learning_rate"] < 1
     assert study.best_value == pytest.approx(upstream_score(study.best_trial, validation), rel=0.05)
-    assert isinstance(study.pruner, optuna.pruners.SuccessiveHalvingPruner)
+    shutil.rmtree("lightning_logs")  # The study outlives its logs, and travels.
+    copy = pickle.loads(pickle.dumps(study))
+    assert copy.best_trial == study.best_trial and isinstance(copy.pruner, optuna.pruners.SuccessiveHalvingPruner)
 
 
 def test_the_finder_takes_the_descent_and_not_the_recovery_from_a_spike():

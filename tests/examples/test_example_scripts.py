@@ -9,7 +9,9 @@ from pathlib import Path
 import optuna
 import pytest
 import torch
-from support import ROOT, read_trials
+from support import ROOT, mlflow_runs, read_trials
+
+import tftexp
 
 pytestmark = pytest.mark.slow
 
@@ -109,3 +111,35 @@ def test_both_plugins_prune_in_a_users_own_hydra_app():
     # The best trial again, without -m and so in one process.
     best = min(trials("sweep"), key=lambda trial: trial.value)
     assert f"{best.value:.4f}" in run("mine/app.py", f"learning_rate={best.params['learning_rate']}")
+
+
+@pytest.mark.parametrize("route", ["default", "stock"])
+def test_a_hydra_and_lightning_project_is_pruned_on_two_ranks_with_curves_in_mlflow(route, new_store):
+    shutil.copytree(EXAMPLES / "lightning_project", "mine")
+    uri = new_store(Path.cwd())
+    settings = ["hydra.sweep.dir=sweep", "+ddp.nproc=2", f"+mlflow.tracking_uri={uri}", "hydra.sweeper.n_trials=4"]
+    rates = "model.optimizer.lr=choice(0.01,0.02,0.00001,0.00002)"
+    first = "hydra.sweeper.enqueue=[{model.optimizer.lr:0.01},{model.optimizer.lr:0.02},{model.optimizer.lr:0.00001}]"
+    output = run("mine/train.py", "-m", "search=optuna", f"trainer={route}", *settings, rates, first)
+    assert [row["state"] for row in read_trials("sweep")][:3] == ["COMPLETE", "COMPLETE", "PRUNED"]
+    assert "Warning" not in output and output.count("28 optimizer steps") == 2  # 1,400 samples in batches of 200
+    client, _, runs = mlflow_runs(uri)
+    for name in ("train/loss", "val/accuracy"):
+        assert [point.step for point in client.get_metric_history(runs[0].info.run_id, name)] == [0, 1, 2, 3]
+    assert trials("sweep")[0].value == pytest.approx(max(trials("sweep")[0].intermediate_values.values()), abs=0.01)
+
+
+def test_a_lightning_cli_program_saves_its_config_beside_the_logs():
+    runpy.run_path(EXAMPLES / "lightning_cli.py", run_name="__main__")
+    best = min(trials("runs/lightning_cli"), key=lambda trial: trial.value)
+    (logs,) = Path(best.user_attrs["dir"]).glob("*/version_0")
+    for name in ("config.yaml", "settings.yaml", "trial_config.yaml"):
+        assert f"learning_rate: {best.params['model.learning_rate']}" in (logs / name).read_text()
+
+
+def test_hugging_faces_trainer_divides_the_data_and_is_pruned():
+    task = runpy.run_path(EXAMPLES / "hugging_face.py", run_name="example")["task"]
+    pruner = optuna.pruners.ThresholdPruner(lower=99, n_warmup_steps=9)
+    (trial,) = tftexp.tune(task, {"learning_rate": [1e-3]}, n_trials=1, nproc=2, pruner=pruner, mlflow=False).trials
+    # 128 rows in batches of 8 on each of 2 ranks, and the loss of a guess between two classes.
+    assert trial.state.name == "PRUNED" and trial.intermediate_values == pytest.approx({8: 0.69, 16: 0.69}, abs=0.05)

@@ -25,7 +25,15 @@ def trial_examples(trial):
     return run_examples(tftexp.Trial, trial=trial), run_examples(tftexp.current_trial)
 
 
-ON_RANKS = {2: [trial_examples]}
+def lightning_examples(trial):
+    return [run_examples(public) for public in (tftexp.PruningCallback, tftexp.Trainer)]
+
+
+ON_RANKS = {2: [trial_examples, lightning_examples]}
+
+
+def test_the_examples_for_lightning_run_on_two_ranks(on_ranks):
+    assert on_ranks(2)["lightning_examples"] == [[({"PruningCallback"}, ""), ({"Trainer"}, "")]] * 2
 
 
 def test_each_method_of_a_trial_has_an_example_that_runs_on_two_ranks(on_ranks):

@@ -18,8 +18,9 @@ from tftexp.rank.lightning import loops
 SOURCE = Path(tftexp.__file__).parent
 PACKAGES = ("rank", "launch", "ipc", "compat", "models/tft/fused")
 INTERNALS = {"rank/lightning/internals.py", "compat/internals.py"}
-# The standard library's documented names, the one field that `RankContext` declares, and a name in users' pickles.
-ALLOWED = {"_exit", "_getframe", "_current_frames", "_make", "_helper_state", "_unwrapped"}
+# Documented names of the standard library and Hydra, what `RankContext` declares, and a name in users' pickles.
+ALLOWED = {"_exit", "_getframe", "_current_frames", "_make", "_target_", "_partial_", "_unwrapped"}
+ALLOWED |= {"_helper_state", "_check_weights", "_warn"}
 
 
 def test_the_runners_modules_have_no_import_cycle_even_for_the_type_checker():

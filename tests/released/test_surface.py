@@ -37,6 +37,9 @@ def python_names():
     for name in tftexp.__all__:
         public = getattr(tftexp, name)
         own = vars(public) if inspect.isclass(public) else {}
+        if name in ("PruningCallback", "Trainer"):  # Their methods are Lightning's.
+            own = {}
+            yield from (f"{name}({text})" for text in arguments(public.__init__))
         members = {f"{name}.{key}": getattr(public, key) for key in own if not key.startswith("_")}
         yield from (f"{name}.{key}" for key in getattr(public, "__dataclass_fields__", ()))
         for path, member in {name: public, **members}.items():

@@ -121,7 +121,7 @@ def optimize_hyperparameters(
     # A folder for each call: the same one again would resume, where the original starts anew.
     sweeps = task.log_dir / "tftexp"
     arguments.make_folders(task.model_path, sweeps)
-    return tftexp.tune(
+    tuned = tftexp.tune(
         task,
         partial(_suggest, ranges=ranges, finds_rate=use_learning_rate_finder),
         n_trials=earlier + (n_trials or _UNLIMITED_TRIALS),
@@ -134,6 +134,18 @@ def optimize_hyperparameters(
         dir=tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d_%H-%M-%S_"), dir=sweeps),
         verbose=verbose != 0,
     )
+    return _in_memory(tuned) if study is None else tuned
+
+
+def _in_memory(stored: optuna.Study) -> optuna.Study:
+    """Like the original's study, a copy outlives `log_dir` and can be pickled for another machine."""
+    study = optuna.create_study(
+        sampler=stored.sampler, pruner=stored.pruner, study_name=stored.study_name, directions=stored.directions
+    )
+    study.add_trials(stored.trials)
+    for key, value in stored.user_attrs.items():
+        study.set_user_attr(key, value)
+    return study
 
 
 def _suggest(trial: optuna.Trial, ranges: dict[str, tuple[Any, Any]], finds_rate: bool) -> dict[str, Any]:

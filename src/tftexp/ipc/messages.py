@@ -51,6 +51,7 @@ class Launch:
     launch: int
     spec: Spec
     placement: Placement
+    check_ranks: bool
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,13 @@ class Attribute:
 
 
 @dataclass(frozen=True)
+class Notice:
+    """A warning for the user, who does not see the ranks' output."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Heartbeat:
     """Sent when a rank's state has changed, at most once a second."""
 
@@ -129,13 +137,17 @@ class Done:
     device: str
     gpu_memory_share: float | None
     """The rank's peak, as a share of its GPU's memory."""
+    collectives: tuple[int, int]
+    """How many the rank made, and a checksum of their operations."""
+    weights: dict[str, Any]
+    """The checksums that it took during training."""
 
 
 @dataclass(frozen=True)
 class Failed:
     time: float
     cause: str
-    kind: Literal["raised", "collective", "non-finite", "died"]
+    kind: Literal["raised", "collective", "non-finite", "disagreement", "died"]
 
 
 # From a fork server.
@@ -164,7 +176,7 @@ class Ready:
 class FromRank:
     launch: int
     rank: int
-    message: Hello | Report | Metrics | Attribute | Heartbeat | Done | Failed
+    message: Hello | Report | Metrics | Attribute | Notice | Heartbeat | Done | Failed
 
 
 CollectiveHistory = dict[int, tuple[str, str]]
@@ -181,3 +193,5 @@ class Exited:
     exit_codes: dict[int, int]
     """Of the ranks that the agent found dead first."""
     histories: dict[int, CollectiveHistory]
+    last_words: dict[int, str]
+    """What the logs of those ranks say about their death."""

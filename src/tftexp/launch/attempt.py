@@ -5,8 +5,9 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tftexp.ipc.divergence import compare
 from tftexp.ipc.messages import CollectiveHistory, Done, Exited, Failed, Heartbeat, Hello, Kill, Placement, Release
-from tftexp.launch.mismatch import ADVICE, first_mismatch
+from tftexp.launch.mismatch import ADVICE, first_mismatch, mismatch_at_end
 
 _DEADLOCK_S = 10.0
 _EXIT_S = 10.0
@@ -21,11 +22,13 @@ class Outcome:
     cause: str = ""
     result: bytes | None = None
     ranks: dict[int, Done] = field(default_factory=dict)
+    warning: str = ""
 
 
 class Attempt:
-    def __init__(self, launch: int, placement: Placement, timeout_s: float) -> None:
+    def __init__(self, launch: int, placement: Placement, timeout_s: float, check_ranks: bool) -> None:
         self.launch, self.placement, self._timeout_s = launch, placement, timeout_s
+        self._check_ranks = check_ranks
         self.local_pids: list[int] = []
         self._heartbeats: dict[int, Heartbeat] = {}
         self._done: dict[int, Done] = {}
@@ -81,9 +84,9 @@ class Attempt:
             return None
         if any(done.pruned for done in self._done.values()):
             return Outcome("pruned", ranks=self._done)
-        if self._released:
-            return Outcome("complete", result=self._done[0].result, ranks=self._done)
         histories = {rank: history for exited in self._exits for rank, history in exited.histories.items()}
+        if self._released:
+            return self._returned(histories)
         if self._stalled:
             return Outcome("failed", self._describe_stall(histories))
         codes = {rank: code for exited in self._exits for rank, code in exited.exit_codes.items()}
@@ -95,11 +98,25 @@ class Attempt:
         rank, first = min(failures.items(), key=lambda item: (item[1].kind == "collective", item[1].time))
         if first.kind == "non-finite":
             return Outcome("non-finite", first.cause)
+        if first.kind == "disagreement":
+            return Outcome("failed", first.cause)
         cause = f"rank {rank}: {_describe_death(codes.get(rank)) if first.kind == 'died' else first.cause}"
+        if first.kind == "died":
+            cause += "".join(exited.last_words.get(rank, "") for exited in self._exits)
         suspected = first.kind == "collective" or codes.get(rank) == -signal.SIGABRT
         if where := first_mismatch(histories, suspected=suspected):
             cause = f"mismatched collectives: {where}. {ADVICE} It ended in {cause}"
         return Outcome("failed", cause)
+
+    def _returned(self, histories: dict[int, CollectiveHistory]) -> Outcome:
+        """Every rank has returned, which ranks that disagree can do as well."""
+        ranks = [done for _, done in sorted(self._done.items())]
+        if self._check_ranks and len({done.collectives for done in ranks}) > 1:
+            return Outcome("failed", f"mismatched collectives: {mismatch_at_end(histories)}. {ADVICE}")
+        difference = compare([done.weights for done in ranks], "during training")
+        if difference and difference.fatal:
+            return Outcome("failed", difference.message)
+        return Outcome("complete", "", ranks[0].result, self._done, difference.message if difference else "")
 
     def _start_up_allowance(self) -> float:
         """Extra seconds until every rank has sent a heartbeat, since a rank may still be importing."""

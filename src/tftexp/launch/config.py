@@ -21,6 +21,8 @@ class DDPConfig:
     """`warm` forks ranks from a preloaded server; `exec` starts new interpreters through torchrun's entry point."""
     timeout: float = 1800
     """Seconds without an optimiser step, report or log call on any rank after which a trial counts as hung."""
+    check_ranks: bool = True
+    """Fail a trial whose ranks have different weights or made different collective calls."""
     nnodes: int | None = None
     """Nodes of one trial; null reads Slurm's environment, and is 1 outside it."""
     node_rank: int | None = None

@@ -6,7 +6,7 @@ from tftexp.ipc.messages import CollectiveHistory
 
 ADVICE = (
     "Every rank must make the same collective calls in the same order. Look for one in code that only some ranks run; "
-    "trial.report, save_checkpoint and a plain Trainer's log_dir are collectives too."
+    "trial.report, save_checkpoint and a torchmetrics compute() are collectives too."
 )
 
 
@@ -31,3 +31,16 @@ def first_mismatch(histories: Mapping[int, CollectiveHistory], *, suspected: boo
     return "; ".join(
         f"rank {rank} called {histories[rank][point][0]} at {histories[rank][point][1]}" for rank in sorted(histories)
     )
+
+
+def mismatch_at_end(histories: Mapping[int, CollectiveHistory]) -> str:
+    """Describe ranks that have all returned, but not after the same collectives."""
+    counts = {rank: max(history, default=0) for rank, history in sorted(histories.items())}
+    uneven = len(set(counts.values())) > 1
+    if where := first_mismatch(histories, suspected=uneven):
+        return where
+    if not uneven:
+        return "the ranks made different calls, too long before the end to say which"
+    rank = max(counts, key=counts.__getitem__)
+    operation, line = histories[rank][counts[rank]]
+    return f"rank {rank} called {operation} at {line}, and rank {min(counts, key=counts.__getitem__)} did not"

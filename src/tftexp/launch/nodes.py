@@ -14,12 +14,16 @@ from tftexp.launch import network
 from tftexp.launch.config import DDPConfig
 from tftexp.launch.devices import visible_devices
 
-_ALWAYS_PRELOADED = ("tftexp.rank.trial", "tftexp.rank.watchdog", "tftexp.rank.reduction")
+_ALWAYS_PRELOADED = ("tftexp.rank.trial", "tftexp.rank.watchdog", "tftexp.rank.patches")
 _PRELOADED_IF_USED = (
     *("lightning", "pytorch_lightning", "pytorch_forecasting", "sklearn", "pandas", "torchvision"),
     *("tftexp.plugins.config", "tftexp.plugins.hydra_app"),
 )
-_WITH_LIGHTNING = ("tftexp.rank.lightning.trainer", "torch.distributed.algorithms.ddp_comm_hooks")
+_WITH_LIGHTNING = (
+    "tftexp.rank.lightning.trainer",
+    "tftexp.rank.lightning.stock",
+    "torch.distributed.algorithms.ddp_comm_hooks",
+)
 _SERVER_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # The numbers that nvidia-smi shows. CUDA would put the fastest GPU first.

@@ -19,6 +19,7 @@ from tftexp.ipc.messages import (
     FromRank,
     Launch,
     Metrics,
+    Notice,
     Placement,
     PruneDecision,
     Ready,
@@ -32,7 +33,7 @@ from tftexp.launch.attempt import Attempt, Outcome
 from tftexp.launch.config import DDPConfig
 from tftexp.launch.devices import count_slots, plan_slots
 
-Event = Report | Metrics | Attribute | Outcome
+Event = Report | Metrics | Attribute | Notice | Outcome
 
 
 class Pool:
@@ -71,8 +72,8 @@ class Pool:
         if self._loss is not None:  # A task's `finish` may have caught it the first time.
             raise self._loss
         launch = next(self._launches)
-        self._attempts[launch] = Attempt(launch, placement, self._ddp.timeout)
-        self._send(Launch(launch, spec, placement))
+        self._attempts[launch] = Attempt(launch, placement, self._ddp.timeout, self._ddp.check_ranks)
+        self._send(Launch(launch, spec, placement, self._ddp.check_ranks))
         return launch
 
     def answer(self, launch: int, prune: bool) -> None:
@@ -112,7 +113,7 @@ class Pool:
             return
         elif isinstance(message, Exited):
             attempt.on_exit(message)
-        elif isinstance(message.message, Report | Metrics | Attribute):
+        elif isinstance(message.message, Report | Metrics | Attribute | Notice):
             yield message.launch, message.message
         else:
             attempt.on_message(message.rank, message.message)

@@ -23,16 +23,21 @@ from pathlib import Path
 from tftexp.ipc.messages import Exited, Failed, FromRank, Hello, Kill, Launch, PruneDecision, Ready, Release, Shutdown
 from tftexp.ipc.processes import adopt_orphans, die_with_parent, kill_groups, reap_children
 from tftexp.launch.devices import count_cores
+from tftexp.launch.last_words import last_words
 from tftexp.launch.preload import collector_paused
 from tftexp.rank.collective_log import read_log
 
 _AGENT_GRACE_S = 2.0
+_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 
 
 @dataclass
 class _Running:
     agent: int
     scratch: Path
+    logs: Path
+    log_sizes: dict[str, int]
+    """At the start, since a retry adds to the logs of the attempt before it."""
     pids: list[int] = field(default_factory=list)
     closing: bool = False
     kill_agent_at: float | None = None
@@ -83,8 +88,11 @@ class Server:
         scratch = self._scratch / str(launch.launch)
         scratch.mkdir()
         (scratch / "launch").write_bytes(pickle.dumps(launch))
+        logs, sizes = launch.spec.dir / "logs", {}
+        with suppress(OSError):
+            sizes = {path.name: path.stat().st_size for path in logs.iterdir()}
         if agent := os.fork():
-            return _Running(agent, scratch)
+            return _Running(agent, scratch, logs, sizes)
         try:
             die_with_parent(signal.SIGKILL)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -144,7 +152,9 @@ class Server:
         logs = running.scratch.glob("collectives*")
         histories = {int(path.name.removeprefix("collectives")): read_log(path) for path in logs}
         shutil.rmtree(running.scratch, ignore_errors=True)
-        self._driver.send(Exited(launch, status != 0, codes, histories))
+        files = {rank: running.logs / f"rank{rank}.log" for rank, code in codes.items() if code not in _FROM_OUTSIDE}
+        words = {rank: last_words(file, running.log_sizes.get(file.name, 0)) for rank, file in files.items()}
+        self._driver.send(Exited(launch, status != 0, codes, histories, words))
 
 
 def main(descriptor: int, node_rank: int, start: str, preload: list[str]) -> int:

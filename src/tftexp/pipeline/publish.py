@@ -36,8 +36,7 @@ def publish(
     if not settings.log_model:
         return {}
     if run is None:
-        if cache.cfg.mlflow.enabled or settings.register:
-            cache.warnings.append("The model was not logged, as MLflow is off or out of reach. A resume logs it.")
+        cache.warnings.append("The model was not logged, as MLflow is off or out of reach. A resume logs it.")
         return {}
 
     uris = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
@@ -47,12 +47,15 @@ class Settings:
         for name, node in callbacks.items():
             if node is not None and not is_target(node):
                 raise InputError(f"callbacks.{name} is no callback. Give it a _target_, or set it to null.")
+        finish = read_group(FinishConfig, "finish", cfg.finish)
+        if not (cfg.mlflow.enabled or finish.register):  # So that time_limit keeps no time for it.
+            finish = replace(finish, log_model=False)
         return cls(
             read_group(DataConfig, "data", cfg.data),
             read_model_config(_plain(cfg, "model")),
             read_group(TrainerConfig, "trainer", cfg.trainer),
             callbacks,
-            read_group(FinishConfig, "finish", cfg.finish),
+            finish,
             objectives(cfg),
         )
 

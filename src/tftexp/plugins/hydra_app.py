@@ -24,7 +24,7 @@ from omegaconf import DictConfig, OmegaConf, flag_override, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from tftexp import files
-from tftexp.config import read_group
+from tftexp.config import Group, read_group
 from tftexp.errors import InputError
 from tftexp.launch.config import DDPConfig
 from tftexp.plugins.commands import resume_hint
@@ -81,7 +81,7 @@ class HydraApp:
             job = Job(
                 self.app_config(config),
                 Path(config.hydra.runtime.output_dir),
-                check_seed(config.hydra.launcher.seed or 0),
+                launch_seed(config),
                 env={key: str(value) for key, value in config.hydra.job.env_set.items()},
                 context=functools.partial(_inside_job, config, self.context.execution_whitelist),
             )
@@ -99,13 +99,31 @@ class HydraApp:
         self, config: DictConfig, compose: Callable[[int, Mapping[str, Any]], Job], defaults: Defaults, **rest: Any
     ) -> Plan:
         with explained():
-            cfg, launcher = self.app_config(config, partly=True), config.hydra.launcher
-            ddp = read_group(DDPConfig, "ddp", launcher.ddp)
-            mlflow = read_group(MLflowConfig, "mlflow", launcher.mlflow)
+            cfg = self.app_config(config, partly=True)
+            ddp, mlflow = self._group(config, DDPConfig, "ddp"), self._group(config, MLflowConfig, "mlflow")
         hint = resume_hint("hydra.sweep.dir", self.dir)
         rest |= {"free_keys": self.hooks.sweep_wide_keys, "defaults": defaults.used, "kept_defaults": defaults.kept}
         rest["deadline"] = self.hooks.deadline(cfg)
         return Plan(self.task(cfg), cfg, rest.pop("dir", self.dir), ddp, mlflow, compose, hint, **rest)
+
+    def _group(self, config: DictConfig, schema: type[Group], name: str) -> Group:
+        try:
+            return read_group(schema, name, _launcher_setting(config, name))
+        except InputError as error:
+            if self.has_tasks:
+                raise
+            raise InputError(
+                f"{error} If {name} is your app's own setting, add hydra/launcher=torchrun hydra.launcher.{name}=null."
+            ) from error
+
+
+def launch_seed(config: DictConfig) -> int:
+    return check_seed(_launcher_setting(config, "seed") or 0)
+
+
+def _launcher_setting(config: DictConfig, name: str) -> Any:
+    """Our sweeper also runs in an app that has not chosen our launcher, and so lacks its node."""
+    return config.hydra.launcher[name] if name in config.hydra.launcher else OmegaConf.select(config, name)
 
 
 @contextmanager

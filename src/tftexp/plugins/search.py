@@ -17,9 +17,9 @@ from tftexp.plugins.commands import single_run_command
 from tftexp.plugins.config import SweeperConfig
 from tftexp.plugins.defaults import Defaults
 from tftexp.plugins.families import DefaultSearch, entries, parse_all, unpinned, without_nulls
-from tftexp.plugins.hydra_app import HydraApp, explained
+from tftexp.plugins.hydra_app import HydraApp, explained, launch_seed
 from tftexp.sweep.grammar import Parameter
-from tftexp.sweep.plan import Job, Plan, Search, check_seed
+from tftexp.sweep.plan import Job, Plan, Search
 from tftexp.sweep.replicates import SEED, listed_seeds, replicated
 from tftexp.sweep.snapshot import flatten, to_builtin
 from tftexp.sweep.space import Space
@@ -152,7 +152,7 @@ class _Planner:
 
     @property
     def _seed(self) -> int:
-        return check_seed(self._base.hydra.launcher.seed or 0)
+        return launch_seed(self._base)
 
     def _parse(self, declared: Mapping[str, Any]) -> dict[str, Parameter]:
         self._spelt |= {key.lstrip("+"): key for key in declared}

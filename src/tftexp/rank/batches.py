@@ -118,11 +118,17 @@ class Batches:
             yield indices
 
     def _requests(self, epoch: int, whole: bool) -> Iterator[_FetchRequest]:
+        full = self.source.batch_size or 0
         for number, indices in enumerate(self._draw(epoch)):
             if number == 0:
                 self._compare(indices)
+            full = max(full, len(indices))
             if whole:
                 ranges = [range(len(indices) * (shard == number % self.shards)) for shard in range(self.shards)]
+            elif self.train and self._trial._helper_state.has_batch_norm and len(indices) < 2 * self.shards <= full:
+                # Batch norm cannot train on one sample, so a short batch goes to fewer shards.
+                used = max(len(indices) // 2, 1)
+                ranges = [*cut(len(indices), used, 0), *[range(0)] * (self.shards - used)]
             else:
                 ranges = cut(len(indices), self.shards, epoch + number)
             cuts = [(shard, ranges[shard]) for shard in self._own if ranges[shard]]
@@ -136,7 +142,7 @@ class Batches:
             checksum = zlib.crc32(repr([int(index) for index in indices]).encode())
         except (TypeError, ValueError, RuntimeError):  # The keys are not integers, and their repr may differ by rank.
             checksum = len(indices)
-        if len(self._trial.gather(checksum).unique()) > 1:
+        if len(self._trial.gather(checksum + (len(self.source) << 32)).unique()) > 1:
             raise InputError(
                 "The loader's sampler gave the ranks different batches. Give every rank the same loader, and seed a "
                 "sampler's own generator with trial.seed: tftexp divides each batch among the ranks."

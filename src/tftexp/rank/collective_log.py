@@ -8,12 +8,14 @@ import os
 import sys
 import sysconfig
 import threading
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 import tftexp.rank
+from tftexp.errors import InputError
 from tftexp.ipc.messages import CollectiveHistory
 
 _SLOTS, _SLOT_BYTES = 256, 512
@@ -34,12 +36,16 @@ def calls_the_task(function: Function) -> Function:
     return function
 
 
+def is_users_file(file: str) -> bool:
+    return not file.startswith((*_LIBRARIES, _OURS))
+
+
 def user_line(frame: FrameType | None) -> str:
     """The innermost file and line of the user's own code. For a built-in task, which has none, the task's line."""
     fallback = "an unknown line"
     while frame is not None:
         file = frame.f_code.co_filename
-        if not file.startswith((*_LIBRARIES, _OURS)):
+        if is_users_file(file):
             return f"{file}:{frame.f_lineno}"
         if frame.f_code in _task_callers:
             break
@@ -53,10 +59,20 @@ class CollectiveLog:
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
         self._count, self._task_thread = 0, threading.get_ident()
+        self._checksum = 0
         self.latest = "nothing"
+        self.refusal: str | None = None
+        """While other ranks are known not to be there, the message for a collective that would wait for them."""
+
+    @property
+    def summary(self) -> tuple[int, int]:
+        return self._count, self._checksum
 
     def note(self, operation: str) -> None:
+        if self.refusal is not None:
+            raise InputError(self.refusal)
         self._count += 1
+        self._checksum = zlib.crc32(operation.encode(), self._checksum)
         self.latest = f"{operation} #{self._count}"
         # On a GPU, gradient hooks run in a thread of autograd's, while the task stands at its backward() call.
         line = user_line(sys._current_frames().get(self._task_thread))
@@ -68,12 +84,12 @@ class CollectiveLog:
         """Note the collectives over all ranks. Each `torch.distributed` function ends in one of these methods."""
         import torch.distributed as dist
 
-        from tftexp.torch_internals import DDP_PARAMETER_CHECK, SINGLE_TENSOR_COLLECTIVES
+        from tftexp.torch_internals import DDP_JOIN_SHADOW, DDP_PARAMETER_CHECK, SINGLE_TENSOR_COLLECTIVES
 
         def noting(original: Callable[..., Any], operation: str) -> Callable[..., Any]:
             @functools.wraps(original)
             def noted(group: Any, *args: Any, **kwargs: Any) -> Any:
-                if group.size() == world_size:
+                if group.size() == world_size and sys._getframe(1).f_code.co_name != DDP_JOIN_SHADOW:
                     self.note(operation)
                 return original(group, *args, **kwargs)
 

@@ -9,6 +9,9 @@ from typing import Any, Protocol
 import torch
 from omegaconf import DictConfig
 
+from tftexp.rank.group import Group
+from tftexp.rank.replicas import Replicas
+
 
 @dataclass(eq=False)
 class FitRecord:
@@ -22,10 +25,23 @@ class FitRecord:
 class HelperState:
     """What the helpers of one trial tell each other."""
 
+    group: Group
+    replicas: Replicas
     micro_batch_size: int = 1
     """The samples that `trial.shard` gave this rank last, by which `trial.wrap` weights the rank's gradient."""
     fits: list[FitRecord] = field(default_factory=list)
-    """The fits that `trial.trainer` has started, in order."""
+    """The Lightning fits that have started, in order."""
+    has_batch_norm: bool = False
+    """Whether the latest model normalises each micro-batch, which then needs two samples."""
+    sharded_loaders: int = 0
+    lone_fits: int = 0
+    """Those of a stock Trainer that ran on this rank alone."""
+
+    def add_fit(self, fit: FitRecord) -> int:
+        """Return its first step. Several fits in a trial, such as folds, must not report the same steps."""
+        fit.next_report_step = max((earlier.next_report_step for earlier in self.fits), default=0)
+        self.fits.append(fit)
+        return fit.next_report_step
 
 
 class RankContext(Protocol):
@@ -54,3 +70,20 @@ class RankContext(Protocol):
     def log(self, metrics: Mapping[str, Any], step: int) -> None: ...
 
     def set_user_attr(self, key: str, value: Any) -> None: ...
+
+    def _check_weights(self, when: str) -> None: ...
+
+    def _warn(self, text: str) -> None: ...
+
+
+_launched: RankContext | None = None
+
+
+def set_launched_trial(trial: RankContext) -> None:
+    global _launched
+    _launched = trial
+
+
+def launched_trial() -> RankContext | None:
+    """The trial that this process was launched for, if any."""
+    return _launched

@@ -7,6 +7,8 @@ task can never pair up with a report. Nothing that arrives through them is unpic
 import io
 import itertools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -88,6 +90,21 @@ class Group:
         rows = self.exchange(torch.nn.functional.pad(data, (0, max(sizes) - len(data))), "trial.gather")
         files = (io.BytesIO(row[:size].numpy().tobytes()) for row, size in zip(rows, sizes, strict=True))
         return [torch.load(file, weights_only=True) for file in files]
+
+    def count_in(self, name: str) -> int:
+        """How many ranks have called this with `name` so far, this one included. It waits for none."""
+        return self._store.add(f"count/{name}", 1)
+
+    @contextmanager
+    def refusing(self, message: str) -> Iterator[None]:
+        """Inside the block, any collective raises an `InputError` with this message."""
+        if self._log is not None:
+            self._log.refusal = message
+        try:
+            yield
+        finally:
+            if self._log is not None:
+                self._log.refusal = None
 
     def _note(self, operation: str) -> None:
         if self._log is not None:

@@ -49,8 +49,11 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
     import torch
     from optuna.exceptions import TrialPruned
 
+    from tftexp.rank import patches
+    from tftexp.rank.context import set_launched_trial
     from tftexp.rank.group import Group
-    from tftexp.rank.trial import Trial, set_current
+    from tftexp.rank.replicas import Replicas
+    from tftexp.rank.trial import Trial
     from tftexp.rank.watchdog import Watchdog
 
     spec, placement, local_rank = launch.spec, launch.placement, int(os.environ["LOCAL_RANK"])
@@ -68,10 +71,12 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
     group = Group(rank, placement.world_size, device, log)
     group.open_default(placement.nccl)
     log.record_torch_collectives(placement.world_size)
+    replicas = Replicas(launch.check_ranks and placement.world_size > 1)
+    patches.install(replicas, placement.world_size)
 
     work = pickling.unpack(spec.work, publish=True)
-    trial = Trial(spec, work["saved_config"], group, local_rank, connection, watchdog)
-    set_current(trial)
+    trial = Trial(spec, work["saved_config"], group, local_rank, connection, watchdog, replicas)
+    set_launched_trial(trial)
     random.seed(spec.seed)
     np.random.seed(spec.seed)
     torch.manual_seed(spec.seed)
@@ -90,7 +95,7 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
     memory = None
     if placement.gpus:
         memory = torch.cuda.max_memory_allocated(device) / torch.cuda.get_device_properties(device).total_memory
-    connection.send(Done(pruned, result, processed, str(device), memory))
+    connection.send(Done(pruned, result, processed, str(device), memory, log.summary, replicas.history()))
     connection.receive()
     group.close()
 
@@ -121,18 +126,21 @@ def _open_log(path: Path) -> None:
 def _take_over_environment(spec: Spec) -> None:
     os.environ.update(spec.env)
     os.chdir(spec.cwd)
+    del sys.argv[1:]  # They are the launcher's, and LightningCLI or argparse would read them.
     sys.path[:] = dict.fromkeys([*spec.sys_path, *sys.path])
     # Loader workers then start without importing again, and may use classes defined in a notebook.
     multiprocessing.set_start_method("fork", force=True)
 
 
 def _describe(error: BaseException) -> Failed:
-    from tftexp.rank.trial import NonFinite
+    from tftexp.rank.trial import NonFinite, RanksDisagree
     from tftexp.rank.watchdog import is_collective
 
     now = time.time()
     if isinstance(error, NonFinite):
         return Failed(now, str(error), "non-finite")
+    if isinstance(error, RanksDisagree):
+        return Failed(now, str(error), "disagreement")
     text = " ".join(str(error).split())
     cause = redact(f"{type(error).__name__}: {text[:600]}".removesuffix(": "))
     innermost = traceback.extract_tb(error.__traceback__)[-1]

@@ -20,6 +20,8 @@ from tftexp.errors import InputError
 from tftexp.rank.context import RankContext
 from tftexp.rank.overlap import OverlappedSums, Weight, check_dense, large_parameters, on_gradient, weighted_
 
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+
 
 class Reducer:
     """Call `begin` before each micro-batch's backward pass and `add_shard` after it, then `all_reduce` on all ranks."""
@@ -41,6 +43,8 @@ class Reducer:
         double = any(parameter.dtype == torch.float64 for parameter in self._parameters)
         self._dtype = torch.float64 if double else torch.float32
         self._broadcast(state)
+        trial._helper_state.replicas.declare(model)
+        trial._helper_state.has_batch_norm = any(isinstance(module, _BATCH_NORMS) for module in model.modules())
         overlaps = trial.world_size > 1 and trial.shards is None
         self._large = OverlappedSums(trial, large_parameters(self._parameters) if overlaps else [], self._dtype)
         self._hooks = list(self._large.handles)

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from tftexp.rank.batches import Batches
 from tftexp.rank.context import RankContext
+from tftexp.rank.seeding import reseed, reseed_gpu
 
 
 class ShardedLoader:
@@ -20,6 +21,10 @@ class ShardedLoader:
         self.source = source
         self.dataset = source.dataset
         self._trial, self._epoch = trial, 0
+        state = trial._helper_state
+        state.sharded_loaders += train
+        state.replicas.divides_data |= train
+        self._stream = trial.seed, "loop", state.sharded_loaders
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order, as after a resume. Left alone, passes count up from 0."""
@@ -37,14 +42,24 @@ class ShardedLoader:
         return not self._batches.train and len(self.source) >= self._trial.world_size
 
     def __iter__(self) -> Iterator[Any]:
-        train, epoch = self._batches.train, self._epoch
+        trial, train, epoch = self._trial, self._batches.train, self._epoch
         self._epoch += train
-        for global_batch in self._batches.global_batches(epoch, whole=self._whole):
-            for micro_batch in global_batch.micro_batches:
-                # A dummy batch only exists to take a rank through backward() and the optimiser's step.
-                if micro_batch.size or torch.is_grad_enabled():
-                    if train:
-                        self._trial._helper_state.micro_batch_size = micro_batch.size
-                    yield micro_batch.batch
+        # All ranks start from one seed, and would otherwise add the same noise to their different samples.
+        own_noise = train and trial.world_size > 1
+        if own_noise:  # Only once a pass, since reseeding a GPU can be slow.
+            reseed_gpu(*self._stream, epoch, trial.rank, device=trial.device)
+        try:
+            for global_batch in self._batches.global_batches(epoch, whole=self._whole):
+                for micro_batch in global_batch.micro_batches:
+                    # A dummy batch only exists to take a rank through backward() and the optimiser's step.
+                    if micro_batch.size or torch.is_grad_enabled():
+                        if train:
+                            trial._helper_state.micro_batch_size = micro_batch.size
+                        if own_noise:
+                            reseed(*self._stream, epoch, global_batch.number, trial.rank)
+                        yield micro_batch.batch
+        finally:
+            if own_noise:
+                reseed(*self._stream, epoch, "after", device=trial.device)
         if train:
-            self._trial._helper_state.micro_batch_size = 1
+            trial._helper_state.micro_batch_size = 1

@@ -14,10 +14,12 @@ from omegaconf import DictConfig, OmegaConf
 from optuna.exceptions import TrialPruned
 
 from tftexp.errors import InputError
-from tftexp.ipc.messages import Attribute, Metrics, Report, Spec
-from tftexp.rank.context import HelperState
+from tftexp.ipc.divergence import compare
+from tftexp.ipc.messages import Attribute, Metrics, Notice, Report, Spec
+from tftexp.rank.context import HelperState, launched_trial
 from tftexp.rank.group import Group
 from tftexp.rank.mean import weighted_mean
+from tftexp.rank.replicas import Named, Replicas, digest
 from tftexp.rank.sharding import ShardedLoader
 from tftexp.rank.wrapping import DataParallelModule
 
@@ -34,6 +36,10 @@ _DRIVER_ATTRIBUTES = ("dir", "failure", "pruned_at", "ranks", "seconds", "world_
 
 class NonFinite(ArithmeticError):
     """A reported value is NaN or infinite. Every rank raises it at the same step."""
+
+
+class RanksDisagree(RuntimeError):
+    """The ranks' weights differ. Every rank raises it at the same step."""
 
 
 class Trial:
@@ -59,6 +65,7 @@ class Trial:
         local_rank: int,
         connection: Connection | None,
         watchdog: Watchdog | None,
+        replicas: Replicas,
     ) -> None:
         self.number = spec.number
         """Optuna's number; None in a run that is no trial."""
@@ -80,7 +87,7 @@ class Trial:
         self.processed: Counter[str] = Counter()
         """What this rank has worked through, such as `samples`; the driver logs it."""
         self._group, self._connection, self._watchdog = group, connection, watchdog
-        self._helper_state = HelperState()
+        self._helper_state = HelperState(group, replicas)
         self.checkpoint_dir.mkdir(parents=True, exist_ok=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Trial:
@@ -102,7 +109,7 @@ class Trial:
             >>> trial.mean(loss, weight=samples)
             1.5
         """
-        return self._mean(value, weight, 0, "trial.mean")
+        return self._mean(value, weight, 0, "trial.mean")[0]
 
     def gather(self, tensor: Any) -> torch.Tensor:
         """Join all ranks' tensors along the first axis, in rank order. Every rank must call it.
@@ -130,7 +137,8 @@ class Trial:
             weight: As in `mean`.
 
         Returns:
-            The mean that was reported. If it is not finite, the trial fails as diverged instead.
+            The mean that was reported. If it is not finite, the trial fails as diverged instead. It also fails if the
+            ranks' weights have come apart.
 
         Raises:
             optuna.TrialPruned: On every rank, if the pruner stops the trial. Let it propagate.
@@ -142,9 +150,12 @@ class Trial:
         """
         if int(step) != step or step < 0:
             raise InputError(f"trial.report needs a whole step of 0 or more, such as the epoch; got {step!r}.")
-        mean = self._mean(value, weight, step, "trial.report")
+        weights = self._helper_state.replicas.trained_lately()
+        mean, weights_agree = self._mean(value, weight, step, "trial.report", digest(*weights))
         if not math.isfinite(mean):
             raise NonFinite(f"training diverged: the value at step {step} is {mean}")
+        if not weights_agree:
+            self._explain_weights(weights, f"at step {step}")
         prune = False
         if self.rank == 0 and self._connection is not None:
             self._connection.send(Report(int(step), mean))
@@ -282,18 +293,39 @@ class Trial:
         """
         return DataParallelModule(self, model)
 
-    def _mean(self, value: Any, weight: Any, step: int, operation: str) -> float:
+    def _mean(self, value: Any, weight: Any, step: int, operation: str, checksum: float = 0) -> tuple[float, bool]:
+        """Also whether all ranks have the same `checksum`, which saves that comparison a collective of its own."""
         row = [0.0, 0.0, step] if value is None else [_number(value), _number(weight), step]
         if not 0 <= row[1] < math.inf:
             raise InputError(f"{operation} needs a weight of 0 or more, such as a sample count; got {weight!r}.")
-        own = torch.tensor(row, dtype=torch.float64, device="cpu")  # The task may have changed the default device.
+        own = torch.tensor([*row, checksum], dtype=torch.float64, device="cpu")  # The default device may be another.
         rows = [part.tolist() for part in self._group.exchange(own, operation)]
         self._note_progress()
         if len({part[2] for part in rows}) > 1:
             raise RuntimeError(f"the ranks reported different steps: {[int(part[2]) for part in rows]}")
-        return weighted_mean([(part[0], part[1]) for part in rows])
+        return weighted_mean([(part[0], part[1]) for part in rows]), len({part[3] for part in rows}) == 1
 
-    def _send(self, message: Metrics | Attribute) -> None:
+    def _check_weights(self, when: str) -> None:
+        """Collective: fail unless the weights that were trained since the last check are the same on all ranks."""
+        replicas = self._helper_state.replicas
+        if replicas.enabled:
+            weights = replicas.trained_lately()
+            if not self._mean(None, 0, 0, "the comparison of weights", digest(*weights))[1]:
+                self._explain_weights(weights, when)
+
+    def _explain_weights(self, weights: tuple[Named, Named], when: str) -> None:
+        """Collective: the checksums differ, which is harmless if that is due to weights that only some ranks have."""
+        text = bytearray(json.dumps(self._helper_state.replicas.details(*weights)).encode())
+        parts = self._group.gather(torch.frombuffer(text, dtype=torch.uint8))
+        if difference := compare([json.loads(part.numpy().tobytes()) for part in parts], when):
+            if difference.fatal:
+                raise RanksDisagree(difference.message)
+            self._warn(difference.message.replace(f" {when}", " during training", 1))
+
+    def _warn(self, text: str) -> None:
+        self._send(Notice(text))
+
+    def _send(self, message: Metrics | Attribute | Notice) -> None:
         self._note_progress()
         if self.rank == 0 and self._connection is not None:
             self._connection.send(message)
@@ -305,14 +337,6 @@ class Trial:
 
 def _number(value: Any) -> float:
     return float(value.detach() if isinstance(value, torch.Tensor) else value)
-
-
-_current: Trial | None = None
-
-
-def set_current(trial: Trial) -> None:
-    global _current
-    _current = trial
 
 
 def current_trial() -> Trial:
@@ -327,8 +351,8 @@ def current_trial() -> Trial:
         >>> trial.report(0.5, step=0)
         0.5
     """
-    if _current is not None:
-        return _current
+    if isinstance(launched := launched_trial(), Trial):
+        return launched
     from hydra.core.hydra_config import HydraConfig
 
     folder = Path(HydraConfig.get().runtime.output_dir) if HydraConfig.initialized() else Path.cwd()
@@ -336,4 +360,6 @@ def current_trial() -> Trial:
     group = Group(0, 1, torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu"), log=None)
     if not torch.distributed.is_initialized():
         group.open_default(nccl=group.device.type == "cuda")
-    return Trial(spec, OmegaConf.create(), group, local_rank=0, connection=None, watchdog=None)
+    return Trial(
+        spec, OmegaConf.create(), group, local_rank=0, connection=None, watchdog=None, replicas=Replicas(False)
+    )

@@ -20,6 +20,7 @@ class Console:
             force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
         self._progress: Progress | None = None
+        self._warnings: set[str] = set()
         self._printed_at = -_PLAIN_STATUS_EVERY_S
         # A notebook claims to be a terminal for the sake of colours, but cannot redraw.
         if verbose and self._console.is_interactive and self._console.file.isatty():
@@ -34,6 +35,11 @@ class Console:
             file.write(f"[{time.strftime('%Y-%m-%d %H:%M:%S')}] {text}\n")
         if self._verbose:
             self._write(text)
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self.print(f"Warning: {text}")
 
     def status(self, text: str, done: int = 0, total: int | None = None, *, news: bool = False) -> None:
         """Without a terminal, only `news` is printed, and at most every few seconds."""

@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf, flag_override
 from tftexp import files
 from tftexp.errors import SweepError
 from tftexp.ipc import pickling
-from tftexp.ipc.messages import Metrics, Placement, Report, Spec
+from tftexp.ipc.messages import Metrics, Notice, Placement, Report, Spec
 from tftexp.ipc.values import unchanged
 from tftexp.launch.attempt import Outcome
 from tftexp.sweep.plan import FunctionTask, Job
@@ -96,6 +96,8 @@ class Execution:
 
     def relaunch(self, outcome: Outcome) -> bool:
         """Start again, from the job's last checkpoint, if the outcome calls for it."""
+        if outcome.warning:
+            self._session.console.warn_once(outcome.warning)
         # A container's small /dev/shm gives the same error, and making room on the disk would not help.
         if any(text in outcome.cause for text in _DISK_FULL) and not _SHARED_MEMORY.search(outcome.cause):
             raise OSError(errno.ENOSPC, f"{self.name} found a disk full ({outcome.cause})")
@@ -121,6 +123,9 @@ class Execution:
                 if isinstance(event, Outcome):
                     if not self.relaunch(event):
                         return event
+                    continue
+                if isinstance(event, Notice):
+                    session.console.warn_once(event.text)
                     continue
                 if isinstance(event, Report):
                     session.pool.answer(launch, prune=False)

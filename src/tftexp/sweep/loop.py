@@ -13,7 +13,7 @@ import optuna
 from optuna.trial import TrialState
 
 from tftexp.errors import InputError, SweepError
-from tftexp.ipc.messages import Attribute, Placement, Report
+from tftexp.ipc.messages import Attribute, Notice, Placement, Report
 from tftexp.ipc.values import to_values
 from tftexp.launch.attempt import Outcome
 from tftexp.launch.pool import Event
@@ -152,6 +152,8 @@ class Loop:
         if isinstance(event, Outcome):
             if not execution.relaunch(event):
                 self._conclude(execution, trial, event)
+        elif isinstance(event, Notice):
+            self._session.console.warn_once(event.text)
         elif isinstance(event, Attribute) and event.is_param:
             if event.key not in trial.params:
                 trial.suggest_float(event.key, event.value, event.value)
@@ -189,8 +191,20 @@ class Loop:
         del self._running[execution]
         execution.job.on_end(SweepError(failure) if state == TrialState.FAIL else _unwrapped(values))
         self._end(trial, state, values or None, failure)
+        if state == TrialState.COMPLETE and not self._ended[-1].curve and self._expects_reports:
+            self._session.console.warn_once(
+                "the pruner has received no report, so it cannot stop a trial. Call trial.report(value, step), or give "
+                "a Lightning Trainer tftexp.PruningCallback(METRIC)."
+            )
         if len(self._ended) == self._n_jobs == 1 and self._total > 1:
             self._hint_at_idle_gpus(outcome)
+
+    @property
+    def _expects_reports(self) -> bool:
+        """A task that adapts its search knows which of its models have nothing to report."""
+        prunes = not isinstance(self._store.study.pruner, optuna.pruners.NopPruner)
+        searches = self._total > 1 and len(self._search.directions) == 1
+        return prunes and searches and not isinstance(self._plan.task, AdaptsSearch)
 
     def _hint_at_idle_gpus(self, outcome: Outcome) -> None:
         share = max((done.gpu_memory_share or math.inf for done in outcome.ranks.values()), default=math.inf)

@@ -1,13 +1,16 @@
 """The part of the trial's trainer that its loops and its checkpoint callback use."""
 
+import sys
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import StochasticWeightAveraging, Timer
+from typing_extensions import override
 
 from tftexp.rank.context import RankContext
+from tftexp.rank.lightning.per_device_batch import is_data_hook
 from tftexp.rank.lightning.results import LoggedValues
 from tftexp.rank.lightning.strategy import TrialStrategy
 
@@ -33,6 +36,14 @@ class RankTrainer(Trainer):
             "num_nodes": strategy.nodes,
         }
         super().__init__(use_distributed_sampler=False, **placement, **options)
+
+    @property
+    @override
+    def world_size(self) -> int:
+        strategy = self.strategy
+        if strategy.world_size > 1 and not hasattr(strategy, "train_loader"):
+            strategy.data_reads_world_size |= is_data_hook(sys._getframe(1))
+        return strategy.world_size
 
     @property
     def logged_values(self) -> LoggedValues:

@@ -52,11 +52,10 @@ class TrialCheckpoint(Checkpoint):
         earlier = self._trial._helper_state.fits
         if self._fit in earlier:
             return None
-        # Several fits in a trial, such as folds, must not resume from each other or report the same steps.
-        self._first_step = self._fit.next_report_step = max((fit.next_report_step for fit in earlier), default=0)
+        # Several fits in a trial, such as folds, must not resume from each other.
         if self._saves and (count := sum(fit.saves_checkpoints for fit in earlier)):
             self.folder = self._trial.checkpoint_dir / f"fit{count + 1}"
-        earlier.append(self._fit)
+        self._first_step = self._trial._helper_state.add_fit(self._fit)
         self._identity = self._identify(model)
         if not self._saves:
             return None
@@ -121,6 +120,10 @@ class TrialCheckpoint(Checkpoint):
                     "Monitor a validation metric, or pass monitor=None."
                 )
             self._report_and_save_best(trainer, step)
+
+    @override
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._trial._check_weights("at the end of the fit")
 
     def save_last(self, trainer: RankTrainer) -> None:
         if not self._saves or self not in trainer.callbacks:  # Lightning's Tuner takes the callbacks away.

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import os
+import sys
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import OmegaConf
 
@@ -50,11 +51,17 @@ def make_loggers(trial: RankContext, names: Iterable[str]) -> list[Logger]:
     return loggers
 
 
-def save_config(trial: RankContext, logger: Logger) -> None:
+def cli_config_savers(callbacks: Iterable[Any]) -> list[Any]:
+    """LightningCLI's callbacks that save its config, which is not the trial's."""
+    cli = sys.modules.get("lightning.pytorch.cli")
+    return [callback for callback in callbacks if cli is not None and isinstance(callback, cli.SaveConfigCallback)]
+
+
+def save_config(trial: RankContext, logger: Logger, stem: str) -> None:
     """On rank 0, with no collective: write the config into the logger's run folder, unless it is there already."""
     from lightning.pytorch.loggers import WandbLogger
 
-    stem, folder = "config", logger.log_dir
+    folder = logger.log_dir
     if isinstance(logger, WandbLogger):
         stem, folder = "resolved_config", logger.experiment.dir  # wandb keeps a config.yaml of its own.
     if folder is None or "://" in str(folder):

@@ -1,4 +1,4 @@
-"""Lightning's loops, changed so that a rank may hold several micro-batches of a global batch, or none."""
+"""Lightning's training loops, changed so that a rank may hold several micro-batches of a global batch, or none."""
 
 from __future__ import annotations
 
@@ -18,10 +18,17 @@ from tftexp.rank.batches import GlobalBatch, MicroBatch
 from tftexp.rank.lightning import internals
 from tftexp.rank.lightning.base import RankTrainer
 from tftexp.rank.lightning.checkpoint import TrialCheckpoint
+from tftexp.rank.lightning.evaluation import EvaluationLoop
 from tftexp.rank.lightning.internals import Closure, ClosureResult, call_strategy_hook
 from tftexp.rank.lightning.results import LoggedValues
+from tftexp.rank.lightning.strategy import STOCK_ROUTE
 from tftexp.rank.overlap import Weight
-from tftexp.rank.seeding import reseed, reseed_gpu, seeded
+from tftexp.rank.seeding import reseed, reseed_gpu
+
+_ONE_SAMPLE = (
+    "Batch norm cannot train on the one sample that this rank has of a batch. Set drop_last=True, and make batch_size, "
+    "which is that of all ranks together, at least twice their number."
+)
 
 
 def install(trainer: RankTrainer, trial_checkpoint: TrialCheckpoint) -> None:
@@ -48,7 +55,7 @@ class FitLoop(internals.FitLoop):
             self._combined_loader is not None
             and self._combined_loader.iterables is not self.trainer.strategy.train_loader
         ):
-            raise InputError("trial.trainer() trains on one DataLoader. Join the datasets into one.")
+            raise InputError(f"trial.trainer() trains on one DataLoader. Join the datasets into one, or {STOCK_ROUTE}.")
 
     @override
     def on_advance_start(self) -> None:
@@ -125,7 +132,11 @@ class EpochLoop(internals.TrainingEpochLoop):
     def advance(self, data_fetcher: Any) -> None:
         trainer, agreed = self.trainer, self.trainer.should_stop
         trainer.logged_values.start_step()
-        super().advance(data_fetcher)
+        trainer.strategy.in_step = True
+        try:
+            super().advance(data_fetcher)
+        finally:
+            trainer.strategy.in_step = False
         if trainer.stop_within_epoch or trainer.has_time_limit:
             trainer.agree_to_stop()
         elif trainer.should_stop != agreed:
@@ -231,7 +242,12 @@ class Optimization(internals.AutomaticOptimization):
             arguments["batch"] = internals.to_device(trainer, micro_batch.batch)
             trainer.strategy.train_loader.reseed("step", micro_batch.shard)
         trainer.logged_values.weight = micro_batch.size
-        output = call_strategy_hook(trainer, "training_step", *arguments.values())
+        try:
+            output = call_strategy_hook(trainer, "training_step", *arguments.values())
+        except ValueError as error:
+            if micro_batch.size == 1 and "more than 1 value per channel" in str(error):
+                raise InputError(_ONE_SAMPLE) from error
+            raise
         return ClosureResult.from_training_step_output(output, trainer.accumulate_grad_batches)
 
     def _micro_batches(self, batch: GlobalBatch) -> Iterator[MicroBatch]:
@@ -255,50 +271,6 @@ class Optimization(internals.AutomaticOptimization):
             raise InputError(
                 f"sync_batchnorm needs a sample for each rank, but a batch has {batch.size}. Use drop_last."
             )
-
-
-class EvaluationLoop(internals.EvaluationLoop):
-    trainer: RankTrainer
-    _results: LoggedValues
-
-    @override
-    def reset(self) -> None:
-        assert self._combined_loader is not None
-        if not self._is_sequential:
-            raise InputError("trial.trainer() validates on a DataLoader or a list of them, one after another.")
-        # Whole batches score exactly as in one process. They are cut only if there are fewer batches than shards.
-        for loader, count in zip(self._combined_loader.flattened, self.max_batches, strict=True):
-            loader.whole = count >= loader.batches.shards
-        self._samples = 0
-        if self.trainer.state.fn == "fit":
-            self.trainer.strategy.reducer.share_buffers()
-        super().reset()
-
-    @override
-    def _evaluation_step(self, batch: Any, batch_idx: int, dataloader_idx: int, dataloader_iter: Any) -> None:
-        trial = self.trainer.trial
-        for micro_batch in batch.micro_batches:
-            self._results.start_step()
-            self._results.weight = micro_batch.size
-            self._samples += micro_batch.size
-            with seeded(trial.seed, "evaluate", dataloader_idx, batch_idx, micro_batch.shard, device=trial.device):
-                super()._evaluation_step(micro_batch.batch, batch_idx, dataloader_idx, dataloader_iter)
-
-    @override
-    def _on_evaluation_epoch_end(self) -> None:
-        trainer = self.trainer
-        self._results.weight = self._samples
-        self._results.sync(trainer.lightning_module)
-        super()._on_evaluation_epoch_end()
-        self._results.sync(trainer.lightning_module)
-        internals.publish_epoch_metrics(trainer)
-
-    @override
-    def _on_evaluation_end(self, *args: Any, **kwargs: Any) -> None:
-        super()._on_evaluation_end(*args, **kwargs)
-        if self.trainer.validating:
-            self.trainer.validated_batch = self.trainer.fit_loop.epoch_loop.total_batch_idx
-        self.trainer.agree_to_stop()
 
 
 def _weight(count: Any) -> Weight:

@@ -6,8 +6,9 @@ import inspect
 import io
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning.fabric.plugins.environments import TorchElasticEnvironment
@@ -15,15 +16,22 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
+from torch.utils.data import DataLoader
 from typing_extensions import override
 
 from tftexp.errors import InputError
 from tftexp.files import atomic
 from tftexp.rank.batches import Batches, GlobalBatch
 from tftexp.rank.context import RankContext
+from tftexp.rank.lightning.gathering import UNEVEN_STEP, gather_rows
+from tftexp.rank.lightning.per_device_batch import global_loader
+from tftexp.rank.loaders import check_loader
 from tftexp.rank.reduction import Reducer, ReducerOnBackward
 from tftexp.rank.seeding import reseed, reseeded_device
 from tftexp.rank.sharding import ShardedLoader
+
+STOCK_ROUTE = "use Lightning's own Trainer with tftexp.PruningCallback(METRIC)"
+"""The way to run what this trainer refuses."""
 
 
 class LightningLoader:
@@ -72,6 +80,9 @@ class TrialStrategy(DDPStrategy):
         self.train_loader: LightningLoader
         """The training loader, once a fit has set it up."""
         self.draws_to_replay: list[list[int]] = []
+        self.data_reads_world_size = False
+        self.in_step = False
+        """Whether the rank is at work on a batch, and not in a hook around an epoch."""
 
     @property
     @override
@@ -94,7 +105,10 @@ class TrialStrategy(DDPStrategy):
         module = self.lightning_module
         assert module is not None
         if "dataloader_iter" in inspect.signature(module.training_step).parameters:
-            raise InputError("training_step must take a batch, not dataloader_iter, for tftexp to weight its gradient.")
+            raise InputError(
+                "training_step must take a batch, not dataloader_iter, for tftexp to weight its gradient. "
+                f"Otherwise, {STOCK_ROUTE}."
+            )
         if self.trial.shards is not None and not module.automatic_optimization:
             raise InputError(
                 "ddp.shards needs automatic optimization, since it runs training_step once for each shard."
@@ -109,6 +123,20 @@ class TrialStrategy(DDPStrategy):
             )
 
     @override
+    def all_gather(self, tensor: Tensor, group: Any = None, sync_grads: bool = False) -> Tensor:
+        assert self.lightning_module is not None
+        gather = partial(super().all_gather, group=group, sync_grads=sync_grads)
+        ranks, training = self.trial.world_size, self.in_step and self.lightning_module.trainer.training
+        if ranks == 1 or (group is not None and group.size() < ranks):
+            return gather(tensor)
+        if training and self.train_loader.current.size < ranks:  # A rank without samples makes no step.
+            raise InputError(UNEVEN_STEP)
+        if training and self.train_loader.current.size % ranks == 0:
+            return gather(tensor)
+        # Code in a step may look its own rows up by rank, so they cannot be dealt out again.
+        return gather_rows(self.trial, tensor, gather, deal=not training)
+
+    @override
     def teardown(self) -> None:
         if hasattr(self, "reducer"):
             self.reducer.close()
@@ -121,6 +149,13 @@ class TrialStrategy(DDPStrategy):
         source = dataloader.source if isinstance(dataloader, ShardedLoader) else dataloader
         if trainer.predicting:  # Every rank predicts everything, so that what `predict` returns is whole.
             return source
+        try:
+            check_loader(source)
+        except InputError as error:
+            raise InputError(f"{error} To keep the loader as it is, {STOCK_ROUTE}.") from None
+        if trainer.training and self.data_reads_world_size:
+            owner = getattr(trainer, "datamodule", None) or self.lightning_module
+            source = global_loader(self.trial, cast("DataLoader", source), owner)
         loader = LightningLoader(self.trial, trainer, source)
         if trainer.training:
             self.train_loader = loader

@@ -19,6 +19,8 @@ from tftexp.rank.lightning import internals, loops
 from tftexp.rank.lightning import loggers as extra_loggers
 from tftexp.rank.lightning.base import RankTrainer
 from tftexp.rank.lightning.checkpoint import TrialCheckpoint
+from tftexp.rank.lightning.pruning import PruningCallback
+from tftexp.rank.lightning.strategy import STOCK_ROUTE
 
 _DECIDED_BY_THE_TRIAL = ("accelerator", "devices", "num_nodes", "strategy", "use_distributed_sampler")
 _NEED_A_LOGGER = (DeviceStatsMonitor, LearningRateMonitor)
@@ -86,10 +88,13 @@ class TrialTrainer(RankTrainer):
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         self._shared_log_dir = None
         self._shared_log_dir = self.strategy.broadcast(self.log_dir if self.is_global_zero else None)
+        savers = extra_loggers.cli_config_savers(self.callbacks)
+        for saver in savers:  # A config that is in the trial's folder already is that of an attempt at this trial.
+            saver.overwrite |= self.trial.dir in Path(self._shared_log_dir or "").parents
         try:
             for logger in self.loggers if self.is_global_zero else ():
                 _ = getattr(logger, "experiment", None)  # Start the run first: CSVLogger clears its folder then.
-                extra_loggers.save_config(self.trial, logger)
+                extra_loggers.save_config(self.trial, logger, "trial_config" if savers else "config")
             return super()._run(*args, **kwargs)
         finally:
             for logger in self._own_loggers if self.is_global_zero else ():
@@ -108,7 +113,8 @@ def make_trainer(
     """As `Trial.trainer` describes it."""
     if taken := [name for name in _DECIDED_BY_THE_TRIAL if name in options]:
         raise InputError(
-            f"trial.trainer() sets {', '.join(taken)} itself. Choose devices with nproc= or ddp.nproc instead."
+            f"trial.trainer() sets {', '.join(taken)} itself. Choose devices with nproc= or ddp.nproc instead. "
+            f"For another strategy, such as FSDP or DeepSpeed, {STOCK_ROUTE}."
         )
     if options.get("barebones"):
         raise InputError("barebones=True turns off self.log, from which the trial takes its value. Leave it out.")
@@ -121,6 +127,13 @@ def make_trainer(
         raise InputError(f"mode must be 'min' or 'max'; got {mode!r}.")
     given = options.pop("callbacks", None) or []
     callbacks = [given] if isinstance(given, Callback) else list(given)
+    for pruning in [one for one in callbacks if isinstance(one, PruningCallback)]:
+        if pruning.monitor != monitor:
+            raise InputError(
+                f"This trainer reports {monitor!r} to the pruner itself. Remove the PruningCallback, and pass "
+                f"monitor={pruning.monitor!r}."
+            )
+        callbacks.remove(pruning)
     if patience is not None:
         if monitor is None:
             raise InputError("patience needs a value to monitor. Pass monitor=, or leave patience out.")
@@ -142,6 +155,8 @@ def make_trainer(
         "num_sanity_val_steps": 0,
         "default_root_dir": trial.dir,
     }
+    if not every_logger and extra_loggers.cli_config_savers(callbacks):
+        defaults["default_root_dir"] = trial.dir / "lightning"  # The trial's own config.yaml is in its folder.
     options = {**defaults, "logger": every_logger or False, **options}
     callbacks.append(trial_checkpoint)
     return TrialTrainer(
