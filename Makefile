@@ -8,7 +8,9 @@ CONSTRAINTS ?= -c constraints.txt
 sweep: .venv/.installed  ## Further overrides: make sweep ARGS="data=m3_monthly"
 	$(BIN)/python train.py -m $(ARGS)
 
+# The tests start hundreds of interpreters, and an editable install leaves the source uncompiled.
 test: .venv/.installed-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-fast: .venv/.installed-dev  ## Only the tests that start no other process

@@ -117,11 +117,11 @@ def test_both_plugins_prune_in_a_users_own_hydra_app():
 def test_a_hydra_and_lightning_project_is_pruned_on_two_ranks_with_curves_in_mlflow(route, new_store):
     shutil.copytree(EXAMPLES / "lightning_project", "mine")
     uri = new_store(Path.cwd())
-    settings = ["hydra.sweep.dir=sweep", "+ddp.nproc=2", f"+mlflow.tracking_uri={uri}", "hydra.sweeper.n_trials=4"]
+    settings = ["hydra.sweep.dir=sweep", "+ddp.nproc=2", f"+mlflow.tracking_uri={uri}", "hydra.sweeper.n_trials=3"]
     rates = "model.optimizer.lr=choice(0.01,0.02,0.00001,0.00002)"
     first = "hydra.sweeper.enqueue=[{model.optimizer.lr:0.01},{model.optimizer.lr:0.02},{model.optimizer.lr:0.00001}]"
     output = run("mine/train.py", "-m", "search=optuna", f"trainer={route}", *settings, rates, first)
-    assert [row["state"] for row in read_trials("sweep")][:3] == ["COMPLETE", "COMPLETE", "PRUNED"]
+    assert [row["state"] for row in read_trials("sweep")] == ["COMPLETE", "COMPLETE", "PRUNED"]
     assert "Warning" not in output and output.count("28 optimizer steps") == 2  # 1,400 samples in batches of 200
     client, _, runs = mlflow_runs(uri)
     for name in ("train/loss", "val/accuracy"):

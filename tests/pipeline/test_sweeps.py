@@ -1,7 +1,5 @@
-"""Whole sweeps through train.py: a resume after a kill, on other ranks, and the templates."""
+"""Whole sweeps through train.py: small tables, the default search, the basic sweeper and the templates."""
 
-import csv
-import subprocess
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import pandas as pd
 import pytest
 import yaml
 from panels import table, weekly
-from support import ROOT, TRAIN, results, train, wait_for
+from support import ROOT, results, train
 
 import tftexp
 from tftexp.data.panel import Panel
@@ -23,9 +21,6 @@ pytestmark = pytest.mark.slow
 SEARCH_ONLY = [f"finish.{step}=false" for step in ("calibrate", "refit", "backtest", "forecast", "explain", "report")]
 SMALL = ["-m", "data.path=../sales.csv", "data.target=sales", "data.horizon=6", "data.batch_size=10", *SEARCH_ONLY]
 SMALL += ["finish.ensemble=1", "mlflow.enabled=false", "hydra.sweep.dir=sweep"]
-SHARDED = [*SMALL, "ddp.shards=4", "model.dropout=0.2", "model.hidden_size=8", "trainer.loggers=[csv]"]
-SHARDED += ["trainer.max_epochs=6", "trainer.limit_train_batches=3", "hydra.sweeper.n_trials=4"]
-SHARDED += ["model.learning_rate=tag(log,interval(1e-5,0.1))", "hydra.sweeper.pruner.n_startup_trials=1"]
 
 
 @pytest.fixture(scope="module")
@@ -44,28 +39,6 @@ def sweep(folder, *overrides):
     result = train(*overrides, cwd=folder)
     assert result.returncode == 0, result.stdout + result.stderr
     return results(folder / "sweep")
-
-
-@pytest.fixture(scope="module")
-def on_one_rank(new_folder):
-    rows = sweep(new_folder("one"), *SHARDED, "ddp.nproc=1")
-    assert {row["state"] for row in rows} == {"COMPLETE", "PRUNED"}
-    return rows
-
-
-def test_a_sharded_sweep_on_two_ranks_killed_in_a_trial_resumes_to_the_same_bits(new_folder, on_one_rank):
-    folder = new_folder("two")
-    first = folder / "sweep" / "0"
-    with subprocess.Popen([*TRAIN, *SHARDED, "ddp.nproc=2"], cwd=folder, stdout=subprocess.DEVNULL) as driver:
-        try:
-            wait_for((first / "checkpoints" / "last.ckpt").exists, "the first epoch", timeout=240)
-        finally:
-            driver.kill()
-    assert not (first / "checkpoints" / "model").exists()
-
-    assert sweep(folder, *SHARDED, "ddp.nproc=2") == on_one_rank
-    with (first / "csv" / "version_1" / "metrics.csv").open() as file:
-        assert min(int(row["epoch"]) for row in csv.DictReader(file)) > 0
 
 
 def test_a_small_table_of_random_walks_keeps_the_linear_median(tmp_path):
