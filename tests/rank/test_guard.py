@@ -10,6 +10,7 @@ import lightning.pytorch as pl
 import pytest
 import torch
 import torch.distributed as dist
+from lightning.pytorch.tuner import Tuner
 from torch import nn
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
@@ -95,6 +96,11 @@ def changed_after_training(trial):
     return model.half() if trial.rank == 0 else model
 
 
+def inner_optimisers(trial):
+    model = train(trial.wrap(network()), shared(trial))
+    return model, [train(network(), own(trial)) for _ in range(2)]
+
+
 QUIET = {"max_epochs": 1, "logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 DRIFTS = {
     "rates": (different_rates, "at step 1, first at 0.weight. Their learning rates differ"),
@@ -115,6 +121,7 @@ HARMLESS = {
     "batch norm's statistics": lambda trial: train(DistributedDataParallel(network()), own(trial)),
     "a sharded optimiser": zero_redundancy,
     "a probe on one rank": lambda trial: trial.rank or train(network(), own(trial)),
+    "optimisers beside a wrapped model": inner_optimisers,
     "a change after training": changed_after_training,
 }
 
@@ -182,7 +189,26 @@ class GathersInStep(Line):
         self.log("val_loss", self.all_gather(x).mean())
 
 
+class GathersWithBatchNorm(Line):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(2)
+
+    def training_step(self, x):
+        return self.all_gather(self.norm(x), sync_grads=True).mean()
+
+
+def rate_finder(trial):
+    Tuner(pl.Trainer(default_root_dir=trial.dir, **QUIET)).lr_find(
+        Line(), DataLoader(POINTS, 1), num_training=3, update_attr=False
+    )
+
+
 ENDINGS = {
+    "a rate finder on every rank": rate_finder,
+    "gathering in a step that one rank skips": lambda trial: trial.trainer(monitor=None, max_epochs=1).fit(
+        GathersWithBatchNorm(), DataLoader(POINTS[:6], 4)
+    ),
     "a stray collective": stray_collective,
     "different collectives": paired_wrongly,
     "drift with no report": different_rates,
@@ -231,6 +257,7 @@ def line_of(marker):
             f"SIGABRT at {line_of('abort')}. Its log ends with: cuDNN: out of workspace at postgresql://me:***",
         ),
         ("one device on every rank", "would train alone on all the data. Pass it callbacks=[tftexp.PruningCallback"),
+        ("gathering in a step that one rank skips", "drop_last=True"),
         ("gathering in an uneven step", "gather them at the epoch's end"),
     ],
 )
@@ -238,7 +265,10 @@ def test_a_trial_fails_with_its_cause(endings, name, cause):
     assert cause in endings[0][name]
 
 
-@pytest.mark.parametrize("name", ["a model for each rank", "uneven inputs under join", "one device on one rank"])
+@pytest.mark.parametrize(
+    "name",
+    ["a model for each rank", "uneven inputs under join", "one device on one rank", "a rate finder on every rank"],
+)
 def test_a_trial_whose_ranks_differ_by_design_completes(endings, name):
     assert endings[0][name] is None
 

@@ -41,5 +41,5 @@ def compare(ranks: Sequence[dict[str, Any]], when: str) -> Difference | None:
             "Nothing combines the gradients of weights that an optimiser trains. Pass the model that holds them "
             "through trial.wrap, and create all of its parameters before that."
         )
-        return Difference(f"the ranks' weights differ {when}. {cause} {_ON_PURPOSE}", ranks[0]["divides_data"])
+        return Difference(f"the ranks' weights differ {when}. {cause} {_ON_PURPOSE}", ranks[0]["unwrapped"])
     return None

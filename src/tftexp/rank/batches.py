@@ -37,6 +37,8 @@ class GlobalBatch(NamedTuple):
     """The number of samples on all ranks together."""
     micro_batches: list[MicroBatch]
     """This rank's non-empty micro-batches. A rank with none gets a dummy batch in training, so that it still steps."""
+    sizes: frozenset[int] = frozenset()
+    """The different sizes of all ranks' micro-batches, 0 included."""
 
 
 class _FetchRequest(NamedTuple):
@@ -45,6 +47,7 @@ class _FetchRequest(NamedTuple):
     indices: Sequence[Any]
     cuts: list[tuple[int, range]]
     dummy_batch: bool
+    sizes: frozenset[int]
 
 
 def cut(size: int, shards: int, turn: int) -> list[range]:
@@ -135,7 +138,7 @@ class Batches:
             dummy_batch = self.train and not cuts
             if dummy_batch:
                 cuts = [(self._own[0], max(ranges, key=len))]
-            yield _FetchRequest(self._stream(epoch), number, indices, cuts, dummy_batch)
+            yield _FetchRequest(self._stream(epoch), number, indices, cuts, dummy_batch, frozenset(map(len, ranges)))
 
     def _compare(self, indices: Sequence[Any]) -> None:
         try:
@@ -189,7 +192,7 @@ class _Fetcher(Dataset):
                 micro_batches.append(
                     MicroBatch(shard, 0 if request.dummy_batch else len(positions), self.collate(samples))
                 )
-        return GlobalBatch(request.number, len(request.indices), micro_batches)
+        return GlobalBatch(request.number, len(request.indices), micro_batches, request.sizes)
 
 
 def _same(batch: Any) -> Any:

@@ -11,6 +11,10 @@ from omegaconf import DictConfig
 
 from tftexp.rank.group import Group
 from tftexp.rank.replicas import Replicas
+from tftexp.rank.seeding import RankNoise
+
+STOCK_ROUTE = "use Lightning's own Trainer with tftexp.PruningCallback(METRIC)"
+"""The way to run what `trial.trainer` refuses."""
 
 
 @dataclass(eq=False)
@@ -32,10 +36,13 @@ class HelperState:
     fits: list[FitRecord] = field(default_factory=list)
     """The Lightning fits that have started, in order."""
     has_batch_norm: bool = False
-    """Whether the latest model normalises each micro-batch, which then needs two samples."""
+    """Whether a model normalises each micro-batch, which then needs two samples."""
     sharded_loaders: int = 0
     lone_fits: int = 0
     """Those of a stock Trainer that ran on this rank alone."""
+
+    def __post_init__(self) -> None:
+        self.noise = RankNoise(self.group.device)
 
     def add_fit(self, fit: FitRecord) -> int:
         """Return its first step. Several fits in a trial, such as folds, must not report the same steps."""

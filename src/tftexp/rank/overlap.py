@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from tftexp.errors import InputError
-from tftexp.rank.context import RankContext
+from tftexp.rank.context import STOCK_ROUTE, RankContext
 
 Weight = float | Tensor
 """How much a micro-batch counts. A tensor on a GPU is never read, since that would wait for the GPU."""
@@ -46,7 +46,8 @@ def on_gradient(parameter: nn.Parameter, hook: Callable[[Tensor], None]) -> Any:
 def check_dense(gradient: Tensor) -> None:
     if gradient.is_sparse:
         raise InputError(
-            "The model has sparse gradients. Pass sparse=False to its embeddings, or train with DDP itself."
+            "The model has sparse gradients. Pass sparse=False to its embeddings, or train with DDP itself: "
+            f"in Lightning, {STOCK_ROUTE}."
         )
 
 

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from tftexp import torch_internals
 from tftexp.errors import InputError
-from tftexp.rank.context import RankContext
+from tftexp.rank.context import STOCK_ROUTE, RankContext
 from tftexp.rank.overlap import OverlappedSums, Weight, check_dense, large_parameters, on_gradient, weighted_
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
@@ -39,12 +39,14 @@ class Reducer:
         if len(trial.gather(layout).unique()) > 1:
             raise InputError("The ranks built different models. Build the model from cfg alone, the same on all ranks.")
         if any(parameter.is_complex() for parameter in self._parameters):
-            raise InputError("The model has complex parameters. Store them as real ones, with torch.view_as_real.")
+            raise InputError(
+                f"The model has complex parameters. Store them as real ones with torch.view_as_real, or {STOCK_ROUTE}."
+            )
         double = any(parameter.dtype == torch.float64 for parameter in self._parameters)
         self._dtype = torch.float64 if double else torch.float32
         self._broadcast(state)
         trial._helper_state.replicas.declare(model)
-        trial._helper_state.has_batch_norm = any(isinstance(module, _BATCH_NORMS) for module in model.modules())
+        trial._helper_state.has_batch_norm |= any(isinstance(module, _BATCH_NORMS) for module in model.modules())
         overlaps = trial.world_size > 1 and trial.shards is None
         self._large = OverlappedSums(trial, large_parameters(self._parameters) if overlaps else [], self._dtype)
         self._hooks = list(self._large.handles)

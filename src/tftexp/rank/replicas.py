@@ -71,7 +71,9 @@ class Replicas:
         """A hook of every optimiser."""
         if (training := self._by_optimizer.get(optimizer)) is None:
             training = self._by_optimizer[optimizer] = self._describe(optimizer)
-            self._trainings.append(training)
+            # An inner loop may make an optimiser for each batch.
+            living = set(self._by_optimizer.values())
+            self._trainings = [*(one for one in self._trainings if one.models or one in living), training]
         training.steps += 1
         training.rates = [group.get("lr") for group in optimizer.param_groups]
         # A task may never report, and by its end one rank may have loaded other weights, as it is free to.
@@ -112,7 +114,7 @@ class Replicas:
 
     def _circumstances(self) -> dict[str, Any]:
         return {
-            "divides_data": self.divides_data,
+            "unwrapped": self.divides_data and not self._models,
             "steps": {training.key: training.steps for training in self._trainings},
             "rates": {training.key: repr(training.rates) for training in self._trainings},
         }

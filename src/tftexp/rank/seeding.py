@@ -56,3 +56,40 @@ def seeded(*key: int | str, device: torch.device = CPU) -> Iterator[None]:
         torch.set_rng_state(torch_state)
         if cuda_state is not None:
             torch.cuda.set_rng_state(cuda_state, device)
+
+
+class RankNoise:
+    """Switches torch's generators between the stream that all ranks share and one that is this rank's own."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._shared: tuple[torch.Tensor, torch.Tensor | None] | None = None
+        self._key: tuple[int | str, ...] = ()
+        self._paused = False
+
+    def own(self, *key: int | str) -> None:
+        if self._shared is None:
+            cuda_state = torch.cuda.get_rng_state(self._device) if self._device.type == "cuda" else None
+            self._shared = torch.get_rng_state(), cuda_state
+            reseed_gpu(*key, device=self._device)  # Only now, since that can be slow.
+        torch.default_generator.manual_seed(int.from_bytes(_digest(key)[8:]))
+        self._key = key
+
+    def share(self) -> None:
+        """Go on with the shared stream where it was left."""
+        if self._shared is not None:
+            (cpu_state, cuda_state), self._shared = self._shared, None
+            torch.set_rng_state(cpu_state)
+            if cuda_state is not None:
+                torch.cuda.set_rng_state(cuda_state, self._device)
+
+    def before_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        """An optimiser that draws, as SGLD does, must make the same step on all ranks. None of torch's own draws."""
+        if self._shared is not None and not type(optimizer).__module__.startswith("torch.optim"):
+            self.share()
+            self._paused = True
+
+    def after_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        if self._paused and not type(optimizer).__module__.startswith("torch.optim"):
+            self._paused = False
+            self.own(*self._key, "stepped")

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader
 
 from tftexp.rank.batches import Batches
 from tftexp.rank.context import RankContext
-from tftexp.rank.seeding import reseed, reseed_gpu
 
 
 class ShardedLoader:
@@ -23,6 +23,9 @@ class ShardedLoader:
         self._trial, self._epoch = trial, 0
         state = trial._helper_state
         state.sharded_loaders += train
+        if train and state.sharded_loaders == 1:
+            register_optimizer_step_pre_hook(state.noise.before_step)
+            register_optimizer_step_post_hook(state.noise.after_step)
         state.replicas.divides_data |= train
         self._stream = trial.seed, "loop", state.sharded_loaders
 
@@ -46,8 +49,6 @@ class ShardedLoader:
         self._epoch += train
         # All ranks start from one seed, and would otherwise add the same noise to their different samples.
         own_noise = train and trial.world_size > 1
-        if own_noise:  # Only once a pass, since reseeding a GPU can be slow.
-            reseed_gpu(*self._stream, epoch, trial.rank, device=trial.device)
         try:
             for global_batch in self._batches.global_batches(epoch, whole=self._whole):
                 for micro_batch in global_batch.micro_batches:
@@ -56,10 +57,10 @@ class ShardedLoader:
                         if train:
                             trial._helper_state.micro_batch_size = micro_batch.size
                         if own_noise:
-                            reseed(*self._stream, epoch, global_batch.number, trial.rank)
+                            trial._helper_state.noise.own(*self._stream, epoch, global_batch.number, trial.rank)
                         yield micro_batch.batch
         finally:
             if own_noise:
-                reseed(*self._stream, epoch, "after", device=trial.device)
+                trial._helper_state.noise.share()
         if train:
             trial._helper_state.micro_batch_size = 1

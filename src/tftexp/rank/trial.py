@@ -150,6 +150,7 @@ class Trial:
         """
         if int(step) != step or step < 0:
             raise InputError(f"trial.report needs a whole step of 0 or more, such as the epoch; got {step!r}.")
+        self._helper_state.noise.share()  # The task may keep its loader's iterator and never finish it.
         weights = self._helper_state.replicas.trained_lately()
         mean, weights_agree = self._mean(value, weight, step, "trial.report", digest(*weights))
         if not math.isfinite(mean):

@@ -165,6 +165,11 @@ class GathersList(GathersOutputs):
         self.all_gather(self.outputs)
 
 
+class GathersInStep(Plain):
+    def validation_step(self, batch):
+        self.all_gather(batch[0])
+
+
 def refusals(trial):
     def refusal(model, *loaders, **options):
         with pytest.raises(tftexp.InputError) as caught:
@@ -178,6 +183,7 @@ def refusals(trial):
         "own sampler": refusal(Plain(), use_distributed_sampler=False),
         "gathered list": refusal(GathersList(), rows(0, 8, 4), rows(0, 12, 4)),
         "uneven step": refusal(Contrastive(), rows(0, 7, 4)),
+        "uneven validation step": refusal(GathersInStep(), rows(0, 8, 4), rows(0, 7, 4)),
         "one sample": refusal(BatchNorm(), rows(0, 2, 2)),
         "data by rank": refusal(Plain(), DataLoader(TensorDataset(*DATA[: 8 + 4 * trial.rank]), 4)),
     }
@@ -212,6 +218,7 @@ def test_batch_norm_trains_on_every_sample_of_a_short_last_batch(on_ranks, ranks
         *((name, "tftexp.PruningCallback") for name in ("iterable", "two loaders", "strategy", "own sampler")),
         ("gathered list", "torch.cat"),
         ("uneven step", "drop_last=True"),
+        ("uneven validation step", "drop_last=True"),
         ("one sample", "at least twice their number"),
         ("data by rank", "Give every rank the same loader"),
     ],

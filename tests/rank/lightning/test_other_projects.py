@@ -3,6 +3,7 @@
 import functools
 import importlib
 import pickle
+import random
 from pathlib import Path
 
 import hydra
@@ -96,6 +97,12 @@ def curves(trial):
     for name, monitor, validation, options in (
         ("each epoch", "val/loss", DataLoader(POINTS, 4), {}),
         ("twice an epoch", "val/loss", DataLoader(POINTS, 4), {"val_check_interval": 0.5}),
+        (
+            "every other epoch",
+            "val/loss",
+            DataLoader(POINTS, 4),
+            {"check_val_every_n_epoch": 2, "num_sanity_val_steps": 0},
+        ),
         ("no validation", "train/loss", None, {"limit_val_batches": 0}),
     ):
         trial._helper_state.fits.clear()
@@ -123,14 +130,20 @@ def divided_batches(trial):
     class Declared(Data):
         batch_size = 8
 
-    class Undivided(pl.LightningDataModule):
-        batch_size = 8
+    class InPlace(Declared):
+        def setup(self, stage):
+            self.per_device = self.batch_size = self.batch_size // self.trainer.world_size
 
-        def train_dataloader(self):
-            return DataLoader(POINTS, 4)
+    class ByTorch(Declared):
+        def setup(self, stage):
+            self.per_device = self.batch_size // dist.get_world_size()
+
+    class Undivided(Declared):
+        def setup(self, stage):
+            self.per_device, self.workers = self.batch_size, 4 // self.trainer.world_size
 
     found = []
-    for data in (Declared(), Data(), Undivided()):
+    for data in (Declared(), InPlace(), Data(), ByTorch(), Undivided()):
         sent, _ = listen(trial)
         trainer = trial.trainer(monitor=None, max_epochs=1, limit_val_batches=0, **QUIET)
         trainer.fit(Line(), datamodule=data)
@@ -203,17 +216,34 @@ def hydra_partial(trial):
 
 
 def loop_noise(trial):
-    def draws():
-        return torch.randn(()).item(), importlib.import_module("random").random()
+    class Drawing(torch.optim.Optimizer):
+        def step(self):
+            shared.append(torch.randn(()).item())
 
-    loader = trial.shard(DataLoader(POINTS, 16))
-    inside = [draws() for _ in range(2) for _ in loader]
-    for _ in loader:
-        break
-    return inside, draws()
+    loader, own, shared = trial.shard(DataLoader(POINTS, 16)), [], []
+    optimizer = Drawing([torch.zeros(1)], {})
+    for _ in range(2):
+        for _ in loader:
+            own.append(torch.randn(()).item())
+            optimizer.step()
+            own.append(torch.randn(()).item())
+            shared.append(random.random())
+    for _ in range(2):  # As for the members of an ensemble.
+        loader.set_epoch(0)
+        for _ in zip(loader, trial.shard(DataLoader(POINTS, 8)), strict=False):
+            break
+        shared.append(torch.randn(()).item())
+    next(_unfinished := iter(loader))
+    trial.report(0, 0)
+    return own, [*shared, torch.randn(()).item()]
+
+
+def on_one_rank(trial):
+    return pl.Trainer(devices=4, strategy="ddp", callbacks=[tftexp.PruningCallback("x")], **QUIET).world_size
 
 
 ON_RANKS = {
+    1: [on_one_rank],
     2: [
         stock_fits,
         curves,
@@ -223,7 +253,7 @@ ON_RANKS = {
         command_lines,
         hydra_partial,
         loop_noise,
-    ]
+    ],
 }
 
 
@@ -241,6 +271,7 @@ def test_each_logged_value_reaches_its_curve_once(on_ranks):
     training = [("epochs", 0), ("epochs", 1), ("train/loss", 0), ("train/loss", 1)]
     assert found["each epoch"] == ([*training, ("val/loss", 0), ("val/loss", 1)], [0, 1])
     assert found["twice an epoch"] == ([*training, *(("val/loss", step) for step in range(4))], [0, 1, 2, 3])
+    assert found["every other epoch"] == ([*training, ("val/loss", 1)], [1])
     assert found["no validation"] == (training, [0, 1])
 
 
@@ -251,7 +282,7 @@ def test_a_misspelt_monitor_is_refused_with_the_logged_names(on_ranks):
 
 
 def test_a_batch_that_the_data_module_has_divided_is_restored_or_warned_of(on_ranks):
-    assert on_ranks(2)["divided_batches"] == [[(4, []), (8, [True]), (8, [])]] * 2
+    assert on_ranks(2)["divided_batches"] == [[(4, []), (4, []), (8, [True]), (8, [True]), (4, [])]] * 2
 
 
 def test_the_pruner_gets_a_value_that_improves_in_the_studys_direction(on_ranks):
@@ -268,10 +299,14 @@ def test_a_partial_optimiser_survives_in_a_checkpoint_that_needs_no_hydra(on_ran
     assert (type(optimizer), optimizer.func, optimizer.keywords) == (functools.partial, torch.optim.SGD, {"lr": 0.125})
 
 
-def test_a_plain_loop_draws_each_ranks_own_noise_and_the_same_numbers_after_it(on_ranks):
-    (first, first_after), (second, second_after) = on_ranks(2)["loop_noise"]
-    assert len({number for pair in first + second for number in pair}) == 16
-    assert first_after == second_after
+def test_a_plain_loop_draws_each_ranks_own_noise_and_shares_all_other_draws(on_ranks):
+    (first, shared), (second, also_shared) = on_ranks(2)["loop_noise"]
+    assert len({*first, *second}) == 16
+    assert shared == also_shared and len(set(shared)) == 11
+
+
+def test_a_trainer_for_four_devices_runs_in_a_trial_with_one(on_ranks):
+    assert on_ranks(1)["on_one_rank"] == [1]
 
 
 def test_outside_a_trial_both_are_plain_lightning():

@@ -227,11 +227,10 @@ def test_an_option_trains_and_validates_as_in_lightning(ranks, name):
         losses = [loss for _, loss in found["validations"]]
         assert losses[: len(steps)] == pytest.approx([loss for _, loss in expected.validations], rel=1e-6)
         assert found["saved"] == (name != "fast_dev_run")
-        if name.startswith("SWA"):
-            assert found["kept"] == pytest.approx(expected.weights(), rel=1e-9)
-            assert found["best_value"] == losses[-1]
-        else:
-            assert found["best_value"] == min(losses[steps.count("sanity") :])
+        assert found["best_value"] == min(losses[steps.count("sanity") :])
+        if name.startswith("SWA"):  # The average is scored. It is the best in one of the two cases.
+            assert losses[-1] == pytest.approx(expected.eval().loss(loaders()[1].dataset.tensors).item(), rel=1e-6)
+            assert (found["kept"] == pytest.approx(expected.weights(), rel=1e-9)) == ("batch norm" in name)
         if not {"limit_val_batches", "overfit_batches", "fast_dev_run"} & set(CASES[name][0]):
             assert found["kept loss"] == pytest.approx(found["best_value"], rel=1e-6)
 

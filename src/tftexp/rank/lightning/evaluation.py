@@ -9,11 +9,11 @@ from typing_extensions import override
 
 from tftexp.errors import InputError
 from tftexp.rank.batches import GlobalBatch
+from tftexp.rank.context import STOCK_ROUTE
 from tftexp.rank.lightning import internals
 from tftexp.rank.lightning.base import RankTrainer
 from tftexp.rank.lightning.gathering import end_of_gathering
 from tftexp.rank.lightning.results import LoggedValues
-from tftexp.rank.lightning.strategy import STOCK_ROUTE
 from tftexp.rank.seeding import seeded
 
 _UNEVEN_EVALUATION = (
@@ -51,6 +51,7 @@ class EvaluationLoop(internals.EvaluationLoop):
             self._samples += micro_batch.size
             with (
                 seeded(trial.seed, "evaluate", dataloader_idx, batch_idx, micro_batch.shard, device=trial.device),
+                self.trainer.strategy.stepping(),
                 trial._helper_state.group.refusing(_UNEVEN_EVALUATION) if alone else nullcontext(),
             ):
                 super()._evaluation_step(micro_batch.batch, batch_idx, dataloader_idx, dataloader_iter)
@@ -62,7 +63,7 @@ class EvaluationLoop(internals.EvaluationLoop):
         shards = loader.batches.shards
         if self.trainer.world_size == 1:
             return True
-        return batch.number < count - count % shards if loader.whole else batch.size >= shards
+        return batch.number < count - count % shards if loader.whole else 0 not in batch.sizes
 
     @override
     def _on_evaluation_epoch_end(self) -> None:

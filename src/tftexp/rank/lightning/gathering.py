@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tftexp.errors import InputError
-from tftexp.rank.context import RankContext
+from tftexp.rank.context import STOCK_ROUTE, RankContext
 
 _SCALAR, _NO_CALL = -1, -2
 
@@ -46,7 +46,7 @@ def end_of_gathering(trial: RankContext) -> None:
 
 UNEVEN_STEP = (
     "self.all_gather in a step needs as many samples on every rank, but this batch cannot be divided evenly. "
-    "Make batch_size a multiple of the number of ranks, and set drop_last=True."
+    f"Make batch_size a multiple of the number of ranks and set drop_last=True, or {STOCK_ROUTE}."
 )
 
 

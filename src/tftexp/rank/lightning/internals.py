@@ -109,6 +109,11 @@ def set_results(loop: TrainingEpochLoop | EvaluationLoop, results: ResultCollect
     loop._results = results
 
 
+def is_tuning(trainer: Trainer) -> bool:
+    """Whether the fit is only the Tuner's search for a learning rate or a batch size."""
+    return any(getattr(callback, "_early_exit", False) for callback in trainer.callbacks)  # type: ignore[attr-defined]
+
+
 def validates_by_time(trainer: Trainer) -> bool:
     return trainer._val_check_time_interval is not None  # type: ignore[attr-defined]
 

@@ -15,13 +15,13 @@ from typing_extensions import override
 
 from tftexp.errors import InputError
 from tftexp.rank.batches import GlobalBatch, MicroBatch
+from tftexp.rank.context import STOCK_ROUTE
 from tftexp.rank.lightning import internals
 from tftexp.rank.lightning.base import RankTrainer
 from tftexp.rank.lightning.checkpoint import TrialCheckpoint
 from tftexp.rank.lightning.evaluation import EvaluationLoop
 from tftexp.rank.lightning.internals import Closure, ClosureResult, call_strategy_hook
 from tftexp.rank.lightning.results import LoggedValues
-from tftexp.rank.lightning.strategy import STOCK_ROUTE
 from tftexp.rank.overlap import Weight
 from tftexp.rank.seeding import reseed, reseed_gpu
 
@@ -90,10 +90,8 @@ class FitLoop(internals.FitLoop):
         averaging = trainer.weight_averaging
         if averaging is None or self.trial_checkpoint.monitor is None or not trainer.enable_validation:
             return
-        # Unless the fit stopped early, StochasticWeightAveraging has just put its average into the module. That is the
-        # fit's result, so it replaces the best checkpoint.
+        # Unless the fit stopped early, StochasticWeightAveraging has just put its average into the module.
         if averaging.n_averaged is not None and (trainer.max_epochs == -1 or trainer.current_epoch > averaging.swa_end):
-            self.trial_checkpoint.best_value = None
             self._validate()
 
     def _needs_final_validation(self) -> bool:
@@ -132,11 +130,8 @@ class EpochLoop(internals.TrainingEpochLoop):
     def advance(self, data_fetcher: Any) -> None:
         trainer, agreed = self.trainer, self.trainer.should_stop
         trainer.logged_values.start_step()
-        trainer.strategy.in_step = True
-        try:
+        with trainer.strategy.stepping():
             super().advance(data_fetcher)
-        finally:
-            trainer.strategy.in_step = False
         if trainer.stop_within_epoch or trainer.has_time_limit:
             trainer.agree_to_stop()
         elif trainer.should_stop != agreed:

@@ -6,28 +6,40 @@ import copy
 from types import FrameType
 from typing import Any
 
-from lightning.pytorch import LightningDataModule
+from lightning.pytorch import LightningDataModule, LightningModule
 from torch.utils.data import BatchSampler, DataLoader
 
 from tftexp.rank.context import RankContext
 
 
 def is_data_hook(frame: FrameType) -> bool:
-    return frame.f_code.co_name == "train_dataloader" or isinstance(frame.f_locals.get("self"), LightningDataModule)
+    name, owner = frame.f_code.co_name, frame.f_locals.get("self")
+    in_setup = name == "setup" and isinstance(owner, LightningModule)
+    return name == "train_dataloader" or in_setup or isinstance(owner, LightningDataModule)
 
 
-def global_loader(trial: RankContext, loader: DataLoader, owner: Any) -> DataLoader:
-    """The training loader that was meant, from an `owner` whose data hooks have read `trainer.world_size`."""
-    declared = owner.hparams.get("batch_size", getattr(owner, "batch_size", None))
+def declared_batch_size(data: Any) -> Any:
+    if not isinstance(data, LightningDataModule | LightningModule):
+        return None
+    return data.hparams.get("batch_size", getattr(data, "batch_size", None))
+
+
+def global_loader(trial: RankContext, loader: DataLoader, declared: Any, reads_world_size: bool) -> DataLoader:
+    """The training loader that was meant. It takes both signs of a divided batch to change it, and one to warn."""
     size = loader.batch_size
     if size is not None and declared == size:
         return loader
-    if size is None or not isinstance(declared, int) or declared // trial.world_size != size:
+    is_a_share = isinstance(declared, int) and declared // trial.world_size == size
+    if is_a_share != reads_world_size:
+        sign = (
+            "reads trainer.world_size" if reads_world_size else "gives batches of batch_size over the number of ranks"
+        )
         trial._warn(
-            f"{type(owner).__name__} reads trainer.world_size. tftexp divides each batch among the ranks itself, so "
+            f"the code that makes the training loader {sign}. tftexp divides each batch among the ranks itself, so "
             "every rank needs the same loader, with the batch_size of all ranks together. If you divide the batch or "
             "the data by the number of ranks, it is divided twice."
         )
+    if not (is_a_share and reads_world_size):
         return loader
     whole = copy.copy(loader)
     # A DataLoader refuses these assignments once it is made.

@@ -8,22 +8,22 @@ import lightning.pytorch as pl
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
 from tftexp.errors import InputError
-from tftexp.rank.context import RankContext, launched_trial
+from tftexp.rank.context import STOCK_ROUTE, RankContext, launched_trial
 from tftexp.rank.lightning.pruning import PruningCallback
-from tftexp.rank.lightning.strategy import STOCK_ROUTE
 from tftexp.rank.lightning.trainer import make_trainer
 
 
 class _TrialOrStock(type):
     """This is no `__new__`, because LightningCLI would then find none of the Trainer's arguments."""
 
-    def __call__(cls, *, monitor: str | None = None, **kwargs: Any) -> Any:
+    def __call__(cls, *, monitor: str | None = "auto", **kwargs: Any) -> Any:
         if (trial := launched_trial()) is None:
             return super().__call__(**kwargs)
         if cls is not Trainer:
             raise InputError(f"tftexp.Trainer cannot be subclassed. For a Trainer class of your own, {STOCK_ROUTE}.")
         options = _trial_options(trial, kwargs)
-        return make_trainer(trial, monitor or _monitor(trial, options["callbacks"]), None, None, (), True, options)
+        monitor = _monitor(trial, options["callbacks"]) if monitor == "auto" else monitor
+        return make_trainer(trial, monitor, None, None, (), True, options)
 
 
 class Trainer(pl.Trainer, metaclass=_TrialOrStock):
@@ -34,7 +34,7 @@ class Trainer(pl.Trainer, metaclass=_TrialOrStock):
     trial it is Lightning's Trainer, so the project runs without a search as it did before.
 
     Args:
-        monitor: The logged value for the pruner. By default it is that of a `PruningCallback`, or else of the first
+        monitor: The logged value for the pruner, or None. "auto" is that of a `PruningCallback`, or else of the first
             `ModelCheckpoint` or `EarlyStopping` whose mode is the study's direction, or else "val_loss".
         **kwargs: Arguments of Lightning's Trainer.
 
@@ -45,7 +45,7 @@ class Trainer(pl.Trainer, metaclass=_TrialOrStock):
         2
     """
 
-    def __init__(self, *, monitor: str | None = None, **kwargs: Any) -> None:
+    def __init__(self, *, monitor: str | None = "auto", **kwargs: Any) -> None:
         super().__init__(**kwargs)
 
 

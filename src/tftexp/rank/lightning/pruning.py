@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from typing_extensions import override
 
 from tftexp.errors import InputError
 from tftexp.rank.context import FitRecord, RankContext, launched_trial
@@ -43,12 +44,15 @@ class PruningCallback(Callback):
         self._sent: dict[str, Any] = {}
         self._validated: dict[str, Any] = {}
 
+    @override
     def state_dict(self) -> dict[str, Any]:
         return {"validations": self._validations}
 
+    @override
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._validations = state_dict["validations"]
 
+    @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trial = launched_trial()
         # A trainer that goes on from its own last epoch goes on with its own steps.
@@ -57,6 +61,7 @@ class PruningCallback(Callback):
             self._first_step = trial._helper_state.add_fit(self._fit)
             self._validations *= trainer.ckpt_path is not None
 
+    @override
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if (trial := launched_trial()) is None or trainer.state.fn != "fit" or trainer.sanity_checking:
             return
@@ -69,13 +74,16 @@ class PruningCallback(Callback):
         self._validated |= news
         self._report(trial, trainer, step, news)
 
+    @override
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """The module's own hook comes after this one and may log more, so the epoch is sent at the next hook."""
         self._ended_epoch = trainer.current_epoch
 
+    @override
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._after_epoch(trainer)
 
+    @override
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._after_epoch(trainer)
 
@@ -86,7 +94,8 @@ class PruningCallback(Callback):
         # Lightning makes a validation's values once more after its last hook.
         step, news = self._first_step + epoch, self._news(trainer.callback_metrics)
         news = {name: one for name, one in news.items() if name not in self._validated or one != self._validated[name]}
-        if trainer.enable_validation and any(trainer.num_val_batches):
+        # Until the first validation, Lightning may not have counted its batches.
+        if trainer.enable_validation and (not trainer.num_val_batches or any(trainer.num_val_batches)):
             trial.log(news, step)
         else:
             self._report(trial, trainer, step, news)

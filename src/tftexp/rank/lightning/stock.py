@@ -11,10 +11,12 @@ from weakref import WeakKeyDictionary
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from typing_extensions import override
 
 from tftexp.errors import InputError
 from tftexp.rank.context import RankContext, launched_trial
 from tftexp.rank.lightning.base import RankTrainer
+from tftexp.rank.lightning.internals import is_tuning
 from tftexp.rank.lightning.pruning import PruningCallback
 
 _STARTS_PROCESSES = ("ddp_spawn", "ddp_fork", "ddp_notebook")
@@ -24,7 +26,7 @@ _log_dirs: WeakKeyDictionary[Trainer, str | None] = WeakKeyDictionary()
 def initialise_trainer(package: ModuleType, initialise: Callable[..., None], trainer: Any, options: dict) -> None:
     """Run `Trainer.__init__`. `package` is `lightning.pytorch` or `pytorch_lightning`."""
     trial = launched_trial()
-    if trial is None or trial.world_size == 1 or isinstance(trainer, RankTrainer):
+    if trial is None or isinstance(trainer, RankTrainer):
         return initialise(**options)
     given = options.get("callbacks") or []
     # Hydra passes a ListConfig, and pytorch_lightning would not know ours for a callback. Lightning adds to the list.
@@ -32,8 +34,9 @@ def initialise_trainer(package: ModuleType, initialise: Callable[..., None], tra
     if any(isinstance(callback, PruningCallback) for callback in callbacks):
         options |= _placement(package, trial, options)
     initialise(**options)
-    _share_log_dir(package.Trainer)
-    trainer.callbacks.insert(0, _RankChecks())
+    if trial.world_size > 1:
+        _share_log_dir(package.Trainer)
+        trainer.callbacks.insert(0, _RankChecks())
 
 
 def _placement(package: ModuleType, trial: RankContext, options: dict[str, Any]) -> dict[str, Any]:
@@ -41,9 +44,11 @@ def _placement(package: ModuleType, trial: RankContext, options: dict[str, Any])
     per_node = int(os.environ["LOCAL_WORLD_SIZE"])
     accelerator, strategy = options.get("accelerator", "auto"), options.get("strategy", "auto")
     accelerator = trial.device.type if accelerator == "auto" else accelerator
+    if accelerator == "cpu" and trial.device.type == "cuda":
+        trial._warn("the Trainer has accelerator=cpu, so the trial's GPUs stay idle. Set it to auto.")
     if isinstance(strategy, str):
         strategy = functools.reduce(lambda name, other: name.replace(other, "ddp"), _STARTS_PROCESSES, strategy)
-        strategy = strategy.removesuffix("_find_unused_parameters_false")
+        strategy = strategy.replace("ddp_find_unused_parameters_false", "ddp")
     found = {"accelerator": accelerator, "num_nodes": trial.world_size // per_node}
     # Lightning cannot count out more ranks than there are GPUs.
     shares_gpus = accelerator != "cpu" and trial.device.type == "cuda" and torch.cuda.device_count() < per_node
@@ -62,13 +67,15 @@ def _share_log_dir(trainer_class: Any) -> None:
 
 
 class _RankChecks(Callback):
+    @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         _log_dirs.pop(trainer, None)
         if trainer.world_size > 1:
             _log_dirs[trainer] = trainer.log_dir
-        elif stage == "fit" and (trial := launched_trial()) is not None:
+        elif stage == "fit" and not is_tuning(trainer) and (trial := launched_trial()) is not None:
             _refuse_lone_fits(trial)
 
+    @override
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if (trial := launched_trial()) is not None and trainer.world_size == trial.world_size:
             trial._check_weights("at the end of the fit")

@@ -6,6 +6,7 @@ import inspect
 import io
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -22,16 +23,13 @@ from typing_extensions import override
 from tftexp.errors import InputError
 from tftexp.files import atomic
 from tftexp.rank.batches import Batches, GlobalBatch
-from tftexp.rank.context import RankContext
+from tftexp.rank.context import STOCK_ROUTE, RankContext
 from tftexp.rank.lightning.gathering import UNEVEN_STEP, gather_rows
 from tftexp.rank.lightning.per_device_batch import global_loader
 from tftexp.rank.loaders import check_loader
 from tftexp.rank.reduction import Reducer, ReducerOnBackward
 from tftexp.rank.seeding import reseed, reseeded_device
 from tftexp.rank.sharding import ShardedLoader
-
-STOCK_ROUTE = "use Lightning's own Trainer with tftexp.PruningCallback(METRIC)"
-"""The way to run what this trainer refuses."""
 
 
 class LightningLoader:
@@ -81,8 +79,18 @@ class TrialStrategy(DDPStrategy):
         """The training loader, once a fit has set it up."""
         self.draws_to_replay: list[list[int]] = []
         self.data_reads_world_size = False
-        self.in_step = False
-        """Whether the rank is at work on a batch, and not in a hook around an epoch."""
+        self.declared_batch_size: Any = None
+        """The data's own `batch_size` from before its hooks ran."""
+        self._in_step = False
+
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        """The rank is at work on a batch, and not in a hook around an epoch."""
+        earlier, self._in_step = self._in_step, True
+        try:
+            yield
+        finally:
+            self._in_step = earlier
 
     @property
     @override
@@ -126,15 +134,15 @@ class TrialStrategy(DDPStrategy):
     def all_gather(self, tensor: Tensor, group: Any = None, sync_grads: bool = False) -> Tensor:
         assert self.lightning_module is not None
         gather = partial(super().all_gather, group=group, sync_grads=sync_grads)
-        ranks, training = self.trial.world_size, self.in_step and self.lightning_module.trainer.training
+        ranks, training = self.trial.world_size, self._in_step and self.lightning_module.trainer.training
         if ranks == 1 or (group is not None and group.size() < ranks):
             return gather(tensor)
-        if training and self.train_loader.current.size < ranks:  # A rank without samples makes no step.
+        if training and 0 in self.train_loader.current.sizes:  # A rank without samples makes no step.
             raise InputError(UNEVEN_STEP)
-        if training and self.train_loader.current.size % ranks == 0:
+        if training and len(self.train_loader.current.sizes) == 1:
             return gather(tensor)
         # Code in a step may look its own rows up by rank, so they cannot be dealt out again.
-        return gather_rows(self.trial, tensor, gather, deal=not training)
+        return gather_rows(self.trial, tensor, gather, deal=not self._in_step)
 
     @override
     def teardown(self) -> None:
@@ -153,9 +161,10 @@ class TrialStrategy(DDPStrategy):
             check_loader(source)
         except InputError as error:
             raise InputError(f"{error} To keep the loader as it is, {STOCK_ROUTE}.") from None
-        if trainer.training and self.data_reads_world_size:
-            owner = getattr(trainer, "datamodule", None) or self.lightning_module
-            source = global_loader(self.trial, cast("DataLoader", source), owner)
+        if trainer.training and self.trial.world_size > 1:
+            source = global_loader(
+                self.trial, cast("DataLoader", source), self.declared_batch_size, self.data_reads_world_size
+            )
         loader = LightningLoader(self.trial, trainer, source)
         if trainer.training:
             self.train_loader = loader

@@ -14,13 +14,13 @@ from lightning.pytorch.profilers import PassThroughProfiler, Profiler
 from typing_extensions import override
 
 from tftexp.errors import InputError
-from tftexp.rank.context import RankContext
+from tftexp.rank.context import STOCK_ROUTE, RankContext
 from tftexp.rank.lightning import internals, loops
 from tftexp.rank.lightning import loggers as extra_loggers
 from tftexp.rank.lightning.base import RankTrainer
 from tftexp.rank.lightning.checkpoint import TrialCheckpoint
+from tftexp.rank.lightning.per_device_batch import declared_batch_size
 from tftexp.rank.lightning.pruning import PruningCallback
-from tftexp.rank.lightning.strategy import STOCK_ROUTE
 
 _DECIDED_BY_THE_TRIAL = ("accelerator", "devices", "num_nodes", "strategy", "use_distributed_sampler")
 _NEED_A_LOGGER = (DeviceStatsMonitor, LearningRateMonitor)
@@ -38,7 +38,9 @@ class TrialTrainer(RankTrainer):
         super().__init__(trial, **options)
         internals.check_attributes(self)
         if internals.validates_by_time(self):
-            raise InputError("val_check_interval is a time, which each rank would read differently. Count batches.")
+            raise InputError(
+                f"val_check_interval is a time, which each rank reads differently. Count batches, or {STOCK_ROUTE}."
+            )
         if self.profiler.filename is None and not isinstance(self.profiler, PassThroughProfiler):
             # Without a file name, the report would be buried in rank 0's log.
             self.profiler.dirpath, self.profiler.filename = self.profiler.dirpath or trial.dir, "profile"
@@ -80,6 +82,8 @@ class TrialTrainer(RankTrainer):
         weights_only: bool | None = None,
     ) -> None:
         """Train, or go on where a killed trial stopped. Afterwards `model` holds the weights of the best checkpoint."""
+        data = next(one for one in (datamodule, train_dataloaders, model) if one is not None)
+        self.strategy.declared_batch_size = declared_batch_size(data)
         last = self.trial_checkpoint.before_fit(self, model)
         super().fit(model, train_dataloaders, val_dataloaders, datamodule, last or ckpt_path, weights_only)
         self.trial_checkpoint.after_fit(self)
