@@ -1,9 +1,8 @@
 """How other libraries are adapted inside a rank, so that code written for them runs in a trial as it is.
 
-None of this happens in any other process. A library that the task never imports is not imported here either.
+A library that the task never imports is not imported here either.
 """
 
-import copyreg
 import functools
 from collections.abc import Callable
 from types import ModuleType
@@ -13,6 +12,7 @@ import wrapt
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from tftexp.rank.partials import let_partials_be_pickled
 from tftexp.rank.replicas import Replicas
 
 
@@ -22,7 +22,7 @@ def install(replicas: Replicas, world_size: int) -> None:
         _declare_ddp_models(replicas, world_size)
     for package in ("lightning.pytorch", "pytorch_lightning"):
         wrapt.register_post_import_hook(_adapt_trainer, package)
-    wrapt.register_post_import_hook(_let_partials_be_pickled, "hydra.utils")
+    wrapt.register_post_import_hook(lambda _: let_partials_be_pickled(), "hydra.utils")
 
 
 def _declare_ddp_models(replicas: Replicas, world_size: int) -> None:
@@ -42,13 +42,3 @@ def _adapt_trainer(package: ModuleType) -> None:
         initialise_trainer(package, functools.partial(original, *args), trainer, kwargs)
 
     wrapt.wrap_function_wrapper(package.Trainer, "__init__", initialise)
-
-
-def _let_partials_be_pickled(hydra_utils: ModuleType) -> None:
-    """Hydra 1.4 refuses to pickle a `_partial_`, so Lightning would drop it from a module's hyperparameters.
-
-    It is pickled as the plain `functools.partial` of earlier Hydra versions. Hydra has approved its target by then.
-    """
-    target = "builtins.dict"
-    kind = type(hydra_utils.instantiate({"_target_": target, "_partial_": True}, _execution_whitelist_=target))
-    copyreg.pickle(kind, lambda one: (functools.partial, (one.func,), (one.func, one.args, one.keywords, None)))

@@ -311,6 +311,8 @@ def test_a_trainer_for_four_devices_runs_in_a_trial_with_one(on_ranks):
 
 def test_outside_a_trial_both_are_plain_lightning():
     trainer = tftexp.Trainer(monitor="x", max_epochs=1, callbacks=[tftexp.PruningCallback("x")], **QUIET)
-    trainer.fit(model := Line(), DataLoader(POINTS, 4), DataLoader(POINTS, 4))
+    node = {"_target_": "torch.optim.SGD", "_partial_": True}
+    model = KeepsPartial(hydra.utils.instantiate(node, _execution_whitelist_="torch.optim.*"))
+    trainer.fit(model, DataLoader(POINTS, 4), DataLoader(POINTS, 4))
     assert model.samples == len(POINTS) and not dist.is_initialized()
     assert type(pickle.loads(pickle.dumps(tftexp.Trainer(**QUIET)))) is tftexp.Trainer

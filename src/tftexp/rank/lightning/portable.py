@@ -11,6 +11,7 @@ from tftexp.errors import InputError
 from tftexp.rank.context import STOCK_ROUTE, RankContext, launched_trial
 from tftexp.rank.lightning.pruning import PruningCallback
 from tftexp.rank.lightning.trainer import make_trainer
+from tftexp.rank.partials import let_partials_be_pickled
 
 
 class _TrialOrStock(type):
@@ -46,6 +47,7 @@ class Trainer(pl.Trainer, metaclass=_TrialOrStock):
     """
 
     def __init__(self, *, monitor: str | None = "auto", **kwargs: Any) -> None:
+        let_partials_be_pickled()
         super().__init__(**kwargs)
 
 

@@ -11,6 +11,7 @@ from typing_extensions import override
 
 from tftexp.errors import InputError
 from tftexp.rank.context import FitRecord, RankContext, launched_trial
+from tftexp.rank.partials import let_partials_be_pickled
 
 
 class PruningCallback(Callback):
@@ -18,7 +19,7 @@ class PruningCallback(Callback):
 
     Give it to Lightning's own Trainer, from `lightning` or `pytorch_lightning`. That Trainer then trains on all the
     trial's ranks, whatever its `devices` and `num_nodes` say. If the pruner stops the trial, `fit` raises
-    `optuna.TrialPruned` on every rank. Outside a trial the callback does nothing.
+    `optuna.TrialPruned` on every rank. Outside a trial the callback reports nothing.
 
     Args:
         monitor: The name given to `self.log`. The pruner gets its mean over the ranks that logged it. In a fit without
@@ -37,6 +38,7 @@ class PruningCallback(Callback):
             raise InputError(
                 f"PruningCallback takes only the name of a logged value, such as 'val_loss'; got {monitor!r}."
             )
+        let_partials_be_pickled()
         self.monitor = monitor
         self._fit, self._first_step = FitRecord(saves_checkpoints=False), 0
         self._validations = 0
