@@ -58,6 +58,10 @@ added_keys:
   model.context_factor: 1.0
   trainer.length_factor: 1.0
   mlflow.artifact_location: null
+  data.censored: null
+  data.test_start: null
+  task.service_level: null
+  task.cost_ratio: null
 
 # A new fact of the forecaster's `prepare`, with the value that those sweeps had.
 added_facts:

@@ -14,6 +14,7 @@ ids: null                 # what tells series apart; [] for a single series
 static: null              # covariates with one value per series
 known: null               # covariates whose future is known; never inferred
 past: null                # covariates known only up to the present
+censored: null            # a column that marks stock-outs, where the target is only a lower bound
 holidays: null            # a country code such as US or DE-BY
 bounds: null              # the range of the target, such as [0, 100] or [null, 100]
 
@@ -42,5 +43,6 @@ max_steps: null           # replaces the built-in limit on the steps of all seri
 # Training and scoring
 batch_size: 64            # windows in a training step, over all devices together
 test_origins: null        # horizons held out at the end of each series
+test_start: null          # or the date on which the test begins, for all series
 validation_origins: null  # horizons before the test period, on which trials are scored
 recipe: 2                 # the version of the rules for inputs and splits; 1 is that of tftexp 0.1.0

@@ -14,7 +14,7 @@ The forecaster is its first user:
     features            scalers, window statistics and batches
     models              the model interface, the families, and their training
     evaluate            forecasts, scores and calibration
-    pipeline            the task behind `train.py`: trials, selection, the backtest
+    pipeline            the task behind `train.py` and `fit`: trials, selection, the backtest, updates
     report, serving     report.html, and the saved model
     compat              the drop-in for pytorch-forecasting's tuner
     doctor              checks and timings of a machine
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from tftexp.errors import InputError, SweepError
     from tftexp.features.windows import Batch
     from tftexp.models.network import Network, NetworkSpec
+    from tftexp.pipeline.fit import fit
+    from tftexp.pipeline.result import FitResult
     from tftexp.rank.lightning.portable import Trainer
     from tftexp.rank.lightning.pruning import PruningCallback
     from tftexp.rank.trial import Trial, current_trial
@@ -41,6 +43,7 @@ __version__ = "0.2.0.dev0"
 
 __all__ = [
     "Batch",
+    "FitResult",
     "Forecaster",
     "InputError",
     "Network",
@@ -53,6 +56,7 @@ __all__ = [
     "Trial",
     "TrialRecord",
     "current_trial",
+    "fit",
     "optimize_hyperparameters",
     "run",
     "tune",
@@ -60,6 +64,7 @@ __all__ = [
 
 _HOMES = {
     "Batch": "features.windows",
+    "FitResult": "pipeline.result",
     "Forecaster": "serving.forecaster",
     "InputError": "errors",
     "Network": "models.network",
@@ -72,6 +77,7 @@ _HOMES = {
     "Trial": "rank.trial",
     "TrialRecord": "task",
     "current_trial": "rank.trial",
+    "fit": "pipeline.fit",
     "optimize_hyperparameters": "compat.optimize",
     "run": "api",
     "tune": "api",

@@ -37,7 +37,7 @@ GROUPS: dict[str, dict[str, type]] = {
     "ddp": {"base_ddp": DDPConfig},
     "mlflow": {"base_mlflow": MLflowConfig},
 }
-_TASK_KEYS = ("function", "objective")
+_TASK_KEYS = ("function", "objective", "service_level", "cost_ratio")
 _CHOSEN_BY_NAME = ("callbacks", "experiment", "task", "template")
 
 

@@ -12,6 +12,8 @@ usage: tftexp COMMAND ...
   train [-m] [overrides]            one run on all devices; with -m, a sweep
   check FILE [overrides] [--json]   show how a table is read
   forecast MODEL_DIR FILE -o OUT    forecast with a saved model
+  update MODEL_DIR FILE -o DIR      train a saved model on from new rows
+  score FORECAST FILE               compare an earlier forecast with what happened
   status DIR [DIR ...]              show a sweep's state, or compare several
   doctor [overrides]                check this machine, and find its fastest settings
   ui [STORE] [--port N]             open the MLflow UI
@@ -21,8 +23,10 @@ _MODULES = {
     "check": "tftexp.cli.check",
     "doctor": "tftexp.cli.doctor",
     "forecast": "tftexp.cli.forecast",
+    "score": "tftexp.cli.score",
     "status": "tftexp.cli.status",
     "ui": "tftexp.cli.ui",
+    "update": "tftexp.cli.update",
 }
 
 

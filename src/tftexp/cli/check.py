@@ -30,9 +30,9 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse_intermixed_args(argv)
     # The overrides that `check` prints start with data.path, and should work here too.
     if arguments.file.startswith("data.path="):
-        config = _config(None, [arguments.file, *arguments.overrides])
+        config = data_config(None, [arguments.file, *arguments.overrides])
     else:
-        config = _config(arguments.file, arguments.overrides)
+        config = data_config(arguments.file, arguments.overrides)
     from tftexp.ingest.load import inspect_table
 
     panel = inspect_table(config)
@@ -49,7 +49,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _config(path: str | None, arguments: list[str]) -> DataConfig:
+def data_config(path: str | None, arguments: list[str]) -> DataConfig:
     """Apply overrides with Hydra's grammar and OmegaConf's types, so that they mean what they mean in training."""
     if not arguments:
         return DataConfig(path=path)

@@ -4,8 +4,12 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tftexp.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def main(argv: Sequence[str]) -> int:
@@ -13,36 +17,50 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("model", metavar="MODEL_DIR", type=Path, help="the best/ folder of a sweep")
     parser.add_argument("file", metavar="FILE", type=Path, help="history, in the layout that the model was trained on")
     parser.add_argument("--future", metavar="FILE", type=Path, help="known covariates for the steps to forecast")
+    parser.add_argument("--origin", metavar="TIME", help="the last time that any series' forecast sees, or `latest`")
+    parser.add_argument(
+        "--by", metavar="COLUMN", nargs="*", action="extend", help="sum the series that share these; alone, sum all"
+    )
+    parser.add_argument("--over", metavar="STEPS", type=int, help="sum the first steps, as for a lead time")
     parser.add_argument("-o", "--output", metavar="OUT", type=Path, help="a .csv or .parquet file; default: print CSV")
     parser.add_argument("--trust-code", action="store_true", help="let a model=custom network import its module")
     args = parser.parse_args(argv)
     if args.output:
-        _check_output(args.output, [path for path in (args.file, args.future) if path])
+        check_output(args.output, [path for path in (args.file, args.future) if path])
 
-    from tftexp.evaluate.tables import to_csv, write_table
+    from tftexp.evaluate.tables import to_csv
     from tftexp.serving.bundle import Bundle
     from tftexp.serving.forecaster import Forecaster, read_rows
+    from tftexp.serving.request import Request
     from tftexp.text import pluralize, printable
 
     # The table is checked first: loading the networks takes seconds.
     bundle = Bundle.read(args.model)
-    panel = read_rows(bundle, args.file, args.future)
+    request = Request.checked(bundle.schema, args.origin, args.by, args.over)
+    panel = read_rows(bundle, args.file, args.future, request)
     for notice in panel.notices:
         print(printable(f"Note: {notice}"), file=sys.stderr)
-    table = Forecaster(bundle, args.trust_code)._forecast(panel)
+    table = Forecaster(bundle, args.trust_code)._forecast(panel, request)
     if args.output is None:
         sys.stdout.write(to_csv(table))
         return 0
-    try:
-        write_table(table, args.output)
-    except OSError as error:
-        raise InputError(f"{args.output} cannot be written: {error.strerror or error}. Choose another -o.") from error
+    write_output(table, args.output)
     series = pluralize(len(panel) + len(panel.newcomers), "series")
-    print(f"Wrote {pluralize(panel.schema.horizon, 'step')} of {series} to {args.output}.")
+    rows = pluralize(len(table), "total") if request.wants_totals else pluralize(panel.schema.horizon, "step")
+    print(f"Wrote {rows} of {series} to {args.output}.")
     return 0
 
 
-def _check_output(output: Path, inputs: Sequence[Path]) -> None:
+def write_output(table: "pd.DataFrame", output: Path) -> None:
+    from tftexp.evaluate.tables import write_table
+
+    try:
+        write_table(table, output)
+    except OSError as error:
+        raise InputError(f"{output} cannot be written: {error.strerror or error}. Choose another -o.") from error
+
+
+def check_output(output: Path, inputs: Sequence[Path]) -> None:
     if output.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
         raise InputError(f"-o {output}: workbooks are not written. Use {output.stem}.csv, which spreadsheets open.")
     if output.exists() and not output.is_file():

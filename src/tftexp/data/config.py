@@ -53,6 +53,8 @@ class DataConfig:
     """Columns whose future values are known when a forecast is made. Never inferred, so nothing leaks by default."""
     past: Any = None
     """Columns known only up to the present. By default, every varying column without another role."""
+    censored: str | None = None
+    """A column that is 1 where the target is only a lower bound, such as the sales of a day that sold out."""
     holidays: str | None = None
     """A country code such as US, or DE-BY with a region: adds public holidays as known covariates."""
 
@@ -93,6 +95,8 @@ class DataConfig:
     """Windows in a training step, over all devices together."""
     test_origins: int | None = None
     """Back-to-back horizons held out at the end of each series. By default several, or 1 for a built-in set."""
+    test_start: Any = None
+    """The first time of the test period, for all series. It runs to the table's end, or for `test_origins` horizons."""
     validation_origins: int | None = None
     """Back-to-back horizons before the test split. By default, origins spread over up to a year."""
 
@@ -115,6 +119,8 @@ class DataConfig:
         for key in LISTS:
             self.names(key)
         self.limits()
+        if self.test_start is not None and self.test_origins == 0:
+            raise InputError("data.test_start sets a test period, but data.test_origins=0 skips it. Remove one.")
 
     def limits(self) -> tuple[float | None, float | None]:
         """`bounds` as a pair."""

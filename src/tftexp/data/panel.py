@@ -16,7 +16,7 @@ from tftexp.data.summary import describe
 from tftexp.files import atomic, read_json, write_json
 
 VERSION = 2
-"""Version 1 has no `newcomers`."""
+"""Version 1 has no `newcomers`, and nothing `censored`."""
 _ARRAYS = ("offsets", "lengths", "starts", "target", *BLOCKS)
 
 
@@ -56,7 +56,10 @@ class Panel:
     """What the user should know about the table, a sentence each."""
     newcomers: list[dict[str, Any]] = field(default_factory=list)
     """Series with rows to forecast but no history. Each has its `ids` as text, the point of its `origin`, and its
-    `covariates` by name: a number, a code or None for each step of the horizon."""
+    `covariates` by name: a number, a code or None for each step of the horizon. `static` has its static categories
+    as text."""
+    censored: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The rows, in ascending order, whose target is an estimate of demand. Models read them, but no score does."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -69,6 +72,13 @@ class Panel:
     def history(self, series: int) -> np.ndarray:
         return self.target[self.offsets[series] : self.offsets[series] + self.lengths[series]]
 
+    def actual(self, rows: np.ndarray) -> np.ndarray:
+        """The target in these rows, with NaN where it is only an estimate."""
+        values = self.target[rows]
+        if not len(self.censored):
+            return values
+        return np.where(self.censored.take(np.searchsorted(self.censored, rows), mode="clip") == rows, np.nan, values)
+
     def times(self, series: np.ndarray, steps: np.ndarray) -> pd.Index:
         """The time of step `steps[i]` of series `series[i]`. Steps count from 0 and may lie past the history."""
         return self.schema.timeline.times(self.starts[series] + steps)
@@ -77,6 +87,17 @@ class Panel:
         """The user's id columns and time column for the same pairs."""
         columns = {name: pd.Index(values).take(series) for name, values in self.ids.items()}
         return pd.DataFrame({**columns, self.schema.time: self.times(series, steps)})
+
+    def groups(self) -> pd.DataFrame:
+        """Each series' value in each of `schema.group_columns`."""
+        schema, unseen = self.schema, self.facts.get("unseen_static", {})
+        # By way of text, so that 0.1 does not become 0.10000000149.
+        columns: dict[str, Any] = dict(
+            zip(schema.static_real, self.static_real.T.astype(str).astype(float), strict=True)
+        )
+        for name, codes in zip(schema.static_cat, self.static_cat.T, strict=True):
+            columns[name] = unseen.get(name) or np.array([None, *schema.categories[name]], object)[codes]
+        return pd.DataFrame(columns | self.ids, index=range(len(self)), columns=schema.group_columns)
 
     def missing_future(self) -> dict[str, np.ndarray]:
         """For each declared known covariate that is not given over a whole horizon, the series that lack it."""
@@ -131,6 +152,8 @@ class Panel:
             scratch.mkdir()
             for name in _ARRAYS:
                 np.save(scratch / f"{name}.npy", getattr(self, name))
+            if len(self.censored):
+                np.save(scratch / "censored.npy", self.censored)
             content = {"schema": self.schema.to_json(), "ids": self.ids, "facts": self.facts, "notices": self.notices}
             write_json(scratch / "panel.json", {**content, "newcomers": self.newcomers}, version=VERSION)
 
@@ -142,6 +165,8 @@ class Panel:
         arrays: dict[str, Any] = {
             name: np.asarray(np.load(Path(folder) / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS
         }
+        if (censored := Path(folder) / "censored.npy").exists():
+            arrays["censored"] = np.load(censored)
         return cls(schema=Schema.from_json(content.pop("schema")), **content, **arrays)
 
 

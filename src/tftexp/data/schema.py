@@ -52,6 +52,11 @@ class Schema:
         return [name for name in (*self.known_real, *self.known_cat) if name not in self.calendar]
 
     @property
+    def group_columns(self) -> list[str]:
+        """The columns by which series can be summed."""
+        return list(dict.fromkeys([*self.ids, *self.static_cat, *self.static_real]))
+
+    @property
     def inputs(self) -> list[str]:
         """The covariates that come from the table, the ids aside."""
         names = (name for block in BLOCKS for name in getattr(self, block))

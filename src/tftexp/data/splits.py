@@ -1,4 +1,4 @@
-"""The train, validation and test splits, cut from the end of each series."""
+"""The train, validation and test splits, cut from the end of each series or at a common date."""
 
 import math
 from dataclasses import dataclass
@@ -48,6 +48,8 @@ class Splits:
 def split_panel(panel: Panel, config: DataConfig) -> Splits:
     """Split each series. The cutoffs depend on its length, the horizon and the counts of origins, not on a model."""
     horizon, lengths = panel.schema.horizon, np.asarray(panel.lengths)
+    if config.test_start is not None:
+        return _split_by_date(panel, config)
     most_origins = max(1, int(_HELD_OUT * np.median(lengths) / horizon))
     built_in = panel.facts.get("built_in", False)
     # Few series need more origins for a steady score.
@@ -87,9 +89,8 @@ def split_panel(panel: Panel, config: DataConfig) -> Splits:
     train_end = test_start - validations * horizon
     test = _origins(panel, test_start, tests, test_stride, staggered=False)
     validation = _origins(panel, train_end, validations, validation_stride, staggered=True)
-    if spread and config.validation_origins is None and len(validation.series) > _MAX_VALIDATION_WINDOWS:
-        kept = np.sort(np.random.default_rng(0).permutation(len(validation.series))[:_MAX_VALIDATION_WINDOWS])
-        validation = Origins(validation.series[kept], validation.origin[kept])
+    if spread and config.validation_origins is None:
+        validation = thinned(validation)
     if not len(validation.series):
         raise InputError(
             "The validation period holds no observed target. Raise data.validation_origins, or set data.fill=zero "
@@ -122,12 +123,68 @@ def split_panel(panel: Panel, config: DataConfig) -> Splits:
     return Splits(train_end, test_start, validation, test, summary, notices)
 
 
-def _spread(panel: Panel, least: int, least_origins: int) -> tuple[int, int]:
+def _split_by_date(panel: Panel, config: DataConfig) -> Splits:
+    """All series share the dates of each split, so none trains on a date on which another is scored."""
+    horizon, timeline, starts = panel.schema.horizon, panel.schema.timeline, np.asarray(panel.starts)
+    cutoff, end = timeline.point(config.test_start, "data.test_start"), int((starts + panel.lengths).max())
+    n_test, least_train = config.test_origins or (end - cutoff) // horizon, max(horizon, 2)
+    earliest = int(starts.min()) + least_train + (config.validation_origins or 1) * horizon
+    latest = end - max(n_test if config.test_origins else 1, 1) * horizon
+    if not earliest <= cutoff <= latest:
+        room = f"Give a time from {timeline.label(earliest)} to {timeline.label(latest)}, or lower"
+        raise InputError(
+            f"data.test_start={config.test_start} leaves too few steps {'before' if cutoff < earliest else 'after'} "
+            f"it. {room if earliest <= latest else 'Lower'} data.horizon, data.test_origins or data.validation_origins."
+        )
+    test_start = np.clip(cutoff - starts, 0, panel.lengths)
+    typical, stride = float(np.median(test_start[test_start > 0])), 1
+    n_validation = config.validation_origins or min(
+        max(1, int(_HELD_OUT * typical / horizon)), max(2, 24 // len(panel))
+    )
+    if config.validation_origins is None:
+        n_validation, stride = _spread(panel, n_validation, least_origins=0, typical=typical)
+    first = cutoff - n_validation * horizon
+    # Whole periods are skipped, and not single series, so that each has every series for the totals.
+    validation = origins_at(panel, np.arange(cutoff - horizon, first - 1, -stride * horizon)[::-1], least_train)
+    validation = validation if config.validation_origins else thinned(validation)
+    test = origins_at(panel, cutoff + horizon * np.arange(n_test), 1)
+    for name, origins in (("validation", validation), ("test", test)):
+        if not len(origins.series):
+            raise InputError(f"With data.test_start={config.test_start}, the {name} period has no target. Move it.")
+    train_end = np.clip(first - starts, 0, panel.lengths)
+    notices = []
+    if len(late := np.flatnonzero(train_end == 0)):
+        notices.append(
+            f"Starting after the training period, so forecast as new series until the refit: "
+            f"{pluralize(len(late), 'series')} ({format_list([panel.labels[one] for one in late])})."
+        )
+    summary = (
+        f"horizon {horizon}; test from {timeline.label(cutoff)} on {pluralize(n_test, 'origin')} "
+        f"({pluralize(len(test.series), 'forecast')}), validate from {timeline.label(first)} "
+        f"({len(validation.series):,}), train on the {pluralize(train_end.sum(), 'step')} before"
+    )
+    return Splits(train_end, test_start, validation, test, summary, notices)
+
+
+def origins_at(panel: Panel, points: np.ndarray, least_history: int) -> Origins:
+    """The windows that begin at these ascending points of the timeline, and have something to score."""
+    steps = points - np.asarray(panel.starts)[:, None]
+    series, place = np.nonzero((steps >= least_history) & (steps < np.asarray(panel.lengths)[:, None]))
+    return _scored(panel, series, steps[series, place])
+
+
+def thinned(origins: Origins) -> Origins:
+    """A fixed sample, if there are more windows than validation needs."""
+    kept = np.sort(np.random.default_rng(0).permutation(len(origins.series))[:_MAX_VALIDATION_WINDOWS])
+    return Origins(origins.series[kept], origins.origin[kept])
+
+
+def _spread(panel: Panel, least: int, least_origins: int, typical: float | None = None) -> tuple[int, int]:
     """The horizons in a split that covers the seasons if it can, and every how many of them to forecast.
 
     It has `least` back-to-back horizons instead if a series would get fewer origins than `least_origins`.
     """
-    horizon, days, typical = panel.schema.horizon, panel.schema.timeline.days, np.median(panel.lengths)
+    horizon, days, typical = panel.schema.horizon, panel.schema.timeline.days, typical or np.median(panel.lengths)
     horizons = int(_HELD_OUT * typical / horizon)
     if days and (year := math.ceil(364 / (days * horizon))) * horizon <= _HELD_OUT_FOR_A_YEAR * typical:
         horizons = year
@@ -150,5 +207,10 @@ def _origins(panel: Panel, first: np.ndarray, counts: np.ndarray, stride: int, s
     from_last = np.cumsum(counts)[series] - 1 - np.arange(len(series))
     chosen = (from_last - staggered * series) % np.minimum(stride, counts[series]) == 0
     series, origin = series[chosen], (first[series] + (counts[series] - 1 - from_last) * horizon)[chosen]
-    scored = ~np.isnan(panel.target[(panel.offsets[series] + origin)[:, None] + np.arange(horizon)]).all(axis=1)
+    return _scored(panel, series, origin)
+
+
+def _scored(panel: Panel, series: np.ndarray, origin: np.ndarray) -> Origins:
+    rows = (panel.offsets[series] + origin)[:, None] + np.arange(panel.schema.horizon)
+    scored = ~np.isnan(panel.actual(rows)).all(axis=1)
     return Origins(series[scored], origin[scored])

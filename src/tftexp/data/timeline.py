@@ -1,9 +1,12 @@
 """A regular grid of times, whose points are numbered with integers."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+
+from tftexp.errors import InputError
 
 SECOND = 1_000_000
 HOUR = 3600 * SECOND
@@ -80,6 +83,27 @@ class Timeline:
     def points(self, instants: np.ndarray) -> np.ndarray:
         """The point that each instant belongs to."""
         return (self.units(instants) - self.phase + self.reach) // self.stride
+
+    def point(self, time: object, setting: str) -> int:
+        """The point that a user's time belongs to. Text must be ISO, which has only one reading."""
+        text = str(time).strip()
+        if self.unit == "step":
+            if not re.fullmatch(r"-?\d{1,18}", text):
+                raise InputError(f"{setting} is {text!r}, but the table counts steps. Give a whole number.")
+            return int(self.points(np.array([int(text)]))[0])
+        try:
+            if not re.fullmatch(r"\d{4}(-\d\d(-\d\d([T ].+)?)?)?", text):
+                raise ValueError(text)
+            stamp = pd.Timestamp(text).as_unit("us")
+        except ValueError as error:
+            raise InputError(f"{setting} is {text!r}. Write a time as 2024-12-01 or 2024-12-01T09:00.") from error
+        if stamp.tz is not None and self.zone is None:
+            raise InputError(f"{setting} is {text!r}, but the table's times have no UTC offset. Remove it.")
+        if self.zone is not None:
+            if stamp.tz is None:
+                stamp = stamp.tz_localize(self.zone, ambiguous=True, nonexistent="shift_forward")
+            stamp = stamp.tz_convert("UTC" if self.unit == "tick" else self.zone).tz_localize(None)
+        return int(self.points(np.array([stamp.to_datetime64()], "M8[us]").astype(np.int64))[0])
 
     def instants(self, points: np.ndarray) -> np.ndarray:
         units = np.asarray(points, dtype=np.int64) * self.stride + self.phase

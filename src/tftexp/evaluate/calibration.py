@@ -59,6 +59,16 @@ class Calibration:
         # An inner quantile may be stretched past an outer one, so they are sorted again.
         return replace(forecast, quantiles=np.sort(median + factors * (forecast.quantiles - median), axis=-1))
 
+    def then(self, further: Calibration) -> Calibration:
+        """This one, followed by one that was fitted to its results."""
+        return Calibration(
+            {coverage: factor * further.intervals[coverage] for coverage, factor in self.intervals.items()},
+            {level: self.factor(level) * further.factor(level) for level in {*self.levels, *further.levels}},
+            self.slope + further.slope,
+            self.skew + further.skew,
+            self.keeps_bounds,
+        )
+
     def to_json(self) -> dict[str, float]:
         intervals = {str(coverage): factor for coverage, factor in self.intervals.items()}
         levels = {f"q{level}": factor for level, factor in self.levels.items()}

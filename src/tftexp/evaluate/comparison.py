@@ -106,17 +106,17 @@ def compare_models(backtest: Backtest, objective: str = "mase") -> BacktestSumma
     return BacktestSummary(baseline, tuning, sentences)
 
 
-def against_baseline(found: Comparison, other: str) -> tuple[str, str]:
+def against_baseline(found: Comparison, other: str, subject: str = "The model") -> tuple[str, str]:
     """The conclusion, and the evidence for it."""
     if found.outcome == "equal":
-        return f"The model is no better than {other}", "their test errors are the same."
+        return f"{subject} is no better than {other}", "their test errors are the same."
     if found.gain is None:
-        return f"The model loses to {other}", "that forecast made no error on the test period."
+        return f"{subject} loses to {other}", "that forecast made no error on the test period."
     if found.outcome == "unclear":
-        opening = f"The model is ahead of {other}" if found.gain > 0 else f"The model loses to {other}"
+        opening = f"{subject} is ahead of {other}" if found.gain > 0 else f"{subject} loses to {other}"
         opening += ", but that may be chance"
     else:
-        opening = f"The model beats {other}" if found.outcome == "better" else f"The model loses to {other}"
+        opening = f"{subject} beats {other}" if found.outcome == "better" else f"{subject} loses to {other}"
     return opening, f"its test {_evidence(found)}."
 
 

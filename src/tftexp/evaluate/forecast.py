@@ -75,6 +75,11 @@ class Forecast:
         return self.at(0.5)
 
     @property
+    def expected(self) -> np.ndarray:
+        """The mean, or without one the average of the deciles."""
+        return self.deciles.mean(axis=-1) if self.mean is None else self.mean
+
+    @property
     def deciles(self) -> np.ndarray:
         """float64[window, step, 9]"""
         if not self.levels.extra:

@@ -35,7 +35,7 @@ class Actuals:
     def cut(cls, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Actuals:
         series, origins = np.asarray(series, dtype=np.int64), np.asarray(origins, dtype=np.int64)
         target, starts = np.asarray(panel.target), np.asarray(panel.offsets)[series]
-        values = target[(starts + origins)[:, None] + np.arange(panel.schema.horizon)]
+        values = panel.actual((starts + origins)[:, None] + np.arange(panel.schema.horizon))
         season = panel.schema.season
         scale = [naive_error(target[start : start + end], season) for start, end in zip(starts, origins, strict=True)]
         return cls(series, origins, values, np.array(scale, dtype=np.float64))
@@ -73,6 +73,8 @@ def terms(actuals: Actuals, forecast: Forecast) -> dict[str, np.ndarray]:
         "error": error,
         "absolute": np.abs(error),
         "pinball": 2 * np.maximum(levels * residual, (levels - 1) * residual).mean(axis=-1),
+        "mean_error": (mean_error := forecast.expected - actuals.values),
+        "squared": mean_error**2,
         "covered": _inside(actuals, forecast, 0.8),
     }
     return {name: np.where(observed, term, 0.0) for name, term in found.items()} | {
@@ -101,11 +103,16 @@ def scores(sums: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         "mae": ratio(total["absolute"], total["points"]),
         "bias": ratio(total["error"], total["size"]),
         "coverage": ratio(total["covered"], total["points"]),
+        "rmse": np.sqrt(ratio(total["squared"], total["points"])),
+        "mean_bias": ratio(total["mean_error"], total["size"]),
     }
 
 
 def score(actuals: Actuals, forecast: Forecast) -> dict[str, float]:
-    """`mase`, `wql`, `mae`, `bias` (a share of the actuals; above 0 is too high) and the 80% interval's `coverage`."""
+    """`mase`, `wql`, `mae`, `bias` (a share of the actuals; above 0 is too high) and the 80% interval's `coverage`.
+
+    `rmse` and `mean_bias` are those of the mean.
+    """
     sums = sum_by(actuals.series, {name: term.sum(axis=1) for name, term in terms(actuals, forecast).items()})
     return {name: float(value) for name, value in scores(sums).items()}
 

@@ -15,22 +15,24 @@ from tftexp.text import as_text
 
 
 def forecast_table(panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast) -> pd.DataFrame:
-    return _beside(_keys(panel, series, origins), _forecast_columns(forecast))
+    """`origin` is the last time that the forecast could see."""
+    origin = panel.times(series, origins - 1).repeat(panel.schema.horizon)
+    return beside(_keys(panel, series, origins), {**forecast_columns(forecast), "origin": origin})
 
 
 def backtest_table(panel: Panel, backtest: Backtest) -> pd.DataFrame:
-    """The chosen model's forecasts. `origin` is the last time that the forecast could see."""
+    """The chosen model's forecasts."""
     actuals = backtest.actuals
     origin = panel.times(actuals.series, actuals.origins - 1).repeat(panel.schema.horizon)
-    columns = {"origin": origin, "actual": actuals.values.reshape(-1), **_forecast_columns(backtest.forecasts[CHOSEN])}
-    return _beside(_keys(panel, actuals.series, actuals.origins), columns)
+    columns = {"origin": origin, "actual": actuals.values.reshape(-1), **forecast_columns(backtest.forecasts[CHOSEN])}
+    return beside(_keys(panel, actuals.series, actuals.origins), columns)
 
 
 def score_tables(panel: Panel, backtest: Backtest) -> dict[str, pd.DataFrame]:
     models = list(backtest.forecasts)
     ids = panel.keys(backtest.series, np.zeros_like(backtest.series))[panel.schema.ids]
     by_step = [pd.DataFrame({"model": model, **backtest.by_step(model)}) for model in models]
-    by_series = [_beside(ids, {"model": model, **backtest.by_series(model)}) for model in models]
+    by_series = [beside(ids, {"model": model, **backtest.by_series(model)}) for model in models]
     return {
         "overall": pd.DataFrame([{"model": model, **backtest.overall(model)} for model in models]),
         "by_step": pd.concat(by_step, ignore_index=True),
@@ -68,12 +70,12 @@ def _keys(panel: Panel, series: np.ndarray, origins: np.ndarray) -> pd.DataFrame
     return panel.keys(np.repeat(series, horizon), (origins[:, None] + np.arange(horizon)).reshape(-1))
 
 
-def _forecast_columns(forecast: Forecast) -> dict[str, np.ndarray]:
+def forecast_columns(forecast: Forecast) -> dict[str, np.ndarray]:
     columns = {name: forecast.at(level).reshape(-1) for name, level in forecast.levels.columns.items()}
     return columns if forecast.mean is None else columns | {"mean": forecast.mean.reshape(-1)}
 
 
-def _beside(keys: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
+def beside(keys: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
     """Add our columns to the user's."""
     table = keys.copy()
     for name, values in columns.items():

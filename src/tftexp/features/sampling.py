@@ -37,7 +37,7 @@ class WindowSampler:
         # MASE counts every series alike and WQL counts it by its size, so half of the draws follow each. A series much
         # shorter than the others would be memorised at that rate, and is drawn less often.
         share = np.minimum(self._origin_counts, np.median(self._origin_counts[self._origin_counts > 0]))
-        sized = share * np.array([np.nanmean(np.abs(panel.history(s)[:end])) for s, end in enumerate(ends)])
+        sized = share * np.array([np.nanmean(np.abs(panel.history(s)[: max(end, 1)])) for s, end in enumerate(ends)])
         probabilities = share / share.sum() + (sized / sized.sum() if sized.any() else 0)
         self._probabilities = probabilities / probabilities.sum()
 

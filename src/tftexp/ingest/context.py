@@ -7,6 +7,8 @@ from tftexp.data.config import DataConfig
 from tftexp.data.schema import Schema
 from tftexp.errors import InputError
 
+LATEST = "latest"
+
 
 @dataclass
 class ReadContext:
@@ -16,6 +18,12 @@ class ReadContext:
     inferred: dict[str, Any] = field(default_factory=dict)
     """What was worked out from the table, keyed by the `DataConfig` field that would set it."""
     notices: list[str] = field(default_factory=list)
+    unseen_static: dict[str, list[str | None]] = field(default_factory=dict)
+    """Each series' text in the static columns that have a value which training never saw, and so no code."""
+    learn: bool = False
+    """Whether a saved model will train on this table, so that new categories get codes of their own."""
+    origin: object = None
+    """The last time that a saved model's forecast may see, for all series. `LATEST` is that of the last target."""
 
     def note(self, notice: str) -> None:
         if notice not in self.notices:

@@ -19,7 +19,19 @@ from tftexp.ingest.table import Table, coded_column
 from tftexp.text import format_list, pluralize
 
 # With a built-in set these could only be left over from a command that lost its data.path.
-_TABLE_SETTINGS = ("target", "time", "ids", "static", "known", "past", "future", "freq", "layout", "holidays")
+_TABLE_SETTINGS = (
+    "target",
+    "time",
+    "ids",
+    "static",
+    "known",
+    "past",
+    "future",
+    "freq",
+    "layout",
+    "holidays",
+    "censored",
+)
 
 
 def load_panel(config: DataConfig, frame: pd.DataFrame | None = None) -> Panel:
@@ -44,16 +56,18 @@ def inspect_table(config: DataConfig, frame: pd.DataFrame | None = None) -> Pane
     return replace(panel, facts={**panel.facts, "periods": splits.summary}, notices=panel.notices + splits.notices)
 
 
-def load_like(schema: Schema, source: Source, future: Source | None = None) -> Panel:
+def load_like(
+    schema: Schema, source: Source, future: Source | None = None, origin: object = None, *, learn: bool = False
+) -> Panel:
     """Read a later table with the columns, grid and category codes of `schema`. Any length and any series will do.
 
     The table has the layout trained on, or is long with the columns that results have. Its format may differ.
+    With an `origin`, every history ends at that time. To `learn` is to add new categories to the schema.
     """
     inferred, covariates = schema.reading, schema.inputs
-    config = DataConfig(
-        known=covariates, target=schema.target, **{key: inferred[key] for key in KEPT_SETTINGS if key in inferred}
-    )
-    context = ReadContext(config, schema)
+    kept = {key: inferred[key] for key in (*KEPT_SETTINGS, "censored") if key in inferred}
+    config = DataConfig(known=covariates, target=schema.target, **kept)
+    context = ReadContext(config, schema, learn=learn, origin=origin)
     table = read_table(source, context)
 
     layout = inferred.get("layout", "long")

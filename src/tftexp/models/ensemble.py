@@ -15,6 +15,7 @@ import numpy as np
 
 from tftexp.evaluate.bounds import Bounds, bounded, lower_bounds
 from tftexp.evaluate.calibration import Calibration
+from tftexp.evaluate.dependence import Dependence
 from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.updating import WindowSet
 from tftexp.files import atomic, write_json
@@ -36,6 +37,8 @@ class Ensemble:
     bounds: Bounds = (None, None)
     trained_until: int | None = None
     """The first point of the timeline that no member has trained on. Errors from there on update weights and widths."""
+    dependence: Dependence | None = None
+    """The errors from which totals get their intervals."""
 
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
         windows = self.windows(panel, series, origins)
@@ -80,6 +83,8 @@ class Ensemble:
             member.save(folder / "members" / str(index))
         if self.median is not None:
             self.median.save(folder / "median")
+        if self.dependence is not None:
+            self.dependence.save(folder / "errors")
         return {
             "members": len(self.members),
             "median": self.median is not None,
@@ -87,6 +92,7 @@ class Ensemble:
             "weights": self.weights and list(self.weights),
             "bounds": list(self.bounds),
             "trained_until": self.trained_until,
+            "errors": self.dependence is not None,
         }
 
 
@@ -98,7 +104,9 @@ def load(folder: Path, manifest: dict[str, Any], options: LoadOptions) -> Ensemb
     members = [load_model(member, options) for member in member_folders(folder, manifest)]
     median = load_model(folder / "median", options) if manifest["median"] else None
     calibration, (low, high) = Calibration.from_json(manifest["calibration"]), manifest.get("bounds", (None, None))
-    return Ensemble(members, calibration, median, manifest.get("weights"), (low, high), manifest.get("trained_until"))
+    dependence = Dependence.load(folder / "errors") if manifest.get("errors") else None
+    weights, trained_until = manifest.get("weights"), manifest.get("trained_until")
+    return Ensemble(members, calibration, median, weights, (low, high), trained_until, dependence)
 
 
 def _average(forecasts: Sequence[Forecast], weights: np.ndarray) -> Forecast:

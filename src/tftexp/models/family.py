@@ -46,7 +46,7 @@ class TrainingRun:
     """The `callbacks` config group."""
     batch_size: int
     objective: str
-    """Which of `objective.LOSSES` is the validation loss."""
+    """The name of the validation loss, as `objective.losses` takes it."""
     epochs_trained: float | None = None
     """In a refit: how long the trial trained for the weights that it kept."""
     optional: bool = False
@@ -67,7 +67,7 @@ class Fitted:
     validation_loss: float
     parameter_count: int
     validation_forecast: Forecast | None = None
-    """If it is given, finishing need not repeat it. It needs no mean."""
+    """If it is given, finishing need not repeat it."""
 
 
 class Family:
@@ -107,6 +107,10 @@ class Family:
     def refit(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel | None:
         """On every rank: train a fitted model on the steps before `ends[series]`. Rank 0's result is kept."""
         raise NotImplementedError
+
+    def update(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel | None:
+        """As `refit`, for a model that has seen nearly all of those steps. It may take a quicker way."""
+        return self.refit(run, model, ends)
 
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         raise NotImplementedError

@@ -69,7 +69,8 @@ class ForecastModule(LightningModule):
         rows, forecast = self._gather_forecasts()
         self.validation_seconds = time.monotonic() - self._validation_start
         # With `limit_val_batches`, and in the sanity check, only some of the windows were forecast.
-        found = losses(self._validation.actuals.take(np.searchsorted(self._validation.rows, rows)), forecast)
+        actuals = self._validation.actuals.take(np.searchsorted(self._validation.rows, rows))
+        found = losses(actuals, forecast, self._validation.loss)
         for name, value in (("loss", found[self._validation.loss]), ("mase", found["mase"]), ("wql", found["wql"])):
             self.log(f"val_{name}", torch.tensor(value, dtype=torch.float64))
 

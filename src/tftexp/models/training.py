@@ -93,7 +93,9 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     assert value is not None
     model.network.to(run.trial.device)  # Lightning has moved it to the CPU.
     forecast = predict_on_ranks(model, run.trial, panel, *run.splits.validation, family.windows_per_chunk)
-    return Fitted(_with_mean(run, model, ends), value, model.parameter_count, forecast)
+    if (model := _with_mean(run, model, ends)).mean is not None:
+        forecast = model.mean.apply(panel, *run.splits.validation, forecast)
+    return Fitted(model, value, model.parameter_count, forecast)
 
 
 def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:

@@ -83,7 +83,8 @@ class FinishCache:
 
     def trained_until(self, until: Until) -> int | None:
         """As in `Ensemble`. Input recipe 1 does not update its calibration."""
-        return int((self.panel.starts + self.ends(until)).max()) if self.panel.schema.recipe > 1 else None
+        ends = self.ends(until)
+        return int((self.panel.starts + ends)[ends > 0].max()) if self.panel.schema.recipe > 1 else None
 
     def prefetch(self, models: Iterable[ForecastModel | None], series: np.ndarray, origins: np.ndarray) -> None:
         """Make these models' missing forecasts in one launch, which is quicker than one launch for each."""

@@ -18,7 +18,8 @@ from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, SEASONAL, UNTUNED
 from tftexp.evaluate.calibration import MIN_POINTS
 from tftexp.evaluate.comparison import compare_models
 from tftexp.evaluate.metrics import Actuals
-from tftexp.evaluate.objective import SIZE, losses
+from tftexp.evaluate.objective import SIZE, losses, stock_level
+from tftexp.evaluate.totals import EACH_SERIES, score_totals
 from tftexp.files import write_text
 from tftexp.models.config import ModelConfig
 from tftexp.models.ensemble import Ensemble
@@ -33,13 +34,13 @@ from tftexp.pipeline.settings import Settings
 from tftexp.report.explanation import attention_table, importance_table
 from tftexp.report.render import Future, ReportData, format_score, render
 from tftexp.report.search import parameter_importances
-from tftexp.serving.bundle import write_bundle
+from tftexp.serving.bundle import extent, write_bundle
 from tftexp.serving.forecaster import describe_missing
 from tftexp.task import Sweep
 from tftexp.text import pluralize
 
 OUTPUTS = (
-    *("backtest.csv", "scores/overall.csv", "scores/by_step.csv", "scores/by_series.csv"),
+    *("backtest.csv", "scores/overall.csv", "scores/by_step.csv", "scores/by_series.csv", "scores/totals.csv"),
     *("forecast.csv", "importances.csv", "attention.csv", "report.html"),
 )
 
@@ -71,15 +72,18 @@ def finish(
     report = ReportData(panel, sweep.trials, sweep.best[0], numbers, command=sweep.command(sweep.best[0]))
     if steps.calibrate and selection.calibration is None:
         cache.warnings.append(f"The intervals are not calibrated: that takes {MIN_POINTS} validation points.")
+    dependence, totals = selector.dependence(selection), None
     if steps.backtest and len(cache.splits.test.series):
         backtest, uncalibrated = run_backtest(cache, steps, selector, selection, rivals)
-        verdict = compare_models(backtest, "wql" if objective == "wql" else "mase")
+        verdict = compare_models(backtest, "mase" if objective in ("blend", "mase") else "wql")
+        totals = score_totals(panel, backtest.actuals, backtest.forecasts[CHOSEN], dependence, selection.bounds)
         report = replace(report, backtest=backtest, verdict=verdict, uncalibrated=uncalibrated)
         if flat := backtest.series_without_scale:
             cache.warnings.append(f"MASE leaves out {pluralize(flat, 'series')} whose history never changes.")
 
     model, best = selection.ensemble("end" if steps.refit else None, cache.trained_until("end")), sweep.dir / "best"
-    write_bundle(best, panel, model, numbers)
+    training = {"objective": objective, "batch_size": settings.data.batch_size, **extent(panel)}
+    write_bundle(best, panel, replace(model, dependence=dependence), numbers, training)
     if steps.forecast:
         report = replace(report, future=_forecast(cache, model))
         report = replace(report, new_series=cache.forecast_new_series(best) if panel.newcomers else None)
@@ -88,7 +92,7 @@ def finish(
 
     procedure = selection.describe(refitted=model.members != selection.ensemble().members)
     report = replace(report, procedure=procedure, notices=[*cache.warnings, *panel.notices])
-    files = _write_results(report, sweep, steps.report)
+    files = _write_results(report, totals, sweep, steps.report)
     entries = _scores(report)
     figures = {
         f"{group}.{name}": value
@@ -102,7 +106,7 @@ def finish(
         **entries,
         "model": {"trials": numbers, "weights": _weights(selection), **uris},
         "warnings": cache.warnings,
-        "lines": [*scores, *_closing_lines(report, uris, cache.warnings)],
+        "lines": [*scores, *_planning_lines(report, totals, objective), *_closing_lines(report, uris, cache.warnings)],
     }
 
 
@@ -142,9 +146,9 @@ def _forecast(cache: FinishCache, model: Ensemble) -> Future | None:
     return Future(series, model.predict(panel, series, panel.lengths[series]))
 
 
-def _write_results(report: ReportData, sweep: Sweep, with_page: bool) -> list[Path]:
+def _write_results(report: ReportData, totals: pd.DataFrame | None, sweep: Sweep, with_page: bool) -> list[Path]:
     panel, backtest = report.panel, report.backtest
-    found = {"importances.csv": report.importances, "attention.csv": report.attention}
+    found = {"importances.csv": report.importances, "attention.csv": report.attention, "scores/totals.csv": totals}
     if backtest is not None:
         found["backtest.csv"] = tables.backtest_table(panel, backtest)
         found |= {f"scores/{name}.csv": table for name, table in tables.score_tables(panel, backtest).items()}
@@ -191,10 +195,27 @@ def _test_lines(report: ReportData) -> list[str]:
     return [*lines, *report.verdict.sentences]
 
 
+def _planning_lines(report: ReportData, totals: pd.DataFrame | None, objective: str) -> list[str]:
+    if report.backtest is None or totals is None:
+        return []
+    actuals, forecast, lines = report.backtest.actuals, report.backtest.forecasts[CHOSEN], []
+    if objective == "rmse":
+        ours, naive = (format_score(report.backtest.overall(model)["rmse"]) for model in (CHOSEN, SEASONAL))
+        lines.append(f"The mean's test RMSE is {ours}, against {naive} for seasonal naive.")
+    if level := stock_level(objective):
+        served = (actuals.values <= forecast.at(level))[actuals.observed].mean()
+        lines.append(f"Stocking q{level} would have met demand on {served:.1%} of the test steps.")
+    for _, row in totals[totals["by"] == EACH_SERIES].iterrows():
+        lines.append(
+            f"Summed over {row['over']} steps, the 80% interval held {row['coverage']:.1%} and q0.9 met "
+            f"{row['served']:.1%} of {pluralize(row['totals'], 'total')}."
+        )
+    return lines
+
+
 def _validation_lines(panel: Panel, validation: Actuals, objective: str, value: float) -> list[str]:
-    naive = losses(validation, baselines(panel)[SEASONAL].predict(panel, validation.series, validation.origins))[
-        objective
-    ]
+    forecast = baselines(panel)[SEASONAL].predict(panel, validation.series, validation.origins)
+    naive = losses(validation, forecast, objective)[objective]
     return [
         "No backtest was run, so there is no test score.",
         f"On validation, which flatters it, the best trial {'beats' if value < naive else 'does not beat'} "

@@ -50,7 +50,7 @@ def train(
 
     values = {SIZE: float(fitted.parameter_count)}
     if set(names[1:]) - {SIZE}:
-        values |= losses(actuals, forecast or fitted.model.predict(run.panel, *run.splits.validation))
+        values |= losses(actuals, forecast or fitted.model.predict(run.panel, *run.splits.validation), *names)
     values[names[0]] = fitted.validation_loss
     return [values[name] for name in names] if len(names) > 1 else values[names[0]]
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tftexp.evaluate.backtest import LINEAR
 from tftexp.evaluate.calibration import MIN_POINTS, Calibration, fit_calibration
+from tftexp.evaluate.dependence import Dependence
 from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals, terms
 from tftexp.evaluate.objective import losses
@@ -110,6 +111,9 @@ class Selector:
                 selection = recentred
         return self.calibrated(selection)
 
+    def dependence(self, selection: ModelSelection) -> Dependence:
+        return Dependence.fit(self.panel, self.validation, self._forecast(selection))
+
     def calibrated(self, selection: ModelSelection) -> ModelSelection:
         selection = replace(selection, bounds=self.bounds)
         if not self.calibrate or self.validation.observed.sum() < MIN_POINTS:
@@ -120,10 +124,17 @@ class Selector:
         """The trials count as one candidate, since they make much the same errors."""
         # Each is judged with the intervals that calibration would give it.
         groups = [self.calibrated(ModelSelection(group)) for group in (trials, *([rival] for rival in rivals))]
-        deciles = np.stack([self._forecast(group).deciles for group in groups], axis=-1)
+        forecasts = [self._forecast(group) for group in groups]
+        quantiles = np.stack([one.quantiles for one in forecasts], axis=-1)
+        means = np.stack([one.expected for one in forecasts], axis=-1)
 
         def loss(weights: np.ndarray) -> float:
-            return losses(self.validation, Forecast(np.einsum("nhlk,k->nhl", deciles, weights)))[self.objective]
+            mixed = Forecast(
+                np.einsum("nhlk,k->nhl", quantiles, weights),
+                forecasts[0].levels,
+                np.einsum("nhk,k->nh", means, weights),
+            )
+            return losses(self.validation, mixed, self.objective)[self.objective]
 
         # The other models correct the linear forecast, so it already has a part in theirs.
         shares = [1.0, *(0.5 if rival.key == LINEAR else 1.0 for rival in rivals)]
@@ -140,7 +151,7 @@ class Selector:
         return model.predict(self.panel, self.validation.series, self.validation.origins)
 
     def _loss(self, selection: ModelSelection) -> float:
-        return losses(self.validation, self._forecast(selection))[self.objective]
+        return losses(self.validation, self._forecast(selection), self.objective)[self.objective]
 
 
 def _listed(parts: Sequence[str]) -> str:

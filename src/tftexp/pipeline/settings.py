@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from tftexp.config import read_group
 from tftexp.data.config import DataConfig
 from tftexp.errors import InputError
-from tftexp.evaluate.objective import objectives
+from tftexp.evaluate.objective import objectives, stock_level
 from tftexp.models.config import ModelConfig
 from tftexp.models.family import Family
 from tftexp.models.registry import family_names, get_family, read_model_config
@@ -48,15 +48,18 @@ class Settings:
             if node is not None and not is_target(node):
                 raise InputError(f"callbacks.{name} is no callback. Give it a _target_, or set it to null.")
         finish = read_group(FinishConfig, "finish", cfg.finish)
-        if not (cfg.mlflow.enabled or finish.register):  # So that time_limit keeps no time for it.
-            finish = replace(finish, log_model=False)
+        if not (OmegaConf.select(cfg, "mlflow.enabled", default=True) or finish.register):
+            finish = replace(finish, log_model=False)  # So that time_limit keeps no time for it.
+        names, model = objectives(cfg), read_model_config(_plain(cfg, "model"))
+        if levels := [level for name in names if (level := stock_level(name)) and level not in model.levels.values]:
+            model = replace(model, quantiles=[*model.quantiles, *levels])
         return cls(
             read_group(DataConfig, "data", cfg.data),
-            read_model_config(_plain(cfg, "model")),
+            model,
             read_group(TrainerConfig, "trainer", cfg.trainer),
             callbacks,
             finish,
-            objectives(cfg),
+            names,
         )
 
     @property

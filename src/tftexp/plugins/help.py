@@ -26,7 +26,9 @@ _WITHOUT_A_DATACLASS = {
     "time_limit": "Seconds for the whole command.",
     "callbacks": "Lightning callbacks by name, each with its `_target_`.",
     "task.function": "The task that each trial runs. `task=path/to/file.py:name` selects your own.",
-    "task.objective": "What a trial minimises on the validation period: wql, mase, blend, or a list.",
+    "task.objective": "What a trial minimises on the validation period: wql, mase, blend, rmse, stock, or a list.",
+    "task.service_level": "For the stock objective: the chance of meeting demand, such as 0.95.",
+    "task.cost_ratio": "Or instead: the cost of a unit short over that of a unit too many.",
 }
 _INDENT, _WIDTH = 44, 120
 

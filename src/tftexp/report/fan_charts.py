@@ -72,7 +72,7 @@ def pack_fan_charts(
             "history": length - first,
             "origins": [origin - first for origin, _ in windows[series]],
             "scores": scores.get(series),
-            **_quantise(np.concatenate([panel.history(series)[first:], *fans])),
+            **_quantise(np.concatenate([panel.actual(panel.offsets[series] + np.arange(first, length)), *fans])),
         }
         # In the page, each of these characters takes six.
         size += len(json.dumps(packed[series])) + 5 * sum(map(packed[series]["name"].count, "<>&'"))

@@ -3,9 +3,10 @@
 forecaster.json     the table's schema, the weights, the calibration, and the trials that members came from
 members/0, 1, ...   the models whose forecasts are averaged
 median/             if there is one, the model that supplies the median
+errors/             the errors on validation, for totals
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,16 +28,25 @@ VERSION = 2
 MANIFEST = "forecaster.json"
 
 
-def write_bundle(folder: Path, panel: Panel, model: ensemble.Ensemble, trials: Sequence[int]) -> None:
+def write_bundle(
+    folder: Path, panel: Panel, model: ensemble.Ensemble, trials: Sequence[int], training: Mapping[str, Any]
+) -> None:
+    """`training` is what an update must know of how the members were trained."""
     with atomic(folder) as scratch:
         content = {
             "tftexp": __version__,
             "trials": list(trials),
             **model.save_parts(scratch),
+            "training": dict(training),
             "ranges": covariate_ranges(panel),
             "schema": panel.schema.to_json(),
         }
         write_json(scratch / MANIFEST, content, version=VERSION)
+
+
+def extent(panel: Panel) -> dict[str, int]:
+    """Of a training table: the first point of the timeline after it, its series, and their steps."""
+    return {"end": int((panel.starts + panel.lengths).max()), "series": len(panel), "steps": int(panel.lengths.sum())}
 
 
 @dataclass(frozen=True)
@@ -58,7 +68,7 @@ class Bundle:
                 content |= {"members": len(content["trials"]), "median": False}
             Calibration.from_json(content["calibration"])
             bundle = cls(folder, Schema.from_json(content["schema"]), content)
-            parts = [*bundle.members, *([folder / "median"] if content["median"] else [])]
+            parts = [*bundle.members, *(folder / name for name in ("median", "errors") if content.get(name))]
         except (KeyError, TypeError, ValueError) as error:
             if isinstance(error, InputError):
                 raise

@@ -26,23 +26,45 @@ _PEERS = (5, 20)
 
 def forecast_newcomers(model: ForecastModel, panel: Panel) -> pd.DataFrame:
     """Rows like those of `forecast_table`, for each of `panel.newcomers`."""
-    tables = []
-    for newcomer in panel.newcomers:
-        peers = _with_plan(panel, _peers(panel, newcomer), newcomer["covariates"])
-        pooled = _pooled(model.predict(peers, np.arange(len(peers)), peers.lengths))
-        ids = {name: [_typed(text, panel.ids[name][0])] for name, text in zip(panel.ids, newcomer["ids"], strict=True)}
-        alone = replace(panel, ids=ids, starts=np.array([newcomer["origin"]]))
-        tables.append(forecast_table(alone, np.zeros(1, np.int64), np.zeros(1, np.int64), pooled))
-    return pd.concat(tables, ignore_index=True)
+    alone = replace(panel, ids=_ids(panel), starts=np.array([one["origin"] for one in panel.newcomers]))
+    series = np.arange(len(panel.newcomers))
+    return forecast_table(alone, series, np.zeros_like(series), newcomer_forecast(model, panel))
+
+
+def newcomer_forecast(model: ForecastModel, panel: Panel) -> Forecast:
+    peers = (_with_plan(panel, _peers(panel, one), one["covariates"]) for one in panel.newcomers)
+    return Forecast.concatenate([_pooled(model.predict(some, np.arange(len(some)), some.lengths)) for some in peers])
+
+
+def newcomer_groups(panel: Panel) -> pd.DataFrame:
+    """As `Panel.groups`."""
+    schema = panel.schema
+    texts = {name: [one["static"].get(name) for one in panel.newcomers] for name in schema.static_cat}
+    numbers = {
+        name: np.array([_given(one).get(name) for one in panel.newcomers], np.float32).astype(str).astype(float)
+        for name in schema.static_real
+    }
+    return pd.DataFrame(texts | numbers | _ids(panel), columns=schema.group_columns)
+
+
+def _ids(panel: Panel) -> dict[str, list[Any]]:
+    return {
+        name: [_typed(one["ids"][place], values[0]) for one in panel.newcomers]
+        for place, (name, values) in enumerate(panel.ids.items())
+    }
+
+
+def _given(newcomer: dict[str, Any]) -> dict[str, Any]:
+    """The first value of each covariate."""
+    return {
+        name: next((one for one in by_step if one is not None), None)
+        for name, by_step in newcomer["covariates"].items()
+    }
 
 
 def _peers(panel: Panel, newcomer: dict[str, Any]) -> np.ndarray:
     """Among the series that run up to its origin: a shared category counts by its rarity, a number by its nearness."""
-    schema, likeness = panel.schema, np.zeros(len(panel))
-    given = {
-        name: next((one for one in by_step if one is not None), None)
-        for name, by_step in newcomer["covariates"].items()
-    }
+    schema, likeness, given = panel.schema, np.zeros(len(panel)), _given(newcomer)
     for column, name in enumerate(schema.static_cat):
         if (same := panel.static_cat[:, column] == given.get(name)).any():
             likeness -= same * np.log(same.mean())
@@ -77,6 +99,7 @@ def _with_plan(panel: Panel, series: np.ndarray, plan: dict[str, list[Any]]) -> 
         lengths=panel.lengths[series],
         starts=panel.starts[series],
         target=panel.target[rows],
+        censored=panel.censored[:0],
         **arrays,
     )
 

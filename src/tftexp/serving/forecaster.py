@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from tftexp.models.base import LoadOptions
 from tftexp.serving.bundle import Bundle
 from tftexp.serving.cold_start import forecast_newcomers
 from tftexp.serving.ranges import range_notices
+from tftexp.serving.request import Request
+from tftexp.serving.totals import NO_STORED_ERRORS, total_table
 from tftexp.text import format_list, pluralize
 
 
@@ -45,8 +48,16 @@ class Forecaster:
         """
         return cls(Bundle.read(Path(folder).expanduser()), trust_code)
 
-    def predict(self, frame: Source, future: Source | None = None) -> pd.DataFrame:
-        """Forecast one horizon of each series, from its last observed target on.
+    def predict(
+        self,
+        frame: Source,
+        future: Source | None = None,
+        *,
+        origin: object = None,
+        by: str | Sequence[str] | None = None,
+        over: int | None = None,
+    ) -> pd.DataFrame:
+        """Forecast one horizon of each series, or totals of those forecasts.
 
         New series and unseen categories are forecast too, with a warning. So is a series that has only future rows.
 
@@ -54,19 +65,26 @@ class Forecaster:
             frame: A DataFrame or a file, in the layout that the model was trained on. Rows after the last target give
                 the future values of the known covariates.
             future: A second table with those future values, instead.
+            origin: The last time that the forecast may see, for all series, or "latest" for that of the table's last
+                target. By default each series is forecast from its own last target, and totals from the latest.
+            by: Sum the series that share these id or static columns; `[]` sums all.
+            over: Sum the first so many steps, into one row that is dated by the last of them.
 
         Returns:
-            The id columns, the time column, `q0.1` to `q0.9`, any levels from `model.quantiles`, and `mean`.
+            The id columns, the time column, `q0.1` to `q0.9`, any levels from `model.quantiles`, `mean` and `origin`.
 
         Raises:
-            InputError: If a column or a known covariate's future value is missing.
+            InputError: If a column or a known covariate's future value is missing, or a total is not possible.
         """
-        panel = read_rows(self._bundle, frame, future)
+        request = Request.checked(self._bundle.schema, origin, by, over)
+        panel = read_rows(self._bundle, frame, future, request)
         for notice in panel.notices:
             warnings.warn(notice, stacklevel=2)
-        return self._forecast(panel)
+        return self._forecast(panel, request)
 
-    def _forecast(self, panel: Panel) -> pd.DataFrame:
+    def _forecast(self, panel: Panel, request: Request) -> pd.DataFrame:
+        if request.wants_totals:
+            return total_table(self._model, panel, request)
         series, origins = np.arange(len(panel)), np.asarray(panel.lengths)
         table = forecast_table(panel, series, origins, self._model.predict(panel, series, origins))
         return (
@@ -74,14 +92,17 @@ class Forecaster:
         )
 
 
-def read_rows(bundle: Bundle, frame: Source, future: Source | None) -> Panel:
-    panel = load_like(bundle.schema, frame, future)
+def read_rows(bundle: Bundle, frame: Source, future: Source | None, request: Request) -> Panel:
+    panel = load_like(bundle.schema, frame, future, request.origin)
     if missing := describe_missing(panel):
         raise InputError(
             f"{missing} Add those rows with an empty {panel.schema.target}, or give them as a second table "
             "(--future FILE, or future=)."
         )
-    return replace(panel, notices=[*panel.notices, *range_notices(panel, bundle.manifest.get("ranges", {}))])
+    notices = [*panel.notices, *range_notices(panel, bundle.manifest.get("ranges", {}))]
+    if request.wants_totals and not bundle.manifest.get("errors"):
+        notices.append(NO_STORED_ERRORS)
+    return replace(panel, notices=notices)
 
 
 def describe_missing(panel: Panel) -> str:

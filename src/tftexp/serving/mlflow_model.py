@@ -10,6 +10,7 @@ import sysconfig
 import tempfile
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
+from typing import Any
 
 import mlflow.pyfunc
 import pandas as pd
@@ -17,7 +18,7 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
 import tftexp
@@ -34,9 +35,11 @@ from tftexp.serving.forecaster import Forecaster
 
 NAME = "forecaster"
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+_UNSET: dict[str, Any] = {"origin": "", "by": [""], "over": 0}
+"""MLflow's parameters cannot be None."""
 REQUIREMENTS = (
     *("charset-normalizer", "clevercsv", "holidays", "numpy", "omegaconf", "pandas", "pyarrow", "python-calamine"),
-    "xopen",
+    *("scipy", "xopen"),
 )
 """What every model imports; each family adds its own. tftexp travels with the model, so pip never looks for it."""
 
@@ -46,9 +49,11 @@ class _Served:
         # Whoever loads an MLflow model already runs the code in it, a custom network's included.
         self.forecaster = Forecaster.load(folder, trust_code=True)
 
-    def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
+    def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        origin, by, over = ((params or {}).get(name, unset) for name, unset in _UNSET.items())
         try:
-            return self.forecaster.predict(model_input)
+            by = None if list(by) == _UNSET["by"] else list(by)
+            return self.forecaster.predict(model_input, origin=origin or None, by=by, over=over or None)
         except InputError as error:
             # The server passes this kind on as a 400 with its message, and hides any other in a stack trace.
             raise MlflowException.invalid_parameter_value(str(error)) from error
@@ -69,9 +74,15 @@ def signature(panel: Panel, bundle: Bundle) -> ModelSignature:
     if all(manifest.get("mean") for manifest in manifests):
         columns.append("mean")
     outputs += [ColSpec("double", unused_name(name, keys)) for name in columns]
+    outputs.append(ColSpec(kinds.get(keys[schema.time].dtype.kind, "string"), unused_name("origin", keys)))
     # Inputs are raw cells. With fixed types MLflow would refuse whole numbers for a target, or dates given as text.
     inputs = [ColSpec(AnyType(), name) for name in schema.source_columns]
-    return ModelSignature(Schema([*inputs]) if inputs else None, Schema([*outputs]))
+    params = [
+        ParamSpec("origin", "string", _UNSET["origin"]),
+        ParamSpec("by", "string", _UNSET["by"], (-1,)),
+        ParamSpec("over", "long", _UNSET["over"]),
+    ]
+    return ModelSignature(Schema([*inputs]) if inputs else None, Schema([*outputs]), ParamSchema(params))
 
 
 def save_model(best: Path, model: Model, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """The steps from a table to a panel, in order."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from tftexp.data.public_holidays import HOLIDAY_NAME, guess_week_label, has_week
 from tftexp.data.schema import Schema
 from tftexp.data.timeline import Timeline
 from tftexp.errors import InputError
-from tftexp.ingest.build.covariates import UNSEEN, fill_covariates
+from tftexp.ingest.build.censoring import read_flags, uncensored
+from tftexp.ingest.build.covariates import UNSEEN, extended_categories, fill_covariates
 from tftexp.ingest.build.diagnostics import note_missing_marker, note_series
 from tftexp.ingest.build.future import add_future
 from tftexp.ingest.build.newcomers import find_newcomers, merge_newcomers, note_newcomers
 from tftexp.ingest.build.reindex import RowIndex, index_rows, narrow
-from tftexp.ingest.context import ReadContext
+from tftexp.ingest.context import LATEST, ReadContext
 from tftexp.ingest.formats.source import Source
 from tftexp.ingest.infer.frequency import fit_timeline
 from tftexp.ingest.infer.ids import number_series
@@ -42,14 +44,31 @@ def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_a
     timeline, points, off_grid = fit_timeline(rows.timestamps, series, context)
     points = narrow(points)[rows.timestamps.codes]
     horizon = trained.horizon if trained else config.horizon or 0
+    last = int(points.max(where=observed, initial=points.min()))
+    cutoff = None if context.origin is None else _cutoff(timeline, points, observed, last, horizon, context)
+    if cutoff is not None:
+        observed &= points <= cutoff
+        rows = replace(rows, target=np.where(observed, rows.target, np.nan))
     row_index = index_rows(
-        rows.table, series, points, observed, labels=labels, timeline=timeline, horizon=horizon, context=context
+        rows.table,
+        series,
+        points,
+        observed,
+        labels=labels,
+        timeline=timeline,
+        horizon=horizon,
+        context=context,
+        origin=cutoff,
     )
 
     merge = "mean" if config.duplicates == "error" else config.duplicates
     target = row_index.spread(rows.target, merge, np.empty(row_index.size + 1))
     if config.fill == "zero":
         target[row_index.absent()] = 0
+        if cutoff is not None:  # Beyond the table's end, an absent row is unknown and not zero.
+            for end, length in zip(row_index.future[:, 0], row_index.lengths, strict=True):
+                target[end - np.clip(cutoff - last, 0, length) : end] = np.nan
+    flags = read_flags(rows.table, context)
     # Rows of a series without any target, from the end of the table's history on.
     origin = int((row_index.starts + row_index.lengths).max())
     planned = np.flatnonzero((row_index.places == row_index.size) & (points >= origin) & (points < origin + horizon))
@@ -60,6 +79,9 @@ def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_a
     if trained:
         schema = trained
         ids = dict(zip(trained.ids, ids.values(), strict=True)) if len(ids) == len(trained.ids) else ids
+        if context.learn:
+            reading = schema.reading | {"lone_ids": _lone_ids(ids)}
+            schema = replace(schema, categories=extended_categories(schema, rows.table), reading=reading)
     else:
         roles = assign_roles(rows, series, points, labels, numbers, context) if ids_are_covariates else Roles()
         schema = _schema(rows, ids, roles, timeline, row_index, off_grid, context)
@@ -86,9 +108,9 @@ def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_a
         "missing_values": int(len(observed) - np.count_nonzero(observed)),
         "target_sum": float(f"{rows.target.sum(where=observed):.15g}"),
         "unseen_future": _clear_unseen(schema, arrays, row_index),
-        **({} if trained else pinning_overrides(context)),
+        **({"unseen_static": context.unseen_static} if trained else pinning_overrides(context)),
     }
-    return Panel(
+    panel = Panel(
         schema,
         ids,
         row_index.offsets,
@@ -100,6 +122,26 @@ def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_a
         notices=context.notices,
         newcomers=newcomers,
     )
+    if flags is None:
+        return panel
+    return uncensored(panel, row_index.spread(flags, "max", np.empty(row_index.size + 1)) > 0, context)
+
+
+def _cutoff(
+    timeline: Timeline, points: np.ndarray, observed: np.ndarray, last: int, horizon: int, context: ReadContext
+) -> int:
+    """The point of `context.origin`. `last` is that of the table's last target."""
+    if isinstance(context.origin, str) and context.origin == LATEST:
+        return last
+    point, first = timeline.point(context.origin, "The origin"), int(points.min(where=observed, initial=last))
+    if not first <= point <= last + horizon:
+        raise InputError(
+            f"The origin {timeline.label(point)} lies outside the table, whose targets run from "
+            f"{timeline.label(first)} to {timeline.label(last)}. Give the last time that the forecast may see."
+        )
+    if point > last:
+        context.note(f"The last target is at {timeline.label(last)}, so the steps up to the origin are masked.")
+    return point
 
 
 def _schema(
@@ -130,8 +172,8 @@ def _schema(
     for name in calendar:
         blocks["known_cat" if name in categories else "known_real"].append(name)
     kept = {key: config.names(key) if key == "na_values" else getattr(config, key) for key in KEPT_SETTINGS}
-    given = {key: value for key in ("decimal", "dayfirst", "encoding") if (value := getattr(config, key)) is not None}
-    constant_ids = {name: values[0] for name, values in ids.items() if len(set(values)) == 1}
+    optional = ("decimal", "dayfirst", "encoding", "censored")
+    given = {key: value for key in optional if (value := getattr(config, key)) is not None}
     return Schema(
         timeline,
         season,
@@ -149,11 +191,15 @@ def _schema(
             **given,
             "unused": roles.unused,
             "off_grid": off_grid,
-            "lone_ids": constant_ids,
+            "lone_ids": _lone_ids(ids),
         },
         recipe=config.recipe,
         week_label=week_label,
     )
+
+
+def _lone_ids(ids: dict[str, list[Any]]) -> dict[str, Any]:
+    return {name: values[0] for name, values in ids.items() if len(set(values)) == 1}
 
 
 def _week_label(timeline: Timeline, context: ReadContext) -> str | None:

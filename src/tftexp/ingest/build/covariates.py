@@ -7,7 +7,7 @@ from tftexp.data.schema import BLOCKS, Schema
 from tftexp.ingest.build.diagnostics import note_missing_marker
 from tftexp.ingest.build.reindex import RowIndex
 from tftexp.ingest.context import ReadContext
-from tftexp.ingest.infer.ids import id_texts, unpadded
+from tftexp.ingest.infer.ids import id_texts, natural, unpadded
 from tftexp.ingest.parse.numbers import Numbers
 from tftexp.ingest.table import Column, Table
 from tftexp.text import format_list, pluralize
@@ -42,6 +42,10 @@ def fill_covariates(
             values = covariate_values(schema, name, column, table, numbers, context)
             if role == "static":
                 array[:, place] = _latest(values, series, points)[row_index.kept]
+                if name in schema.categories and (array[:, place] == UNSEEN).any():
+                    texts = [None, *id_texts(column)]
+                    codes = _latest(column.codes + 1, series, points)[row_index.kept]
+                    context.unseen_static[name] = [texts[code] for code in codes]
             else:
                 merge = "last" if name in schema.categories or context.config.duplicates == "last" else "mean"
                 row_index.spread(values, merge, padded[:, place])
@@ -65,16 +69,28 @@ def covariate_values(
         values = numbers.read(column, table, strict=False)
         note_missing_marker(name, values, context)
         return values
-    known = {text: code for code, text in enumerate(schema.categories[name], start=1)}
-    short = {unpadded(text): code for text, code in known.items()}
-    lookup = {**short, **known} if len(short) == len(known) else known
-    texts = id_texts(column)
+    lookup, texts = _codes_by_text(schema.categories[name]), id_texts(column)
     codes = [lookup.get(text, UNSEEN) for text in texts]
     if new := [text for text, code in zip(texts, codes, strict=True) if code == UNSEEN]:
         context.note(
             f"{name!r} has {pluralize(len(new), 'value')} not seen in training, read as unknown: {format_list(new)}."
         )
-    return np.array([*codes, known.get("", 0)], np.int32)[column.codes]
+    return np.array([*codes, lookup.get("", 0)], np.int32)[column.codes]
+
+
+def extended_categories(schema: Schema, table: Table) -> dict[str, list[str]]:
+    """With the table's new values at the end, so that every earlier one keeps its code."""
+    found = dict(schema.categories)
+    for name in found.keys() - schema.calendar.keys():
+        new = set(id_texts(table.find(name, "the model"))) - _codes_by_text(found[name]).keys()
+        found[name] = [*found[name], *sorted(new, key=natural)]
+    return found
+
+
+def _codes_by_text(categories: list[str]) -> dict[str, int]:
+    known = {text: code for code, text in enumerate(categories, start=1)}
+    short = {unpadded(text): code for text, code in known.items()}
+    return {**short, **known} if len(short) == len(known) else known
 
 
 def _latest(values: np.ndarray, series: np.ndarray, points: np.ndarray) -> np.ndarray:

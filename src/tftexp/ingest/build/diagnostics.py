@@ -58,6 +58,9 @@ def note_series(
     ends = row_index.starts + row_index.lengths
     if dated:
         name(row_index.kept[ends < ends.max()], "Ending before the table does, so forecast from an earlier time")
+    if context.origin is not None:
+        after_gap = np.isnan(target[row_index.future[:, 0] - 1])
+        name(row_index.kept[after_gap], "Forecast from before a gap at the origin; remove any that are discontinued")
     if context.trained:
         return
     low, high = np.fmin.reduceat(target, row_index.offsets[:-1]), np.fmax.reduceat(target, row_index.offsets[:-1])

@@ -52,6 +52,11 @@ def find_newcomers(
         for name in names
         if (column := table.get(name))
     }
+    labels = {
+        name: np.array([*id_texts(column), None], object)[column.codes[rows]]
+        for name in schema.static_cat
+        if (column := table.get(name))
+    }
     found = []
     for ids, places in groups.items():
         covariates = {}
@@ -62,7 +67,8 @@ def find_newcomers(
             covariates[name] = [
                 None if np.isnan(one) or (name in schema.categories and one < 1) else one for one in by_step.tolist()
             ]
-        found.append({"ids": list(ids), "origin": int(origin), "covariates": covariates})
+        static = {name: next((one for one in cells[places] if one), None) for name, cells in labels.items()}
+        found.append({"ids": list(ids), "origin": int(origin), "covariates": covariates, "static": static})
     return found
 
 
@@ -91,7 +97,7 @@ def merge_newcomers(first: list[dict[str, Any]], second: list[dict[str, Any]]) -
     merged = {id_key(one["ids"]): one for one in first}
     for one in second:
         earlier = merged.get(id_key(one["ids"]), one)
-        merged[id_key(one["ids"])] = earlier | {"covariates": earlier["covariates"] | one["covariates"]}
+        merged[id_key(one["ids"])] = earlier | {key: earlier[key] | one[key] for key in ("covariates", "static")}
     return list(merged.values())
 
 

@@ -73,7 +73,9 @@ def index_rows(
     timeline: Timeline,
     horizon: int,
     context: ReadContext,
+    origin: int | None = None,
 ) -> RowIndex:
+    """With an `origin`, each history ends at that point."""
     first, last = _extent(series, points, len(labels))
     spans = last - first + 1
     _check_size(table, series, points, spans, horizon, labels, timeline, context)
@@ -88,7 +90,9 @@ def index_rows(
 
     starts, ends = (first, last) if observed.all() else _extent(series[observed], points[observed], len(labels))
     kept = np.flatnonzero(starts <= ends)
-    if context.config.fill == "zero" and timeline.unit != "step":
+    if origin is not None:
+        ends = np.full_like(ends, origin)
+    elif context.config.fill == "zero" and timeline.unit != "step":
         # A table that omits zeros also omits those after a series' last sale.
         left_empty = np.zeros(len(labels), bool)
         left_empty[series[~observed & (points == ends.max())]] = True

@@ -54,7 +54,8 @@ def fit_timeline(timestamps: Timestamps, series: np.ndarray, context: ReadContex
         )
         if context.config.duplicates == "sum":
             _note_unfinished_step(timeline, instants, points, context)
-    if context.trained and context.config.fill != "zero":
+    # A few rows with their zeros left out may look sparse by chance, but not a whole history.
+    if context.trained and (context.config.fill != "zero" or context.learn):
         steps = np.diff(np.unique(points))
         if len(steps) >= 3 and steps.min() > 1 and (np.gcd.reduce(steps) > 1 or steps.min() > 4):
             raise InputError(

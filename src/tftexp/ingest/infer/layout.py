@@ -101,7 +101,10 @@ def _ids(table: Table, targets: list[Column], timestamps: Timestamps, context: R
     elif nixtla := table.get("unique_id"):
         ids = [nixtla]
     else:
-        taken = [*targets, *(table.get(name) for key in ("known", "past") for name in config.names(key) or [])]
+        taken = [
+            *targets,
+            *(table.get(name) for key in ("known", "past", "censored") for name in config.names(key) or []),
+        ]
         columns = [column for column in table.columns.values() if column not in taken]
         instants = timestamps.wall if timestamps.offsets is None else timestamps.wall - timestamps.offsets
         ranks = np.unique(instants, return_inverse=True)[1].astype(np.int32)
@@ -118,7 +121,8 @@ def _ids(table: Table, targets: list[Column], timestamps: Timestamps, context: R
 
 def _find_targets(table: Table, ids: list[Column], numbers: Numbers, context: ReadContext) -> list[Column]:
     config = context.config
-    covariates = [table.get(name) for key in ("static", "known", "past") for name in config.names(key) or []]
+    roles = ("static", "known", "past", "censored")
+    covariates = [table.get(name) for key in roles for name in config.names(key) or []]
     unused = [table.get(name) for name in context.from_training("unused") or []]
     columns = [column for column in table.columns.values() if column not in (*ids, *covariates, *unused)]
     found = [column for column in columns if numbers.holds_numbers(column)]

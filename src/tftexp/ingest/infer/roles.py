@@ -42,6 +42,8 @@ def assign_roles(
     # By name, so that the order of the columns has no effect on the model.
     for name, column in sorted(table.columns.items(), key=lambda item: (item[0].casefold(), item[0])):
         role = "static" if column in rows.ids else declared.get(name)
+        if role == "censored":
+            continue
         if role is None and config.static is not None and config.past is not None:
             unused[name] = "given no role"
             continue
@@ -81,7 +83,7 @@ def _declared(rows: Rows, config: DataConfig) -> dict[str, str]:
     """The role that the user gave each column."""
     table = rows.table
     declared: dict[str, str] = {}
-    for key in ("static", "known", "past"):
+    for key in ("static", "known", "past", "censored"):
         for name in config.names(key) or []:
             if table.get(name) is None and name.strip().casefold() in (
                 rows.target_name.casefold(),

@@ -104,10 +104,10 @@ class Chronos2Family(Family):
         if run.optional and math.isfinite(run.deadline):
             self._check_time(model, run)
         forecast = predict_on_ranks(model, run.trial, *windows, self.windows_per_chunk)
-        found = losses(validation, forecast)
+        found = losses(validation, forecast, run.objective)
         run.trial.log({"val_loss": found[run.objective], "val_mase": found["mase"], "val_wql": found["wql"]}, 0)
         # Nothing is left to save by pruning, so the value is not reported to the pruner.
-        # Forecasts are costly, and no score reads the mean, so it is fitted to those that validation needed anyway.
+        # Forecasts are costly, so the mean is fitted to those that validation needed anyway.
         mean = MeanRegression.fit_to(*windows, forecast)
         return Fitted(
             replace(model, mean=mean), found[run.objective], model.parameter_count, mean.apply(*windows, forecast)

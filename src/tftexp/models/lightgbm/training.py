@@ -67,7 +67,7 @@ def fit(run: TrainingRun, validation: Actuals) -> Fitted | None:
     for stage, total in enumerate(rounds):
         _boost(model.centre, total - (rounds[stage - 1] if stage else 0), run.deadline)
         start = time.monotonic()
-        found = losses(validation, model.predict_tables(tables, num_threads=_threads()))
+        found = losses(validation, model.predict_tables(tables, num_threads=_threads()), run.objective)
         trial.set_user_attr("validation_seconds", round(table_seconds + time.monotonic() - start, 3))
         trial.log({"val_loss": found[run.objective], "val_mase": found["mase"], "val_wql": found["wql"]}, stage)
         values[total] = trial.report(found[run.objective], stage)
@@ -78,8 +78,9 @@ def fit(run: TrainingRun, validation: Actuals) -> Fitted | None:
     best = min(values, key=values.__getitem__)
     trial.set_user_attr("best_epoch", rounds.index(best))
     model = replace(model, centre=Booster(model_str=model.centre.model_to_string(num_iteration=best)))
-    model = replace(model, mean=MeanRegression.fit(model, panel, ends))
-    return Fitted(model, values[best], model.leaf_count, model.predict_tables(tables, num_threads=_threads()))
+    mean = MeanRegression.fit(model, panel, ends)
+    forecast = mean.apply(panel, *run.splits.validation, model.predict_tables(tables, num_threads=_threads()))
+    return Fitted(replace(model, mean=mean), values[best], model.leaf_count, forecast)
 
 
 def refit(run: TrainingRun, fitted: LightGBMModel, ends: np.ndarray) -> LightGBMModel | None:

@@ -1,0 +1,62 @@
+"""`tftexp score`: compare an earlier forecast with what happened."""
+
+import argparse
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tftexp.cli.check import data_config
+from tftexp.cli.forecast import check_output, write_output
+from tftexp.text import pluralize, printable
+
+_COLUMNS = {
+    "mase": ("MASE", ",.3f"),
+    "wql": ("WQL", ",.3f"),
+    "rmse": ("RMSE", ",.3f"),
+    "mean_bias": ("Mean's bias", "+.1%"),
+    "coverage": ("80% held", ".1%"),
+}
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="tftexp score", description="Compare an earlier forecast with what happened.")
+    parser.add_argument("forecast", metavar="FORECAST", type=Path, help="a forecast or totals, as tftexp wrote them")
+    parser.add_argument("file", metavar="FILE", type=Path, help="a table with the actual values")
+    parser.add_argument("overrides", metavar="data.KEY=VALUE", nargs="*", help="how to read FILE, as for training")
+    parser.add_argument("--model", metavar="DIR", type=Path, help="read FILE as this saved model does, instead")
+    parser.add_argument("-o", "--output", metavar="OUT", type=Path, help="write the forecast with a column `actual`")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    args = parser.parse_intermixed_args(argv)
+    if args.model and args.overrides:
+        parser.error("--model says how to read FILE, so give either that or overrides")
+    if args.output:
+        check_output(args.output, [args.forecast, args.file])
+
+    from tftexp.serving.scoring import score_forecast
+
+    found = score_forecast(args.forecast, data_config(str(args.file), list(args.overrides)), args.model)
+    for notice in found.notices:
+        print(printable(f"Note: {notice}"), file=sys.stderr)
+    if args.output:
+        write_output(found.table, args.output)
+    if args.json:
+        print(
+            json.dumps(
+                {"rows": len(found.table), "scored": found.scored, **found.scores, "served": found.served}, indent=2
+            )
+        )
+        return 0
+    print(printable(f"{found.scored:,} of {pluralize(len(found.table), 'row')} have an actual {found.target}."))
+    titles = {"forecast": "Forecast", "seasonal_naive": "Seasonal naive"}
+    print("\n".join(score_lines({titles[name]: scores for name, scores in found.scores.items()})))
+    print("Demand was met by " + ", ".join(f"{name} in {share:.1%}" for name, share in found.served.items()) + ".")
+    return 0
+
+
+def score_lines(scores: Mapping[str, Mapping[str, float | None]]) -> list[str]:
+    lines = [" " * 16 + "".join(f"{title:>14}" for title, _ in _COLUMNS.values())]
+    for model, found in scores.items():
+        cells = ("n/a" if found[name] is None else format(found[name], form) for name, (_, form) in _COLUMNS.items())
+        lines.append(f"{model:<16}" + "".join(f"{cell:>14}" for cell in cells))
+    return lines
