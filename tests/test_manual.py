@@ -17,7 +17,8 @@ from support import ROOT, blocks
 
 import tftexp
 
-PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")) if page.stem != "tutorial")]
+TUTORIALS = ("tutorial", "planning")
+PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")) if page.stem not in TUTORIALS)]
 # Installing and Slurm are beyond a test. tests/pipeline/test_finish.py serves a model, and tests/doctor runs that.
 NOT_RUN = re.compile(r"tftexp doctor|make |pip install |sbatch |\S+ mlflow models serve |optuna-dashboard ")
 pytestmark = pytest.mark.slow

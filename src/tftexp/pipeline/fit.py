@@ -146,7 +146,7 @@ def _train(overrides: Sequence[str], verbose: bool) -> None:
         ) as process,
     ):
         try:
-            _relay(process, verbose)
+            began = _relay(process, verbose)
         except KeyboardInterrupt:
             process.send_signal(signal.SIGINT)
             _relay(process, verbose)
@@ -156,14 +156,16 @@ def _train(overrides: Sequence[str], verbose: bool) -> None:
         said = errors.read().strip()
     if code:
         message = f"\n{said}".rpartition("\nError: ")[2].strip() or f"The sweep ended with code {code}. Run it again."
-        # Hydra refuses an override with code 1, and with a hint of its own.
-        raise (InputError if code == 2 or "HYDRA_FULL_ERROR" in said else SweepError)(message)
+        # Hydra refuses an override with code 1, before the sweep has said anything.
+        raise (InputError if code == 2 or (code == 1 and not began) else SweepError)(message)
     if said and verbose:
         print(said, file=sys.stderr)
 
 
-def _relay(process: subprocess.Popen[str], verbose: bool) -> None:
-    """Through `print`, which is what a notebook shows."""
+def _relay(process: subprocess.Popen[str], verbose: bool) -> bool:
+    """Through `print`, which is what a notebook shows. Return whether there was any line."""
+    line = ""
     for line in process.stdout or ():
         if verbose:
             print(line, end="", flush=True)
+    return bool(line)

@@ -77,6 +77,8 @@ def signature(panel: Panel, bundle: Bundle) -> ModelSignature:
     outputs.append(ColSpec(kinds.get(keys[schema.time].dtype.kind, "string"), unused_name("origin", keys)))
     # Inputs are raw cells. With fixed types MLflow would refuse whole numbers for a target, or dates given as text.
     inputs = [ColSpec(AnyType(), name) for name in schema.source_columns]
+    if inputs and (censored := schema.reading.get("censored")):  # MLflow drops a column that is not named here.
+        inputs.append(ColSpec(AnyType(), censored, required=False))
     params = [
         ParamSpec("origin", "string", _UNSET["origin"]),
         ParamSpec("by", "string", _UNSET["by"], (-1,)),

@@ -172,8 +172,9 @@ def _schema(
     for name in calendar:
         blocks["known_cat" if name in categories else "known_real"].append(name)
     kept = {key: config.names(key) if key == "na_values" else getattr(config, key) for key in KEPT_SETTINGS}
-    optional = ("decimal", "dayfirst", "encoding", "censored")
-    given = {key: value for key in optional if (value := getattr(config, key)) is not None}
+    given = {key: value for key in ("decimal", "dayfirst", "encoding") if (value := getattr(config, key)) is not None}
+    if config.censored is not None:
+        given["censored"] = rows.table.find(config.censored, "data.censored").name
     return Schema(
         timeline,
         season,
