@@ -23,6 +23,12 @@ SINGLE_TENSOR_COLLECTIVES = (
 """The methods of a process group behind `all_gather_into_tensor` and its kin, by their older and newer names."""
 
 
+@functools.cache
+def cpu_has_bfloat16() -> bool:
+    """Whether the CPU has instructions for it. oneDNN also emulates them with plain AVX-512, which is slower."""
+    return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
+
+
 def preload_for_optimizers() -> None:
     """Import what an optimiser imports on first use, which would otherwise cost each trial over a second."""
     with suppress(ImportError):

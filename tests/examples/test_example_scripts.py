@@ -140,6 +140,9 @@ def test_a_lightning_cli_program_saves_its_config_beside_the_logs():
 def test_hugging_faces_trainer_divides_the_data_and_is_pruned():
     task = runpy.run_path(EXAMPLES / "hugging_face.py", run_name="example")["task"]
     pruner = optuna.pruners.ThresholdPruner(lower=99, n_warmup_steps=9)
-    (trial,) = tftexp.tune(task, {"learning_rate": [1e-3]}, n_trials=1, nproc=2, pruner=pruner, mlflow=False).trials
+    study = optuna.create_study(pruner=pruner)
+    with pytest.raises(tftexp.SweepError, match="Every trial was pruned"):
+        tftexp.tune(task, {"learning_rate": [1e-3]}, n_trials=1, nproc=2, study=study, mlflow=False)
+    (trial,) = study.trials
     # 128 rows in batches of 8 on each of 2 ranks, and the loss of a guess between two classes.
     assert trial.state.name == "PRUNED" and trial.intermediate_values == pytest.approx({8: 0.69, 16: 0.69}, abs=0.05)

@@ -134,7 +134,9 @@ def test_an_earlier_origin_sees_nothing_after_it(tutorial):
 def test_the_mlflow_model_gives_totals(tutorial):
     mlflow.set_tracking_uri(tutorial.uri)
     try:
-        model = mlflow.pyfunc.load_model(json.loads((tutorial.best.parent / "summary.json").read_text())["model"]["mlflow"])
+        model = mlflow.pyfunc.load_model(
+            json.loads((tutorial.best.parent / "summary.json").read_text())["model"]["mlflow"]
+        )
     finally:
         mlflow.set_tracking_uri(None)
     pd.testing.assert_frame_equal(model.predict(tutorial.sales, {"by": ["product"], "over": 14}), tutorial.warehouse)

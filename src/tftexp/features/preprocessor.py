@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 ROLES = ("static", "known", "past")
 EFFECT, LONG_CYCLE, HISTORY = "effect of known inputs", "in earlier cycles", "length of history"
 LAGS = ("last value", "last season", "mean of recent seasons", "least of recent seasons")
+_LEAST_DAYS = {"time of year (sine)": 365, "time of year (cosine)": 365, "day of month": 180}
+"""Over a shorter training split, these only tell one date from another. A model memorises each date's shock by them,
+the more the longer it trains, and then meets values that it has never seen."""
 _SAMPLE = 200
 """The series on which a covariate's variation within a series is measured."""
 
@@ -37,9 +40,11 @@ class Preprocessor:
     def fit(cls, panel: Panel, ends: np.ndarray, baseline: LinearForecast) -> Preprocessor:
         """Fit on the steps of each series before `ends[series]`."""
         schema, rows = panel.schema, _rows_before(panel, ends)
-        reals, categories = [], []
+        reals, categories, days = [], [], np.median(ends[ends > 0]) * schema.timeline.days
         for role in ROLES:
             for column, name in enumerate(getattr(schema, f"{role}_real")):
+                if isinstance(baseline, Baseline) and days < _LEAST_DAYS.get(schema.calendar.get(name, ""), 0):
+                    continue
                 values = getattr(panel, f"{role}_real")[rows[role], column].astype(np.float64)
                 found = values[np.isfinite(values)]
                 mean, deviation = (found.mean(), found.std() * (np.ptp(found) > 0)) if len(found) else (0, 0)

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from tftexp.features.prefetch import KeptWindows, PrefetchedWindows
 from tftexp.features.prepared import extended, prepared
 from tftexp.features.resident import ResidentWindows
-from tftexp.features.sampling import WindowSampler, batches_per_epoch
+from tftexp.features.sampling import WindowSampler, batches_per_epoch, default_batches
 from tftexp.features.windows import Windows
 from tftexp.models.cuda import configure_cuda
 from tftexp.models.distributed import predict_on_ranks
@@ -84,8 +84,12 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     run.trial.set_user_attr("validation_seconds", round(module.validation_seconds, 3))
     epochs = trainer.global_step / run.trainer.steps_per_epoch(batches)
     if panel.schema.recipe > 1 and trainer.best_path and trainer.best_epoch is not None:
-        # The epochs after the best one overfitted, so they must not lengthen the refit.
-        run.trial.set_user_attr("epochs_trained", min(epochs, trainer.best_epoch + 1))
+        # The epochs after the best one overfitted, so they must not lengthen the refit. If the first was the best, most
+        # of a long one may have overfitted too.
+        useful = (
+            trainer.best_epoch + 1 if trainer.best_epoch or epochs <= 1 else default_batches(panel, ends, 1) / batches
+        )
+        run.trial.set_user_attr("epochs_trained", min(epochs, trainer.best_epoch + 1, useful))
     elif run.out_of_time or settings.max_seconds or run.trainer.planned_steps(batches) is None:
         run.trial.set_user_attr("epochs_trained", epochs)
     # Without a checkpoint to go back to, the weights are the last ones, and so the value must be too.

@@ -280,6 +280,33 @@ def test_mixed_precision_stays_close():
     torch.testing.assert_close(prediction.float(), upstream(x).prediction, atol=0.1, rtol=0)
 
 
+@pytest.mark.filterwarnings("error:The training step cannot be played back")
+@pytest.mark.parametrize("has_instructions", {False, torch_internals.cpu_has_bfloat16()})
+def test_gradients_in_bfloat16_stay_close_over_many_positions_and_are_played_back(monkeypatch, has_instructions):
+    monkeypatch.setattr(torch_internals, "cpu_has_bfloat16", lambda: has_instructions)
+    upstream, fused = pair(reals=ROLES * 3)
+    x = {name: torch.cat([one] * 200) for name, one in batch(upstream).items()}
+
+    def gradient(mixed):
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            prediction = fused(x).prediction
+        return torch.autograd.grad(prediction.float().sum(), fused.flat)[0]
+
+    with fused.train().fitting(compact=False):
+        plain, _, played, exact = map(gradient, (True, True, True, False))
+    assert torch.equal(plain, played) and (plain - exact).norm() < 0.03 * exact.norm()
+
+
+def test_the_lstm_gives_the_same_in_pieces(monkeypatch):
+    upstream, fused = pair(reals=ROLES)
+    x, results = batch(upstream), []
+    for piece in (1 << 30, 1):
+        monkeypatch.setattr(blocks, "_LSTM_PIECE", piece)
+        prediction = fused(x).prediction
+        results.append([prediction, *torch.autograd.grad(prediction.square().sum(), fused.flat)])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.slow
 @settings(QUICK, max_examples=12)
 @given(models(least_width=1), LENGTHS)

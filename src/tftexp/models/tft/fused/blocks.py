@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tftexp import torch_internals
 from tftexp.models.tft.fused.flat_params import Weights
 
 EPSILON = 1e-5
@@ -15,6 +16,15 @@ EPSILON = 1e-5
 _LEVELS = 1 << 16
 # Added to a gate's input, this opens or shuts it completely.
 _SATURATED = 1e4
+_LSTM_PIECE = 1 << 16
+"""The most outputs of one call on a CPU. oneDNN's workspace is some fifty bytes for each, and a large one is mapped
+afresh in every step and falls out of the cache."""
+
+
+def working_type(weights: Tensor) -> torch.dtype:
+    """For the layers that autocast cannot be trusted with: bfloat16 only in mixed precision on a CPU that has it."""
+    is_mixed = weights.is_cpu and torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    return torch.bfloat16 if is_mixed and torch_internals.cpu_has_bfloat16() else weights.dtype
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
@@ -48,6 +58,9 @@ def resampler(layer: Weights, matrix: Tensor) -> Tensor:
 def gate_add_norm(gate: Weights, add_norm: Weights, x: Tensor, skip: Tensor, rate: float) -> Tensor:
     total = F.glu(linear(gate["fc"], dropout(x, rate))) + skip
     scale, shift = add_norm["norm"]["weight"], add_norm["norm"]["bias"]
+    if total.dtype == torch.bfloat16 and scale.ndim == 1:
+        # The CPU's kernel would add up these two gradients in bfloat16, and lose a quarter of them.
+        return torch.addcmul(shift.to(total.dtype), F.layer_norm(total, total.shape[-1:]), scale.to(total.dtype))
     if scale.ndim == 2:
         return torch.addcmul(shift[:, None], F.layer_norm(total, total.shape[-1:]), scale[:, None])
     return F.layer_norm(total, total.shape[-1:], scale, shift)
@@ -74,19 +87,21 @@ def lstm(layer: Weights, depth: int, x: Tensor, padding: Tensor, state: tuple[Te
     which shuts the input and output gates and opens the forget gate: the output is zero and the cell stands still.
     """
     weights = [layer[f"{name}_l{depth}"] for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")]
-    dtype, width = weights[0].dtype, x.shape[-1]
+    dtype, width = working_type(weights[0]), x.shape[-1]
     hold = weights[0].new_full((4, width), -_SATURATED)  # The gates are input, forget, cell and output.
     hold[1], hold[2] = _SATURATED, 0
     weights[0] = torch.cat([weights[0], hold.view(-1, 1)], dim=1)
     # cuDNN warns unless the four lie one after another in a buffer of their own.
-    parts = torch.cat([weight.flatten() for weight in weights]).split([weight.numel() for weight in weights])
+    parts = torch.cat([weight.flatten() for weight in weights]).to(dtype).split([weight.numel() for weight in weights])
     weights = [part.view_as(weight) for part, weight in zip(parts, weights, strict=True)]
-    # Never in mixed precision: oneDNN has no bfloat16 LSTM on most CPUs.
+    steps = max(1, _LSTM_PIECE // x[0].numel()) if x.device.type == "cpu" else len(x)
     with torch.autocast(x.device.type, enabled=False):
         inputs = torch.cat([x.to(dtype), padding[..., None].to(dtype)], dim=-1)
-        first = [part[None].to(dtype).contiguous() for part in state]
-        output, _, cell = torch.lstm(inputs, first, weights, True, 1, 0.0, torch.is_grad_enabled(), False, False)
-    return output, cell[0]
+        carried, outputs = [part[None].to(dtype).contiguous() for part in state], []
+        for piece in inputs.split(steps) if steps < len(x) else [inputs]:
+            output, *carried = torch.lstm(piece, carried, weights, True, 1, 0.0, torch.is_grad_enabled(), False, False)
+            outputs.append(output)
+    return torch.cat(outputs) if len(outputs) > 1 else output, carried[1][0]
 
 
 def attention(layer: Weights, x: Tensor, mask: Tensor, mask_bias: float, rate: float) -> tuple[Tensor, Tensor]:

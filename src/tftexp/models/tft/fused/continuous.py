@@ -60,25 +60,23 @@ def fold(layer: Weights, prescaling: Weights, order: Tensor, interpolation: Tens
 
 
 def mix_continuous(folded: Folded, x: Tensor, selection_weights: Tensor, rate: float) -> Tensor:
-    """Each row of `x`, [variable, position], through its own network, and their weighted sum: [position, width]."""
-    ones = torch.ones_like(x)
+    """Each row of `x`, [variable, position], through its own network, and their weighted sum: [position, width].
+
+    It has the type of the selection weights.
+    """
+    ones, dtype = torch.ones_like(x), selection_weights.dtype
     terms = line = torch.stack([x, ones], dim=1)
-    hidden = F.elu(torch.bmm(folded.first, line), inplace=True)
-    hidden = blocks.dropout(torch.baddbmm(folded.second_bias, folded.second, hidden), rate)
+    hidden = F.elu(torch.bmm(folded.first, line), inplace=True).to(dtype)
+    hidden = blocks.dropout(torch.baddbmm(folded.second_bias.to(dtype), folded.second.to(dtype), hidden), rate)
     if folded.parabola:
         shift, square, linear, constant = folded.parabola
         x = x + shift
         inverse = torch.addcmul(constant, torch.addcmul(linear, square, x), x).rsqrt()
         terms = torch.stack([x * inverse, inverse, ones], dim=1)
-    mixed = mix(
-        folded.glu_weight,
-        torch.cat([hidden, ones[:, None]], dim=1),
-        folded.basis,
-        terms,
-        folded.scale,
-        selection_weights,
-    )
-    return torch.addmm(mixed.T, selection_weights.T, folded.bias)
+    hidden = torch.cat([hidden, ones[:, None].to(dtype)], dim=1)
+    parts = folded.glu_weight, hidden, folded.basis, terms, folded.scale
+    mixed = mix(*(part.to(dtype) for part in parts), selection_weights)
+    return torch.addmm(mixed.T, selection_weights.T, folded.bias.to(dtype))
 
 
 def _fold_skip(layer: Weights, prescalers: Tensor, interpolation: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:

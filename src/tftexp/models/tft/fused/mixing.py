@@ -27,6 +27,13 @@ def mix(
     return _Mix.apply(glu_weight, hidden, basis, terms, scale, selection_weights)
 
 
+def _mean(x: Tensor) -> Tensor:
+    """Over the width. In bfloat16, `mean` would first copy all of `x` to single precision."""
+    if x.dtype != torch.bfloat16:
+        return x.mean(dim=1, keepdim=True)
+    return torch.bmm(x.new_ones(len(x), 1, x.shape[1]), x).div_(x.shape[1])
+
+
 class _Mix(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -44,10 +51,10 @@ class _Mix(torch.autograd.Function):
         centred = torch.baddbmm(
             gated,
             torch.nn.functional.pad(basis, (0, 1), value=-1),
-            torch.cat([terms, gated.mean(dim=1, keepdim=True)], dim=1),
+            torch.cat([terms, _mean(gated)], dim=1),
         )
         scratch = centred.square()
-        inverse = scratch.mean(dim=1, keepdim=True).add_(EPSILON).rsqrt_()
+        inverse = _mean(scratch).add_(EPSILON).rsqrt_()
         factor = inverse * selection_weights[:, None]
         ctx.save_for_backward(glu_weight, hidden, basis, terms, scale, gated, gate, centred, inverse, factor)
         return torch.mul(centred, factor, out=scratch).mul_(scale[..., None]).sum(dim=0)

@@ -146,16 +146,19 @@ class FusableTFT(TemporalFusionTransformer):
             steps[:horizon] >= x["decoder_lengths"],
         )
 
-        # In full precision: these layers gain nothing from less, and some subtract nearly equal numbers.
+        # Some of these layers subtract nearly equal numbers, so only their widest tensors have the working type.
+        dtype = blocks.working_type(flat)
         with torch.autocast(flat.device.type, enabled=False):
             select_static, select_past, select_future = map(
                 partial, self.selections, [weights] * 3, self._fold(weights)
             )
-            static, static_weights = select_static(x["encoder_cont"][:, :1], x["encoder_cat"][:, :1], None, rate)
+            static, static_weights = select_static(
+                x["encoder_cont"][:, :1], x["encoder_cat"][:, :1], None, rate, flat.dtype
+            )
             contexts = blocks.gated_residual(weights["static_contexts"], static.expand(len(_CONTEXTS), -1, -1), rate)
             for_selection, hidden, cell, for_enrichment = contexts.unbind()
-            past, past_weights = select_past(x["encoder_cont"], x["encoder_cat"], for_selection, rate)
-            future, future_weights = select_future(x["decoder_cont"], x["decoder_cat"], for_selection, rate)
+            past, past_weights = select_past(x["encoder_cont"], x["encoder_cat"], for_selection, rate, dtype)
+            future, future_weights = select_future(x["decoder_cont"], x["decoder_cat"], for_selection, rate, dtype)
 
         encoded, decoded = past, future
         last = (x["encoder_lengths"] - 1)[None, :, None].expand(1, -1, past.shape[-1])

@@ -31,11 +31,12 @@ class StepCache:
     def get(self, function: Function, flat: Tensor, inputs: Sequence[Tensor], activations: int) -> Function:
         """A recording of `function` for such inputs where one is possible and pays, or else `function` itself."""
         wanted = self._cuda_graphs if flat.is_cuda else activations <= _LARGEST_TAPED
-        if not wanted or not torch.is_grad_enabled() or torch.is_autocast_enabled(flat.device.type):
+        mixed = torch.is_autocast_enabled(flat.device.type) and torch.get_autocast_dtype(flat.device.type)
+        if not wanted or not torch.is_grad_enabled() or (mixed and flat.is_cuda):
             return function
         if torch.is_anomaly_enabled():  # It must see each operation of the backward pass.
             return function
-        key = (flat.data_ptr(), *((one.shape, one.dtype) for one in inputs))
+        key = (flat.data_ptr(), mixed, *((one.shape, one.dtype) for one in inputs))
         if key not in self._recorded:
             # Recording takes as long as ten steps, so it waits until a shape comes again.
             if key not in self._seen or len(self._recorded) >= _MOST_SHAPES:
@@ -89,7 +90,7 @@ class _Recording:
         with self.forward.recording():
             outputs = function(weights, *self.inputs)
         self.grad_output = torch.rand(outputs[0].shape, dtype=outputs[0].dtype)
-        with self.backward.recording():
+        with self.backward.recording(), torch.autocast("cpu", enabled=False):
             (self.gradient,) = torch.autograd.grad(outputs[0], weights, self.grad_output)
         self.outputs = [one.detach() for one in outputs]
         self.forward.prepare(self.backward.addresses() | set(map(address, self.outputs)))

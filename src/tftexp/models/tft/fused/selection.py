@@ -44,25 +44,32 @@ class Selection(nn.Module):
             self.register_buffer("from_{}_to_{}".format(*sizes), blocks.interpolation(*sizes), persistent=False)
 
     def forward(
-        self, weights: Weights, folded: Folded | None, reals: Tensor, codes: Tensor, context: Tensor | None, rate: float
+        self,
+        weights: Weights,
+        folded: Folded | None,
+        reals: Tensor,
+        codes: Tensor,
+        context: Tensor | None,
+        rate: float,
+        wide: torch.dtype,
     ) -> tuple[Tensor, Tensor]:
         """The embedding, [time, batch, width], and the selection weights, [batch, time, 1, variable].
 
-        `reals` and `codes` are [batch, time, column].
+        `reals` and `codes` are [batch, time, column]. `wide` is the type of the embedding, and of its parts.
         """
         batch, steps, _ = reals.shape
         dtype = weights["static_contexts"]["fc1"]["bias"].dtype
-        output = reals.new_zeros(steps * batch, self.width, dtype=dtype)
-        selection_weights = output.new_ones(self.count, steps * batch)
+        output = reals.new_zeros(steps * batch, self.width, dtype=wide)
+        selection_weights = output.new_ones(self.count, steps * batch, dtype=dtype)
         own = weights.get(self.name, {})
         x = reals.permute(2, 1, 0).index_select(0, self.real_columns).flatten(1).to(dtype)
         prescalers = folded.prescalers if folded is not None and self.reals else None
-        embedded = [self._embed(weights, variable, codes) for variable in self.categoricals]
+        embedded = [self._embed(weights, variable, codes, wide) for variable in self.categoricals]
 
         if self.count > 1:
             inputs = torch.cat([*(vectors.T for vectors, _ in embedded), x])
             selection_weights = self._selection_weights(own["flattened_grn"], inputs, prescalers, context, rate)
-        categorical_weights, real_weights = selection_weights.split([len(embedded), len(self.reals)])
+        categorical_weights, real_weights = selection_weights.to(wide).split([len(embedded), len(self.reals)])
         if folded is not None and self.reals:
             output = mix_continuous(folded, x, real_weights, rate)
         for (_, values), weight in zip(embedded, categorical_weights, strict=True):
@@ -71,7 +78,7 @@ class Selection(nn.Module):
             3, 2, 1, 0
         )
 
-    def _embed(self, weights: Weights, variable: str, codes: Tensor) -> tuple[Tensor, Tensor]:
+    def _embed(self, weights: Weights, variable: str, codes: Tensor, wide: torch.dtype) -> tuple[Tensor, Tensor]:
         """A categorical variable's embedding and what its own network makes of that, both [position, features]."""
         table = weights["input_embeddings"]["embeddings"][variable]["weight"]
         if variable in self.padded:
@@ -82,7 +89,7 @@ class Selection(nn.Module):
         on_table = not others and len(table) < len(first)
         resampled = (table if on_table else vectors) @ self._resampler(layer, table.shape[1], self.width)
         values = F.layer_norm(resampled, (self.width,), layer["norm"]["weight"], layer["norm"]["bias"])
-        return vectors, values.index_select(0, first) if on_table else values
+        return vectors, (values.index_select(0, first) if on_table else values).to(wide)
 
     def _selection_weights(
         self, layer: Weights, inputs: Tensor, prescalers: Tensor | None, context: Tensor | None, rate: float

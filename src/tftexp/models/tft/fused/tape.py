@@ -67,7 +67,8 @@ class Tape:
 
     def play(self) -> None:
         # The LSTM saves its workspace for the backward pass only in grad mode. No tensor here requires a gradient.
-        with torch.enable_grad():
+        # Autocast's conversions are on the tape already.
+        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
             for step in self._steps:
                 step()
 
@@ -117,8 +118,11 @@ def _step(call: _Call) -> Callable[[], Any]:
     if result is not None and torch_internals.makes_copy(operation):
         return functools.partial(result.copy_, arguments[0])
     if result is not None and name in _ARITHMETIC and len(arguments) == 2:
-        # A plain number would be made into a tensor at each call.
-        pair = [one if isinstance(one, Tensor) else result.new_tensor(one) for one in arguments]
+        # A plain number would be made into a tensor at each call. In bfloat16 it would be rounded, so it stays.
+        pair = [
+            one if isinstance(one, Tensor) or result.dtype == torch.bfloat16 else result.new_tensor(one)
+            for one in arguments
+        ]
         return functools.partial(_ARITHMETIC[name], *pair, **options, out=result)
     if result is not None and (variant := torch_internals.out_variant(operation)) is not None:
         function, out = variant
