@@ -1,6 +1,8 @@
 """What the manual's snippets take for granted. test_manual.py puts them after this, in one script."""
 
 # ruff: noqa: F401
+from pathlib import Path
+
 import lightning.pytorch as pl
 import numpy as np
 import pandas as pd
@@ -39,4 +41,6 @@ class MyModule(pl.LightningModule):
 MyModel = MyModule
 trial = tftexp.current_trial()
 _tune = tftexp.tune
+# tests/pipeline/test_planning.py runs `fit` itself. Here the sweep of the README's commands stands in for it.
+tftexp.fit = lambda frame, **_: tftexp.FitResult(Path("sweep").absolute(), Path("sales.csv"), None)
 tftexp.tune = lambda *args, **options: _tune(*args, **options | {"n_trials": 1, "mlflow": {"enabled": False}})

@@ -71,3 +71,9 @@ def test_an_origin_ends_every_history_at_once(fill):
         assert np.isnan(panel.target[panel.offsets[1:, None] - np.arange(1, 7)]).all()
     # A series' absent rows may be zeros, but not the days that the whole table lacks.
     np.testing.assert_array_equal(panel.history(1)[-3:], [0 if fill == "zero" else np.nan, np.nan, np.nan])
+
+
+@pytest.mark.parametrize(("days", "kept"), [(100, []), (200, ["day"]), (400, ["day", "time", "time"])])
+def test_a_cycle_that_the_training_split_does_not_span_is_no_input(days, kept):
+    reals = fit_preprocessor(panel_of(weekly((800,))), np.array([days])).reals
+    assert [real.name.split()[0] for real in reals] == kept

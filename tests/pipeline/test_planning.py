@@ -72,7 +72,7 @@ def test_a_plot_takes_a_series_by_any_of_its_names(tutorial):
     expected = tutorial.result.forecast.query("store == 20 and product == 'tea'")["q0.5"]
     np.testing.assert_array_equal(axes.lines[-1].get_ydata(), expected)
     assert axes.figure._repr_png_().startswith(b"\x89PNG")
-    with pytest.raises(tftexp.InputError, match="names no series. Try 'store 20, product tea'"):
+    with pytest.raises(tftexp.InputError, match=r"names no series. Try 'store 20, product tea'"):
         tutorial.result.plot("store 20, product tee")
 
 
@@ -212,7 +212,7 @@ def test_score_adds_up_what_the_forecast_did(tutorial, capsys, totals):
 def test_score_refuses_a_table_without_the_forecast_steps_or_in_the_wrong_place(tutorial):
     tutorial.sales.to_csv("old.csv", index=False)
     forecast = str(tutorial.best.parent / "forecast.csv")
-    with pytest.raises(tftexp.InputError, match="no value for any row.*2025-01-01 to 2025-01-28"):
+    with pytest.raises(tftexp.InputError, match=r"no value for any row.*2025-01-01 to 2025-01-28"):
         score_command.main([forecast, "old.csv", "data.target=units"])
-    with pytest.raises(tftexp.InputError, match="old.csv is no forecast"):
+    with pytest.raises(tftexp.InputError, match=r"old.csv is no forecast"):
         score_command.main(["old.csv", forecast])

@@ -42,6 +42,8 @@ def python_names():
             yield from (f"{name}({text})" for text in arguments(public.__init__))
         members = {f"{name}.{key}": getattr(public, key) for key in own if not key.startswith("_")}
         yield from (f"{name}.{key}" for key in getattr(public, "__dataclass_fields__", ()))
+        if name == "FitResult":
+            yield from (f"{name}.{key}" for key in public.__annotations__)
         for path, member in {name: public, **members}.items():
             yield path
             yield from (f"{path}({text})" for text in (arguments(member) if inspect.isroutine(member) else ()))
@@ -90,7 +92,7 @@ def stored_names():
 
 
 def flags(monkeypatch, capsys):
-    for command in ("check", "doctor", "forecast", "status", "ui"):
+    for command in ("check", "doctor", "forecast", "score", "status", "ui", "update"):
         monkeypatch.setattr(sys, "argv", ["tftexp", command, "--help"])
         with contextlib.suppress(SystemExit):
             cli.main()

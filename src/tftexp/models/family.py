@@ -152,5 +152,10 @@ class NeuralFamily(Family):
 
         return training.refit(run, model, ends)
 
+    def update(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel:
+        from tftexp.models import training
+
+        return training.update(run, model, ends)
+
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         return self.model_class().load(self, folder, manifest, options)

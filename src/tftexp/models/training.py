@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 _REFIT_LENGTH, _REFIT_RATE = 0.3, 0.3
 """A refit starts from trained weights, so it takes these shares of a trial's length and of its learning rate."""
+_UPDATE_LENGTH = 0.4
+"""Of a refit's. An update trains twice, and is repeated on much the same rows month after month."""
 _RESIDENT_SHARE = 0.1
 """Of a GPU's free memory, the most that the training windows may take. Other trials may be sharing it."""
 _NOT_IN_A_REFIT = (
@@ -103,6 +105,17 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
 
 
 def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
+    return _with_mean(run, _train_on(run, model, ends), ends)
+
+
+def update(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
+    """A shorter refit. The mean's few weights hardly move with one more month, so they stay."""
+    epochs = _UPDATE_LENGTH * (run.trainer.epoch_limit or 1)
+    trained = _train_on(replace(run, epochs_trained=epochs), model, ends)
+    return replace(trained, mean=model.mean) if model.mean else _with_mean(run, trained, ends)
+
+
+def _train_on(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
     """Go on training on all steps before `ends[series]`, with the default schedule and no validation."""
     model = model.with_preprocessor(extended(model.preprocessor, run.panel, run.panel_dir, ends))
     config = replace(run.config, learning_rate=_REFIT_RATE * run.config.learning_rate, scheduler=None)
@@ -125,7 +138,7 @@ def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel
     if not all(parameter.isfinite().all() for parameter in model.network.parameters()):
         raise FloatingPointError("The refit diverged: its weights are not finite. Lower model.learning_rate.")
     model.network.to(run.trial.device)
-    return _with_mean(run, model, ends)
+    return model
 
 
 def _with_mean(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:

@@ -115,10 +115,11 @@ class FitResult:
 
     def _sentences(self) -> list[str]:
         panel, verdict = self._panel, self._summary.get("verdict") or {}
-        about = (
-            f"{panel.schema.target}: {pluralize(len(panel), 'series')}, "
-            f"{pluralize(panel.schema.horizon, 'step')} ahead, after {pluralize(sum(self._summary['trials'].values()), 'trial')}."
+        steps, trials = (
+            pluralize(panel.schema.horizon, "step"),
+            pluralize(sum(self._summary["trials"].values()), "trial"),
         )
+        about = f"{panel.schema.target}: {pluralize(len(panel), 'series')}, {steps} ahead, after {trials}."
         warnings = [f"Warning: {one}" for one in self._summary["warnings"]]
         return [about, *verdict.get("sentences", ()), *warnings, f"The report and the model are in {self.dir}."]
 

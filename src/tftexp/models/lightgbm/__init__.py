@@ -70,6 +70,11 @@ class LightGBMFamily(Family):
 
         return training.refit(run, model, ends)
 
+    def update(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel | None:
+        from tftexp.models.lightgbm import training
+
+        return training.update(run, model, ends)
+
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         from tftexp.models.lightgbm.model import LightGBMModel
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from lightgbm import Booster, Dataset
+from lightgbm import Booster, Dataset, train
 
 from tftexp.evaluate.objective import losses
 from tftexp.features.prepared import extended, prepared
@@ -30,6 +30,7 @@ _REPORTS, _LEAST_STAGES, _MIN_GAIN = 5, 2, 0.003
 _STEPS_PER_WINDOW, _ROWS_PER_POINT, _WINDOWS_PER_BATCH = 8, 8, 256
 _RECENCY = 0.7
 """Origins are drawn as a uniform number to this power, which favours later ones."""
+_UPDATE_ROWS, _UPDATE_ROUNDS, _UPDATE_RECENCY = 0.25, 30, 0.3
 _TARGET_LIMIT = 30.0
 _LATE, _MIN_HELD_OUT = 0.7, 50
 """The spread is fitted to errors after this share of each series, made by trees that have not seen those steps."""
@@ -96,6 +97,19 @@ def refit(run: TrainingRun, fitted: LightGBMModel, ends: np.ndarray) -> LightGBM
     return replace(model, mean=MeanRegression.fit(model, run.panel, ends))
 
 
+def update(run: TrainingRun, fitted: LightGBMModel, ends: np.ndarray) -> LightGBMModel | None:
+    """Add a few trees. The old ones correct the old linear forecast, so that stays, and so do the spread and the mean."""
+    if run.trial.rank != 0:
+        return None
+    preprocessor = fitted.preprocessor.extended(run.panel, ends, fitted.preprocessor.baseline)
+    fewer = replace(run.config, max_rows=max(100, round(_UPDATE_ROWS * run.config.max_rows)))
+    examples = _draw_examples(replace(run, config=fewer), preprocessor, ends, _UPDATE_RECENCY)
+    parameters = _parameters(run)
+    rounds = min(_UPDATE_ROUNDS, math.ceil(fitted.centre.num_trees() / 4))
+    data = Dataset(examples.features, examples.target, params=parameters)
+    return replace(fitted, preprocessor=preprocessor, centre=train(parameters, data, rounds, init_model=fitted.centre))
+
+
 def _with_spread(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray, rounds: int) -> LightGBMModel:
     """A model whose spread is fitted, and whose centre has its data but no tree yet."""
     examples, config = _draw_examples(run, preprocessor, ends), run.config
@@ -117,13 +131,15 @@ def _with_spread(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray,
     return LightGBMModel(config, preprocessor, centre, spread, quantiles.tolist())
 
 
-def _draw_examples(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray) -> _Examples:
+def _draw_examples(
+    run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray, recency: float = _RECENCY
+) -> _Examples:
     panel, random = run.panel, np.random.default_rng(run.trial.seed)
     first, counts = origin_range(panel, ends)
     width = min(_STEPS_PER_WINDOW, panel.schema.horizon)
     size = math.ceil(min(run.config.max_rows, _ROWS_PER_POINT * counts.sum()) / width)
     all_series = random.choice(len(panel), size, p=counts / counts.sum())
-    all_origins = first[all_series] + (counts[all_series] * random.random(size) ** _RECENCY).astype(np.int64)
+    all_origins = first[all_series] + (counts[all_series] * random.random(size) ** recency).astype(np.int64)
     all_ahead = random.integers(panel.schema.horizon, size=(size, width))
 
     def examples_from(start: int) -> tuple[np.ndarray, ...]:
@@ -148,8 +164,13 @@ def _draw_examples(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarra
 
 
 def _booster(run: TrainingRun, features: np.ndarray, target: np.ndarray, **changes: Any) -> Booster:
+    parameters = _parameters(run) | changes
+    return Booster(parameters, Dataset(features, target, params=parameters))
+
+
+def _parameters(run: TrainingRun) -> dict[str, Any]:
     config = run.config
-    parameters = {
+    return {
         "objective": "huber",
         "alpha": 0.25,
         "learning_rate": config.learning_rate,
@@ -166,9 +187,7 @@ def _booster(run: TrainingRun, features: np.ndarray, target: np.ndarray, **chang
         "deterministic": True,
         "force_col_wise": True,
         "verbose": -1,
-        **changes,
     }
-    return Booster(parameters, Dataset(features, target, params=parameters))
 
 
 def _boost(booster: Booster, rounds: int, deadline: float) -> None:

@@ -74,8 +74,8 @@ def mix_continuous(folded: Folded, x: Tensor, selection_weights: Tensor, rate: f
         inverse = torch.addcmul(constant, torch.addcmul(linear, square, x), x).rsqrt()
         terms = torch.stack([x * inverse, inverse, ones], dim=1)
     hidden = torch.cat([hidden, ones[:, None].to(dtype)], dim=1)
-    parts = folded.glu_weight, hidden, folded.basis, terms, folded.scale
-    mixed = mix(*(part.to(dtype) for part in parts), selection_weights)
+    glu_weight, basis, scale = (part.to(dtype) for part in (folded.glu_weight, folded.basis, folded.scale))
+    mixed = mix(glu_weight, hidden, basis, terms.to(dtype), scale, selection_weights)
     return torch.addmm(mixed.T, selection_weights.T, folded.bias.to(dtype))
 
 
