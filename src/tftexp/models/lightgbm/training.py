@@ -98,7 +98,7 @@ def refit(run: TrainingRun, fitted: LightGBMModel, ends: np.ndarray) -> LightGBM
 
 
 def update(run: TrainingRun, fitted: LightGBMModel, ends: np.ndarray) -> LightGBMModel | None:
-    """Add a few trees. The old ones correct the old linear forecast, so that stays, and so do the spread and the mean."""
+    """Add a few trees. The old ones correct the old linear forecast, so that stays, as do the spread and the mean."""
     if run.trial.rank != 0:
         return None
     preprocessor = fitted.preprocessor.extended(run.panel, ends, fitted.preprocessor.baseline)
