@@ -17,7 +17,7 @@ def test_only_text_that_would_run_gets_an_apostrophe_and_only_in_csv(make_panel,
 
     with (tmp_path / "out.csv").open(newline="") as file:
         header, *rows = csv.reader(file)
-    assert header == ["'=id", "month", *QUANTILE_COLUMNS]
+    assert header == ["'=id", "month", *QUANTILE_COLUMNS, "origin"]
     assert [row[0] for row in rows] == ["'=1+1", "'@SUM(A1)", *names[2:]]
     assert rows[0][1:3] == ["2020-03-01", repr(-1 / 3)]
     assert table["=id"].tolist() == names
@@ -44,5 +44,5 @@ def test_extra_levels_and_the_mean_come_after_the_deciles(make_panel):
     panel, levels = make_panel({"a": [1.0, 2.0]}, horizon=1), Levels.including([0.99, 0.5, 0.05])
     forecast = Forecast(np.array([[levels.values]]), levels, mean=np.array([[7.0]]))
     table = forecast_table(panel, np.arange(1), panel.lengths, forecast)
-    assert list(table) == ["item", "month", *QUANTILE_COLUMNS, "q0.05", "q0.99", "mean"]
-    assert table.iloc[0, 2:].tolist() == [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.05, 0.99, 7]
+    assert list(table) == ["item", "month", *QUANTILE_COLUMNS, "q0.05", "q0.99", "mean", "origin"]
+    assert table.iloc[0, 2:-1].tolist() == [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.05, 0.99, 7]

@@ -59,7 +59,8 @@ def test_a_constant_series_is_counted_and_left_out_of_mase_only(make_panel, make
 
 def test_undefined_scores_are_null_in_json(make_panel, make_backtest):
     found = make_backtest(make_panel({"zeros": [0] * 6}, horizon=2), chosen=1.0).overall("chosen")
-    assert json.dumps(found) == '{"mase": null, "wql": null, "mae": 1.0, "bias": null, "coverage": 1.0}'
+    undefined = dict.fromkeys(["mase", "wql", "bias", "mean_bias"])
+    assert json.loads(json.dumps(found)) == undefined | {"mae": 1.0, "coverage": 1.0, "rmse": 1.0}
 
 
 def test_the_scale_ignores_rounding_and_falls_back_to_one_step():
@@ -79,4 +80,4 @@ def test_extra_levels_change_no_score():
     random, levels = np.random.default_rng(0), Levels.including([0.01, 0.55, 0.99])
     actuals = Actuals(np.arange(20), np.ones(20, int), random.normal(size=(20, 3)), np.ones(20))
     wide = np.sort(random.normal(size=(20, 3, 12)))
-    assert score(actuals, Forecast(wide, levels)) == score(actuals, Forecast(np.delete(wide, [0, 6, 11], axis=-1)))
+    assert score(actuals, Forecast(wide, levels)) == score(actuals, Forecast(np.delete(wide, [0, 6, 11], axis=-1).copy()))

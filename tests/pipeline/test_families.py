@@ -20,7 +20,7 @@ SERVE = """
 import sys, mlflow, pandas
 mlflow.set_tracking_uri("sqlite:///mlflow.db")
 model = mlflow.pyfunc.load_model(sys.argv[1])
-assert model.metadata.get_output_schema().input_names()[-2:] == ["q0.99", "mean"]
+assert model.metadata.get_output_schema().input_names()[-3:] == ["q0.99", "mean", "origin"]
 model.predict(pandas.read_csv("sales.csv")).to_csv("served.csv", index=False)
 print("torch" in sys.modules)
 """

@@ -119,7 +119,7 @@ def test_the_summary_scores_what_backtest_csv_holds(sweep):
 
 
 def test_the_forecast_covers_the_real_future_in_the_users_terms(sweep):
-    assert list(sweep.forecast) == ["store", "day", *QUANTILE_COLUMNS, "mean"]
+    assert list(sweep.forecast) == ["store", "day", *QUANTILE_COLUMNS, "mean", "origin"]
     assert set(sweep.forecast["store"]) == {"'=1+1", *STORES} - {"=1+1"}
     north = sweep.forecast[sweep.forecast["store"] == "north"]
     assert north["day"].tolist() == [f"2024-04-0{day}" for day in range(1, 8)]

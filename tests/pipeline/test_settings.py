@@ -50,7 +50,7 @@ from tftexp.pipeline.task import ForecastTask
         ("trainer.profiler", "quick"),
         ("callbacks.mine", {"_target_": "no_such_package.Callback"}),
         ("callbacks.mine", "EarlyStopping"),
-        ("task.objective", "rmse"),
+        ("task.objective", "mape"),
         ("task.objective", ["parameters", "wql"]),
     ],
 )
@@ -73,7 +73,7 @@ def test_an_impossible_setting_is_named(key, value):
 )
 def test_a_score_that_the_data_leaves_undefined_has_a_stand_in(actual, scale, expected):
     actuals = Actuals(np.array([0]), np.array([5]), np.array([[actual]]), np.array([scale]))
-    assert losses(actuals, Forecast(np.full((1, 1, 9), actual + 2))) == pytest.approx(expected)
+    assert losses(actuals, Forecast(np.full((1, 1, 9), actual + 2))) == pytest.approx(expected | {"rmse": 2})
 
 
 def test_a_forecast_that_is_not_finite_has_no_score_even_over_a_gap():

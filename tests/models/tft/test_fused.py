@@ -285,7 +285,7 @@ def test_mixed_precision_stays_close():
 def test_gradients_in_bfloat16_stay_close_over_many_positions_and_are_played_back(monkeypatch, has_instructions):
     monkeypatch.setattr(torch_internals, "cpu_has_bfloat16", lambda: has_instructions)
     upstream, fused = pair(reals=ROLES * 3)
-    x = {name: torch.cat([one] * 200) for name, one in batch(upstream).items()}
+    x = batch(upstream, ((5, 3), (2, 3), (4, 1)) * 200)
 
     def gradient(mixed):
         with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
