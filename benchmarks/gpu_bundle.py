@@ -19,7 +19,8 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).absolute().parents[1]
 HOST = ("torch", "lightning", "pandas", "pyarrow", "scikit-learn", "pytest")
 # The full MLflow adds a server and its UI, which alone would exceed the limit. Its SQL store needs only alembic.
-REPLACED = {"mlflow": ("mlflow-skinny", "alembic")}
+# The check draws no chart.
+REPLACED = {"mlflow": ("mlflow-skinny", "alembic"), "matplotlib": ()}
 WANTED = ("tftexp", "hypothesis", "pytest-timeout")
 LIMIT_MIB = 60
 GLIBC_VERSIONS = range(17, 32)

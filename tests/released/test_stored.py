@@ -44,7 +44,7 @@ def test_a_saved_model_of_each_kind_of_table_gives_the_forecast_that_it_gave_the
     for folder in folders:
         forecast = tftexp.Forecaster.load(folder / "best").predict(folder / "table.csv")
         stored = pd.read_csv(folder / "forecast.csv")
-        assert list(forecast) == list(stored)
+        assert list(forecast) == [*stored, "origin"]
         np.testing.assert_allclose(
             forecast[QUANTILE_COLUMNS], stored[QUANTILE_COLUMNS], 1e-4, 1e-4, err_msg=folder.name
         )
