@@ -80,4 +80,6 @@ def test_extra_levels_change_no_score():
     random, levels = np.random.default_rng(0), Levels.including([0.01, 0.55, 0.99])
     actuals = Actuals(np.arange(20), np.ones(20, int), random.normal(size=(20, 3)), np.ones(20))
     wide = np.sort(random.normal(size=(20, 3, 12)))
-    assert score(actuals, Forecast(wide, levels)) == score(actuals, Forecast(np.delete(wide, [0, 6, 11], axis=-1).copy()))
+    assert score(actuals, Forecast(wide, levels)) == score(
+        actuals, Forecast(np.delete(wide, [0, 6, 11], axis=-1).copy())
+    )

@@ -36,6 +36,8 @@ def main(argv: list[str]) -> int:
     from tftexp.ingest.load import inspect_table
 
     panel = inspect_table(config)
+    if panel.schema.horizon and (missing := panel.describe_missing()):
+        panel.notices.append(f"{missing} To forecast them, add those rows, or data.future=FILE.")
     if arguments.json:
         schema = panel.schema
         facts = {key: value for key, value in panel.facts.items() if key != "unseen_future"}

@@ -46,7 +46,11 @@ def main(argv: Sequence[str]) -> int:
         return 0
     write_output(table, args.output)
     series = pluralize(len(panel) + len(panel.newcomers), "series")
-    rows = pluralize(len(table), "total") if request.wants_totals else pluralize(panel.schema.horizon, "step")
+    rows = (
+        pluralize(len(table), "total")
+        if request.wants_totals
+        else pluralize(panel.schema.horizon, panel.schema.timeline.noun)
+    )
     print(f"Wrote {rows} of {series} to {args.output}.")
     return 0
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,13 @@ from tftexp.data.public_holidays import HOLIDAY_NAME
 from tftexp.data.schema import BLOCKS, Schema
 from tftexp.data.summary import describe
 from tftexp.files import atomic, read_json, write_json
+from tftexp.text import format_list, pluralize
 
 VERSION = 2
 """Version 1 has no `newcomers`, and nothing `censored`."""
 _ARRAYS = ("offsets", "lengths", "starts", "target", *BLOCKS)
+_NAMELESS = ("series", "unique_id")
+"""Id columns whose name says nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +72,31 @@ class Panel:
         """A name for each series, for messages and charts."""
         return series_labels(self.ids, self.schema.target)
 
+    def title(self, series: int) -> str:
+        """Its name for people, such as "Store 20, Dept 3"."""
+        parts = [
+            str(values[series]) if name in _NAMELESS else f"{name} {values[series]}"
+            for name, values in self.ids.items()
+        ]
+        return ", ".join(parts) or self.schema.target
+
+    def take(self, series: np.ndarray) -> "Panel":
+        """A copy of these series alone. One may be taken several times."""
+        rows = np.concatenate([np.arange(*self.offsets[one : one + 2]) for one in series])
+        arrays: dict[str, Any] = {
+            block: getattr(self, block)[series if block.startswith("static") else rows] for block in BLOCKS
+        }
+        return replace(
+            self,
+            ids={name: [values[one] for one in series] for name, values in self.ids.items()},
+            offsets=np.append(0, np.cumsum(np.diff(self.offsets)[series])),
+            lengths=self.lengths[series],
+            starts=self.starts[series],
+            target=self.target[rows],
+            censored=np.flatnonzero(np.isin(rows, self.censored)),
+            **arrays,
+        )
+
     def history(self, series: int) -> np.ndarray:
         return self.target[self.offsets[series] : self.offsets[series] + self.lengths[series]]
 
@@ -113,6 +141,21 @@ class Panel:
             if len(series):
                 missing[name] = series
         return missing
+
+    def describe_missing(self) -> str:
+        """Which known covariates lack future values, for which series and when; empty if none does."""
+        missing = self.missing_future()
+        if not missing:
+            return ""
+        series = np.unique(np.concatenate(list(missing.values())))
+        end = self.starts[series[0]] + self.lengths[series[0]]
+        first, last = (self.schema.timeline.label(end + step) for step in (0, self.schema.horizon - 1))
+        names = format_list([self.labels[index] for index in series], 3)
+        return (
+            f"Future values of {format_list(list(missing), 20)} are missing for {pluralize(len(series), 'series')} "
+            f"({names}); "
+            f"{self.labels[series[0]]} needs them from {first} to {last}."
+        )
 
     def fingerprint(self) -> dict[str, Any]:
         """Values that change whenever a model would see other data, but not with the file's name or format.

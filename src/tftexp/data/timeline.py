@@ -58,6 +58,20 @@ class Timeline:
         return name if self.stride == size else f"{self.stride // size}{name}"
 
     @property
+    def noun(self) -> str:
+        """What people call one step."""
+        if self.unit == "tick":
+            return {SECOND: "second", 60 * SECOND: "minute", HOUR // 2: "half hour", HOUR: "hour"}.get(
+                self.stride, "step"
+            )
+        nouns = {
+            "day": {1: "day", 7: "week"},
+            "weekday": {1: "working day"},
+            "month": {1: "month", 3: "quarter", 12: "year"},
+        }
+        return nouns.get(self.unit, {}).get(self.stride, "step")
+
+    @property
     def days(self) -> float:
         """The mean length of a step in days; 0 for plain steps."""
         return self.stride * {"step": 0, "tick": 1 / DAY, "day": 1, "weekday": 1.4, "month": 365.25 / 12}[self.unit]

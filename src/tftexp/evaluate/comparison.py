@@ -1,5 +1,6 @@
 """What the backtest shows, in plain words, with the uncertainty of each comparison."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +13,7 @@ RESAMPLES = 2000
 MIN_UNITS = 5
 """With fewer series or windows to resample, a bootstrap interval is too narrow to trust."""
 COVERAGE_AIM = (0.76, 0.84)
+LARGE_BIAS, SIMPLER_GAIN = 0.1, 0.02
 
 Result = Literal["better", "worse", "unclear", "equal"]
 
@@ -103,6 +105,7 @@ def compare_models(backtest: Backtest, objective: str = "mase") -> BacktestSumma
         tuning = compare(backtest, BEST_TRIAL, UNTUNED, objective)
         sentences.append(_tuning(tuning))
     sentences.append(_coverage(backtest.overall(CHOSEN)["coverage"] or 0.0))
+    sentences += [*_bias(backtest), *_simpler(backtest, objective)]
     return BacktestSummary(baseline, tuning, sentences)
 
 
@@ -145,6 +148,31 @@ def _evidence(found: Comparison) -> str:
 
 def _change(gain: float) -> str:
     return f"{abs(gain):.1%} {'lower' if gain >= 0 else 'higher'}"
+
+
+def _bias(backtest: Backtest) -> Iterator[str]:
+    scores = backtest.overall(CHOSEN)
+    of_mean, of_median = scores["mean_bias"] or 0.0, scores["bias"] or 0.0
+    if abs(of_mean) > LARGE_BIAS:
+        side = "too high" if of_mean > 0 else "too low"
+        yield f"The forecast is biased: over the test period, its means add up {abs(of_mean):.0%} {side}."
+    if of_median < min(of_mean, 0) - LARGE_BIAS:
+        yield f"The medians add up {-of_median:.0%} short of the actual total, so use the column `mean` for totals."
+    size = np.nanmean(np.abs(backtest.actuals.values))
+    if (scores["mae"] or 0.0) > size:
+        yield "Zero everywhere has a lower absolute error, so judge this model by WQL and the mean's bias."
+
+
+def _simpler(backtest: Backtest, metric: str) -> Iterator[str]:
+    """The candidate that beats the average by most, if that is by enough to matter."""
+    candidates = [name for name in backtest.forecasts if name not in (CHOSEN, BEST_TRIAL, UNTUNED, SEASONAL, LAST)]
+    if not candidates or backtest.overall(CHOSEN)[metric] is None:
+        return
+    best = min(candidates, key=lambda name: backtest.overall(name)[metric] or 0.0)
+    found = compare(backtest, best, CHOSEN, metric)
+    if (found.gain or 0) > SIMPLER_GAIN:
+        chance = "" if found.outcome == "better" else ", though that may be chance"
+        yield f"A simpler model did better{chance}: {backtest.title(best)}, whose test {_evidence(found)}."
 
 
 def _coverage(coverage: float) -> str:

@@ -121,6 +121,14 @@ class FinishCache:
     def forecast_new_series(self, best: Path) -> pd.DataFrame:
         return self._run(jobs.forecast_new_series, self.cfg, "predict", best=best.absolute())
 
+    def covariate_effects(self, best: Path) -> list[list[Any]]:
+        file = self.dir / f"effects-{self._key(best)}.json"
+        if not file.exists():
+            write_json(
+                file, {"rows": self._run(jobs.what_if, self.cfg, "explain", best=best.absolute())}, version=VERSION
+            )
+        return read_json(file, version=VERSION)["rows"]
+
     def explanations(self, models: Sequence[ForecastModel]) -> list[dict[str, Any]]:
         """Of those models that can explain themselves."""
         folders = [model.folder for model in models if isinstance(model, CachedModel) and model.family.explains]

@@ -1,6 +1,7 @@
 """After the search: choose, backtest, refit, forecast, explain, report and publish. It runs in the driver."""
 
 import math
+import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -13,7 +14,7 @@ from omegaconf import DictConfig
 
 from tftexp.data.panel import Panel
 from tftexp.data.splits import split_panel
-from tftexp.evaluate import tables
+from tftexp.evaluate import tables, what_if
 from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, SEASONAL, UNTUNED
 from tftexp.evaluate.calibration import MIN_POINTS
 from tftexp.evaluate.comparison import compare_models
@@ -32,16 +33,16 @@ from tftexp.pipeline.publish import publish
 from tftexp.pipeline.selection import ModelSelection, Selector, is_small_dataset
 from tftexp.pipeline.settings import Settings
 from tftexp.report.explanation import attention_table, importance_table
-from tftexp.report.render import Future, ReportData, format_score, render
+from tftexp.report.fan_charts import Future
+from tftexp.report.render import ReportData, format_score, render
 from tftexp.report.search import parameter_importances
 from tftexp.serving.bundle import extent, write_bundle
-from tftexp.serving.forecaster import describe_missing
 from tftexp.task import Sweep
 from tftexp.text import pluralize
 
 OUTPUTS = (
     *("backtest.csv", "scores/overall.csv", "scores/by_step.csv", "scores/by_series.csv", "scores/totals.csv"),
-    *("forecast.csv", "importances.csv", "attention.csv", "report.html"),
+    *("forecast.csv", "importances.csv", "attention.csv", "effects.csv", "report.html"),
 )
 
 
@@ -69,7 +70,7 @@ def finish(
     defers = cache.trial_model(sweep.best[0]).family.defers_to_linear and is_small_dataset(panel, splits.train_end)
     selection = selector.select(trials, steps.ensemble, rivals if mixes else (), linear if defers else None)
     numbers = [member.trial.number for member in selection.members if member.trial]
-    report = ReportData(panel, sweep.trials, sweep.best[0], numbers, command=sweep.command(sweep.best[0]))
+    report = ReportData(panel, sweep.trials, sweep.best[0], numbers, command=_command(cfg, sweep))
     if steps.calibrate and selection.calibration is None:
         cache.warnings.append(f"The intervals are not calibrated: that takes {MIN_POINTS} validation points.")
     dependence, totals = selector.dependence(selection), None
@@ -89,9 +90,17 @@ def finish(
         report = replace(report, new_series=cache.forecast_new_series(best) if panel.newcomers else None)
     if steps.explain and (explained := cache.explanations(model.members)):
         report = replace(report, importances=importance_table(explained), attention=attention_table(explained))
+    if steps.explain and panel.schema.declared_known:
+        report = replace(report, effects=pd.DataFrame(cache.covariate_effects(best), columns=what_if.COLUMNS))
 
     procedure = selection.describe(refitted=model.members != selection.ensemble().members)
-    report = replace(report, procedure=procedure, notices=[*cache.warnings, *panel.notices])
+    report = replace(
+        report,
+        procedure=procedure,
+        dependence=dependence,
+        bounds=selection.bounds,
+        notices=[*cache.warnings, *panel.notices],
+    )
     files = _write_results(report, totals, sweep, steps.report)
     entries = _scores(report)
     figures = {
@@ -100,7 +109,13 @@ def finish(
         for name, value in (entries[group] or {}).items()
         if isinstance(value, float)
     }
-    uris = publish(cache, steps, best, figures, [file for file in files if file.name == "report.html"])
+    uris = publish(
+        cache,
+        steps,
+        best,
+        figures,
+        list(dict.fromkeys(sweep.dir / file.relative_to(sweep.dir).parts[0] for file in files)),
+    )
     scores = _test_lines(report) or _validation_lines(panel, validation, objective, report.best.values[0])
     return {
         **entries,
@@ -108,6 +123,15 @@ def finish(
         "warnings": cache.warnings,
         "lines": [*scores, *_planning_lines(report, totals, objective), *_closing_lines(report, uris, cache.warnings)],
     }
+
+
+def _command(cfg: DictConfig, sweep: Sweep) -> str | None:
+    """With the folder and the number of ranks, since relative paths and the last digits depend on them."""
+    command, ranks = sweep.command(sweep.best[0]), sweep.best[0].attrs.get("world_size")
+    if command is None:
+        return None
+    is_implied = ranks and cfg.ddp.nproc == "auto" and (cfg.ddp.nnodes or 1) == 1
+    return f"cd {shlex.quote(str(Path.cwd()))}\n{command}{f' ddp.nproc={ranks}' if is_implied else ''}"
 
 
 def _weights(selection: ModelSelection) -> dict[str, float]:
@@ -134,7 +158,7 @@ def _forecast(cache: FinishCache, model: Ensemble) -> Future | None:
     """The real future of each series whose known covariates are given."""
     panel = cache.panel
     series = np.arange(len(panel))
-    if missing := describe_missing(panel):
+    if missing := panel.describe_missing():
         series = np.setdiff1d(series, np.concatenate(list(panel.missing_future().values())))
         outcome = "forecast.csv leaves them out" if len(series) else "So there is no forecast.csv"
         cache.warnings.append(
@@ -148,7 +172,12 @@ def _forecast(cache: FinishCache, model: Ensemble) -> Future | None:
 
 def _write_results(report: ReportData, totals: pd.DataFrame | None, sweep: Sweep, with_page: bool) -> list[Path]:
     panel, backtest = report.panel, report.backtest
-    found = {"importances.csv": report.importances, "attention.csv": report.attention, "scores/totals.csv": totals}
+    found = {
+        "importances.csv": report.importances,
+        "attention.csv": report.attention,
+        "effects.csv": report.effects,
+        "scores/totals.csv": totals,
+    }
     if backtest is not None:
         found["backtest.csv"] = tables.backtest_table(panel, backtest)
         found |= {f"scores/{name}.csv": table for name, table in tables.score_tables(panel, backtest).items()}
@@ -207,7 +236,8 @@ def _planning_lines(report: ReportData, totals: pd.DataFrame | None, objective: 
         lines.append(f"Stocking q{level} would have met demand on {served:.1%} of the test steps.")
     for _, row in totals[totals["by"] == EACH_SERIES].iterrows():
         lines.append(
-            f"Summed over {row['over']} steps, the 80% interval held {row['coverage']:.1%} and q0.9 met "
+            f"Summed over {pluralize(row['over'], report.panel.schema.timeline.noun)}, "
+            f"the 80% interval held {row['coverage']:.1%} and q0.9 met "
             f"{row['served']:.1%} of {pluralize(row['totals'], 'total')}."
         )
     return lines

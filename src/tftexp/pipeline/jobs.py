@@ -17,6 +17,7 @@ from tftexp.data.panel import Panel
 from tftexp.data.splits import split_panel
 from tftexp.evaluate.metrics import Actuals
 from tftexp.evaluate.objective import SIZE, losses
+from tftexp.evaluate.what_if import covariate_effects
 from tftexp.models.base import Explainable, LoadOptions
 from tftexp.models.distributed import predict_on_ranks
 from tftexp.models.family import TrainingRun
@@ -90,6 +91,14 @@ def forecast_new_series(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best:
     if trial.rank != 0:
         return None
     return forecast_newcomers(Bundle.read(best).load(_on_device(trial)), Panel.load(panel_dir))
+
+
+def what_if(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best: Path) -> list[list[Any]]:
+    if trial.rank != 0:
+        return []
+    return covariate_effects(
+        replace(Bundle.read(best).load(_on_device(trial)), trained_until=None), Panel.load(panel_dir)
+    )
 
 
 def explain(

@@ -116,7 +116,7 @@ class FitResult:
     def _sentences(self) -> list[str]:
         panel, verdict = self._panel, self._summary.get("verdict") or {}
         steps, trials = (
-            pluralize(panel.schema.horizon, "step"),
+            pluralize(panel.schema.horizon, panel.schema.timeline.noun),
             pluralize(sum(self._summary["trials"].values()), "trial"),
         )
         about = f"{panel.schema.target}: {pluralize(len(panel), 'series')}, {steps} ahead, after {trials}."

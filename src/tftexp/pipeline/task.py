@@ -89,6 +89,11 @@ class ForecastTask(Task):
         self.panel_dir = sweep.dir.absolute() / "data" / digest[:12]
         if not self.panel_dir.exists():
             panel.save(self.panel_dir)
+        source = str(Path(settings.data.path).expanduser().absolute() if settings.data.path else settings.data.name)
+        profile = {"num_rows": panel.facts["rows"], "series": len(panel), "target": panel.schema.target}
+        self._table = {"name": Path(source).name, "digest": digest[:8], "source": source, "profile": profile}
+        if settings.finish.forecast and (missing := panel.describe_missing()):
+            sweep.say(f"Warning: {missing} To forecast them, stop now and add those rows, or data.future=FILE.")
         self._steps, self._windows = settings.finish, count_windows(panel, splits)
         self._data = settings.data
         self._rivals = [config for config in settings.challengers() if config.family not in self._models]
@@ -112,6 +117,9 @@ class ForecastTask(Task):
             "data.recipe": panel.schema.recipe,
             "data.week_label": panel.schema.week_label,
         }
+
+    def _dataset(self) -> Mapping[str, Any]:
+        return self._table
 
     def _idle_keys(self) -> list[str]:
         return self._idle

@@ -1,6 +1,7 @@
 """Write the shell commands that resume a sweep and that run one of its trials again."""
 
 import shlex
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ def _typed() -> tuple[list[str], list[str]]:
     script = next((i for i, word in enumerate(sys.orig_argv) if i and not word.startswith("-")), 0)
     program, arguments = sys.orig_argv[: script + 1], sys.orig_argv[script + 1 :]
     if Path(program[-1]).name == "tftexp" and arguments[:1] == ["train"]:
-        return ["tftexp", "train"], arguments[1:]
+        return [*(["tftexp"] if shutil.which("tftexp") else program), "train"], arguments[1:]
     return program, arguments
 
 

@@ -2,28 +2,34 @@
 
 import base64
 import json
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tftexp.data.panel import Panel
 from tftexp.evaluate.backtest import CHOSEN, SEASONAL, Backtest, finite
-from tftexp.evaluate.forecast import DECILES
+from tftexp.evaluate.forecast import DECILES, Forecast
 
-BUDGET = 8_500_000
+BUDGET = 7_600_000
 """Bytes for all series together."""
 MISSING = 0xFFFF
-"""Values are stored as 16-bit steps across their series' range, finer than any screen. This code marks a gap."""
+"""Values are stored as 16-bit multiples of a power of ten that suits their series. This code marks a gap."""
 MAX_NAME = 200
 MAX_WINDOWS = 3
 
 
-def pack_fan_charts(
-    panel: Panel, backtest: Backtest | None, future: dict[int, np.ndarray], metric: str
-) -> dict[str, Any]:
-    """Pack each series' recent history, its latest test forecasts and the deciles of its forecast in `future`.
+class Future(NamedTuple):
+    """The forecast of the steps after the history, for the series that have one."""
 
-    With many series, each gets less history and one band. If that is still too much, series are left out, but never
+    series: np.ndarray
+    forecast: Forecast
+
+
+def pack_fan_charts(panel: Panel, backtest: Backtest | None, future: Future | None, metric: str) -> dict[str, Any]:
+    """Pack each series' recent history, its latest test forecasts and its future.
+
+    With many series, each gets less history and one test forecast. If that is still too much, series are left out, but never
     the featured ones: the best, the typical and the worst.
     """
     horizon = panel.schema.horizon
@@ -39,17 +45,25 @@ def pack_fan_charts(
         for series, pair in zip(backtest.series.tolist(), pairs, strict=True):
             if finite(pair[0]) is not None:
                 scores[series] = [float(f"{score:.6g}") for score in pair]
-    for series, forecast in future.items():
-        windows[series].append((int(panel.lengths[series]), forecast))
+    ahead = (
+        dict(
+            zip(
+                future.series.tolist(), zip(future.forecast.deciles, future.forecast.expected, strict=True), strict=True
+            )
+        )
+        if future
+        else {}
+    )
     ranked = sorted(scores, key=scores.__getitem__)
     featured = {"best": ranked[0], "typical": ranked[len(ranked) // 2], "worst": ranked[-1]} if len(ranked) > 1 else {}
 
     context = min(max(3 * horizon, 2 * panel.schema.season, 24), 500)
-    levels = [0.1, 0.3, 0.5, 0.7, 0.9]
-    values = len(panel) * context + sum(map(len, windows)) * horizon * (1 + len(levels))
+    values = len(panel) * context + (sum(map(len, windows)) + len(ahead)) * horizon * 4
     if values * 8 / 3 + 150 * len(panel) > BUDGET:
-        context, levels = context // 2, [0.1, 0.5, 0.9]
-    columns = [DECILES.index(level) for level in levels]
+        context, windows = context // 2, [own[-1:] for own in windows]
+    for series, (deciles, _) in ahead.items():
+        windows[series].append((int(panel.lengths[series]), deciles))
+    columns = [DECILES.index(level) for level in (0.1, 0.5, 0.9)]
 
     packed: dict[int, dict[str, Any]] = {}
     axes: dict[tuple[int, int], int] = {}
@@ -66,8 +80,9 @@ def pack_fan_charts(
             labels.append(_labels(panel, series, first, span[1]))
             size += len(json.dumps(labels[-1]))
         fans = [forecast[:, columns].T.reshape(-1) for _, forecast in windows[series]]
+        fans += [ahead[series][1]] if series in ahead else []
         packed[series] = {
-            "name": panel.labels[series][:MAX_NAME],
+            "name": _capitalised(panel, series)[:MAX_NAME],
             "axis": axes[span],
             "history": length - first,
             "origins": [origin - first for origin, _ in windows[series]],
@@ -79,13 +94,18 @@ def pack_fan_charts(
     order = sorted(packed)
     return {
         "horizon": horizon,
-        "season": panel.schema.season,
-        "levels": levels,
+        "dated": panel.schema.freq != "step",
         "missing": MISSING,
         "axes": labels,
         "series": [packed[series] for series in order],
         "featured": {name: order.index(series) for name, series in featured.items()},
     }
+
+
+def _capitalised(panel: Panel, series: int) -> str:
+    """Only a column's name gets a capital, and never an id."""
+    title = panel.title(series)
+    return title[:1].upper() + title[1:] if panel.ids and title.startswith(f"{panel.schema.ids[0]} ") else title
 
 
 def _labels(panel: Panel, series: int, first: int, count: int) -> list[str]:
@@ -98,7 +118,11 @@ def _labels(panel: Panel, series: int, first: int, count: int) -> list[str]:
 
 
 def _quantise(values: np.ndarray) -> dict[str, Any]:
-    low = float(np.nanmin(values))
-    step = float(np.nanmax(values) - low) / (MISSING - 1)
-    codes = np.nan_to_num(np.rint((values - low) / (step or 1.0)), nan=MISSING).astype("<u2")
-    return {"low": low, "step": float(f"{step:.8g}"), "values": base64.b64encode(codes.tobytes()).decode()}
+    """To about four digits of the range. A series that hardly moves gets up to ten digits of its size."""
+    low, high = np.nan_to_num([np.fmin.reduce(values), np.fmax.reduce(values)]).tolist()
+    span = max(high - low, 1e-6 * max(-low, high)) if high > low else abs(high)
+    power = math.ceil(math.log10(span / 5000)) if span else 0
+    units = np.rint(values / 10.0**power)
+    least = int(np.rint(low / 10.0**power))
+    codes = np.nan_to_num(units - least, nan=MISSING).astype("<u2")
+    return {"low": least, "power": power, "values": base64.b64encode(codes.tobytes()).decode()}

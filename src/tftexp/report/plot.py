@@ -22,10 +22,6 @@ if TYPE_CHECKING:
 _MOST_WINDOWS = 3
 
 
-def series_title(panel: Panel, series: int) -> str:
-    return ", ".join(f"{name} {values[series]}" for name, values in panel.ids.items()) or panel.schema.target
-
-
 def find_series(panel: Panel, wanted: Any) -> int:
     """By its label, "20 / 3", by its title, "store 20, brand 3", or by a tuple of its ids."""
 
@@ -33,7 +29,7 @@ def find_series(panel: Panel, wanted: Any) -> int:
         return loose(text.replace(",", " "))
 
     text = " / ".join(map(str, wanted)) if isinstance(wanted, tuple | list) else str(wanted)
-    titles = [series_title(panel, one) for one in range(len(panel))]
+    titles = [panel.title(one) for one in range(len(panel))]
     found = [one for one, label in enumerate(panel.labels) if text in (label, titles[one])]
     found = found or [
         one for one, label in enumerate(panel.labels) if plain(text) in (plain(label), plain(titles[one]))
@@ -73,7 +69,7 @@ def plot_series(panel: Panel, series: int, backtest: pd.DataFrame | None, foreca
 
     handles = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     figure.legend(handles.values(), handles, loc="outside lower center", ncols=3, frameon=False)
-    axes.set_title(series_title(panel, series), loc="left", parse_math=False)
+    axes.set_title(panel.title(series), loc="left", parse_math=False)
     axes.set_ylabel(schema.target, parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.ticklabel_format(axis="y", style="plain", useOffset=False)

@@ -1,10 +1,11 @@
 """report.html: one offline page for people, filled from page/."""
 
 import base64
+import gzip
 import hashlib
 from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -13,24 +14,20 @@ import pandas as pd
 from tftexp import __version__
 from tftexp.data.panel import Panel
 from tftexp.data.summary import describe
-from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, POINT_FORECASTS, SEARCHED, UNTUNED, Backtest, finite
+from tftexp.evaluate.backtest import CHOSEN, POINT_FORECASTS, SEASONAL, UNTUNED, Backtest, finite
+from tftexp.evaluate.bounds import Bounds
 from tftexp.evaluate.comparison import BacktestSummary, against_baseline
+from tftexp.evaluate.dependence import Dependence
 from tftexp.evaluate.forecast import INTERVALS, Forecast
 from tftexp.evaluate.metrics import coverages
 from tftexp.report.explanation import GROUPS
-from tftexp.report.fan_charts import pack_fan_charts
+from tftexp.report.fan_charts import Future, pack_fan_charts
 from tftexp.report.search import describe_search, trial_curves
+from tftexp.report.totals import rounded, totals_section
 from tftexp.task import TrialRecord
 from tftexp.text import pluralize
 
 MAX_BARS = 10
-
-
-class Future(NamedTuple):
-    """The forecast of the steps after the history, for the series that have one."""
-
-    series: np.ndarray
-    forecast: Forecast
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,10 @@ class ReportData:
     """The forecast rows of the series that have no history."""
     importances: pd.DataFrame | None = None
     attention: pd.DataFrame | None = None
+    effects: pd.DataFrame | None = None
+    """With the columns of `what_if.COLUMNS`."""
+    dependence: Dependence | None = None
+    bounds: Bounds = (None, None)
     parameter_importances: dict[str, float] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     command: str | None = None
@@ -61,12 +62,13 @@ class ReportData:
 def render(report: ReportData) -> str:
     panel, backtest, verdict = report.panel, report.backtest, report.verdict
     metric = verdict.baseline.metric if verdict else "mase"
-    future = (
-        dict(zip(report.future.series.tolist(), report.future.forecast.deciles, strict=True)) if report.future else {}
-    )
+    noun, totals = panel.schema.timeline.noun, None
+    if report.future and report.dependence:
+        totals = totals_section(panel, *report.future, report.dependence, report.bounds)
     data = {
+        "steps": f"{noun.capitalize()}s",
         "metric": metric.upper(),
-        "fans": pack_fan_charts(panel, backtest, future, metric),
+        "fans": pack_fan_charts(panel, backtest, report.future, metric),
         "trials": trial_curves(report.trials, report.members),
     }
     if backtest is not None:
@@ -84,12 +86,19 @@ def render(report: ReportData) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters.update(percent=_percent, score=format_score, number=_number)
-    script = charts + wiring
+    script, library = charts + wiring, (files("plotly") / "package_data" / "plotly.min.js").read_bytes()
     return environment.from_string(template).render(
         **_opening(report),
         data=data,
         series_count=len(panel),
-        scores=_score_rows(backtest) if backtest else [],
+        noun=noun,
+        horizon=pluralize(panel.schema.horizon, noun),
+        missing=panel.describe_missing(),
+        newcomers=len(panel.newcomers),
+        totals=totals,
+        lost=_lost(backtest, metric) if backtest else None,
+        effects=[] if report.effects is None else [_effect(*row) for row in report.effects.itertuples(index=False)],
+        scores=_score_rows(backtest, metric) if backtest else [],
         drivers=_drivers(report.importances),
         search={
             "trials": len(report.trials),
@@ -105,14 +114,15 @@ def render(report: ReportData) -> str:
         version=__version__,
         style=style,
         script=script,
-        # The page's policy lets this one script run and nothing load, whatever the data holds.
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        library=base64.b64encode(gzip.compress(library, 6, mtime=0)).decode(),
+        # The page's policy lets these two scripts run and nothing load, whatever the data holds.
+        hashes=[base64.b64encode(hashlib.sha256(one).digest()).decode() for one in (script.encode(), library)],
     )
 
 
 def _opening(report: ReportData) -> dict[str, Any]:
     schema, backtest, verdict = report.panel.schema, report.backtest, report.verdict
-    subject = f"{pluralize(len(report.panel), 'series')} · {pluralize(schema.horizon, 'step')} ahead"
+    subject = f"{pluralize(len(report.panel), 'series')} · {pluralize(schema.horizon, schema.timeline.noun)} ahead"
     if backtest is None or verdict is None:
         headline, outcome = "This model has not been tested", "unclear"
         sentences = ["No backtest was run, so nothing here shows that it beats seasonal naive."]
@@ -130,11 +140,25 @@ def _opening(report: ReportData) -> dict[str, Any]:
     }
 
 
-def _score_rows(backtest: Backtest) -> list[tuple[str, dict[str, float | None]]]:
-    """The chosen model, its candidates, the single trials and the baselines."""
-    places = {CHOSEN: 0, SEARCHED: 1, BEST_TRIAL: 3, UNTUNED: 3, **dict.fromkeys(POINT_FORECASTS, 4)}
-    models = sorted(backtest.forecasts, key=lambda model: places.get(model, 2))
-    return [(backtest.title(model), backtest.overall(model)) for model in models]
+def _score_rows(backtest: Backtest, metric: str) -> list[tuple[str, bool, dict[str, float | None]]]:
+    """The leaderboard: every model that was tested, the best first."""
+    rows = [(backtest.title(model), model == CHOSEN, backtest.overall(model)) for model in backtest.forecasts]
+    return sorted(rows, key=lambda row: row[2][metric] or 0.0)
+
+
+def _lost(backtest: Backtest, metric: str) -> tuple[int, int]:
+    """On how many series seasonal naive did better, and how many have a score."""
+    ours, naive = (backtest.by_series(model)[metric] for model in (CHOSEN, SEASONAL))
+    return int((ours > naive).sum()), int(ours.notna().sum())
+
+
+def _effect(name: str, before: str, after: str, change: float, share: float | None) -> list[str]:
+    return [
+        name,
+        f"{before} to {after}",
+        "+" * (change > 0) + rounded(np.array([change]))[0],
+        _percent(None if pd.isna(share) else share, 1, "+z"),
+    ]
 
 
 def _score_charts(backtest: Backtest, uncalibrated: Forecast | None, metric: str) -> dict[str, Any]:

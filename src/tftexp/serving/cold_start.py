@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from tftexp.data.schema import BLOCKS
 from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.tables import forecast_table
 
@@ -80,28 +79,16 @@ def _peers(panel: Panel, newcomer: dict[str, Any]) -> np.ndarray:
 
 def _with_plan(panel: Panel, series: np.ndarray, plan: dict[str, list[Any]]) -> Panel:
     """A panel of these series alone, with the plan's flags and categories over the horizon."""
-    schema = panel.schema
-    rows = np.concatenate([np.arange(*panel.offsets[one : one + 2]) for one in series])
-    arrays = {block: getattr(panel, block)[series if block.startswith("static") else rows] for block in BLOCKS}
-    offsets = np.append(0, np.cumsum(np.diff(panel.offsets)[series]))
-    future = offsets[1:, None] + np.arange(-schema.horizon, 0)
+    schema, panel = panel.schema, panel.take(series)
+    future = panel.offsets[1:, None] + np.arange(-schema.horizon, 0)
     for block in ("known_real", "known_cat"):
         for column, name in enumerate(getattr(schema, block)):
             if name in plan:
-                values, planned = arrays[block][:, column], np.array(plan[name], dtype=np.float64)
+                values, planned = getattr(panel, block)[:, column], np.array(plan[name], dtype=np.float64)
                 is_flag = block == "known_cat" or np.isin(values[~np.isnan(values)], (0, 1)).all()
                 taken = ~np.isnan(planned) & (is_flag | np.isnan(values[future]))
                 values[future] = np.where(taken, planned, values[future])
-    return replace(
-        panel,
-        ids={name: [values[one] for one in series] for name, values in panel.ids.items()},
-        offsets=offsets,
-        lengths=panel.lengths[series],
-        starts=panel.starts[series],
-        target=panel.target[rows],
-        censored=panel.censored[:0],
-        **arrays,
-    )
+    return panel
 
 
 def _pooled(forecast: Forecast) -> Forecast:

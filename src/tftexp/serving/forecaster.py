@@ -21,7 +21,6 @@ from tftexp.serving.cold_start import forecast_newcomers
 from tftexp.serving.ranges import range_notices
 from tftexp.serving.request import Request
 from tftexp.serving.totals import NO_STORED_ERRORS, total_table
-from tftexp.text import format_list, pluralize
 
 
 class Forecaster:
@@ -94,7 +93,7 @@ class Forecaster:
 
 def read_rows(bundle: Bundle, frame: Source, future: Source | None, request: Request) -> Panel:
     panel = load_like(bundle.schema, frame, future, request.origin)
-    if missing := describe_missing(panel):
+    if missing := panel.describe_missing():
         raise InputError(
             f"{missing} Add those rows with an empty {panel.schema.target}, or give them as a second table "
             "(--future FILE, or future=)."
@@ -103,19 +102,3 @@ def read_rows(bundle: Bundle, frame: Source, future: Source | None, request: Req
     if request.wants_totals and not bundle.manifest.get("errors"):
         notices.append(NO_STORED_ERRORS)
     return replace(panel, notices=notices)
-
-
-def describe_missing(panel: Panel) -> str:
-    """Which known covariates lack future values, for which series and when; empty if none does."""
-    missing = panel.missing_future()
-    if not missing:
-        return ""
-    series = np.unique(np.concatenate(list(missing.values())))
-    end = panel.starts[series[0]] + panel.lengths[series[0]]
-    first, last = (panel.schema.timeline.label(end + step) for step in (0, panel.schema.horizon - 1))
-    names = format_list([panel.labels[index] for index in series], 3)
-    return (
-        f"Future values of {format_list(list(missing), 20)} are missing for {pluralize(len(series), 'series')} "
-        f"({names}); "
-        f"{panel.labels[series[0]]} needs them from {first} to {last}."
-    )

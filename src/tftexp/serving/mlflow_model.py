@@ -5,9 +5,11 @@ thread relies on. It would also run the model, and so import torch in the driver
 """
 
 import os
+import re
 import shutil
 import sysconfig
 import tempfile
+from collections.abc import Mapping
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from typing import Any
 import mlflow.pyfunc
 import pandas as pd
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput
+from mlflow.entities import LoggedModelOutput, Metric
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
@@ -127,10 +129,15 @@ def _add_user_code(package: str, code: Path) -> list[str]:
     return []
 
 
-def log_model(tracking_uri: str, run_id: str, best: Path, panel: Panel) -> str:
+def log_model(
+    tracking_uri: str, run_id: str, best: Path, panel: Panel, searched: Mapping[str, Any], scores: Mapping[str, float]
+) -> str:
     """Log the model as an output of the sweep's run, and return its id."""
     client = MlflowClient(tracking_uri)
-    logged = client.create_logged_model(client.get_run(run_id).info.experiment_id, NAME, source_run_id=run_id)
+    schema, experiment = panel.schema, client.get_run(run_id).info.experiment_id
+    params = {"data.target": schema.target, "data.horizon": schema.horizon, "data.freq": schema.freq, **searched}
+    texts = {re.sub(r"[^\w.\-]", "_", key): str(value)[:500] for key, value in params.items()}
+    logged = client.create_logged_model(experiment, NAME, source_run_id=run_id, params=texts)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / NAME
         # Given to `save_model` itself, a signature brings a warning that asks for some of the user's rows.
@@ -143,6 +150,11 @@ def log_model(tracking_uri: str, run_id: str, best: Path, panel: Panel) -> str:
             client.log_model_artifacts(logged.model_id, str(folder))
     client.finalize_logged_model(logged.model_id, "READY")
     client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step=0)])
+    # The run has these points already. With the same times, they are linked to the model and not repeated.
+    points = [point for key in scores for point in client.get_metric_history(run_id, key)[-1:]]
+    client.log_batch(
+        run_id, [Metric(one.key, scores[one.key], one.timestamp, one.step, logged.model_id) for one in points]
+    )
     return logged.model_id
 
 

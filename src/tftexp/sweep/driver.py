@@ -23,6 +23,8 @@ from tftexp.sweep.session import Session
 from tftexp.sweep.snapshot import flatten, to_builtin
 from tftexp.sweep.study import open_study_store
 from tftexp.sweep.tracking.config import MLflowConfig
+from tftexp.sweep.tracking.display import description, sweep_name
+from tftexp.sweep.tracking.provenance import Dataset, HasDataset
 from tftexp.sweep.tracking.store import is_server, tracker_settings, tracking_uri
 from tftexp.sweep.tracking.tracker import Tracker
 from tftexp.task import TrialRecord
@@ -54,9 +56,12 @@ def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
             if not plan.single:
                 config = _flat_config(plan, search, sweep.base.seed)
                 fixed = {key: value for key, value in config.items() if key not in sweep.searched}
-                tracker.log_sweep(params={**fixed, **search.space.describe()}, tags=_describe(plan, store.study))
+                # Under a trial's own names, these texts would turn every numeric axis into one of categories.
+                ranges = {f"search.{key}": text for key, text in search.space.describe().items()}
+                tracker.log_sweep(params=fixed | ranges, tags=_describe(plan, store.study))
             _search(plan, search, session, sweep)
             lines = _write_results(plan, search, session, sweep)
+            tracker.log_sweep(tags={"mlflow.note.content": description(lines)} if lines else None)
     session.console.close()
     sweep.say("\n".join(["", *lines, *where_to_look(plan)]))
     return store.study
@@ -75,9 +80,12 @@ def _flat_config(plan: Plan, search: Search, seed: int) -> dict[str, Any]:
 
 @contextmanager
 def tracked(plan: Plan, session: Session, sweep_id: str, *, resumed: bool) -> Iterator[Tracker]:
-    name = f"{'run' if plan.single else 'sweep'} {'/'.join(plan.dir.parts[-2:])}"
+    name = sweep_name(plan.dir, plan.single)
+    dataset = Dataset(**plan.task._dataset()) if isinstance(plan.task, HasDataset) else None
     with tracker_settings() if plan.mlflow.enabled else nullcontext():
-        tracker = Tracker(plan.mlflow, sweep_id, name, session.console.print, single=plan.single, resumed=resumed)
+        tracker = Tracker(
+            plan.mlflow, sweep_id, name, session.console.print, single=plan.single, resumed=resumed, dataset=dataset
+        )
         status, patience_s = "FAILED", 120.0
         try:
             yield tracker
@@ -114,6 +122,10 @@ def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
         settings = rank_settings(search, trials) if search.seeds else []
         if settings:
             results.write_settings(plan.dir, settings)
+        if len(search.directions) > 1:
+            sweep.tracker.mark_best(trials, {trial.number for trial in sweep.study.best_trials})
+        else:
+            sweep.tracker.mark_best(trials, {trial.number for trial in sweep.store.best(trials)[:1]})
         if search.keep_checkpoints is not None:
             spared = {trial.number for trial in sweep.store.best(trials)[: search.keep_checkpoints]}
             spared |= {trial.number for trial in sweep.study.best_trials}
@@ -122,13 +134,13 @@ def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
             results.remove_checkpoints(trials, spared=spared | {t.number for each in undecided for t in each.trials})
 
     def on_change(trial: TrialRecord) -> None:
-        sweep.tracker.log_trial(trial, sweep.searched)
+        sweep.tracker.log_trial(trial, sweep.searched, sweep.store.started_ms(trial.number))
         if trial.state != "RUNNING":
             update_folder()
 
     earlier = [trial for trial in sweep.trials if "dir" in trial.attrs or "failure" in trial.attrs]
     for trial in earlier:
-        sweep.tracker.log_trial(trial, sweep.searched)
+        sweep.tracker.log_trial(trial, sweep.searched, sweep.store.started_ms(trial.number))
     loop = Loop(plan, search, session, sweep, on_change)
     if loop.has_work:
         session.console.status("starting the ranks' fork server")

@@ -27,6 +27,7 @@ from tftexp.text import redact
 class StudyStore:
     def __init__(self, study: optuna.Study, search: Search, folder: Path, single: bool) -> None:
         self.study, self.search, self._folder, self._single = study, search, folder, single
+        self._start_times: dict[int, int] = {}
         self.stopped = False
         """A sampler or callback has called `Study.stop`."""
         self._unfinished = [trial for trial in self._started() if not trial.state.is_finished()]
@@ -109,6 +110,14 @@ class StudyStore:
 
     def record(self, trial: optuna.Trial) -> TrialRecord:
         return self._record(self._frozen(trial))
+
+    def started_ms(self, number: int) -> int | None:
+        if number not in self._start_times:
+            started = {trial.number: trial.datetime_start for trial in self._started()}
+            self._start_times = {
+                one: round(1000 * time.timestamp()) for one, time in started.items() if time
+            } | self._start_times
+        return self._start_times.get(number)
 
     def records(self) -> list[TrialRecord]:
         return [self._record(trial) for trial in self._started()]

@@ -13,13 +13,16 @@ from tftexp.errors import InputError
 from tftexp.ingest.context import ReadContext
 from tftexp.ingest.infer.ids import id_texts, is_named_as_id, natural
 from tftexp.ingest.infer.layout import Rows
+from tftexp.ingest.overrides import override
 from tftexp.ingest.parse.numbers import Numbers
 from tftexp.ingest.parse.timestamps import holds_dates
-from tftexp.ingest.table import UNNAMED, Column
+from tftexp.ingest.table import UNNAMED, Column, words
 from tftexp.text import format_list
 
 MAX_CATEGORIES = 1000
 """Varying text with more values than this is taken for free text, unless the user gives it a role."""
+_PLANNED = {"price", "promo", "promotion", "onpromotion", "discount", "markdown", "deal", "coupon", "campaign"}
+_PLANNED |= {"holiday", "holidays", "event", "open", "closed", "planned", "scheduled", "forecast"}
 
 
 @dataclass
@@ -69,6 +72,12 @@ def assign_roles(
         if not is_real:
             roles.categories[name] = _categories(column, points, role)
 
+    guessed = [name for name in (*roles.blocks["past_real"], *roles.blocks["past_cat"]) if name not in declared]
+    if planned := [name for name in guessed if _PLANNED & set(words(name))]:
+        context.note(
+            f"Taken as known only in the past, but may be planned ahead: {format_list(planned, 8)}. If you know the "
+            f"future values, add {override('known', [*(config.names('known') or ()), *planned])}."
+        )
     roles.unused = list(unused)
     for reason in dict.fromkeys(unused.values()):
         context.note(f"Not used, as {reason}: {format_list([name for name in unused if unused[name] == reason], 8)}.")

@@ -1,125 +1,101 @@
 "use strict";
-// One SVG chart type for the whole page. Text only ever enters as a text node, so no name can become markup.
+// The page's charts, drawn by plotly.js. It reads a few HTML tags in labels, so users' text enters through `plain`.
 
-function add(parent, tag, attributes = {}, text = "") {
-  const inSvg = tag === "svg" || parent instanceof SVGElement;
-  const node = inSvg ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.textContent = text;
-  return parent.appendChild(node);
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("page-data").textContent);
+const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const range = (first, length) => Array.from({ length }, (_, i) => first + i);
+const plain = (text) => text.replace(/[&<>%{]/g, (character) => `&#${character.charCodeAt(0)};`);
+const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+
+// The library is stored compressed, to leave room for the series. The page's policy lets it run by its hash.
+const libraryLoaded = new Response(
+  new Blob([bytesOf(byId("library").textContent)]).stream().pipeThrough(new DecompressionStream("gzip")),
+).text().then((text) => document.head.append(Object.assign(document.createElement("script"), { text })));
+
+async function chart(id, traces, { xaxis = {}, yaxis = {}, ...layout } = {}) {
+  await libraryLoaded;
+  const axis = { automargin: true, gridcolor: color("rule"), zeroline: false, fixedrange: true };
+  await Plotly.react(byId(id), traces, {
+    margin: { l: 8, r: 12, t: 8, b: 8 },
+    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: color("soft") },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    hovermode: "x unified",
+    dragmode: false,
+    xaxis: { ...axis, showgrid: false, ticks: "outside", ...xaxis },
+    yaxis: { ...axis, exponentformat: "SI", ...yaxis },
+    ...layout,
+  }, { responsive: true, displayModeBar: false });
 }
 
-// A number to the precision of `step`, or to four digits.
-function show(value, step = Math.abs(value) / 1000) {
-  if (!(step > 0)) return String(value);
-  const digits = -Math.floor(Math.log10(step) + 1e-9);
-  if (digits > 8 || Math.abs(value) >= 1e15) return value.toExponential(2);
-  return value.toLocaleString("en-US", { maximumFractionDigits: Math.max(digits, 0), signDisplay: "negative" });
-}
+const line = (name, x, y, tint, more = {}) => ({
+  name, x, y, mode: x.length > 1 ? "lines" : "markers", line: { color: color(tint), width: 2 }, ...more,
+});
+// Whole numbers only, also on an axis of two or three.
+const counting = (title, count) => ({ title: { text: title }, dtick: count < 8 ? 1 : undefined, tickformat: "d" });
 
-function roundTicks(low, high, count, smallest = 0) {
-  if (!(high - low > Math.abs(high) * 1e-9)) high = low + (Math.abs(low) / 10 || 1);
-  const rough = (high - low) / count;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = Math.max([1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999) * power, smallest);
-  const first = Math.floor(low / step + 1e-9);
-  const length = Math.ceil(high / step - 1e-9) - first + 1;
-  return { step, values: Array.from({ length: Math.max(length, 2) }, (_, i) => (first + i) * step) };
-}
-
-// Split the indices of `values` where one is missing, so that a gap in the data is a gap in the line.
-function runs(values) {
-  const found = [[]];
-  values.forEach((value, i) => (value === null ? found.push([]) : found.at(-1).push(i)));
-  return found.filter((run) => run.length);
-}
-
-// A layer has x, y, color and maybe: name (for the legend), low (makes a band), dots, line: false, dashed, width.
-// Options: height, xTitle, yTitle, xLabel(x), yLabel(y), xTicks(how many fit), fromZero,
-// most (cuts the y axis), marks, tip(x).
-function chart(box, layers, options = {}) {
-  box.replaceChildren();
-  const xs = layers.flatMap((layer) => layer.x);
-  const ys = layers.flatMap((layer) => [...layer.y, ...(layer.low ?? [])]).filter((y) => y !== null);
-  if (!ys.length) return add(box, "p", { class: "note" }, "Nothing to draw.");
-  const range = (values) => [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))];
-  const [[x0, x1], [lowest, highest]] = [range(xs), range(ys)];
-  const ticks = roundTicks(options.fromZero ? 0 : lowest, Math.min(highest, options.most ?? Infinity), 6);
-  const [y0, y1] = [ticks.values[0], ticks.values.at(-1)];
-  const yLabels = ticks.values.map((y) => options.yLabel?.(y) ?? show(y, ticks.step));
-
-  const [width, height] = [box.clientWidth, options.height ?? 240];
-  const left = 12 + 7 * Math.max(...yLabels.map((label) => label.length)) + (options.yTitle ? 18 : 0);
-  const [right, top, bottom] = [width - 16, 10, height - (options.xTitle ? 42 : 26)];
-  const px = (x) => (x1 > x0 ? left + 6 + ((x - x0) / (x1 - x0)) * (right - left - 12) : (left + right) / 2);
-  const py = (y) => bottom - ((Math.min(y, y1) - y0) / (y1 - y0)) * (bottom - top);
-  const svg = add(box, "svg", { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": box.id });
-  const middle = { "text-anchor": "middle" };
-
-  ticks.values.forEach((y, i) => {
-    add(svg, "line", { x1: left, x2: right, y1: py(y), y2: py(y), stroke: "var(--rule)" });
-    add(svg, "text", { x: left - 6, y: py(y) + 4, "text-anchor": "end" }, yLabels[i]);
+function drawFan({ times, actual, fans, decimals }) {
+  const format = `,.${decimals}f`;
+  const traces = [line("Actual", times.slice(0, actual.length), actual, "ink", { mode: "lines+markers", marker: { size: 3 }, zorder: 1 })];
+  fans.forEach(({ origin, low, median, high, isFuture }, i) => {
+    const [x, tint, name] = [times.slice(origin, origin + low.length), isFuture ? "model" : "test", isFuture ? "Forecast" : "Backtest"];
+    const edge = { line: { width: 0 }, showlegend: false, hoverinfo: "skip", legendgroup: name };
+    // A band of one step would have no area, so it is a bar.
+    const bar = { type: "data", array: [high[0] - median[0]], arrayminus: [median[0] - low[0]], color: color(tint) };
+    if (x.length > 1) traces.push(line("", x, low, tint, edge), line("", x, high, tint, { ...edge, fill: "tonexty", fillcolor: `${color(tint)}33` }));
+    traces.push(line(`${name}, with its 80% range`, x, median, tint, {
+      legendgroup: name,
+      showlegend: fans[i - 1]?.isFuture !== isFuture,
+      customdata: low.map((value, step) => [value, high[step]]),
+      hovertemplate: `${name}: %{y:${format}} (%{customdata[0]:${format}} to %{customdata[1]:${format}})<extra></extra>`,
+      ...(x.length > 1 ? {} : { error_y: bar }),
+    }));
   });
-  const xLabel = options.xLabel ?? String;
-  const room = 36 + 7 * xLabel(x1).length;
-  const fits = Math.max((right - left) / room, 1);
-  for (const x of options.xTicks?.(fits) ?? roundTicks(x0, x1, fits, 1).values) {
-    if (x < x0 || x > x1) continue;
-    add(svg, "line", { x1: px(x), x2: px(x), y1: bottom, y2: bottom + 4, stroke: "var(--other)" });
-    add(svg, "text", { x: Math.min(px(x), width - 3.5 * xLabel(x).length), y: bottom + 18, ...middle }, xLabel(x));
-  }
-  if (options.xTitle) add(svg, "text", { x: (left + right) / 2, y: height - 6, ...middle }, options.xTitle);
-  if (options.yTitle) add(svg, "text", { transform: `translate(12 ${bottom / 2}) rotate(-90)`, ...middle }, options.yTitle);
-  for (const [x, label] of options.marks ?? []) {
-    add(svg, "line", { x1: px(x), x2: px(x), y1: top, y2: bottom, stroke: "var(--other)", "stroke-dasharray": "2 4" });
-    add(svg, "text", { x: Math.min(px(x) + 6, width - 7 * label.length), y: top + 14 }, label);
-  }
-
-  for (const layer of layers) drawLayer(svg, layer, px, py);
-  const legend = add(box, "div", { class: "legend" });
-  // The layer drawn last lies on top, and is named first.
-  for (const [name, layer] of new Map(layers.filter((layer) => layer.name).reverse().map((layer) => [layer.name, layer]))) {
-    const item = add(legend, "span");
-    const shape = layer.low ? "height: 11px; opacity: .3" : layer.line === false ? "width: 9px; height: 9px; border-radius: 5px" : "";
-    add(item, "i", { style: `background: ${layer.color}; ${shape}` });
-    item.append(name);
-  }
-  if (options.tip) addTip(box, svg, [...new Set(xs)], px, [top, bottom], options.tip);
+  return chart("fan", traces, { xaxis: { type: data.fans.dated ? "date" : "linear" }, yaxis: { hoverformat: format } });
 }
 
-function drawLayer(svg, layer, px, py) {
-  const { x, y, low, color } = layer;
-  for (const run of runs(y)) {
-    const points = (values) => run.map((i) => `${px(x[i]).toFixed(1)},${py(values[i]).toFixed(1)}`);
-    if (low) {
-      // A band of one step has no area, so it is drawn as a bar.
-      const outline = { stroke: color, "stroke-width": run.length > 1 ? 0 : 10 };
-      add(svg, "polygon", { points: [...points(y), ...points(low).reverse()].join(" "), fill: color, opacity: 0.18, ...outline });
-      continue;
-    }
-    if (layer.line !== false) {
-      const stroke = { stroke: color, "stroke-width": layer.width ?? 2, "stroke-dasharray": layer.dashed ? "5 4" : "none" };
-      add(svg, "polyline", { points: points(y).join(" "), fill: "none", "stroke-linejoin": "round", ...stroke });
-    }
-    if (layer.dots || run.length === 1) {
-      for (const i of run) add(svg, "circle", { cx: px(x[i]), cy: py(y[i]), r: layer.dots ? 4 : 2.5, fill: color });
-    }
-  }
+function drawScores() {
+  const tints = { chosen: "model", untuned: "untuned", seasonal_naive: "ink", last_value: "other" };
+  const lines = data.horizon.map(({ model, name, y }) => line(name, range(1, y.length), y, tints[model]));
+  const { promised, achieved, uncalibrated } = data.coverage;
+  const [share, dots] = [{ tickformat: ".0%", hoverformat: ".1%", range: [0, 1] }, { mode: "lines+markers" }];
+  return [
+    chart("horizon", lines, {
+      xaxis: counting(`${data.steps} ahead`, data.fans.horizon),
+      yaxis: { title: { text: data.metric }, rangemode: "tozero", hoverformat: ",.4~r" },
+    }),
+    chart("coverage", [
+      line("", [0, 1], [0, 1], "other", { line: { color: color("other"), width: 1, dash: "dot" }, showlegend: false, hoverinfo: "skip" }),
+      line("Chosen model", promised, achieved, "model", { ...dots, zorder: 1 }),
+      ...(uncalibrated ? [line("Before calibration", promised, uncalibrated, "other", dots)] : []),
+    ], { xaxis: { ...share, title: { text: "Promised" } }, yaxis: { ...share, title: { text: "Achieved" } } }),
+  ];
 }
 
-function addTip(box, svg, xs, px, [top, bottom], describe) {
-  const tip = add(box, "div", { class: "tip", hidden: "" });
-  const rule = add(svg, "line", { y1: top, y2: bottom });
-  svg.addEventListener("pointermove", (event) => {
-    const at = event.clientX - svg.getBoundingClientRect().left;
-    const x = xs.reduce((a, b) => (Math.abs(px(a) - at) <= Math.abs(px(b) - at) ? a : b));
-    for (const [name, value] of [["x1", px(x)], ["x2", px(x)], ["stroke", "var(--other)"]]) rule.setAttribute(name, value);
-    tip.textContent = describe(x).join("\n");
-    tip.hidden = false;
-    tip.style.left = `${px(x) < box.clientWidth / 2 ? px(x) + 10 : px(x) - tip.offsetWidth - 10}px`;
+function drawAttention() {
+  const { lags, weights } = data.attention;
+  return chart("attention", [line("Attention", lags, weights, "model", { fill: "tozeroy" })], {
+    xaxis: { ...counting(`${data.steps} before the forecast`, lags.length), autorange: "reversed" },
+    yaxis: { tickformat: ".1~%" },
   });
-  svg.addEventListener("pointerleave", () => {
-    tip.hidden = true;
-    rule.removeAttribute("stroke");
+}
+
+function drawSearch() {
+  const looks = { chosen: ["In the chosen model", "model"], complete: ["Complete", "other"], pruned: ["Pruned", "test"] };
+  const kinds = Object.entries(looks).map(([kind, look]) => [data.trials.filter((trial) => trial.kind === kind), ...look]);
+  // One trial that blew up would flatten all the others, so the axis may end below it.
+  const values = data.trials.flatMap((trial) => [trial.value, ...trial.curve]).filter((y) => y !== null).sort((a, b) => a - b);
+  const most = 3 * values[Math.floor((values.length - 1) / 2)];
+  const yaxis = values[0] > 0 && values.at(-1) > most ? { range: [0.9 * values[0], most] } : {};
+  const layout = (title, count) => ({ xaxis: counting(title, count), yaxis, hovermode: "closest" });
+  const curves = kinds.map(([trials, name, tint]) => {
+    const joined = (part) => trials.flatMap((trial) => [...part(trial), null]);
+    const text = joined((trial) => trial.steps.map(() => `Trial ${trial.number}`));
+    return line(name, joined((trial) => trial.steps), joined((trial) => trial.curve), tint, { mode: "lines+markers", marker: { size: 4 }, text, hoverinfo: "text+y" });
   });
+  const dots = kinds.map(([trials, name, tint]) => line(name, trials.map((trial) => trial.number), trials.map((trial) => trial.value), tint, {
+    mode: "markers", marker: { size: 9 }, hoverinfo: "text+y", text: trials.map((trial) => [`Trial ${trial.number}`, ...trial.params].map(plain).join("<br>")),
+  }));
+  const epochs = data.trials.reduce((count, trial) => Math.max(count, trial.steps.at(-1) ?? 0), 0);
+  return [chart("curves", curves, layout("Epoch", epochs)), byId("history") && chart("history", dots, layout("Trial", data.trials.at(-1).number))];
 }

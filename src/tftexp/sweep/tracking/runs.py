@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import platform
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from tftexp.sweep.snapshot import flatten, to_builtin
+from tftexp.sweep.tracking.display import closing_points, trial_name
 from tftexp.sweep.tracking.metrics_file import read_points
+from tftexp.sweep.tracking.provenance import Dataset, source_tags
 from tftexp.task import TrialRecord
 
 if TYPE_CHECKING:
@@ -26,10 +29,12 @@ _PACKAGES = ("tftexp", "torch", "lightning", "pytorch-forecasting", "optuna", "h
 
 
 class Runs:
-    def __init__(self, client: MlflowClient, experiment_id: str, sweep_id: str, name: str, single: bool) -> None:
+    def __init__(
+        self, client: MlflowClient, experiment_id: str, sweep_id: str, name: str, single: bool, dataset: Dataset | None
+    ) -> None:
         import mlflow
 
-        self._client, self._experiment_id = client, experiment_id
+        self._client, self._experiment_id, self._dataset = client, experiment_id, dataset
         self._single = single
         self._tags = {
             "tftexp.sweep": sweep_id,
@@ -37,11 +42,12 @@ class Runs:
             "version.python": platform.python_version(),
             "version.mlflow": mlflow.__version__,  # Its distribution may be mlflow-skinny.
             **{f"version.{package}": version(package) for package in _PACKAGES},
+            **source_tags(),
         }
         # Runs are found by their tags, so one whose creation was never acknowledged is not made twice.
         self._runs = {run.data.tags.get("tftexp.trial"): run for run in self._search(sweep_id)}
         if not self._runs or (None not in self._runs and not single):
-            self._runs[None] = self._client.create_run(self._experiment_id, tags=self._tags, run_name=name)
+            self._runs[None] = self._create(name, {}, None)
         self._parent = self._runs.get(None) or next(iter(self._runs.values()))
         self.parent_id: str = self._parent.info.run_id
         self._points_sent: dict[int, int] = {}
@@ -63,10 +69,29 @@ class Runs:
             log = self._client.log_artifacts if file.is_dir() else self._client.log_artifact
             log(self.parent_id, str(file), file.name if file.is_dir() else None)
 
-    def log_trial(self, trial: TrialRecord, searched: Sequence[str]) -> None:
+    def mark_best(self, trials: Sequence[TrialRecord], best: Collection[int]) -> None:
+        """A name that the user has changed stays."""
+        for trial in () if self._single else trials:
+            run = self._runs.get(str(trial.number))
+            name, ours = trial_name(trial, trial.number in best), rf"trial {trial.number}( · .*)?"
+            if (
+                run
+                and run.info.lifecycle_stage == "active"
+                and self._name(run) != name
+                and re.fullmatch(ours, self._name(run))
+            ):
+                self._client.update_run(run.info.run_id, name=name)
+                run.data.tags["mlflow.runName"] = name
+
+    def running(self) -> set[str]:
+        """The ids of the sweep's run, and of the trials that are under way."""
+        active = (run for run in self._runs.values() if run.data.tags.get("optuna.state") == "RUNNING")
+        return {self.parent_id, *(run.info.run_id for run in active)}
+
+    def log_trial(self, trial: TrialRecord, searched: Sequence[str], started_ms: int | None) -> None:
         from mlflow.entities import RunTag
 
-        run = self._run_of(trial)
+        run = self._run_of(trial, started_ms)
         status = _STATUS[trial.state]
         if run.info.lifecycle_stage != "active" or (run.data.tags.get("optuna.state") == trial.state != "RUNNING"):
             return
@@ -81,6 +106,7 @@ class Runs:
         if run.data.tags.get("optuna.state") != "RUNNING":
             self._client.update_run(run.info.run_id, "RUNNING")
         new = points[self._points_sent.get(trial.number, 0) :]
+        new += closing_points(trial, points)
         if trial.values:
             names = ["value"] if len(trial.values) == 1 else [f"value_{i}" for i in range(len(trial.values))]
             new += [(name, 0, value, run.info.start_time) for name, value in zip(names, trial.values, strict=True)]
@@ -90,19 +116,37 @@ class Runs:
             self._client.log_artifact(run.info.run_id, str(config_file))
         self._points_sent[trial.number] = len(points)
         if status != "RUNNING":
-            self._client.set_terminated(run.info.run_id, status)
+            # The table shows the time between start and end, so that of a resumed trial leaves out the pause.
+            end_ms = None if self._single else run.info.start_time + round(1000 * trial.seconds)
+            self._client.set_terminated(run.info.run_id, status, end_ms)
+            self.mark_best([trial], ())
             # Last, since it marks the run as complete.
             self._client.log_batch(run.info.run_id, tags=[RunTag("optuna.state", trial.state)])
             run.data.tags["optuna.state"] = trial.state
 
-    def _run_of(self, trial: TrialRecord) -> Run:
+    def _run_of(self, trial: TrialRecord, started_ms: int | None) -> Run:
         number = str(trial.number)
         if self._single:
             return self._parent
         if number not in self._runs:
-            tags = {**self._tags, "tftexp.trial": number, "mlflow.parentRunId": self.parent_id}
-            self._runs[number] = self._client.create_run(self._experiment_id, tags=tags, run_name=f"trial {number}")
+            tags = {"tftexp.trial": number, "mlflow.parentRunId": self.parent_id}
+            self._runs[number] = self._create(f"trial {number}", tags, started_ms)
         return self._runs[number]
+
+    def _create(self, name: str, tags: Mapping[str, str], started_ms: int | None) -> Run:
+        from mlflow import entities
+
+        run = self._client.create_run(self._experiment_id, started_ms, {**self._tags, **tags}, name)
+        if data := self._dataset:
+            source, profile = json.dumps({"uri": data.source}), json.dumps(data.profile)
+            dataset = entities.Dataset(_text(data.name, 500), data.digest, "local", source, profile=profile)
+            use = entities.InputTag("mlflow.data.context", "training")
+            self._client.log_inputs(run.info.run_id, [entities.DatasetInput(dataset, [use])])
+        return run
+
+    @staticmethod
+    def _name(run: Run) -> str:
+        return str(run.data.tags.get("mlflow.runName", run.info.run_name))
 
     def _log(self, run: Run, params: Mapping[str, Any], points: Sequence[Any], tags: Mapping[str, Any]) -> None:
         from mlflow.entities import Metric, Param, RunTag

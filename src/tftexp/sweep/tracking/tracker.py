@@ -3,12 +3,13 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tftexp.errors import InputError
 from tftexp.sweep.tracking.config import MLflowConfig
+from tftexp.sweep.tracking.provenance import Dataset
 from tftexp.sweep.tracking.runs import Runs
 from tftexp.sweep.tracking.store import check_experiment, is_server, open_experiment, tracking_uri
 from tftexp.task import TrialRecord
@@ -27,6 +28,7 @@ class Tracker:
         *,
         single: bool,
         resumed: bool,
+        dataset: Dataset | None = None,
     ) -> None:
         self.uri = tracking_uri(config) if config.enabled else None
         self._notify = notify
@@ -34,12 +36,13 @@ class Tracker:
         self._pending: dict[object, Callable[[Runs], None]] = {}
         self._pending_lock, self._flushing = threading.Lock(), threading.Lock()
         self._closing = threading.Event()
-        self._failing = False
+        self._failing = self._warned_of_monitor = False
+        self._monitors: dict[str, Any] = {}
         self._thread = threading.Thread(target=self._work, name="tftexp-mlflow", daemon=True)
         if (uri := self.uri) is None:
             return
         check_experiment(config, uri)
-        self._connect = lambda: Runs(*open_experiment(config, uri, notify), sweep_id, name, single)
+        self._connect = lambda: Runs(*open_experiment(config, uri, notify), sweep_id, name, single, dataset)
         try:
             # Not in the thread: MLflow's and Optuna's migrations share Alembic's global state.
             self._runs = self._connect()
@@ -61,8 +64,11 @@ class Tracker:
             return None
         return self.uri, self._runs.parent_id
 
-    def log_trial(self, trial: TrialRecord, searched: Sequence[str] = ()) -> None:
-        self._queue(trial.number, lambda runs: runs.log_trial(trial, searched))
+    def log_trial(self, trial: TrialRecord, searched: Sequence[str] = (), started_ms: int | None = None) -> None:
+        self._queue(trial.number, lambda runs: runs.log_trial(trial, searched, started_ms))
+
+    def mark_best(self, trials: Sequence[TrialRecord], best: Collection[int]) -> None:
+        self._queue("best", lambda runs: runs.mark_best(trials, best))
 
     def log_sweep(
         self,
@@ -98,8 +104,28 @@ class Tracker:
         while not self._closing.wait(min(_SHORTEST_PAUSE_S + 30 * spent_s, _LONGEST_PAUSE_S)):
             start = time.thread_time()
             self._flush()
+            with self._flushing:
+                running = self._runs.running() if self._runs else set(self._monitors)
+            self._watch_system(running)
             spent_s = time.thread_time() - start
+        self._watch_system(set())
         self._flush()
+
+    def _watch_system(self, run_ids: set[str]) -> None:
+        """MLflow reads its own switch only in `start_run`, which would change the state of the whole process."""
+        from mlflow.environment_variables import MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING
+        from mlflow.system_metrics.system_metrics_monitor import SystemMetricsMonitor
+
+        for run_id in self._monitors.keys() - run_ids:
+            self._monitors.pop(run_id).finish()
+        try:
+            for run_id in run_ids - self._monitors.keys() if MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING.get() else ():
+                self._monitors[run_id] = SystemMetricsMonitor(run_id, resume_logging=True, tracking_uri=self.uri)
+                self._monitors[run_id].start()
+        except Exception as error:
+            if not self._warned_of_monitor:
+                self._notify(f"Warning: MLflow's system metrics are not recorded: {_brief(error)}")
+            self._warned_of_monitor = True
 
     def _flush(self) -> bool:
         """Try all that is pending, and say whether the store answered."""

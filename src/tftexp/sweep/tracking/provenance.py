@@ -1,0 +1,45 @@
+"""Where a run came from: its user, its program, the code's commit and the data."""
+
+import getpass
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    digest: str
+    source: str
+    """A path, or the name of a built-in set."""
+    profile: Mapping[str, Any]
+
+
+@runtime_checkable
+class HasDataset(Protocol):
+    def _dataset(self) -> Mapping[str, Any]:
+        """After `prepare`: the fields of `Dataset`."""
+
+
+def source_tags() -> dict[str, str]:
+    """Under MLflow's own names. The commit is the script's, or for an installed command the working folder's."""
+    from mlflow.utils.git_utils import get_git_commit
+
+    script = Path(sys.argv[0] if sys.argv else "")
+    is_own = script.suffix == ".py" and script.is_file() and not script.absolute().is_relative_to(sys.prefix)
+    is_own &= script.name != "__main__.py"
+    tags = {
+        "mlflow.source.name": str(script.absolute())
+        if is_own
+        else script.parent.name
+        if script.stem == "__main__"
+        else script.name,
+        "mlflow.source.type": "LOCAL",
+        "mlflow.source.git.commit": get_git_commit(str(script.absolute().parent if is_own else Path.cwd())),
+    }
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        tags["mlflow.user"] = getpass.getuser()
+    return {key: value for key, value in tags.items() if value}
