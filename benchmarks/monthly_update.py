@@ -40,7 +40,9 @@ def until(task: Task, horizons_before_end: int) -> pd.DataFrame:
 def test_score(task: Task, model: Path) -> dict[str, float]:
     forecaster = tftexp.Forecaster.load(model)
     with warnings.catch_warnings(action="ignore"):
-        forecasts = [forecaster.predict(until(task, back + 1)) for back in range(task["test_origins"])]
+        tables = (until(task, back + 1) for back in range(task["test_origins"]))
+        # A step without a target may lack its covariates too. It is not scored, but a saved model asks for them.
+        forecasts = [forecaster.predict(table.fillna(table[task["known"]].ffill())) for table in tables]
     return score(task, pd.concat(forecasts))
 
 

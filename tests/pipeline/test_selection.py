@@ -63,7 +63,7 @@ def test_rivals_get_weight_by_merit_and_the_search_always_keeps_some(validation)
 
 def test_the_fewer_the_periods_the_nearer_the_weights_are_to_equal():
     def loss(weights):
-        return 1 + 0.2 * (weights[0] - 0.9) ** 2
+        return 1 + 0.6 * (weights[0] - 0.9) ** 2
 
     firsts = [choose_weights(loss, [1, 1], periods, kept=[0])[0] for periods in (1, 3, 20)]
     assert firsts == pytest.approx([0.7, 0.8, 0.9])

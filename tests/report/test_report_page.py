@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 import shutil
@@ -9,8 +10,10 @@ import pandas as pd
 import pytest
 
 from tftexp.evaluate.comparison import compare_models
+from tftexp.evaluate.dependence import Dependence
 from tftexp.evaluate.forecast import Forecast
-from tftexp.report.render import Future, ReportData, render
+from tftexp.report.fan_charts import Future
+from tftexp.report.render import ReportData, render
 from tftexp.report.search import parameter_importances, seconds_saved
 from tftexp.task import TrialRecord
 
@@ -34,27 +37,19 @@ def embedded(html):
     return json.loads(re.search(r'id="page-data">(.*?)</script>', html)[1])
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("needs chromium on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-        yield playwright.chromium.launch(executable_path=chromium, args=[*quiet, "--disable-sync"])
-
-
 @pytest.fixture
 def visit(browser, tmp_path):
     """Open a page from a file, and fail on any script error or request for another resource."""
     page, troubles = browser.new_page(offline=True), []
     page.on("pageerror", troubles.append)
     page.on("console", lambda message: troubles.append(message.text))
-    page.on("request", lambda request: request.is_navigation_request() or troubles.append(request.url))
+    page.on("request", lambda request: request.is_navigation_request() or request.url.startswith("blob:") or troubles.append(request.url))
 
-    def open_page(html):
+    def open_page(html, width=1280):
+        page.set_viewport_size({"width": width, "height": 800})
         (tmp_path / "report.html").write_text(html, encoding="utf-8")
         page.goto((tmp_path / "report.html").as_uri())
+        page.wait_for_selector("body.drawn")
         return page
 
     yield open_page
@@ -62,40 +57,85 @@ def visit(browser, tmp_path):
     assert troubles == []
 
 
-@pytest.mark.browser
-def test_the_page_draws_picks_series_and_keeps_hostile_text_as_text(make_panel, make_backtest, visit):
-    panel = make_panel({name: np.arange(100.0, 130) for name in ("good", HOSTILE, "middling")}, horizon=4)
-    html = page_of(
+@pytest.fixture(scope="module")
+def whole_page(make_panel, make_backtest):
+    panel = make_panel({name: np.arange(100.0, 130) for name in ("good", HOSTILE, "middling", "=1+1")}, horizon=4)
+    backtest = make_backtest(panel, chosen=np.array([[0.1], [3], [0.5], [0.2]]))
+    return page_of(
         panel,
-        make_backtest(panel, chosen=np.array([[0.1], [2], [0.5]])),
+        backtest,
+        dependence=Dependence.fit(panel, backtest.actuals, backtest.forecasts["chosen"]),
         importances=pd.DataFrame({"group": ["past"], "input": [HOSTILE], "weight": [1.0]}),
         attention=pd.DataFrame({"lag": [1, 2], "weight": [0.7, 0.3]}),
+        effects=pd.DataFrame([[HOSTILE, "0", "1", 12.345, 0.12]]),
         notices=[HOSTILE],
         command=HOSTILE,
     )
-    page = visit(html)
-    assert page.inner_text("main").startswith("The model is ahead of seasonal naive")
-    assert page.locator(".chart svg").count() == 6
-    assert page.inner_text("#series-name") == "middling"
-    page.click("#worst")
-    assert page.inner_text("#series-name") == HOSTILE
-    page.fill("#filter", "GOO")
-    assert page.inner_text("#series-name") == "good"
-    assert page.inner_text("#series-score") == "Test MASE 0.1; seasonal naive 2.5"
 
-    size = page.locator("#fan svg").bounding_box()
-    page.hover("#fan svg", position={"x": size["width"] - 20, "y": 100})
-    assert page.inner_text("#fan .tip").splitlines() == ["2022-10-01", "Forecast: 100", "80% range: 90 to 110"]
-    for place in ("#reproduce pre", ".warnings li", "#drivers .name"):
-        assert page.inner_text(place) == HOSTILE
-    assert (page.locator("script").count(), page.locator("img").count(), page.evaluate("window.hit")) == (2, 0, None)
+
+def cells(page, table):
+    return [row.locator("td").all_inner_texts() for row in page.locator(f"{table} tbody tr").all()]
 
 
 @pytest.mark.browser
-def test_a_page_without_a_backtest_says_so_and_still_draws(make_panel, visit):
-    page = visit(page_of(make_panel({"flat": [5.0]}, horizon=1), None))
+def test_the_page_draws_picks_series_and_keeps_hostile_text_as_text(whole_page, visit):
+    page = visit(whole_page)
+    assert page.inner_text("main").startswith("The model is ahead of seasonal naive")
+    assert page.locator(".js-plotly-plot").count() == 6 and "4 months ahead" in page.inner_text(".subject")
+    assert page.inner_text("#series-name") == "Item middling"
+    page.click("#worst")
+    assert page.inner_text("#series-name") == f"Item {HOSTILE}"
+    page.fill("#filter", "nothing like it")
+    assert page.is_visible("#no-match") and not page.is_visible("#fan")
+    page.fill("#filter", "GOO")
+    assert page.inner_text("#series-score") == "Test MASE 0.10; seasonal naive 2.50"
+    assert cells(page, "#forecast")[-1] == ["2022-10-01", "90.00", "100.00", "110.00", "100.00"]
+    assert cells(page, "#totals")[0][:2] == ["All series", "1,600"]
+    assert cells(page, "#effects") == [[HOSTILE, "0 to 1", "+12.35", "+12.0%"]]
+
+    page.locator("#history .point").first.hover(force=True)
+    assert HOSTILE in page.text_content("#history .hovertext")
+    for place in ("#reproduce pre", ".warnings li", "#drivers .name"):
+        assert page.inner_text(place) == HOSTILE
+    assert (page.locator("body script").count(), page.locator("img").count(), page.evaluate("window.hit")) == (3, 0, None)
+
+
+@pytest.mark.browser
+def test_the_ranking_and_the_download_work_by_keyboard(whole_page, visit):
+    page = visit(whole_page)
+    assert cells(page, "#ranking")[0] == [f"Item {HOSTILE}", "3.00", "2.50", "20% worse"]
+    page.press("#ranking [value=ratio]", "Enter")
+    page.press("#ranking tbody button", "Enter")
+    assert page.inner_text("#series-name") == "Item good"
+    page.press("#only-lost", "Space")
+    assert len(cells(page, "#ranking")) == 1
+    with page.expect_download() as download:
+        page.press("#download", "Enter")
+    table = pd.read_csv(download.value.path())
+    assert len(table) == 16 and f"Item {HOSTILE}" in set(table["series"]) and set(table["q0.9"]) == {110}
+
+
+@pytest.mark.browser
+def test_on_a_phone_nothing_is_cut_off(whole_page, visit):
+    page = visit(whole_page, width=390)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("[...document.querySelectorAll('.scroll')].every((box) => box.scrollWidth <= box.clientWidth)")
+    assert page.locator("#fan .nsewdrag").bounding_box()["width"] > 280
+
+
+@pytest.mark.browser
+def test_a_page_without_a_backtest_or_a_forecast_says_so(make_panel, visit):
+    page = visit(render(ReportData(make_panel({"flat": [5.0]}, horizon=1), TRIALS, TRIALS[0], [0])))
     assert page.inner_text("h1") == "This model has not been tested"
-    assert page.locator("#fan polygon").count() == 2
+    assert "has no forecast" in page.inner_text("#picked") and page.locator("#fan .point").count() == 1
+
+
+@pytest.mark.parametrize("values", [[2_031_650.55, 1_643_690.9], [0, 0.00123], [5.0, 5.0], [1e9 + 1, 1e9 + 3], [0, 0]])
+def test_every_digit_that_the_page_holds_is_right(make_panel, values):
+    (series,) = embedded(render(ReportData(make_panel({"a": values}, 1), TRIALS, TRIALS[0], [0])))["fans"]["series"]
+    codes = np.frombuffer(base64.b64decode(series["values"]), "<u2").astype(int)
+    assert (series["low"] + codes).tolist() == [round(value / 10.0 ** series["power"]) for value in values]
+    assert 10.0 ** series["power"] <= max(values) / 500 or not any(values)
 
 
 @pytest.mark.slow
@@ -110,7 +150,7 @@ def test_ten_thousand_series_stay_under_ten_megabytes(make_panel, make_backtest,
     assert len(html.encode()) < 10_000_000
     assert (len(fans["series"]) == 10_000) == all_fit == ("To stay small" not in html)
     assert (
-        fans["series"][fans["featured"]["worst"]]["name"] == panel.labels[backtest.by_series("chosen")["mase"].idxmax()]
+        fans["series"][fans["featured"]["worst"]]["name"] == f"Item {panel.labels[backtest.by_series('chosen')['mase'].idxmax()]}"
     )
 
 

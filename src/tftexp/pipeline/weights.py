@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-_SHRINKAGE, _MAX_PERIODS = 0.1, 20
+_SHRINKAGE, _MAX_PERIODS = 0.3, 20
 """A squared distance from equal weights costs this share of the loss, over the number of periods in validation.
 Even many periods are one stretch of time, so there is a limit to what they prove."""
 _STEP = 0.05

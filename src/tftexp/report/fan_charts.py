@@ -29,8 +29,8 @@ class Future(NamedTuple):
 def pack_fan_charts(panel: Panel, backtest: Backtest | None, future: Future | None, metric: str) -> dict[str, Any]:
     """Pack each series' recent history, its latest test forecasts and its future.
 
-    With many series, each gets less history and one test forecast. If that is still too much, series are left out, but never
-    the featured ones: the best, the typical and the worst.
+    With many series, each gets less history and one test forecast. If that is still too much, series are left
+    out, but never the featured ones: the best, the typical and the worst.
     """
     horizon = panel.schema.horizon
     windows: list[list[tuple[int, np.ndarray]]] = [[] for _ in range(len(panel))]
@@ -57,7 +57,7 @@ def pack_fan_charts(panel: Panel, backtest: Backtest | None, future: Future | No
     ranked = sorted(scores, key=scores.__getitem__)
     featured = {"best": ranked[0], "typical": ranked[len(ranked) // 2], "worst": ranked[-1]} if len(ranked) > 1 else {}
 
-    context = min(max(3 * horizon, 2 * panel.schema.season, 24), 500)
+    context = min(max(3 * horizon, panel.schema.season + horizon, 24), 500)
     values = len(panel) * context + (sum(map(len, windows)) + len(ahead)) * horizon * 4
     if values * 8 / 3 + 150 * len(panel) > BUDGET:
         context, windows = context // 2, [own[-1:] for own in windows]
