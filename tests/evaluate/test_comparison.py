@@ -63,3 +63,22 @@ def test_a_perfect_baseline_wins_without_a_division_by_zero(make_panel, make_bac
     verdict = compare_models(make_backtest(panel, chosen=0.1))
     assert (verdict.baseline.metric, verdict.baseline.outcome, verdict.baseline.gain) == ("mae", "worse", None)
     assert "made no error" in verdict.sentences[0]
+
+
+@pytest.mark.parametrize(
+    ("history", "misses", "expected"),
+    [
+        ([100.0, 110] * 6, {"chosen": 1.0, "linear": 1.0}, []),
+        ([100.0, 110] * 6, {"chosen": 21.0}, ["its means add up 20% too high"]),
+        (
+            [100.0, 110] * 6,
+            {"chosen": 2.0, "linear": 1.0},
+            ["A simpler model did better, though that may be chance: Linear"],
+        ),
+        ([0.0, 1] * 6, {"chosen": 1.0}, ["200% too high", "Zero everywhere"]),
+    ],
+)
+def test_the_verdict_warns_of_bias_and_of_a_simpler_winner(make_panel, make_backtest, history, misses, expected):
+    sentences = compare_models(make_backtest(make_panel({"a": history}, horizon=2), **misses)).sentences
+    assert sentences[-1 - len(expected)].startswith("The 80% interval")
+    assert all(text in sentence for text, sentence in zip(expected[::-1], sentences[::-1], strict=False))

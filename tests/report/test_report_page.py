@@ -1,7 +1,6 @@
 import base64
 import json
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +42,12 @@ def visit(browser, tmp_path):
     page, troubles = browser.new_page(offline=True), []
     page.on("pageerror", troubles.append)
     page.on("console", lambda message: troubles.append(message.text))
-    page.on("request", lambda request: request.is_navigation_request() or request.url.startswith("blob:") or troubles.append(request.url))
+    page.on(
+        "request",
+        lambda request: (
+            request.is_navigation_request() or request.url.startswith("blob:") or troubles.append(request.url)
+        ),
+    )
 
     def open_page(html, width=1280):
         page.set_viewport_size({"width": width, "height": 800})
@@ -97,7 +101,11 @@ def test_the_page_draws_picks_series_and_keeps_hostile_text_as_text(whole_page, 
     assert HOSTILE in page.text_content("#history .hovertext")
     for place in ("#reproduce pre", ".warnings li", "#drivers .name"):
         assert page.inner_text(place) == HOSTILE
-    assert (page.locator("body script").count(), page.locator("img").count(), page.evaluate("window.hit")) == (3, 0, None)
+    assert (page.locator("body script").count(), page.locator("img").count(), page.evaluate("window.hit")) == (
+        3,
+        0,
+        None,
+    )
 
 
 @pytest.mark.browser
@@ -150,7 +158,8 @@ def test_ten_thousand_series_stay_under_ten_megabytes(make_panel, make_backtest,
     assert len(html.encode()) < 10_000_000
     assert (len(fans["series"]) == 10_000) == all_fit == ("To stay small" not in html)
     assert (
-        fans["series"][fans["featured"]["worst"]]["name"] == f"Item {panel.labels[backtest.by_series('chosen')['mase'].idxmax()]}"
+        fans["series"][fans["featured"]["worst"]]["name"]
+        == f"Item {panel.labels[backtest.by_series('chosen')['mase'].idxmax()]}"
     )
 
 

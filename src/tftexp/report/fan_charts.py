@@ -60,7 +60,7 @@ def pack_fan_charts(panel: Panel, backtest: Backtest | None, future: Future | No
     context = min(max(3 * horizon, panel.schema.season + horizon, 24), 500)
     values = len(panel) * context + (sum(map(len, windows)) + len(ahead)) * horizon * 4
     if values * 8 / 3 + 150 * len(panel) > BUDGET:
-        context, windows = context // 2, [own[-1:] for own in windows]
+        context, windows = context // 3, [own[-1:] for own in windows]
     for series, (deciles, _) in ahead.items():
         windows[series].append((int(panel.lengths[series]), deciles))
     columns = [DECILES.index(level) for level in (0.1, 0.5, 0.9)]

@@ -23,7 +23,7 @@ from tftexp.sweep.session import Session
 from tftexp.sweep.snapshot import flatten, to_builtin
 from tftexp.sweep.study import open_study_store
 from tftexp.sweep.tracking.config import MLflowConfig
-from tftexp.sweep.tracking.display import description, sweep_name
+from tftexp.sweep.tracking.display import description
 from tftexp.sweep.tracking.provenance import Dataset, HasDataset
 from tftexp.sweep.tracking.store import is_server, tracker_settings, tracking_uri
 from tftexp.sweep.tracking.tracker import Tracker
@@ -80,11 +80,10 @@ def _flat_config(plan: Plan, search: Search, seed: int) -> dict[str, Any]:
 
 @contextmanager
 def tracked(plan: Plan, session: Session, sweep_id: str, *, resumed: bool) -> Iterator[Tracker]:
-    name = sweep_name(plan.dir, plan.single)
     dataset = Dataset(**plan.task._dataset()) if isinstance(plan.task, HasDataset) else None
     with tracker_settings() if plan.mlflow.enabled else nullcontext():
         tracker = Tracker(
-            plan.mlflow, sweep_id, name, session.console.print, single=plan.single, resumed=resumed, dataset=dataset
+            plan.mlflow, sweep_id, plan.dir, session.console.print, single=plan.single, resumed=resumed, dataset=dataset
         )
         status, patience_s = "FAILED", 120.0
         try:

@@ -1,25 +1,31 @@
 """What MLflow's UI shows of a sweep with no setting changed: the runs' names, and each metric's last value."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from tftexp.sweep.tracking.metrics_file import Point
 from tftexp.task import TrialRecord
-from tftexp.text import format_value
 
 _STATES = {"PRUNED": "pruned", "FAIL": "failed", "WAITING": "interrupted"}
+_TRIAL_NAME = r"#\d+( (best|pruned|failed|interrupted))?( [-+\d.,einfa]+)*"
 
 
-def sweep_name(folder: Path, single: bool) -> str:
-    """The folder's own name comes first, since the table cuts a long name at its end."""
-    return f"{folder.name} ({'run' if single else 'sweep'} in {folder.parent.name})"
+def sweep_name(folder: Path, best: TrialRecord | None = None) -> str:
+    """The table of runs hides every metric and tag, and the trials until a click. It shows 17 letters of a name."""
+    return f"{folder.name}{'' if best is None else f': {trial_name(best, True)}'} (in {folder.parent.name})"
 
 
-def trial_name(trial: TrialRecord, is_best: bool) -> str:
-    """The table of runs hides every metric and tag, so the name has the state and the value."""
+def trial_name(trial: TrialRecord, is_best: bool = False) -> str:
     state = "best" if is_best else _STATES.get(trial.state, "")
-    values = ", ".join(f"{value:.4g}" if abs(value) < 1e4 else format_value(value) for value in trial.values)
-    return " · ".join(filter(None, [f"trial {trial.number}", state, values]))
+    values = ", ".join(f"{value:.{3 if trial.state == 'PRUNED' else 4}g}" for value in trial.values)
+    return " ".join(filter(None, [f"#{trial.number}", state, values]))
+
+
+def is_generated(name: str, folder: Path) -> bool:
+    """Whether tftexp gave a run this name, and not the user."""
+    sweep = rf"{re.escape(folder.name)}(: {_TRIAL_NAME})? \(in {re.escape(folder.parent.name)}\)"
+    return bool(re.fullmatch(f"{_TRIAL_NAME}|{sweep}", name))
 
 
 def closing_points(trial: TrialRecord, points: Sequence[Point]) -> list[Point]:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from tftexp.sweep.snapshot import flatten, to_builtin
-from tftexp.sweep.tracking.display import closing_points, trial_name
+from tftexp.sweep.tracking.display import closing_points, is_generated, sweep_name, trial_name
 from tftexp.sweep.tracking.metrics_file import read_points
 from tftexp.sweep.tracking.provenance import Dataset, source_tags
 from tftexp.task import TrialRecord
@@ -30,12 +30,18 @@ _PACKAGES = ("tftexp", "torch", "lightning", "pytorch-forecasting", "optuna", "h
 
 class Runs:
     def __init__(
-        self, client: MlflowClient, experiment_id: str, sweep_id: str, name: str, single: bool, dataset: Dataset | None
+        self,
+        client: MlflowClient,
+        experiment_id: str,
+        sweep_id: str,
+        folder: Path,
+        single: bool,
+        dataset: Dataset | None,
     ) -> None:
         import mlflow
 
         self._client, self._experiment_id, self._dataset = client, experiment_id, dataset
-        self._single = single
+        self._single, self._folder = single, folder
         self._tags = {
             "tftexp.sweep": sweep_id,
             "tftexp.format_version": str(FORMAT_VERSION),
@@ -47,7 +53,7 @@ class Runs:
         # Runs are found by their tags, so one whose creation was never acknowledged is not made twice.
         self._runs = {run.data.tags.get("tftexp.trial"): run for run in self._search(sweep_id)}
         if not self._runs or (None not in self._runs and not single):
-            self._runs[None] = self._create(name, {}, None)
+            self._runs[None] = self._create(sweep_name(folder), {}, None)
         self._parent = self._runs.get(None) or next(iter(self._runs.values()))
         self.parent_id: str = self._parent.info.run_id
         self._points_sent: dict[int, int] = {}
@@ -70,18 +76,12 @@ class Runs:
             log(self.parent_id, str(file), file.name if file.is_dir() else None)
 
     def mark_best(self, trials: Sequence[TrialRecord], best: Collection[int]) -> None:
-        """A name that the user has changed stays."""
-        for trial in () if self._single else trials:
-            run = self._runs.get(str(trial.number))
-            name, ours = trial_name(trial, trial.number in best), rf"trial {trial.number}( · .*)?"
-            if (
-                run
-                and run.info.lifecycle_stage == "active"
-                and self._name(run) != name
-                and re.fullmatch(ours, self._name(run))
-            ):
-                self._client.update_run(run.info.run_id, name=name)
-                run.data.tags["mlflow.runName"] = name
+        if self._single:
+            return
+        for trial in trials:
+            self._rename(self._runs.get(str(trial.number)), trial_name(trial, trial.number in best))
+        winners = [trial for trial in trials if trial.number in best]
+        self._rename(self._parent, sweep_name(self._folder, winners[0] if len(winners) == 1 else None))
 
     def running(self) -> set[str]:
         """The ids of the sweep's run, and of the trials that are under way."""
@@ -119,7 +119,7 @@ class Runs:
             # The table shows the time between start and end, so that of a resumed trial leaves out the pause.
             end_ms = None if self._single else run.info.start_time + round(1000 * trial.seconds)
             self._client.set_terminated(run.info.run_id, status, end_ms)
-            self.mark_best([trial], ())
+            self._rename(None if self._single else run, trial_name(trial))
             # Last, since it marks the run as complete.
             self._client.log_batch(run.info.run_id, tags=[RunTag("optuna.state", trial.state)])
             run.data.tags["optuna.state"] = trial.state
@@ -130,7 +130,7 @@ class Runs:
             return self._parent
         if number not in self._runs:
             tags = {"tftexp.trial": number, "mlflow.parentRunId": self.parent_id}
-            self._runs[number] = self._create(f"trial {number}", tags, started_ms)
+            self._runs[number] = self._create(f"#{number}", tags, started_ms)
         return self._runs[number]
 
     def _create(self, name: str, tags: Mapping[str, str], started_ms: int | None) -> Run:
@@ -144,9 +144,13 @@ class Runs:
             self._client.log_inputs(run.info.run_id, [entities.DatasetInput(dataset, [use])])
         return run
 
-    @staticmethod
-    def _name(run: Run) -> str:
-        return str(run.data.tags.get("mlflow.runName", run.info.run_name))
+    def _rename(self, run: Run | None, name: str) -> None:
+        """A name from the user, or from version 0.1.0, stays."""
+        if run is None or run.info.lifecycle_stage != "active":
+            return
+        if (current := run.data.tags.get("mlflow.runName", "")) != name and is_generated(current, self._folder):
+            self._client.update_run(run.info.run_id, name=name)
+            run.data.tags["mlflow.runName"] = name
 
     def _log(self, run: Run, params: Mapping[str, Any], points: Sequence[Any], tags: Mapping[str, Any]) -> None:
         from mlflow.entities import Metric, Param, RunTag

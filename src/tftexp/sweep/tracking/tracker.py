@@ -23,7 +23,7 @@ class Tracker:
         self,
         config: MLflowConfig,
         sweep_id: str,
-        name: str,
+        folder: Path,
         notify: Callable[[str], None],
         *,
         single: bool,
@@ -42,7 +42,7 @@ class Tracker:
         if (uri := self.uri) is None:
             return
         check_experiment(config, uri)
-        self._connect = lambda: Runs(*open_experiment(config, uri, notify), sweep_id, name, single, dataset)
+        self._connect = lambda: Runs(*open_experiment(config, uri, notify), sweep_id, folder, single, dataset)
         try:
             # Not in the thread: MLflow's and Optuna's migrations share Alembic's global state.
             self._runs = self._connect()
