@@ -118,9 +118,11 @@ if (byId("ranking")) {
 // A link within the page would leave MLflow's frame blank.
 for (const button of document.querySelectorAll("[data-goto]")) button.addEventListener("click", () => byId(button.dataset.goto).scrollIntoView());
 
-// On paper each chart has a fixed width, so that its labels are not scaled down.
-matchMedia("print").addEventListener("change", () => {
-  for (const box of document.querySelectorAll(".js-plotly-plot")) if (box.offsetWidth) Plotly.relayout(box, { width: null, height: null, autosize: true });
+// Each chart is drawn again at its size on paper, so that its labels are not scaled down.
+matchMedia("print").addEventListener("change", ({ matches }) => {
+  for (const box of document.querySelectorAll(".js-plotly-plot")) {
+    if (box.clientWidth) Plotly.relayout(box, matches ? { width: box.clientWidth } : { width: null, autosize: true });
+  }
 });
 
 Promise.all([show(view.picked), ...(data.horizon ? drawScores() : []), data.attention && drawAttention(), ...drawSearch()])
