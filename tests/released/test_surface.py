@@ -46,7 +46,10 @@ def python_names():
             yield from (f"{name}.{key}" for key in public.__annotations__)
         for path, member in {name: public, **members}.items():
             yield path
-            yield from (f"{path}({text})" for text in (arguments(member) if inspect.isroutine(member) else ()))
+            yield from (
+                f"{path}({text})"
+                for text in (arguments(member) if inspect.isroutine(member) and callable(member) else ())
+            )
     yield from (f"Trial.{key}" for key in re.findall(r"self\.([a-z]\w*)[ :]", inspect.getsource(tftexp.Trial.__init__)))
     yield from (f"Trial.trainer().{key}" for key in vars(TrialTrainer) if key.startswith("best_"))
     yield from (f"Trial.shard().{key}" for key in vars(ShardedLoader) if not key.startswith("_"))
