@@ -25,6 +25,9 @@ seed: 0
 time_limit: null
 
 hydra:
+  callbacks:
+    run_folder:
+      _target_: tftexp.plugins.run_folder.CheckRunFolder
   job:
     name: train
   help:

@@ -62,6 +62,7 @@ added_keys:
   data.test_start: null
   task.service_level: null
   task.cost_ratio: null
+  data.week_numbering: null
 
 # A new fact of the forecaster's `prepare`, with the value that those sweeps had.
 added_facts:

@@ -25,6 +25,7 @@ dayfirst: null            # whether 01/02/2024 is 1 February
 time_format: null         # a strptime format
 timezone: null            # such as Europe/Berlin
 week_label: null          # whether a week's date is its start or its end
+week_numbering: null      # iso or us, for a table with week numbers
 
 # Missing and repeated values
 na_values: null           # further markers of a missing value, such as -200

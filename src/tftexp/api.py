@@ -11,7 +11,7 @@ import optuna
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from tftexp.config import read_group
+from tftexp.config import read_group, resolve
 from tftexp.errors import InputError
 from tftexp.launch.config import DDPConfig
 from tftexp.sweep.entry import execute, with_replicates
@@ -195,7 +195,7 @@ def _plan(
         for key, value in values.items():
             OmegaConf.update(cfg, key, value, merge=False, force_add=True)
         try:
-            OmegaConf.resolve(cfg)
+            resolve(cfg)
         except OmegaConfBaseException as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"`config` cannot be resolved: {cause}. Give that key a value in `config`.") from error

@@ -18,7 +18,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from tftexp.config import nearest, read_group, refuse_unknown_keys
+from tftexp.config import nearest, read_group, refuse_unknown_keys, resolve
 from tftexp.errors import InputError, exit_on_error
 from tftexp.launch.config import DDPConfig
 from tftexp.pipeline.schemas import SCHEMAS
@@ -101,7 +101,7 @@ class App(AppHooks):
             with explained():
                 cfg = copy.deepcopy(cfg)
                 kept = self.adapt(cfg, cast(DictConfig, settings), defaults)
-                OmegaConf.resolve(cfg)
+                resolve(cfg)
                 self.remove_search_keys(cfg)
             job = Job(cfg, folder, check_seed(cfg.seed))
             plan = Plan(
@@ -143,7 +143,7 @@ def main() -> None:
     app = App()
     sys.argv[1:] = [*_own_config_dir(sys.argv[1:]), *_expand([app.spell(word) for word in sys.argv[1:]])]
     # The entries are what Hydra's own logging configs name. The plugins allow Optuna's classes for themselves.
-    whitelist = ["logging.*", "hydra.*", "hydra_plugins.*"]
+    whitelist = ["logging.*", "hydra.*", "hydra_plugins.*", "tftexp.plugins.run_folder.*"]
     try:
         hydra.main("pkg://tftexp.conf", "config", execution_whitelist=whitelist)(app)()
     except SystemExit as ended:  # Hydra has printed its own error, which never suggests a key.

@@ -1,16 +1,18 @@
 """How a config group's values become a checked dataclass."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, TypeVar, cast
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from tftexp.errors import InputError
+from tftexp.text import without_interpolation
 
 Group = TypeVar("Group")
+_STAND_IN = "\0{"
 
 
 def read_group(schema: type[Group], name: str, values: Mapping[Any, Any] | None) -> Group:
@@ -18,9 +20,32 @@ def read_group(schema: type[Group], name: str, values: Mapping[Any, Any] | None)
         raise InputError(f"{name} must be a group of settings, but it is {values!r}.")
     refuse_unknown_keys(name, values or {}, [field.name for field in fields(cast(Any, schema))])
     try:
-        return cast(Group, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), dict(values or {}))))
+        given = dict(values or {})
+        if OmegaConf.is_config(values):  # Reading it has resolved its text once already.
+            given = {key: without_interpolation(one) if isinstance(one, str) else one for key, one in given.items()}
+        return cast(Group, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), given)))
     except OmegaConfBaseException as error:
         raise InputError(f"{name}.{error.key}: {str(error).splitlines()[0]}") from error
+
+
+def resolve(cfg: DictConfig) -> None:
+    """`OmegaConf.resolve`, which alone would turn an escaped `${` into an interpolation for the next reader."""
+    for node, key in _leaves_with(cfg, "\\${"):
+        node[key] = str(node[key]).replace("${", _STAND_IN)
+    try:
+        OmegaConf.resolve(cfg)
+    finally:
+        for node, key in _leaves_with(cfg, _STAND_IN):
+            node[key] = without_interpolation(node[key].replace(_STAND_IN, "${"))
+
+
+def _leaves_with(node: Any, text: str) -> Iterator[tuple[Any, Any]]:
+    raw: Any = OmegaConf.to_container(node)
+    for key, value in raw.items() if isinstance(raw, dict) else enumerate(raw):
+        if isinstance(value, str) and text in value:
+            yield node, key
+        elif isinstance(value, dict | list) and OmegaConf.is_config(node[key]):
+            yield from _leaves_with(node[key], text)
 
 
 def refuse_unknown_keys(name: str, keys: Iterable[Any], known: Sequence[str], *, only_near: bool = False) -> None:

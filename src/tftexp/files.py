@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +36,14 @@ def atomic(path: Path) -> Iterator[Path]:
             scratch.replace(path)
     finally:
         _remove(scratch)
+
+
+def make_folder(folder: Path, fix: str = "Choose another folder.") -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder.absolute()}: {error.strerror}. {fix}") from error
 
 
 def write_text(path: Path, text: str) -> None:

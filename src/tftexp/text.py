@@ -36,9 +36,17 @@ def as_override_value(value: Any, *, literal: bool = False) -> str:
         return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
     if _BARE.fullmatch(value):
         return value
-    # OmegaConf and Hydra both halve the backslashes that stand before what they escape.
-    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if literal else value
+    text = without_interpolation(value) if literal else value
     return '"' + re.sub(r'(\\*)("|\Z)', lambda found: found[1] * 2 + found[2].replace('"', '\\"'), text) + '"'
+
+
+def without_interpolation(text: str) -> str:
+    """Escape each `${`. OmegaConf and Hydra both halve the backslashes that stand before what they escape."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 8]}...[cut]"
 
 
 def pluralize(number: SupportsInt, noun: str) -> str:

@@ -48,7 +48,7 @@ def test_another_column_decides_the_decimal_mark():
 
 
 @pytest.mark.parametrize(
-    "cells", [["900", "950", "1.2k"], ["$5", "$6", "€7"], ["1.5", "2.5", "3,5"], ["1", "2", "<0.1"]]
+    "cells", [["900", "950", "1.2k"], ["$5", "$6", "€7"], ["1.5", "2.5", "3,5"], ["1", "2", "~0.1"]]
 )
 def test_a_target_cell_that_does_not_fit_is_named(cells):
     with pytest.raises(InputError, match=f"'y' has 1 cell .* first '{cells[2]}' on line 4"):

@@ -32,14 +32,15 @@ _MODULES = {
 
 def main() -> int:
     command, *arguments = sys.argv[1:] or ["--help"]
+    code = 0
     with exit_on_error():
         if command == "train":
             del sys.argv[1]
             import_module("tftexp.app").main()
         elif command in _MODULES:
-            return int(import_module(_MODULES[command]).main(arguments))
+            code = int(import_module(_MODULES[command]).main(arguments))
         elif command in ("-h", "--help", "--version"):
             print(__version__ if command == "--version" else _USAGE)
         else:
             raise InputError(f"There is no command '{command}'.\n{_USAGE}")
-    return 0
+    return code

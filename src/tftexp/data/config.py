@@ -17,6 +17,7 @@ _CHOICES = {
     "duplicates": ("error", "sum", "mean", "last"),
     "decimal": ("point", "comma"),
     "week_label": ("start", "end"),
+    "week_numbering": ("iso", "us"),
     "recipe": (1, 2),
 }
 _LEAST = {
@@ -104,6 +105,8 @@ class DataConfig:
     """The least and the greatest possible target, such as [0,100] or [null,100]. Forecasts keep within them."""
     week_label: str | None = None
     """Whether the date of a week is its start or its end, for `holidays`. By default, guessed from the weekday."""
+    week_numbering: str | None = None
+    """How a year's weeks are numbered: iso, or us for MMWR weeks. By default iso, unless a week 53 rules it out."""
     recipe: int = 2
     """The version of the rules that make the inputs and the splits. 1 is that of tftexp 0.1.0."""
 

@@ -147,7 +147,7 @@ class Done:
 class Failed:
     time: float
     cause: str
-    kind: Literal["raised", "collective", "non-finite", "disagreement", "died"]
+    kind: Literal["raised", "collective", "non-finite", "disagreement", "died", "disk"]
 
 
 # From a fork server.

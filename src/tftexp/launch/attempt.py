@@ -13,11 +13,13 @@ _DEADLOCK_S = 10.0
 _EXIT_S = 10.0
 # Long enough for the peers' errors to arrive, and for a signal sent to all processes to reach the driver as well.
 _SETTLE_S = 0.5
+_LONGEST_LOOK_S = 1.0
+"""The driver looks at a launch ten times a second. Of a longer pause, as when a job is suspended, this much counts."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    state: Literal["complete", "pruned", "failed", "non-finite", "lost"]
+    state: Literal["complete", "pruned", "failed", "non-finite", "lost", "disk full"]
     """`lost` means that the agent or the fork server died, which is not the task's fault."""
     cause: str = ""
     result: bytes | None = None
@@ -34,13 +36,14 @@ class Attempt:
         self._done: dict[int, Done] = {}
         self._failed: dict[int, Failed] = {}
         self._exits: list[Exited] = []
-        self._progressed_at = self._changed_at = time.monotonic()
+        self._looked_at, self._awake_s = time.monotonic(), 0.0
+        self._progressed_at = self._changed_at = 0.0
         self._kill_at: float | None = None
         self._released = self._killed = False
         self._stalled: Literal["hung", "deadlocked"] | None = None
 
     def on_message(self, rank: int, message: Hello | Heartbeat | Done | Failed) -> None:
-        now = self._changed_at = time.monotonic()
+        now = self._changed_at = self._now()
         if isinstance(message, Hello):
             self._progressed_at = now
             if rank < self.placement.nproc:
@@ -59,10 +62,10 @@ class Attempt:
     def on_exit(self, exited: Exited) -> None:
         self._exits.append(exited)
         if not self._released:
-            self._kill_at = self._kill_at or time.monotonic() + _SETTLE_S
+            self._kill_at = self._kill_at or self._now() + _SETTLE_S
 
     def next_command(self) -> Release | Kill | None:
-        now = time.monotonic()
+        now = self._now()
         if self._killed:
             return None
         if len(self._done) == self.placement.world_size and not self._released:
@@ -89,6 +92,8 @@ class Attempt:
             return self._returned(histories)
         if self._stalled:
             return Outcome("failed", self._describe_stall(histories))
+        if full := [failed for failed in self._failed.values() if failed.kind == "disk"]:
+            return Outcome("disk full", full[0].cause)
         codes = {rank: code for exited in self._exits for rank, code in exited.exit_codes.items()}
         failures = self._failed or {rank: Failed(0, "died", "died") for rank in codes}
         only_secondary = all(failed.kind in ("died", "collective") for failed in failures.values())
@@ -107,6 +112,11 @@ class Attempt:
         if where := first_mismatch(histories, suspected=suspected):
             cause = f"mismatched collectives: {where}. {ADVICE} It ended in {cause}"
         return Outcome("failed", cause)
+
+    def _now(self) -> float:
+        earlier, self._looked_at = self._looked_at, time.monotonic()
+        self._awake_s += min(self._looked_at - earlier, _LONGEST_LOOK_S)
+        return self._awake_s
 
     def _returned(self, histories: dict[int, CollectiveHistory]) -> Outcome:
         """Every rank has returned, which ranks that disagree can do as well."""

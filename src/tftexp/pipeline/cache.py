@@ -10,14 +10,14 @@ import shutil
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from omegaconf import DictConfig
 
-from tftexp.errors import SweepError
+from tftexp.errors import InputError, SweepError
 from tftexp.files import read_json, write_json
 from tftexp.pipeline import jobs
 from tftexp.pipeline.budget import CHALLENGER_FITS
@@ -75,6 +75,16 @@ class FinishCache:
     def dir(self) -> Path:
         return self.sweep.dir.absolute() / "finish"
 
+    @cached_property
+    def best(self) -> list[TrialRecord]:
+        """The complete trials whose models are still on disk, best first."""
+        if kept := [trial for trial in self.sweep.best if self.trial_model(trial).folder.is_dir()]:
+            return kept
+        raise InputError(
+            f"No trial's weights are left in {self.sweep.dir}. Restore a trial's folder, raise hydra.sweeper.n_trials, "
+            "or start in a new folder."
+        )
+
     def trial_model(self, trial: TrialRecord) -> CachedModel:
         return self._model_in(trial.dir.absolute())
 
@@ -110,7 +120,7 @@ class FinishCache:
 
     def train(self, cfg: DictConfig, name: str, what: str) -> CachedModel | None:
         """A model that is fitted like a trial's, but outside the search. None if that fails, or time is too short."""
-        return self._fit(cfg, name, what, self.spare_seconds >= self.sweep.best[0].seconds, math.inf)
+        return self._fit(cfg, name, what, self.spare_seconds >= self.best[0].seconds, math.inf)
 
     def train_challenger(self, cfg: DictConfig, family: Family) -> CachedModel | None:
         seconds = self.challenger_seconds

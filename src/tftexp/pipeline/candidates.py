@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from omegaconf import OmegaConf
 
-from tftexp.errors import InputError
 from tftexp.evaluate.backtest import LINEAR
 from tftexp.features.prepared import prepared
 from tftexp.models.linear import LinearModel
@@ -42,13 +41,7 @@ class Candidate:
 
 
 def trial_candidates(results: FinishCache, most: int) -> list[Candidate]:
-    """The best trials whose models are still on disk."""
-    best = results.sweep.best
-    if not (folder := results.trial_model(best[0]).folder).is_dir():
-        raise InputError(
-            f"The weights of the best trial are gone from {folder}. Restore them, or start the sweep in a new folder."
-        )
-    kept = [trial for trial in best if results.trial_model(trial).folder.is_dir()][:most]
+    kept = results.best[:most]
     return [
         Candidate(f"trial {trial.number}", results.trial_model(trial), cache(partial(results.refit, trial)), trial)
         for trial in kept
@@ -60,7 +53,7 @@ def challenger_candidates(results: FinishCache, configs: Sequence[ModelConfig]) 
     candidates = []
     for config in configs:
         values, family = config.to_json(), get_family(config.family)
-        cfg = OmegaConf.create({**OmegaConf.to_container(results.cfg, resolve=True), "model": values})  # type: ignore[dict-item]
+        cfg = OmegaConf.create({**OmegaConf.to_container(results.cfg), "model": values})  # type: ignore[dict-item]
         if model := results.train_challenger(cfg, family):
             refit = cache(partial(results.refit_challenger, model, cfg))
             candidates.append(Candidate(family.title, model, refit, key=family.name))
@@ -69,7 +62,7 @@ def challenger_candidates(results: FinishCache, configs: Sequence[ModelConfig]) 
 
 def linear_candidate(results: FinishCache) -> Candidate:
     """With input recipe 1, it is a point forecast."""
-    panel, levels = results.panel, results.trial_model(results.sweep.best[0]).levels
+    panel, levels = results.panel, results.trial_model(results.best[0]).levels
 
     def fitted(ends: np.ndarray, effects: str) -> RememberingModel:
         baseline = prepared(panel, results.panel_dir, ends, effects).baseline
@@ -102,7 +95,7 @@ def untuned_candidate(results: FinishCache) -> Candidate | None:
     sweep, cfg = results.sweep, results.cfg
     if "model" in sweep.searched:
         # A search across families begins each one with its configured values.
-        family = sweep.best[0].params["model"]
+        family = results.best[0].params["model"]
         cfg = sweep.config(next(trial for trial in sweep.trials if trial.params.get("model") == family))
     key = training_key(cfg)
     same = (results.trial_model(trial) for trial in sweep.best if training_key(sweep.config(trial)) == key)

@@ -4,6 +4,7 @@ import math
 import shlex
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from omegaconf import DictConfig
 
 from tftexp.data.panel import Panel
 from tftexp.data.splits import split_panel
+from tftexp.errors import InputError
 from tftexp.evaluate import tables, what_if
 from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, SEASONAL, UNTUNED
 from tftexp.evaluate.calibration import MIN_POINTS
@@ -36,8 +38,8 @@ from tftexp.report.explanation import attention_table, importance_table
 from tftexp.report.fan_charts import Future
 from tftexp.report.render import ReportData, format_score, render
 from tftexp.report.search import parameter_importances
-from tftexp.serving.bundle import extent, write_bundle
-from tftexp.task import Sweep
+from tftexp.serving.bundle import Bundle, extent, write_bundle
+from tftexp.task import Sweep, TrialRecord
 from tftexp.text import pluralize
 
 OUTPUTS = (
@@ -56,6 +58,7 @@ def finish(
         steps = replace(steps, ensemble=1)
     mixes, splits = steps.ensemble > 1, split_panel(panel, settings.data)
     cache = FinishCache(cfg, sweep, panel, panel_dir, splits, challenger_seconds=challenger_seconds)
+    _do_without_deleted_trials(cache)
     trials = trial_candidates(cache, 2 * steps.ensemble if mixes else 1)
     # A challenger that can neither join nor be scored is of no use.
     rivals = challenger_candidates(cache, challengers if mixes or steps.backtest else ())
@@ -67,10 +70,10 @@ def finish(
     linear = linear_candidate(cache)
     rivals += [linear] if panel.schema.recipe > 1 else []
     cache.prefetch([one.model for one in trials] if len(trials) > 1 else [], *splits.validation)
-    defers = cache.trial_model(sweep.best[0]).family.defers_to_linear and is_small_dataset(panel, splits.train_end)
+    defers = cache.trial_model(cache.best[0]).family.defers_to_linear and is_small_dataset(panel, splits.train_end)
     selection = selector.select(trials, steps.ensemble, rivals if mixes else (), linear if defers else None)
     numbers = [member.trial.number for member in selection.members if member.trial]
-    report = ReportData(panel, sweep.trials, sweep.best[0], numbers, command=_command(cfg, sweep))
+    report = ReportData(panel, sweep.trials, cache.best[0], numbers, command=_command(cfg, sweep, cache.best[0]))
     if steps.calibrate and selection.calibration is None:
         cache.warnings.append(f"The intervals are not calibrated: that takes {MIN_POINTS} validation points.")
     dependence, totals = selector.dependence(selection), None
@@ -125,9 +128,22 @@ def finish(
     }
 
 
-def _command(cfg: DictConfig, sweep: Sweep) -> str | None:
+def _do_without_deleted_trials(cache: FinishCache) -> None:
+    """A best/ that was made from the deleted trial is the only copy of its weights, and so is kept."""
+    first, used = cache.sweep.best[0].number, cache.best[0].number
+    if first == used:
+        return
+    warning = f"The weights of trial {first}, the best, are gone. The results use trial {used}, the best that is left."
+    best, aside = cache.sweep.dir / "best", cache.sweep.dir / f"best-trial-{first}"
+    with suppress(InputError):
+        if first in Bundle.read(best).manifest["trials"] and not aside.exists():
+            best.rename(aside)
+    cache.warnings.append(warning + (f" The earlier model is in {aside.name}/." if aside.exists() else ""))
+
+
+def _command(cfg: DictConfig, sweep: Sweep, best: TrialRecord) -> str | None:
     """With the folder and the number of ranks, since relative paths and the last digits depend on them."""
-    command, ranks = sweep.command(sweep.best[0]), sweep.best[0].attrs.get("world_size")
+    command, ranks = sweep.command(best), best.attrs.get("world_size")
     if command is None:
         return None
     is_implied = ranks and cfg.ddp.nproc == "auto" and (cfg.ddp.nnodes or 1) == 1
@@ -144,7 +160,7 @@ def _within_time_limit(steps: FinishConfig, cache: FinishCache, challengers: int
     if math.isinf(sweep.deadline) or not (costs := estimate_costs(sweep, count_windows(cache.panel, cache.splits))):
         return steps, cache
     costs = replace(costs, challenger_refit=challengers * cache.challenger_seconds)
-    trials, deadline = len(sweep.best), sweep.deadline
+    trials, deadline = len(cache.best), sweep.deadline
     steps, left_out = affordable_steps(steps, costs, trials, deadline)
     if left_out:
         cache.warnings.append(f"time_limit left no time for {', '.join(left_out)}. Resume with more time to add them.")

@@ -27,9 +27,7 @@ def publish(
         write_json(record, done, version=VERSION)
 
     run_id = run[1] if run else ""
-    results = digest(
-        run_id, json.dumps(metrics), *(file if file.is_dir() else file.read_text(encoding="utf-8") for file in files)
-    )
+    results = digest(run_id, json.dumps(metrics), *files)
     if done.get("results") != results:
         cache.sweep.log(metrics, files)
         # Asking for the run again waits for the upload, so what a lost server missed is sent by a resume.
@@ -46,7 +44,7 @@ def publish(
         if (model := f"model {digest(run_id, best)}") not in done:
             from tftexp.serving.mlflow_model import log_model
 
-            remember(model, log_model(*run, best, cache.panel, cache.sweep.best[0].params, metrics))
+            remember(model, log_model(*run, best, cache.panel, cache.best[0].params, metrics))
         uris["mlflow"] = f"models:/{done[model]}"
         if settings.register:
             if (version := f"{model} as {settings.register}") not in done:

@@ -23,12 +23,13 @@ MODEL, VALIDATION_FORECAST = "model", "validation.npy"
 
 
 def digest(*parts: Path | np.ndarray | str) -> str:
-    """A short digest of folders' contents, arrays and text."""
+    """A short digest of files' and folders' contents, arrays and text."""
     found = hashlib.sha256(str(VERSION).encode())
     for part in parts:
         if isinstance(part, Path):
-            for file in sorted(path for path in part.rglob("*") if path.is_file()):
-                found.update(file.read_bytes())
+            for file in sorted(path for path in (part, *part.rglob("*")) if path.is_file()):
+                with file.open("rb") as stream:
+                    hashlib.file_digest(stream, lambda: found)
         else:
             found.update(part.encode() if isinstance(part, str) else part.tobytes())
     return found.hexdigest()[:12]

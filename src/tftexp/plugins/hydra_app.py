@@ -24,7 +24,7 @@ from omegaconf import DictConfig, OmegaConf, flag_override, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from tftexp import files
-from tftexp.config import Group, read_group
+from tftexp.config import Group, read_group, resolve
 from tftexp.errors import InputError
 from tftexp.launch.config import DDPConfig
 from tftexp.plugins.commands import resume_hint
@@ -144,7 +144,7 @@ def resolved(config: DictConfig, *, partly: bool = False) -> DictConfig:
     with flag_override(cfg, ["readonly", "struct"], False), _active(config):
         del cfg["hydra"]
         try:
-            OmegaConf.resolve(cfg)
+            resolve(cfg)
         except OmegaConfBaseException:
             if not partly:
                 raise

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tftexp.ipc import pickling
+from tftexp.ipc.machine_faults import came_from_a_full_disk
 from tftexp.ipc.messages import Done, Failed, Launch, Spec
 from tftexp.ipc.processes import die_with_parent
 from tftexp.rank.collective_log import CollectiveLog, calls_the_task
@@ -143,6 +144,8 @@ def _describe(error: BaseException) -> Failed:
         return Failed(now, str(error), "disagreement")
     text = " ".join(str(error).split())
     cause = redact(f"{type(error).__name__}: {text[:600]}".removesuffix(": "))
+    if came_from_a_full_disk(error):
+        return Failed(now, cause, "disk")
     innermost = traceback.extract_tb(error.__traceback__)[-1]
     from_peer = is_collective(innermost.filename) or "/gloo/" in text or "NCCL" in text
     return Failed(now, cause, "collective" if from_peer else "raised")

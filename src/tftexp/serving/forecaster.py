@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tftexp.data.panel import Panel
+from tftexp.data.panel import Panel, series_labels
 from tftexp.errors import InputError
-from tftexp.evaluate.tables import forecast_table
+from tftexp.evaluate.tables import forecast_table, unused_name
 from tftexp.ingest.formats.source import Source
 from tftexp.ingest.load import load_like
 from tftexp.models.base import LoadOptions
@@ -21,6 +21,7 @@ from tftexp.serving.cold_start import forecast_newcomers
 from tftexp.serving.ranges import range_notices
 from tftexp.serving.request import Request
 from tftexp.serving.totals import NO_STORED_ERRORS, total_table
+from tftexp.text import format_list
 
 
 class Forecaster:
@@ -75,11 +76,30 @@ class Forecaster:
         Raises:
             InputError: If a column or a known covariate's future value is missing, or a total is not possible.
         """
+        return self._forecast(*self._read(frame, future, origin, by, over))
+
+    def _reply(self, frame: Source, origin: object, by: Sequence[str] | None, over: int | None) -> pd.DataFrame:
+        """As `predict`, for a server. Its clients see no warning, so a series without a forecast gets a row."""
+        panel, request = self._read(frame, None, origin, by, over)
+        left_out = pd.DataFrame(panel.facts["left_out"])
+        if len(left_out) and request.by is not None:
+            names = format_list(series_labels(panel.facts["left_out"], panel.schema.target))
+            raise InputError(f"The totals would lack {names}, with no observed target. Remove those rows.")
+        table = self._forecast(panel, request)
+        if not len(left_out):
+            return table
+        left_out[unused_name("note", table)] = "no forecast: the series has no observed target"
+        whole = pd.concat([table.astype(object), left_out], ignore_index=True)
+        return whole.astype(object).where(whole.notna(), None)  # JSON has no NaN.
+
+    def _read(
+        self, frame: Source, future: Source | None, origin: object, by: str | Sequence[str] | None, over: int | None
+    ) -> tuple[Panel, Request]:
         request = Request.checked(self._bundle.schema, origin, by, over)
         panel = read_rows(self._bundle, frame, future, request)
         for notice in panel.notices:
-            warnings.warn(notice, stacklevel=2)
-        return self._forecast(panel, request)
+            warnings.warn(notice, stacklevel=3)
+        return panel, request
 
     def _forecast(self, panel: Panel, request: Request) -> pd.DataFrame:
         if request.wants_totals:

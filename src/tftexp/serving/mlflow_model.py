@@ -34,6 +34,7 @@ from tftexp.models.registry import get_family
 from tftexp.models.targets import find_package
 from tftexp.serving.bundle import Bundle
 from tftexp.serving.forecaster import Forecaster
+from tftexp.text import shortened
 
 NAME = "forecaster"
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
@@ -55,7 +56,7 @@ class _Served:
         origin, by, over = ((params or {}).get(name, unset) for name, unset in _UNSET.items())
         try:
             by = None if list(by) == _UNSET["by"] else list(by)
-            return self.forecaster.predict(model_input, origin=origin or None, by=by, over=over or None)
+            return self.forecaster._reply(model_input, origin or None, by, over or None)
         except InputError as error:
             # The server passes this kind on as a 400 with its message, and hides any other in a stack trace.
             raise MlflowException.invalid_parameter_value(str(error)) from error
@@ -136,7 +137,7 @@ def log_model(
     client = MlflowClient(tracking_uri)
     schema, experiment = panel.schema, client.get_run(run_id).info.experiment_id
     params = {"data.target": schema.target, "data.horizon": schema.horizon, "data.freq": schema.freq, **searched}
-    texts = {re.sub(r"[^\w.\-]", "_", key): str(value)[:500] for key, value in params.items()}
+    texts = {re.sub(r"[^\w.\-]", "_", key): shortened(str(value), 500) for key, value in params.items()}
     logged = client.create_logged_model(experiment, NAME, source_run_id=run_id, params=texts)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / NAME

@@ -126,7 +126,8 @@ def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
         else:
             sweep.tracker.mark_best(trials, {trial.number for trial in sweep.store.best(trials)[:1]})
         if search.keep_checkpoints is not None:
-            spared = {trial.number for trial in sweep.store.best(trials)[: search.keep_checkpoints]}
+            left = [trial for trial in sweep.store.best(trials) if trial.dir.exists()]
+            spared = {trial.number for trial in left[: search.keep_checkpoints]}
             spared |= {trial.number for trial in sweep.study.best_trials}
             # A setting with seeds still to run may yet be the best.
             undecided = [each for each in settings if each.seeds + each.failed < len(search.seeds)]
@@ -189,7 +190,7 @@ def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHan
 def _describe_best(best: TrialRecord, front: list[TrialRecord]) -> list[str]:
     lines = [f"Best: trial {best.number}, value {format_value(best.values)}"]
     lines += [f"  {key}={format_value(value)}" for key, value in best.params.items()]
-    if "checkpoint" in best.attrs:
+    if "checkpoint" in best.attrs and best.dir.exists():
         lines.append(f"  checkpoint: {_short(Path(best.attrs['checkpoint']))}")
     if len(best.values) > 1:
         lines.append("No other trial beats these on every objective:")

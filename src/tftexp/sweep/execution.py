@@ -1,8 +1,6 @@
 """Put a job on the ranks and keep it there: its spec, its files, and another launch when one is lost or retried."""
 
 import errno
-import os
-import re
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -14,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf, flag_override
 from tftexp import files
 from tftexp.errors import SweepError
 from tftexp.ipc import pickling
+from tftexp.ipc.machine_faults import is_full, names_a_full_disk
 from tftexp.ipc.messages import Metrics, Notice, Placement, Report, Spec
 from tftexp.ipc.values import unchanged
 from tftexp.launch.attempt import Outcome
@@ -25,8 +24,6 @@ from tftexp.task import TaskFunction
 from tftexp.text import format_value, redact
 
 _MOST_LOSSES = 3
-_DISK_FULL = tuple(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT))
-_SHARED_MEMORY = re.compile(r"/dev/shm/nccl|shared memory|</torch_", re.IGNORECASE)
 
 
 def pack_work(task: TaskFunction, job: Job, finalize: Callable[[Any], Any] = unchanged) -> bytes:
@@ -67,7 +64,7 @@ class Execution:
         self.status = name
         self._session, self._retries, self._losses = session, retries, 0
         self._started = time.monotonic()
-        files.write_text(job.dir / "config.yaml", to_yaml(job.cfg))
+        self._write_config()
         self._metrics = MetricsFile(job.dir)
         paths = [str(Path(entry).absolute()) for entry in sys.path]
         self._spec = Spec(
@@ -89,6 +86,9 @@ class Execution:
     def seconds(self) -> float:
         return round(time.monotonic() - self._started, 3)
 
+    def _write_config(self) -> None:
+        files.write_text(self.job.dir / "config.yaml", to_yaml(self.job.cfg))
+
     def note(self, event: Report | Metrics) -> None:
         if isinstance(event, Report):
             self.status = f"{self.name}, epoch {event.step}: {format_value(event.value)}"
@@ -98,14 +98,19 @@ class Execution:
         """Start again, from the job's last checkpoint, if the outcome calls for it."""
         if outcome.warning:
             self._session.console.warn_once(outcome.warning)
-        # A container's small /dev/shm gives the same error, and making room on the disk would not help.
-        if any(text in outcome.cause for text in _DISK_FULL) and not _SHARED_MEMORY.search(outcome.cause):
+        failed = outcome.state == "failed"
+        if outcome.state == "disk full" or (failed and (names_a_full_disk(outcome.cause) or is_full(self.job.dir))):
             raise OSError(errno.ENOSPC, f"{self.name} found a disk full ({outcome.cause})")
-        if outcome.state == "lost":
+        if deleted := not (self.job.dir / "config.yaml").exists():
+            self._write_config()
+            self._session.console.warn_once(f"the folder of {self.name} was emptied while it ran: {self.job.dir}")
+        if deleted and failed and not self._losses:  # Only once, since the task itself may be what empties it.
+            self._losses += 1
+        elif outcome.state == "lost":
             self._losses += 1
             if self._losses > _MOST_LOSSES:
                 raise SweepError(f"{self.name} keeps being lost: {outcome.cause}. See logs/ in the sweep's folder.")
-        elif outcome.state == "failed" and self._retries:
+        elif failed and self._retries:
             self._retries -= 1
         else:
             return False

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import optuna
@@ -74,19 +74,48 @@ def asks_to_stop(call: Callable[[], object]) -> bool:
     return False
 
 
-def filtered(study: optuna.Study, keep: Callable[[FrozenTrial], bool]) -> optuna.Study:
-    """The study with only some of its trials visible. The filter is in the storage, which Hyperband reads directly."""
-    view = copy.copy(study)
-    view._storage = _FilteredStorage(study._storage, keep)  # type: ignore[assignment]
-    return view
+def as_written(trial: optuna.Trial) -> FrozenTrial:
+    """A running trial with all that was written through this object. No storage is read."""
+    return trial._cached_frozen_trial
 
 
-class _FilteredStorage:
-    def __init__(self, storage: optuna.storages.BaseStorage, keep: Callable[[FrozenTrial], bool]) -> None:
-        self._storage, self._keep = storage, keep
+class TrialsInMemory:
+    """A storage for pruners, which would otherwise read every value of each running trial again at every report.
 
-    def get_all_trials(self, *args: Any, **kwargs: Any) -> list[FrozenTrial]:
-        return list(filter(self._keep, self._storage.get_all_trials(*args, **kwargs)))
+    The trials are read once after each `forget`. It is a storage because Hyperband reads that, and not the study.
+    """
+
+    def __init__(self, study: optuna.Study) -> None:
+        self._study = study
+        self._trials: dict[int, FrozenTrial] = {}
+        self._keep: Callable[[FrozenTrial], bool] = lambda trial: True
+
+    def forget(self) -> None:
+        self._trials = {}
+
+    def update(self, trial: optuna.Trial) -> FrozenTrial:
+        self._trials = self._trials or {one._trial_id: one for one in self._study.get_trials(deepcopy=False)}
+        latest = copy.copy(as_written(trial))
+        latest.system_attrs = self._trials[trial._trial_id].system_attrs
+        self._trials[trial._trial_id] = latest
+        return latest
+
+    def study(self, keep: Callable[[FrozenTrial], bool]) -> optuna.Study:
+        """The study with only some of its trials visible."""
+        view = copy.copy(self._study)
+        view._storage, self._keep = self, keep  # type: ignore[assignment]
+        return view
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        found = [one for one in self._trials.values() if self._keep(one) and (states is None or one.state in states)]
+        return copy.deepcopy(found) if deepcopy else found
+
+    def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
+        self._study._storage.set_trial_system_attr(trial_id, key, value)
+        self._trials[trial_id] = changed = copy.copy(self._trials[trial_id])
+        changed.system_attrs = {**changed.system_attrs, key: value}
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._storage, name)
+        return getattr(self._study._storage, name)

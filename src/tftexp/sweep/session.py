@@ -1,6 +1,6 @@
 """What a driver holds while it runs: its folder's lock, the console, the nodes, and the handling of signals."""
 
-import errno
+import resource
 import signal
 import sys
 import threading
@@ -12,15 +12,18 @@ import optuna
 import sqlalchemy
 
 from tftexp.errors import InputError, SweepError
+from tftexp.files import make_folder
+from tftexp.ipc.machine_faults import NO_ROOM
 from tftexp.launch.nodes import Topology
 from tftexp.launch.pool import Pool
 from tftexp.sweep.console import Console
 from tftexp.sweep.marker import DRIVER_LOCK
 from tftexp.sweep.plan import Plan
-from tftexp.sweep.storage import lock_file
+from tftexp.sweep.storage import RESTORE, is_damage, lock_file
 from tftexp.text import redact
 
 _STORAGE_ERRORS = (optuna.exceptions.StorageInternalError, sqlalchemy.exc.SQLAlchemyError)
+_LEAST_OPEN_FILES = 64
 
 
 class Interrupts:
@@ -61,16 +64,29 @@ class Session:
     interrupts: Interrupts
 
 
+def _allow_open_files() -> None:
+    """Libraries that run out of file descriptors blame the database, or a missing module."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= hard < _LEAST_OPEN_FILES:
+        raise InputError(
+            f"This process may open only {hard} files, and needs {_LEAST_OPEN_FILES} or more. Raise the limit, as with "
+            "`ulimit -n 1024`."
+        )
+    if 0 <= soft < _LEAST_OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024 if hard < 0 else min(hard, 1024), hard))
+
+
 @contextmanager
 def open_session(plan: Plan, topology: Topology) -> Iterator[Session]:
     interrupts = Interrupts()
     with ExitStack() as stack:
         stack.enter_context(interrupts.installed())
+        _allow_open_files()
+        make_folder(plan.dir)
         try:
-            plan.dir.mkdir(parents=True, exist_ok=True)
             stack.enter_context(lock_file(plan.dir / DRIVER_LOCK, f"a sweep in {plan.dir}"))
         except OSError as error:
-            raise InputError(f"Cannot write to {plan.dir}: {error.strerror}. Choose another folder.") from error
+            raise InputError(f"Cannot lock {plan.dir}: {error.strerror}. Choose another folder.") from error
         console = Console(plan.dir / "sweep.log", plan.verbose)
         stack.callback(console.close)
         pool, succeeded = None, False
@@ -86,9 +102,13 @@ def open_session(plan: Plan, topology: Topology) -> Iterator[Session]:
                 sys.exit(128 + int(interrupts.signum or 0))
             raise
         except (OSError, *_STORAGE_ERRORS) as error:
-            if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if not (plan.dir / DRIVER_LOCK).exists():
+                raise SweepError(f"{plan.dir} was deleted or moved while in use. Restore it, or start again.") from None
+            if isinstance(error, OSError) and error.errno not in NO_ROOM:
                 raise
             cause = redact(str(error.__cause__ or error).splitlines()[0])
+            if is_damage(cause) or ("readonly database" in cause and not (plan.dir / "study.db").exists()):
+                raise SweepError(f"The study's database is damaged or gone ({cause}). {RESTORE}") from None
             raise SweepError(
                 f"Results cannot be stored: {cause}. Everything finished is kept. Make room on the disk, "
                 f"or bring the database back. {plan.resume_hint}"

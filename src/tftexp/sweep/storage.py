@@ -13,6 +13,7 @@ from optuna.storages import BaseStorage, RDBStorage
 from tftexp.errors import InputError
 from tftexp.text import redact
 
+RESTORE = "Restore it from a copy, or start in a new folder. The results and models in this one stay usable."
 _ADVISORY_LOCKS = {
     "postgresql": "SELECT pg_try_advisory_lock(:key)",
     "mysql": "SELECT GET_LOCK(:key, 0)",
@@ -95,7 +96,14 @@ def _connect(uri: str) -> RDBStorage:
         ) from None
     except (sqlalchemy.exc.SQLAlchemyError, OSError, RuntimeError) as error:
         cause = redact(str(error).splitlines()[0])
-        raise InputError(f"Cannot open the storage {redact(uri)}: {cause}. Check the URL and the server.") from None
+        if is_damage(cause):
+            raise InputError(f"The study's database {redact(uri)} is damaged ({cause}). {RESTORE}") from None
+        where = "the path and its permissions" if uri.startswith("sqlite") else "the URL and the server"
+        raise InputError(f"Cannot open the storage {redact(uri)}: {cause}. Check {where}.") from None
+
+
+def is_damage(cause: str) -> bool:
+    return "disk image is malformed" in cause or "not a database" in cause
 
 
 def _taken(what: str) -> str:

@@ -19,7 +19,7 @@ from tftexp.sweep.marker import DRIVER_LOCK, FORMAT_VERSION, read_marker, update
 from tftexp.sweep.plan import Search
 from tftexp.sweep.replicates import next_replicate, rank_settings
 from tftexp.sweep.schedule import next_params
-from tftexp.sweep.storage import lock_file, open_storage, sqlite_uri
+from tftexp.sweep.storage import RESTORE, lock_file, open_storage, sqlite_uri
 from tftexp.task import TrialRecord
 from tftexp.text import redact
 
@@ -28,6 +28,7 @@ class StudyStore:
     def __init__(self, study: optuna.Study, search: Search, folder: Path, single: bool) -> None:
         self.study, self.search, self._folder, self._single = study, search, folder, single
         self._start_times: dict[int, int] = {}
+        self._memory = optuna_internals.TrialsInMemory(study)
         self.stopped = False
         """A sampler or callback has called `Study.stop`."""
         self._unfinished = [trial for trial in self._started() if not trial.state.is_finished()]
@@ -73,6 +74,7 @@ class StudyStore:
     def ask(self) -> tuple[optuna.Trial, dict[str, Any] | None, bool]:
         """The next trial, its config values (None if the space rejects it), and whether it is an interrupted one."""
         resumed = bool(self._unfinished)
+        self._memory.forget()
         if not resumed:
             self._enqueue_scheduled()
         with warnings.catch_warnings():
@@ -90,7 +92,8 @@ class StudyStore:
             return False
         with warnings.catch_warnings(action="ignore"):  # Optuna keeps a step's first value, and warns.
             trial.report(value, step)
-        if "pruned_at" not in trial.user_attrs and step == self._frozen(trial).last_step and self._should_prune(trial):
+        frozen = self._memory.update(trial)
+        if "pruned_at" not in trial.user_attrs and step == frozen.last_step and self._should_prune(frozen):
             trial.set_user_attr("pruned_at", step)
         return bool(step >= trial.user_attrs.get("pruned_at", step + 1))
 
@@ -100,16 +103,18 @@ class StudyStore:
 
     def end(self, trial: optuna.Trial, state: TrialState, values: Sequence[float] | None = None) -> TrialRecord:
         """WAITING is for an interrupted trial, which a resume carries on."""
+        self._memory.forget()
         if state == TrialState.WAITING:
             optuna_internals.set_waiting(self.study, trial)
         else:
             self.stopped |= optuna_internals.asks_to_stop(partial(self.study.tell, trial, values, state))
             for callback in self.search.callbacks:
                 self.stopped |= optuna_internals.asks_to_stop(partial(callback, self.study, self._frozen(trial)))
-        return self.record(trial)
+        return self._record(self._frozen(trial))
 
     def record(self, trial: optuna.Trial) -> TrialRecord:
-        return self._record(self._frozen(trial))
+        """Of a running trial."""
+        return self._record(optuna_internals.as_written(trial))
 
     def started_ms(self, number: int) -> int | None:
         if number not in self._start_times:
@@ -141,12 +146,10 @@ class StudyStore:
             params = next_replicate(search, earlier) if search.seeds else next_params(search.shares, earlier)
             self.study.enqueue_trial(dict(params))
 
-    def _should_prune(self, trial: optuna.Trial) -> bool:
-        if (key := self.search.family_key) is None:
-            return trial.should_prune()
-        family = trial.params[key]
-        rivals = optuna_internals.filtered(self.study, lambda other: other.params.get(key) == family)
-        return self.study.pruner.prune(rivals, self._frozen(trial))
+    def _should_prune(self, trial: FrozenTrial) -> bool:
+        key = self.search.family_key
+        rivals = self._memory.study(lambda other: key is None or other.params.get(key) == trial.params[key])
+        return self.study.pruner.prune(rivals, trial)
 
     def _started(self) -> list[FrozenTrial]:
         return [trial for trial in self.study.get_trials(deepcopy=False) if trial.datetime_start is not None]
@@ -158,6 +161,9 @@ class StudyStore:
         # A folder may have been moved, or the study continued from a new one: look here first, then where it was.
         stored = Path(trial.user_attrs.get("dir", self._folder / str(trial.number)))
         here = self._folder if self._single else self._folder / stored.name
+        folder, attrs = here if here.exists() or not stored.exists() else stored, dict(trial.user_attrs)
+        if isinstance(checkpoint := attrs.get("checkpoint"), str) and Path(checkpoint).is_relative_to(stored):
+            attrs["checkpoint"] = str(folder / Path(checkpoint).relative_to(stored))
         return TrialRecord(
             number=trial.number,
             state=trial.state.name,
@@ -165,8 +171,8 @@ class StudyStore:
             params=self.search.space.by_key(trial.params),
             curve=dict(trial.intermediate_values),
             seconds=trial.user_attrs.get("seconds", 0.0),
-            dir=here if here.exists() or not stored.exists() else stored,
-            attrs=dict(trial.user_attrs),
+            dir=folder,
+            attrs=attrs,
         )
 
 
@@ -198,8 +204,12 @@ def open_study_store(search: Search, folder: Path, *, seed: int, single: bool) -
             # Hyperband's brackets follow from the name, so a study of its own always has the same one.
             unique = "tftexp" if search.storage is None else f"{folder.name}-{sweep_id[:8]}"
             name = search.study_name or known.get("study_name", unique)
+            has_trials, database = known and any(folder.glob("**/config.yaml")), folder / "study.db"
+            is_gone = not database.exists() or not database.stat().st_size
+            if has_trials and search.storage is None and known["storage"] == database.name and is_gone:
+                raise InputError(f"{database}, which holds this sweep's study, is missing or empty. {RESTORE}")
             storage = stack.enter_context(open_storage(search.storage or sqlite_uri(folder / "study.db"), name))
-            if known and name not in optuna.get_all_study_names(storage) and any(folder.glob("**/config.yaml")):
+            if has_trials and name not in optuna.get_all_study_names(storage):
                 raise InputError(
                     f"{folder} holds the trials of the study '{known['study_name']}' in {known['storage']}, "
                     "which is not in this storage. Give the same storage and study name, or another folder."

@@ -75,7 +75,8 @@ def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_a
     planned = (
         planned[~np.isin(series[planned], row_index.kept)] if context.inferred["layout"] == "long" else planned[:0]
     )
-    note_series(target, row_index, labels, series[planned], timeline.unit != "step", context)
+    empty = np.setdiff1d(np.arange(len(labels)), np.union1d(row_index.kept, series[planned]))
+    note_series(target, row_index, labels, empty, timeline.unit != "step", context)
     if trained:
         schema = trained
         ids = dict(zip(trained.ids, ids.values(), strict=True)) if len(ids) == len(trained.ids) else ids
@@ -85,7 +86,9 @@ def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_a
     else:
         roles = assign_roles(rows, series, points, labels, numbers, context) if ids_are_covariates else Roles()
         schema = _schema(rows, ids, roles, timeline, row_index, off_grid, context)
-    ids = {name: [values[one] for one in row_index.kept] for name, values in ids.items()}
+    left_out, ids = (
+        {name: [values[one] for one in some] for name, values in ids.items()} for some in (empty, row_index.kept)
+    )
     newcomers = find_newcomers(rows.table, points[planned], planned, schema, (), origin, context)
     arrays = fill_covariates(schema, rows.table, series, points, row_index, numbers, context)
     if future is not None:
@@ -108,7 +111,7 @@ def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_a
         "missing_values": int(len(observed) - np.count_nonzero(observed)),
         "target_sum": float(f"{rows.target.sum(where=observed):.15g}"),
         "unseen_future": _clear_unseen(schema, arrays, row_index),
-        **({"unseen_static": context.unseen_static} if trained else pinning_overrides(context)),
+        **({"unseen_static": context.unseen_static, "left_out": left_out} if trained else pinning_overrides(context)),
     }
     panel = Panel(
         schema,

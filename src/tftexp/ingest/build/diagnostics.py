@@ -41,12 +41,9 @@ def note_missing_marker(name: str, values: np.ndarray, context: ReadContext) -> 
 
 
 def note_series(
-    target: np.ndarray, row_index: RowIndex, labels: list[str], planned: np.ndarray, dated: bool, context: ReadContext
+    target: np.ndarray, row_index: RowIndex, labels: list[str], empty: np.ndarray, dated: bool, context: ReadContext
 ) -> None:
-    """Add notices for empty, constant and discontinued series, and for many absent steps.
-
-    The series `planned` are empty but not left out.
-    """
+    """Add notices for empty, constant and discontinued series, and for many absent steps."""
 
     def name(series: np.ndarray, what: str) -> None:
         if len(series):
@@ -54,7 +51,7 @@ def note_series(
                 f"{what}: {pluralize(len(series), 'series')} ({format_list([labels[one] for one in series])})."
             )
 
-    name(np.setdiff1d(np.arange(len(labels)), np.union1d(row_index.kept, planned)), "Left out, with no observed target")
+    name(empty, "Left out, with no observed target")
     ends = row_index.starts + row_index.lengths
     if dated:
         name(row_index.kept[ends < ends.max()], "Ending before the table does, so forecast from an earlier time")

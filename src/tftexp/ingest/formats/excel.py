@@ -4,13 +4,17 @@ import datetime
 import io
 import re
 import zipfile
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice, takewhile
 from typing import Any
 
 import pyarrow as pa
 
 from tftexp.errors import InputError
 from tftexp.ingest.context import ReadContext
-from tftexp.ingest.formats.header import TOP_ROWS, drop_non_data_rows, find_header
+from tftexp.ingest.formats.footer import drop_non_data_rows, find_end, is_gap
+from tftexp.ingest.formats.header import Header, find_header, rows_to_show
 from tftexp.ingest.parse.cells import MISSING, kind
 from tftexp.ingest.table import Table, as_text, loose, name_columns
 from tftexp.text import format_list
@@ -38,7 +42,7 @@ def read_workbook(data: bytes, source: str, context: ReadContext) -> Table:
             ]
         sheets = {name: sheet for name in names if (sheet := book.get_sheet_by_name(name)).start is not None}
         tops = {
-            name: [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=TOP_ROWS)]
+            name: [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=rows_to_show(context))]
             for name, sheet in sheets.items()
         }
     except CalamineError as error:
@@ -48,10 +52,25 @@ def read_workbook(data: bytes, source: str, context: ReadContext) -> Table:
     name = _choose_sheet(tops, source, context)
     if len(book.sheet_names) > 1:
         context.inferred["sheet"] = name
-    headers, body = find_header(tops[name], source, context)
-    rows = sheets[name].to_python(skip_empty_area=False)[body:]
+    headers, body, _ = header = find_header(tops[name], source, context)
+    rows = _without_footer(sheets[name].to_python(skip_empty_area=False), header, context)[body:]
     columns = name_columns(headers, [_column(cells) for cells in zip(*rows, strict=True)], typed=False)
     return drop_non_data_rows(Table(source, columns, range(body + 1, body + 1 + len(rows))), context)
+
+
+def _without_footer(rows: list[list[Any]], header: Header, context: ReadContext) -> list[list[Any]]:
+    """Titles within the table become empty rows, so that every other row keeps its number."""
+
+    def rows_from(index: int) -> Iterator[list[str]]:
+        return (list(map(_text, row)) for row in islice(rows, index, None))
+
+    empty = [all(isinstance(cell, str) for cell in row) and is_gap(row) for row in rows]
+    starts = (index for index in range(header.body + 1, len(rows)) if empty[index - 1] and not empty[index])
+    first_rows = list(takewhile(lambda row: not is_gap(row), islice(rows_from(header.body), rows_to_show(context))))
+    end, titles = find_end(header, first_rows, ((one + 1, partial(rows_from, one)) for one in starts), "row", context)
+    for number in titles:
+        empty[number - 1] = True
+    return [[""] * len(row) if empty[index] else row for index, row in enumerate(rows[: end and end - 1])]
 
 
 def _check_size(data: bytes, source: str) -> None:

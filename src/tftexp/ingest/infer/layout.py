@@ -11,7 +11,7 @@ from tftexp.ingest.infer.time_column import find_time, part_of_time, read_time
 from tftexp.ingest.infer.wide import find_header_axis, melt_header_axis, stack
 from tftexp.ingest.overrides import override
 from tftexp.ingest.parse.numbers import Numbers
-from tftexp.ingest.parse.timestamps import Timestamps
+from tftexp.ingest.parse.timestamps import OTHER_PERIOD, Timestamps
 from tftexp.ingest.table import UNNAMED, Column, Table
 from tftexp.text import format_list, pluralize
 
@@ -55,11 +55,12 @@ def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
 
     if (undated := timestamps.codes < 0).all():
         raise InputError(f"The time column {parts[0].name!r} of {table.source} is empty. Set data.time.")
-    if undated.any():
+    if (timeless := undated & (timestamps.codes != OTHER_PERIOD)).any():
         context.note(
-            f"Left out for having no time: {pluralize(np.count_nonzero(undated), 'row')}, first "
-            f"{table.where(int(undated.argmax()))}."
+            f"Left out for having no time: {pluralize(np.count_nonzero(timeless), 'row')}, first "
+            f"{table.where(int(timeless.argmax()))}."
         )
+    if undated.any():
         dated = np.flatnonzero(~undated)
         table, timestamps = table.take(dated), replace(timestamps, codes=timestamps.codes[dated])
         targets = [table.columns[column.name] for column in targets]

@@ -10,6 +10,7 @@ from tftexp.data.schema import Schema
 from tftexp.data.timeline import DAY, HOUR, SECOND
 from tftexp.errors import InputError
 from tftexp.ingest.context import ReadContext
+from tftexp.ingest.infer.unnamed_time import is_unnamed, kinds_of_parts, names_periods, unnamed_parts
 from tftexp.ingest.overrides import override
 from tftexp.ingest.parse.cells import MISSING, MONTHS, fold
 from tftexp.ingest.parse.timestamps import Timestamps, holds_dates, read_clock, read_timestamps
@@ -51,11 +52,18 @@ def find_time(table: Table, context: ReadContext) -> list[Column]:
 
     dates = [column for column in columns if holds_dates(column) and column not in clocks]
     if not dates or max(len(column.coded[1]) for column in dates) == 1:
+        years = [column for column in columns[:4] if column.share(YEAR) == 1]
         named = [column for column in columns if _named_as_time(column) and _holds_digits(column)]
+        # A price index is no time index.
+        named = [column for column in named if "index" not in words(column.name) or _is_whole(column) or not years]
         finer = _within_year(parts, columns) if "year" in parts else []
         dates += [column for column in named if min(map(len, column.sample)) >= 5 and (not finer or _is_whole(column))]
         if not dates and "year" in parts:
+            finer = finer or unnamed_parts(parts["year"], columns, context)
             return [parts["year"], *finer, *(within_day if len(finer) == 2 else [])]
+        for year in [] if dates else years[:1]:
+            if (finer := unnamed_parts(year, columns, context)) or (is_unnamed(year) and not named):
+                return [year, *finer]
         dates = dates or named or [column for column in columns[:1] if _counts_up(column)]
     if not dates:
         return []
@@ -83,11 +91,17 @@ def _within_year(parts: dict[str | None, Column], columns: list[Column]) -> list
     for names in (["month", "day"], ["week"], ["month"], ["quarter"]):
         if set(names) <= set(parts):
             return [parts[name] for name in names]
-    return [
-        column
-        for column in columns
-        if all(fold(text).rstrip(".") in MONTHS or re.fullmatch(r"M[01]\d|Q0?[1-4]", text) for text in column.sample)
-    ][:1]
+    return [column for column in columns if names_periods(column)][:1]
+
+
+def _filled_down(year: Column, finer: Column, context: ReadContext) -> Column:
+    """A year that is written only beside its first month, as merged cells leave it, holds until the next one."""
+    lacking = (year.codes < 0) & (finer.codes >= 0)
+    if 2 * np.count_nonzero(lacking) <= len(lacking) or year.share(YEAR) < 0.8:
+        return year
+    context.note(f"The empty cells of {year.name!r} take the year above them.")
+    above = np.maximum.accumulate(np.where(lacking, 0, np.arange(len(lacking))))
+    return year.take(above)
 
 
 def _is_whole(column: Column) -> bool:
@@ -99,7 +113,10 @@ def read_time(parts: list[Column], table: Table, context: ReadContext) -> Timest
         return read_timestamps(parts[0], table, context)
     if context.config.time_format:
         return read_timestamps(_join(parts, "{} " * len(parts)), table, context)
+    parts = [_filled_down(parts[0], parts[1], context), *parts[1:]]
     kinds = ["clock" if _holds_clocks(part) else part_of_time(part.name) for part in parts]
+    if not any(kinds[1:]) and parts[0].share(YEAR) > 0.8:
+        kinds = ["year", *kinds_of_parts(parts, context)]
     split = next((place for place, kind in enumerate(kinds) if kind in ("clock", "hour") and place), len(parts))
     if len(parts) == 2 and holds_dates(parts[0]) and kinds[0] != "year":
         split = 1

@@ -16,7 +16,7 @@ from tftexp.ingest.parse.dates import is_date
 from tftexp.ingest.parse.numbers import Numbers
 from tftexp.ingest.parse.timestamps import holds_dates, read_clock
 from tftexp.ingest.table import UNNAMED, Column, Table, coded_column, words
-from tftexp.text import format_list
+from tftexp.text import format_list, pluralize
 
 
 class HeaderAxis(NamedTuple):
@@ -141,7 +141,10 @@ def melt_header_axis(
     ]
     if summaries:
         context.note(f"Left out, as probably totals or averages of their rows: {format_list(summaries, 8)}.")
-    kept = table.only(column.name for column in others if column.name not in summaries)
+    flags = [one.name for one in others if UNNAMED.fullmatch(one.name) and one.name not in (*before, *summaries)]
+    if flags := [name for name in flags if table.columns[name] not in (axis.down, *declared)]:
+        context.note(f"Left out, as flags of the values before them: {pluralize(len(flags), 'column')} without a name.")
+    kept = table.only(column.name for column in others if column.name not in (*summaries, *flags))
     if axis.layout == "rows" and not kept.columns and len(table) > 1:
         kept = replace(kept, columns={"series": Column("series", pa.array(np.arange(1, len(table) + 1)))})
     long, header = stack(kept, [axis.labels[name] for name in names], axis.part)

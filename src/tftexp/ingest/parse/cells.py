@@ -59,7 +59,7 @@ MONTHS = {
     if name[:length] != "jui"
 }
 _NUMBER = re.compile(
-    r"[(+\-\u2212]*\s*([A-Z]{0,2}[$€£¥₹]|[A-Z]{3} )?\s*-?([\d.,'\u2019\s]*\d)\.?([eE][-+]?\d+)?\s*\D{0,6}"
+    r"[<(+\-\u2212]*\s*([A-Z]{0,2}[$€£¥₹]|[A-Z]{3} )?\s*-?([\d.,'\u2019\s]*\d)\.?([eE][-+]?\d+)?\s*\D{0,6}"
 )
 _DOTTED = re.compile(r"\d{1,4}\.\d\d?\.(\d\d?|\d{4})")
 _DATE = re.compile(r"\d[-/:.]\s?\d|\d{4}\W?[qwmh]\d|\bq\d\W?\d\d|\dq\W?\d\d|\d[年년]", re.IGNORECASE)

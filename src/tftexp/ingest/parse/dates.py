@@ -40,7 +40,17 @@ class NotADate(Exception):
 
 
 def is_date(text: str) -> bool:
-    return bool(_interpretations(text)[1]) or _is_split_year(text)
+    return bool(_interpretations(text)[1] or _interpretations(text, "us")[1]) or _is_split_year(text)
+
+
+def period_months(text: str) -> int | None:
+    """The length of the year, half, quarter or month that a text names; None for anything else."""
+    if re.fullmatch(r"(?i)\d{4}\W*(m13|a01|annual|year)?", text):
+        return 12
+    shape, found = _interpretations(text)
+    if not found or "Y" not in shape:
+        return None
+    return 6 if "h" in shape else 3 if "q" in shape else 1 if len(shape) == 2 or "m" in shape else None
 
 
 def _is_split_year(text: str) -> bool:
@@ -54,6 +64,9 @@ def read_dates(texts: Sequence[str], name: str, context: ReadContext) -> np.ndar
     if len(texts) > 1 and all(map(_is_split_year, texts)):
         texts = [text[:4] for text in texts]
     shapes, options = zip(*map(_interpretations, texts), strict=True)
+    if any("w" in shape for shape in shapes):
+        numbering = _week_numbering(texts, name, context)
+        options = tuple(_interpretations(text, numbering)[1] for text in texts)
     if not all(options):
         raise NotADate([bool(option) for option in options].index(False))
     _check_spellings(shapes, options)
@@ -83,7 +96,41 @@ def read_dates(texts: Sequence[str], name: str, context: ReadContext) -> np.ndar
     return days[order]
 
 
-def _interpretations(text: str) -> tuple[str, dict[str, Fields]]:
+def _week_numbering(texts: Sequence[str], name: str, context: ReadContext) -> str:
+    """ISO and US weeks differ in which years have a week 53, and only that can tell them apart."""
+    dates = {one: [_interpretations(text, one)[1].get("ymd") for text in texts] for one in ("iso", "us")}
+    given = context.config.week_numbering or context.from_training("week_numbering")
+    fitting = [one for one in ([given] if given else dates) if all(dates[one])]
+    if not fitting:
+        index = dates[given or "iso"].index(None)
+        if _interpretations(texts[index])[0] not in ("Ywn", "wnY"):
+            raise NotADate(index)
+        rule = f"data.week_numbering={given}" if given else "either ISO or US numbering, given the other rows"
+        raise NotADate(index, f"is no week of its year by {rule}")
+    if not given and fitting == ["us"]:
+        context.inferred["week_numbering"] = "us"
+        context.note(f"{name!r} has a week 53 that only US (MMWR) weeks have. Each week is dated by its Monday.")
+    elif not given and len(fitting) == 2:
+        iso, us = (np.ptp(_days([date for date in found if date])) for found in dates.values())
+        if us < iso:
+            context.note(f"As ISO weeks, {name!r} lacks a week 53. If they are US weeks, add data.week_numbering=us.")
+    elif given:
+        context.inferred["week_numbering"] = given
+    return str(fitting[0])
+
+
+def _monday(year: int, week: int, numbering: str) -> datetime.date:
+    """Week 1 holds 4 January. An ISO week begins on Monday, and a US week on the Sunday before."""
+    if numbering == "iso":
+        return datetime.date.fromisocalendar(year, week, 1)
+    fourth = datetime.date(year, 1, 4)
+    monday = fourth + datetime.timedelta(days=1 - fourth.isoweekday() % 7, weeks=week - 1)
+    if (monday + datetime.timedelta(days=2)).year != year:
+        raise ValueError(f"{year} has no week {week}")
+    return monday
+
+
+def _interpretations(text: str, weeks: str = "iso") -> tuple[str, dict[str, Fields]]:
     """The shape of a text, and the date that it names under each order of fields that fits it."""
     tokens = re.findall(
         r"\d+|[^\W\d_]+", _FILLER.sub(" ", fold(text.replace("년", " ").replace("월", " ").replace("일", " ")))
@@ -112,7 +159,7 @@ def _interpretations(text: str) -> tuple[str, dict[str, Fields]]:
         month = fields.get("m", 3 * fields.get("q", 1) - 2 + 6 * (fields.get("h", 1) - 1))
         try:
             if "w" in fields:
-                date = datetime.date.fromisocalendar(year, fields["w"], 1)
+                date = _monday(year, fields["w"], weeks)
                 found[order] = (date.year, date.month, date.day)
             else:
                 found[order] = (

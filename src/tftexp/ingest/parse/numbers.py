@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tftexp.errors import InputError
 from tftexp.ingest.context import ReadContext
 from tftexp.ingest.parse.cells import MISSING
 from tftexp.ingest.table import Column, Table
@@ -23,6 +24,8 @@ _VALID = {
     "point": r"^(\d*|[1-9]\d{0,2}((,\d\d)*(,\d{3})+|([ ']\d{3})+))(\.\d*)?$",
     "comma": r"^(\d*|[1-9]\d{0,2}((\.\d{3})+|([ ']\d{3})+))(,\d+)?$",
 }
+_FLAG = r"^(.*\d|[:.-]+)(?: ?[*#†‡]+| [bcdefnprsuzEPR]{1,3}| ?[(\[][a-zA-Z]{1,2}[)\]])$"
+"""A statistician's mark after a number: provisional, estimated, revised and so on."""
 _WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "inf": np.inf, "infinity": np.inf}
 _WORDS |= {"-inf": -np.inf, "-infinity": -np.inf}
 
@@ -31,6 +34,8 @@ class _Parsed(NamedTuple):
     values: np.ndarray
     bad: np.ndarray
     """Which cells hold something that is neither a number nor a mark for a missing one."""
+    notes: tuple[str, ...] = ()
+    """They apply only if the column is used as numbers."""
 
 
 class Numbers:
@@ -44,6 +49,7 @@ class Numbers:
         # Taken now, since columns are released as they are used.
         self._samples = [column.sample for column in table.columns.values() if column.is_text]
         self._parsed: dict[Column, _Parsed] = {}
+        self._reads_marks = (context.trained or context.config).recipe > 1
 
     def holds_numbers(self, column: Column) -> bool:
         """Whether it is a column of numbers, a few stray cells aside."""
@@ -51,7 +57,7 @@ class Numbers:
             return not column.is_time and bool(column.sample)
         if not self._looks_numeric(column):
             return False
-        values, bad = self._parse(column)
+        values, bad, _ = self._parse(column)
         return bool(np.count_nonzero(~np.isnan(values)) > 4 * np.count_nonzero(bad))
 
     def read(self, column: Column, table: Table, *, strict: bool) -> np.ndarray:
@@ -59,8 +65,10 @@ class Numbers:
         if column.is_time:
             values, bad = np.full(len(table), np.nan), column.codes >= 0
         elif column.is_text:
-            values, bad = self._parse(column)
+            values, bad, notes = self._parse(column)
             self._parsed.pop(column)
+            for note in notes:
+                self._context.note(note)
         else:
             values, bad = column.cells.cast(column.type).to_numpy().astype(np.float64, copy=False), np.zeros(1, bool)
         if bad.any():
@@ -80,6 +88,11 @@ class Numbers:
         # Models compute in float32, which ends a little above this.
         if np.fmax.reduce(values, initial=0) > 1e38 or np.fmin.reduce(values, initial=0) < -1e38:
             infinite = np.abs(values) > 1e38
+            if strict and 2 * np.count_nonzero(infinite & np.isfinite(values)) > np.count_nonzero(~np.isnan(values)):
+                raise InputError(
+                    f"Most values of {column.name!r} in {table.source} lie beyond 1e38, where the models' "
+                    "single-precision numbers end. Give them in a larger unit."
+                )
             self._context.note(
                 f"{column.name!r} has {pluralize(np.count_nonzero(infinite), 'infinite value')} (or beyond 1e38), "
                 "first on "
@@ -91,10 +104,23 @@ class Numbers:
     def _looks_numeric(self, column: Column) -> bool:
         if all(text.replace(".", "", 1).removeprefix("-").isdecimal() for text in column.sample):
             return True
-        texts = _normalise(pa.array(column.sample, pa.string()))
+        texts = self._unmarked(_normalise(pa.array(column.sample, pa.string())))[0]
         lower = pc.utf8_lower(texts)
         fits = pc.or_(pc.match_substring_regex(texts, _FORMATTED), pc.is_in(lower, pa.array(list(_WORDS))))
         return 2 * _mask(fits).sum() >= len(texts) - _mask(pc.is_in(lower, self._missing)).sum()
+
+    def _unmarked(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+        """The texts without a leading `<` or a trailing flag, and which of them had each."""
+        may = self._reads_marks & ~_mask(pc.is_in(pc.utf8_lower(texts), self._missing))
+        below = may & _mask(pc.match_substring_regex(texts, r"^< ?[.,]?\d"))
+        # Beside amounts of money, a letter is a unit such as pence.
+        flagged = (
+            may
+            & _mask(pc.match_substring_regex(texts, _FLAG))
+            & ~_mask(pc.match_substring_regex(texts, r"\p{Sc}")).any()
+        )
+        texts = pc.if_else(pa.array(flagged), pc.replace_substring_regex(texts, _FLAG, r"\1"), texts)
+        return pc.if_else(pa.array(below), pc.utf8_ltrim(texts, "< "), texts), below, flagged
 
     def _parse(self, column: Column) -> _Parsed:
         if column not in self._parsed:
@@ -117,7 +143,7 @@ class Numbers:
         return _Parsed(values, np.zeros(1, bool))
 
     def _parse_formatted(self, column: Column) -> _Parsed:
-        codes, texts = column.codes, _normalise(column.coded[1])
+        codes, (texts, below, flagged) = column.codes, self._unmarked(_normalise(column.coded[1]))
         parts = pc.extract_regex(texts, _FORMATTED)
         digits = pc.struct_field(parts, "digits")
         mark = self._decimal_mark(column, digits)
@@ -151,7 +177,16 @@ class Numbers:
         ]
         if dashes and good.any():
             self._context.note(f"Cells that hold only {format_list(dashes)} count as missing, not as zero.")
-        return _Parsed(np.append(values, np.nan)[codes], np.append(np.isnan(values) & ~missing, False)[codes])
+        values[below] /= 2
+        notes = (
+            [f"{column.texts[int(below.argmax())]!r} is read as half of that bound; data.na_values can mask it."]
+            if below.any()
+            else []
+        )
+        if flagged.any():
+            notes.append("Letters and signs after a number, as in '12 p' or '12*', are taken as flags and ignored.")
+        bad = np.append(np.isnan(values) & ~missing, False)[codes]
+        return _Parsed(np.append(values, np.nan)[codes], bad, tuple(notes))
 
     def _decimal_mark(self, column: Column, digits: pa.Array) -> str:
         context = self._context

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,9 @@ import pyarrow.compute as pc
 
 from tftexp.data.timeline import DAY, HOUR, SECOND
 from tftexp.ingest.context import ReadContext
+from tftexp.ingest.overrides import override
 from tftexp.ingest.parse.cells import MISSING, TOTAL
-from tftexp.ingest.parse.dates import NotADate, is_date, read_dates
+from tftexp.ingest.parse.dates import NotADate, is_date, period_months, read_dates
 from tftexp.ingest.table import Column, Table, words
 
 _CLOCK = r"\d\d?(?::\d\d(?::\d\d(?:[.,]\d+)?)?|h\d\d|\.\d\d(?:\.\d\d)?)(?: ?[ap]\.?m\.?)?|\d\d? ?[ap]m"
@@ -22,6 +24,10 @@ _TIMESTAMP = (
 _ZONES = {"": 0, "z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}
 _ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _DATE_WORDS = {"date", "datum", "fecha", "data", "datetime", "timestamp"}
+_PERIODS = {1: ("months", "MS"), 3: ("quarters", "QS"), 6: ("half years", "2QS"), 12: ("years", "YS")}
+_MOST_PERIODS = 20_000
+OTHER_PERIOD = -2
+"""The code of a row that is left out because it covers a period of another length."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class Timestamps:
     """A time for each row, held once for each distinct value."""
 
     codes: np.ndarray
-    """An index into the other arrays for each row; -1 where the row has no time."""
+    """An index into the other arrays for each row; -1 where the row has no time, or `OTHER_PERIOD`."""
     wall: np.ndarray
     """Microseconds since 1970 on the local clock, or the numbers themselves if not `dated`."""
     dated: bool = True
@@ -59,11 +65,12 @@ def read_timestamps(column: Column, table: Table, context: ReadContext) -> Times
         pc.is_in(pc.utf8_lower(texts), pa.array(sorted(MISSING))),
         pc.match_substring_regex(texts, f"(?i)(^| )({TOTAL.pattern})$"),
     ).to_numpy(zero_copy_only=False)
-    if absent.any():
-        texts, codes = (
-            texts.filter(pa.array(~absent)),
-            np.append(np.where(absent, -1, np.cumsum(~absent) - 1), -1)[codes],
-        )
+    other = _other_periods(texts, absent, column.name, context)
+    if (absent := absent | other).any():
+        places = np.where(other, OTHER_PERIOD, np.where(absent, -1, np.cumsum(~absent) - 1))
+        texts, codes = texts.filter(pa.array(~absent)), np.append(places, -1)[codes]
+    if other.any():  # A year's total may be called 2020 M13.
+        texts = pc.replace_substring_regex(texts, r"(?i)^(\d{4})\W*(m13|a01|annual|year)$", r"\1")
     if not len(texts):
         return Timestamps(codes, np.zeros(0, np.int64))
     try:
@@ -79,6 +86,29 @@ def read_timestamps(column: Column, table: Table, context: ReadContext) -> Times
             "Correct it, or set data.time or data.time_format.",
             "Correct it.",
         ) from None
+
+
+def _other_periods(texts: pa.Array, absent: np.ndarray, name: str, context: ReadContext) -> np.ndarray:
+    """Where a column mixes years, quarters and months: all but the shortest, or those that `data.freq` names."""
+    nothing = np.zeros(len(texts), bool)
+    if context.config.time_format or len(texts) > _MOST_PERIODS or absent.all():
+        return nothing
+    found = list(takewhile(bool, map(period_months, texts.filter(pa.array(~absent)).to_pylist())))
+    if len(found) < np.count_nonzero(~absent) or len(lengths := sorted({one for one in found if one})) < 2:
+        return nothing
+    freq = context.trained.freq if context.trained else context.config.freq or ""
+    asked = {"M": 1, "Q": 3, "2": 6, "6": 6, "Y": 12, "A": 12}.get(freq[:1].upper())
+    kept = asked if asked in lengths else lengths[0]
+    others = [_PERIODS[one] for one in lengths if one != kept]
+    if 4 * found.count(kept) < len(found) and kept != asked:
+        return nothing  # A few stray cells, which the reading of the whole column reports.
+    choice = "" if context.trained else f" For the {others[0][0]}, add {override('freq', others[0][1])}."
+    context.note(
+        f"{name!r} mixes periods, so its {_PERIODS[kept][0]} are read, and its "
+        f"{' and '.join(word for word, _ in others)} are left out.{choice}"
+    )
+    nothing[~absent] = np.array(found) != kept
+    return nothing
 
 
 def read_clock(text: str) -> int | None:

@@ -21,6 +21,10 @@ from tftexp.rank.lightning.base import RankTrainer
 _FORMAT_VERSION = 1
 
 
+class _Damaged(Exception):
+    pass
+
+
 class TrialCheckpoint(Checkpoint):
     def __init__(self, trial: RankContext, monitor: str | None, mode: str, saves: bool) -> None:
         self.monitor, self.mode = monitor, mode
@@ -178,14 +182,19 @@ class TrialCheckpoint(Checkpoint):
         return hashlib.sha256(repr((settings, self._trial.seed, type(model).__name__, shapes)).encode()).hexdigest()
 
     def _resumable(self) -> dict[str, Any]:
-        state = self._read("last.ckpt")
+        try:
+            state, best = self._read("last.ckpt"), self._read("best.ckpt")
+        except _Damaged as damaged:
+            self._trial._warn(
+                f"{damaged} is damaged, so this fit starts again. The file is kept as .damaged beside it."
+            )
+            state = best = {}
         # Running again in the same folder, as a notebook's cell does, means training again.
         if not state or state["identity"] != self._identity or (state["finished"] and self._trial.number is None):
             for name in ("last.ckpt", "best.ckpt"):
                 (self.folder / name).unlink(missing_ok=True)
             return {}
         # best.ckpt may be from the epoch that was lost, and the value must stay that of the file.
-        best = self._read("best.ckpt")
         return {**state, "best_value": best.get("best_value"), "best_epoch": best.get("best_epoch")}
 
     def _read(self, name: str) -> dict[str, Any]:
@@ -193,8 +202,13 @@ class TrialCheckpoint(Checkpoint):
         if not path.exists():
             return {}
         try:
-            state: dict[str, Any] = torch.load(path, "cpu", weights_only=False)["callbacks"][self.state_key]
+            checkpoint = torch.load(path, "cpu", weights_only=False)
         except Exception as error:
-            raise InputError(f"{path} is damaged or not from trial.trainer. Move it away to train afresh.") from error
+            path.replace(path.with_suffix(".damaged"))
+            raise _Damaged(path) from error
+        try:
+            state: dict[str, Any] = checkpoint["callbacks"][self.state_key]
+        except (KeyError, TypeError, IndexError) as error:
+            raise InputError(f"{path} is not from trial.trainer. Move it away to train afresh.") from error
         check_version(str(path), state["format_version"], _FORMAT_VERSION)
         return state

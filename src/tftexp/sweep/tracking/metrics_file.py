@@ -35,6 +35,7 @@ class MetricsFile:
         new = {key: value for key, value in values.items() if (key, step) not in self._seen and math.isfinite(value)}
         self._seen.update((key, step) for key in new)
         now_ms = int(time.time() * 1000)
+        self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._path.open("a") as file:
             file.write(
                 self._lead + "".join(json.dumps([key, step, value, now_ms]) + "\n" for key, value in new.items())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import platform
 import re
@@ -18,12 +19,14 @@ from tftexp.sweep.tracking.display import closing_points, is_generated, sweep_na
 from tftexp.sweep.tracking.metrics_file import read_points
 from tftexp.sweep.tracking.provenance import Dataset, source_tags
 from tftexp.task import TrialRecord
+from tftexp.text import shortened
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
 FORMAT_VERSION = 1
+_LONGEST_KEY = 250
 _STATUS = {"RUNNING": "RUNNING", "COMPLETE": "FINISHED", "PRUNED": "FINISHED", "FAIL": "FAILED", "WAITING": "KILLED"}
 _PACKAGES = ("tftexp", "torch", "lightning", "pytorch-forecasting", "optuna", "hydra-core")
 
@@ -183,10 +186,11 @@ class Runs:
 
 def _key(name: str) -> str:
     """MLflow allows few characters in a key, and only one that is also a tidy relative path."""
-    parts = [part for part in re.sub(r"[^\w .\-/]", "_", name)[:250].split("/") if part.strip(".")]
+    if len(name) > _LONGEST_KEY:  # The digest keeps two keys apart that begin alike.
+        name = f"{name[: _LONGEST_KEY - 13]}-cut-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    parts = [part for part in re.sub(r"[^\w .\-/]", "_", name).split("/") if part.strip(".")]
     return "/".join(parts).lstrip(".") or "_"
 
 
 def _text(value: Any, limit: int) -> str:
-    text = str(value)
-    return text if len(text) <= limit else f"{text[: limit - 8]}...[cut]"
+    return shortened(str(value), limit)

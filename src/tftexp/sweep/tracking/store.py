@@ -15,6 +15,7 @@ from tftexp.errors import InputError
 from tftexp.launch.preload import collector_paused
 from tftexp.sweep.storage import create_sqlite, sqlite_uri
 from tftexp.sweep.tracking.config import MLflowConfig
+from tftexp.sweep.tracking.relocation import ARTIFACTS, follow_move
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -77,8 +78,12 @@ def artifact_location(config: MLflowConfig, uri: str) -> str | None:
     if given := config.artifact_location:
         return given if ":" in given else Path(given).expanduser().absolute().as_uri()
     if uri.startswith(_SQLITE):
-        return Path(uri.removeprefix(_SQLITE)).with_name("mlartifacts").as_uri()
-    return (Path.cwd() / "mlartifacts").as_uri() if uri.startswith(_SHARED_DATABASES) else None
+        return Path(uri.removeprefix(_SQLITE)).with_name(ARTIFACTS).as_uri()
+    return (Path.cwd() / ARTIFACTS).as_uri() if uri.startswith(_SHARED_DATABASES) else None
+
+
+def follow_store(uri: str) -> str | None:
+    return follow_move(Path(uri.removeprefix(_SQLITE))) if uri.startswith(_SQLITE) else None
 
 
 def check_experiment(config: MLflowConfig, uri: str) -> None:
@@ -99,6 +104,8 @@ def open_experiment(config: MLflowConfig, uri: str, notify: Callable[[str], None
         database = Path(uri.removeprefix(_SQLITE))
         create_sqlite(database, lambda new: MlflowClient(new).search_experiments(max_results=1))
     client = MlflowClient(uri)
+    if notice := follow_store(uri):
+        notify(notice)
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
         artifacts = artifact_location(config, uri)
