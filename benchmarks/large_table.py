@@ -9,17 +9,14 @@ shared pages count once. The same run on 10,000 rows shows what the libraries ta
 """
 
 import argparse
-import contextlib
-import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import psutil
+from peak import measure
 from prepare_data import write_table
 from saving import record
 from step import clocked_steps
@@ -30,7 +27,7 @@ import tftexp
 
 def one_epoch(cfg: Any, trial: tftexp.Trial, loader: Any) -> dict[str, float]:
     from tftexp.compat.loader import vectorised
-    from tftexp.models.tft.fused import FusableTFT
+    from tftexp.models.tft.fused.model import FusableTFT
 
     model = FusableTFT.from_dataset(loader.dataset, hidden_size=8, hidden_continuous_size=4)
     if cfg.side == "tftexp":
@@ -71,15 +68,7 @@ def memory(scratch: Path) -> None:
         for ranks in (1, 2):
             command = [sys.executable, TRAIN, f"data.path={table}", "data.target=units", "data.horizon=14"]
             command += ["trainer.max_epochs=1", f"ddp.nproc={ranks}", "ddp.accelerator=cpu", "mlflow.enabled=false"]
-            driver, peak = psutil.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL), 0
-            while driver.poll() is None:
-                with contextlib.suppress(psutil.Error):
-                    family = [driver, *driver.children(recursive=True)]
-                    peak = max(peak, sum(process.memory_full_info().pss for process in family))
-                time.sleep(0.1)
-            if driver.returncode:
-                sys.exit("The run failed.")
-            report("memory", rows=rows, table_mb=table_mb, ranks=ranks, peak_mb=peak / 2**20)
+            report("memory", rows=rows, table_mb=table_mb, ranks=ranks, peak_mb=measure(command, scratch, 0.1).peak_mb)
 
 
 def report(name: str, **figures: Any) -> None:

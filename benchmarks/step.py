@@ -65,7 +65,7 @@ def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: in
 
     from tftexp.compat.loader import vectorised
     from tftexp.models.cuda import configure_cuda
-    from tftexp.models.tft.fused import FusableTFT
+    from tftexp.models.tft.fused.model import FusableTFT
 
     on_gpu, results = trial.device.type == "cuda", []
     configure_cuda(trial.device)
@@ -98,7 +98,7 @@ class TimedTrial(ForecastTask):
         from tftexp.models import lightning_module as module
         from tftexp.models import network
         from tftexp.models.neural import NeuralModel
-        from tftexp.models.tft.fused import FusableTFT
+        from tftexp.models.tft.fused.model import FusableTFT
         from tftexp.rank.group import Group
         from tftexp.rank.reduction import Reducer
 

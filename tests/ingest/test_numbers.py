@@ -72,3 +72,8 @@ def test_infinite_values_count_as_missing():
     panel = read(frame, target="units")
     assert noted(panel, "'price' has 1 infinite value") and noted(panel, "'units' has 1 infinite value")
     assert np.isnan(panel.past_real[3, 0]) and np.isnan(panel.target[4])
+
+
+def test_a_target_beyond_single_precision_is_named():
+    with pytest.raises(InputError, match=r"beyond 1e38.*larger unit"):
+        read(column_of("y", ["1.5e40", "2.5e40", "3.5e40"]))

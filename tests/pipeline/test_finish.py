@@ -161,6 +161,14 @@ def test_a_moved_model_without_pickles_repeats_the_forecast(sweep, forecaster, t
     assert_same_numbers(pd.read_csv("out.csv"), sweep.forecast)
 
 
+def test_a_forecast_imports_neither_lightning_nor_the_drivers_libraries(sweep):
+    code = "import sys, tftexp.cli; tftexp.cli.main(); print(*sys.modules, file=sys.stderr)"
+    command = [sys.executable, "-c", code, "forecast", sweep.dir / "best", sweep.home / "sales.csv"]
+    loaded = set(subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stderr.split())
+    assert "torch" in loaded
+    assert not loaded & {"lightning", "pytorch_forecasting", "optuna", "mlflow", "hydra", "sqlalchemy"}
+
+
 def test_a_new_series_is_forecast_on_its_own_scale_with_a_notice(sweep, forecaster):
     rows = sweep.table[sweep.table["store"] == "north"].tail(40)
     with pytest.warns(UserWarning, match="harbour"):
@@ -243,6 +251,7 @@ def test_the_registered_model_answers_under_mlflow_models_serve(sweep, tmp_path)
     try:
         [answer] = wait_for(lambda: post(sweep.table), "the model server", timeout=240)
         [refusal] = post(sweep.table.dropna())
+        [partial] = post(pd.concat([sweep.table, sweep.table.head(3).assign(store="shut", sales=None)]))
         (snippet,) = (code for code in blocks("docs/forecasts.md", "python") if "requests" in code)
         exec(snippet.replace(":5000", f":{port}"), documented := {"frame": sweep.table})
     finally:
@@ -252,6 +261,9 @@ def test_the_registered_model_answers_under_mlflow_models_serve(sweep, tmp_path)
         psutil.wait_procs(processes, timeout=10)
     assert answer.status_code == 200, answer.text
     assert_same_numbers(pd.DataFrame(answer.json()["predictions"]), sweep.forecast)
+    *rows, missing = json.loads(partial.text, parse_constant=pytest.fail)["predictions"]
+    assert [{key: row[key] for key in sweep.forecast} for row in rows] == answer.json()["predictions"]
+    assert (missing["store"], missing["q0.5"], "no observed target" in missing["note"]) == ("shut", None, True)
     assert documented["rows"] == answer.json()["predictions"]
     assert (refusal.status_code, "discount" in refusal.json()["message"]) == (400, True)
 
@@ -296,6 +308,14 @@ def test_new_trials_redo_the_finish_and_the_test_period_reaches_no_choice(sweep,
     assert "no forecast.csv" in (folder / "report.html").read_text()
     assert not (folder / "forecast.csv").exists()
     assert not (folder / "importances.csv").exists()
+
+    best = summary_of(folder)["best_trial"]
+    shutil.rmtree(folder / str(best))
+    steps = ["finish.refit=false", "finish.untuned=false", "finish.explain=false"]
+    output = run(tmp_path, *SWEEP, "mlflow.enabled=false", "hydra.sweeper.n_trials=2", *steps).stdout
+    assert f"The weights of trial {best}, the best, are gone" in output
+    assert summary_of(folder)["model"]["trials"] == [1 - best]
+    assert best in json.loads((folder / f"best-trial-{best}" / "forecaster.json").read_text())["trials"]
 
 
 def test_a_single_run_finishes_without_a_test_period_and_without_torch_in_the_driver(tmp_path):

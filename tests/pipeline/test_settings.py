@@ -11,7 +11,9 @@ from tftexp import InputError
 from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals
 from tftexp.evaluate.objective import losses
+from tftexp.pipeline.settings import Settings
 from tftexp.pipeline.task import ForecastTask
+from tftexp.text import as_override_value
 
 
 @pytest.mark.parametrize(
@@ -81,3 +83,16 @@ def test_a_forecast_that_is_not_finite_has_no_score_even_over_a_gap():
     forecast = np.ones((1, 2, 9))
     forecast[0, 1, 8] = math.inf
     assert all(map(math.isnan, losses(actuals, Forecast(forecast)).values()))
+
+
+@pytest.mark.parametrize("multirun", [False, True])
+def test_a_name_that_looks_like_an_interpolation_stays_text(planned, multirun):
+    name = r"y ${oc.env:HOME} \${x}"
+    overrides = [
+        f"data.{key}={as_override_value(value, literal=True)}" for key, value in (("target", name), ("known", [name]))
+    ]
+    planned(
+        "data.path=a.csv", "data.horizon=2", *overrides, "data.sheet=${data.target}", multirun=multirun, check=False
+    )
+    data = Settings.read(planned.plan.compose(0, {}).cfg).data
+    assert (data.target, data.known, data.sheet) == (name, [name], name)

@@ -43,3 +43,8 @@ def test_the_trackers_impatience_ends_with_the_sweep(monkeypatch):
 @pytest.mark.parametrize("name", ["a" * 249 + "/b", "a" * 248 + "/.b", "../a//b/"])
 def test_a_key_is_one_that_mlflow_accepts_wherever_it_is_cut(name):
     assert len(key := runs._key(name)) <= 250 and not path_not_unique(key)
+
+
+def test_what_is_too_long_for_mlflow_is_marked_as_cut():
+    assert "-cut-" in runs._key("a" * 300) != runs._key("a" * 301)
+    assert runs._text("x" * 10_000, 6000) == "x" * 5992 + "...[cut]"

@@ -25,7 +25,7 @@ from torch.utils.data import DataLoader
 
 import tftexp
 from tftexp.compat.loader import vectorised
-from tftexp.models.tft.fused import FusableTFT
+from tftexp.models.tft.fused.model import FusableTFT
 
 _MODEL_PARAMETERS = ("hidden_size", "hidden_continuous_size", "attention_head_size", "dropout", "learning_rate")
 _FINDER_STEPS = 100

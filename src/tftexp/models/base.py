@@ -58,6 +58,8 @@ class LoadOptions:
     device: str = "cpu"
     trust_code: bool = False
     """Whether a model may import the code that its model.json names."""
+    forecast_only: bool = False
+    """The model stays on the CPU, and will not be trained, explained or saved. It may then load more quickly."""
 
 
 @contextmanager

@@ -134,6 +134,10 @@ class NeuralFamily(Family):
 
         return NeuralModel
 
+    def attention_bytes(self, config: Any, asked: bool) -> int:
+        """For each step of the horizon and each that it attends to. `asked` is whether the weights are wanted."""
+        return 0
+
     def new_model(self, config: Any, preprocessor: Preprocessor) -> NeuralModel:
         """With random weights."""
         return self.model_class().new(self, config, preprocessor)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from tftexp.models.config import ModelConfig
     from tftexp.models.family import NeuralFamily
 
-FORECAST_BATCH_SIZE = 128
+_MOST_WINDOWS, _BATCH_BYTES = 128, 250_000_000
+_BYTES_PER_INPUT = 500
+"""About what a network of the default width needs for each variable and step, without gradients."""
 _WEIGHTS = "weights.safetensors"
 
 
@@ -38,10 +40,7 @@ class NeuralModel:
     @classmethod
     def new(cls, family: NeuralFamily, config: ModelConfig, preprocessor: Preprocessor) -> Self:
         """With random weights."""
-        shape = preprocessor.context_length, preprocessor.horizon, config.levels.values
-        return cls(
-            family, config, preprocessor, family.build_network(config, NetworkSpec(*shape, *variables(preprocessor)))
-        )
+        return cls(family, config, preprocessor, family.build_network(config, _spec(config, preprocessor)))
 
     def with_preprocessor(self, preprocessor: Preprocessor) -> Self:
         """A copy for `Preprocessor.extended`. New categories get weights of zero, as the unknown one has."""
@@ -58,6 +57,13 @@ class NeuralModel:
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.network.parameters())
 
+    def batch_size(self, with_attention: bool = False) -> int:
+        """For forecasting. It follows from the model alone, so every machine cuts the same batches."""
+        spec = self.network.spec
+        per_step = _BYTES_PER_INPUT * (len(spec.reals) + len(spec.categoricals))
+        per_step += self.family.attention_bytes(self.config, with_attention) * spec.horizon
+        return int(np.clip(_BATCH_BYTES // (per_step * (spec.context_length + spec.horizon)), 1, _MOST_WINDOWS))
+
     @torch.no_grad()
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
         levels = self.config.levels
@@ -65,13 +71,15 @@ class NeuralModel:
         forecast = Forecast(np.concatenate([np.empty((0, panel.schema.horizon, len(levels.values))), *parts]), levels)
         return forecast if self.mean is None else self.mean.apply(panel, series, origins, forecast)
 
-    def batches(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Iterator[Batch]:
+    def batches(
+        self, panel: Panel, series: np.ndarray, origins: np.ndarray, with_attention: bool = False
+    ) -> Iterator[Batch]:
         """The windows on the network's device, with the network in evaluation mode."""
         self.network.eval()
         windows, device = Windows(panel, self.preprocessor), self.network._levels.device
         series, origins = np.asarray(series, dtype=np.int64), np.asarray(origins, dtype=np.int64)
-        for start in range(0, len(series), FORECAST_BATCH_SIZE):
-            part = slice(start, start + FORECAST_BATCH_SIZE)
+        for start in range(0, len(series), size := self.batch_size(with_attention)):
+            part = slice(start, start + size)
             yield Batch(*(tensor.to(device) for tensor in windows.make_batch(series[part], origins[part])))
 
     def save(self, folder: Path) -> None:
@@ -83,11 +91,24 @@ class NeuralModel:
 
     @classmethod
     def load(cls, family: NeuralFamily, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> Self:
-        # Building draws initial weights, which must not move the caller's random state.
-        with torch.random.fork_rng(devices=[]):
-            model = cls.new(
-                family, family.read_config(manifest["config"]), Preprocessor.from_json(manifest["encoding"])
-            )
-        model.network.load_state_dict(safetensors.torch.load((folder / _WEIGHTS).read_bytes()))
-        model.network.to(options.device)
-        return replace(model, mean=MeanRegression(manifest["mean"]) if manifest.get("mean") else None)
+        def build(spec: NetworkSpec, config: ModelConfig, weights: Mapping[str, torch.Tensor]) -> Network:
+            # Building draws initial weights, which must not move the caller's random state.
+            with torch.random.fork_rng(devices=[]):
+                network = family.build_network(config, spec)
+            network.load_state_dict(weights)
+            return network.to(options.device)
+
+        return cls.read(family, folder, manifest, build)
+
+    @classmethod
+    def read(cls, family: NeuralFamily, folder: Path, manifest: dict[str, Any], build: Callable[..., Network]) -> Self:
+        """With the network that `build(spec, config, weights)` makes."""
+        config, preprocessor = family.read_config(manifest["config"]), Preprocessor.from_json(manifest["encoding"])
+        network = build(_spec(config, preprocessor), config, safetensors.torch.load((folder / _WEIGHTS).read_bytes()))
+        mean = MeanRegression(manifest["mean"]) if manifest.get("mean") else None
+        return cls(family, config, preprocessor, network, mean)
+
+
+def _spec(config: ModelConfig, preprocessor: Preprocessor) -> NetworkSpec:
+    shape = preprocessor.context_length, preprocessor.horizon, config.levels.values
+    return NetworkSpec(*shape, *variables(preprocessor))

@@ -24,7 +24,7 @@ from tftexp.models.distributed import predict_on_ranks
 from tftexp.models.family import Fitted, NeuralFamily, TrainingRun
 from tftexp.models.lightning_module import ForecastModule, Validation
 from tftexp.models.mean import MeanRegression
-from tftexp.models.neural import FORECAST_BATCH_SIZE, NeuralModel
+from tftexp.models.neural import NeuralModel
 from tftexp.models.targets import instantiate, is_target
 
 if TYPE_CHECKING:
@@ -79,7 +79,9 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
             module,
             _training_loader(run, model, ends, batches, settings.epoch_limit or math.inf, run.trial.seed),
             _loader(
-                KeptWindows(Windows(panel, preprocessor), run.trial.device), rows.tolist(), _even_batch_size(len(rows))
+                KeptWindows(Windows(panel, preprocessor), run.trial.device),
+                rows.tolist(),
+                _even_batch_size(len(rows), model.batch_size()),
             ),
         )
     run.trial.set_user_attr("best_epoch", trainer.best_epoch)
@@ -172,9 +174,9 @@ def _built(key: str, value: Any) -> Any:
     return instantiate(key, value) if is_target(value) else value
 
 
-def _even_batch_size(windows: int) -> int:
+def _even_batch_size(windows: int, most: int) -> int:
     """Validation deals whole batches to the ranks, so their number should divide by the usual counts of ranks."""
-    return math.ceil(windows / (4 * math.ceil(windows / (4 * FORECAST_BATCH_SIZE))))
+    return math.ceil(windows / (4 * math.ceil(windows / (4 * most))))
 
 
 def _training_loader(

@@ -33,7 +33,7 @@ class Forecaster:
     """
 
     def __init__(self, bundle: Bundle, trust_code: bool = False) -> None:
-        self._bundle, self._model = bundle, bundle.load(LoadOptions(trust_code=trust_code))
+        self._bundle, self._model = bundle, bundle.load(LoadOptions(trust_code=trust_code, forecast_only=True))
 
     @classmethod
     def load(cls, folder: str | Path, *, trust_code: bool = False) -> Forecaster:

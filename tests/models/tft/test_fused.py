@@ -14,7 +14,8 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from tftexp import torch_internals
-from tftexp.models.tft.fused import FusableTFT, blocks, replay, tape
+from tftexp.models.tft.fused import blocks, replay, tape
+from tftexp.models.tft.fused.model import FusableTFT
 from tftexp.models.tft.fused.replay import StepCache
 from tftexp.models.tft.fused.tape import Tape
 

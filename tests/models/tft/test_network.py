@@ -9,9 +9,12 @@ from pytorch_forecasting import TemporalFusionTransformer
 
 from tftexp.features.prepared import fit_preprocessor
 from tftexp.features.windows import Windows
+from tftexp.models.base import LoadOptions
 from tftexp.models.network import masked_mean, pinball
+from tftexp.models.registry import load_model
 from tftexp.models.tft import FAMILY, TFTConfig
-from tftexp.models.tft.network import upstream_arguments, upstream_input
+from tftexp.models.tft.arguments import upstream_input
+from tftexp.models.tft.network import upstream_arguments
 
 
 def new_model(panel, **settings):
@@ -73,3 +76,26 @@ def test_explanations_use_the_column_names_and_add_up_to_one(panel):
         assert sum(weights.values()) == pytest.approx(1)
     assert explanation.attention.shape == (14,)
     assert explanation.attention.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("settings", [{}, {"hidden_size": 8, "lstm_layers": 2, "attention_head_size": 3}])
+def test_a_model_that_is_loaded_only_to_forecast_gives_the_same_numbers(panel, tmp_path, settings):
+    model = new_model(panel, **settings)
+    with torch.no_grad():
+        model.network.tft.flat.add_(0.1 * torch.randn_like(model.network.tft.flat))
+    model.save(tmp_path / "model")
+    frozen = load_model(tmp_path / "model", LoadOptions(forecast_only=True))
+    assert type(frozen.network).__name__ == "FrozenTFT"
+    np.testing.assert_allclose(*(one.predict(*at_the_end(panel)).quantiles for one in (frozen, model)), 1e-6, 1e-6)
+
+
+def test_a_long_horizon_gives_the_same_output_and_gradient_without_attention_weights():
+    panel = panel_of(table({"a": np.random.default_rng(0).normal(size=900)}), horizon=240)
+    model = new_model(panel)
+    batch, found = Windows(panel, model.preprocessor, panel.lengths).__getitems__([300, 400]), []
+    for output in (model.network.forecast(batch), model.network.with_attention(batch).prediction):
+        found.append((output, *torch.autograd.grad(output.square().sum(), model.network.tft.flat)))
+    assert model.network.tft(upstream_input(batch)).encoder_attention.numel() == 0
+    torch.testing.assert_close(*found, atol=1e-3, rtol=1e-4)
+    assert model.batch_size(with_attention=True) < model.batch_size() <= 128
+    assert model.explain(*at_the_end(panel)).attention.sum() == pytest.approx(1)

@@ -13,6 +13,9 @@ from tftexp.models.config import NetworkConfig
 from tftexp.models.family import NeuralFamily, TrainingRun
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
+    from tftexp.models.base import ForecastModel, LoadOptions
     from tftexp.models.network import Network, NetworkSpec
     from tftexp.models.neural import NeuralModel
 
@@ -52,10 +55,21 @@ class TFTFamily(NeuralFamily):
     # A user who asks for another family by name wants that family's forecast.
     defers_to_linear = True
 
+    def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
+        if not (options.forecast_only and manifest["config"].get("fused", True)):
+            return super().load(folder, manifest, options)
+        from tftexp.models.neural import NeuralModel
+        from tftexp.models.tft.frozen import FrozenTFT
+
+        return NeuralModel.read(self, folder, manifest, FrozenTFT)
+
     def model_class(self) -> type[NeuralModel]:
         from tftexp.models.tft.explain import TFTModel
 
         return TFTModel
+
+    def attention_bytes(self, config: TFTConfig, asked: bool) -> int:
+        return 20 * config.attention_head_size if asked or not config.fused else 0
 
     def build_network(self, config: TFTConfig, spec: NetworkSpec) -> Network:
         from tftexp.models.tft.network import TFTNetwork

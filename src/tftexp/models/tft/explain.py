@@ -11,7 +11,7 @@ from tftexp.features.baseline import Baseline
 from tftexp.features.preprocessor import EFFECT
 from tftexp.models.base import Explanation
 from tftexp.models.neural import NeuralModel
-from tftexp.models.tft.network import TFTNetwork, upstream_input
+from tftexp.models.tft.network import TFTNetwork
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
@@ -26,8 +26,8 @@ class TFTModel(NeuralModel):
     def explain(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Explanation:
         tft, spec = self.network.tft, self.network.spec
         sums = dict.fromkeys(_OUTPUTS, torch.zeros((), device=tft.device))
-        for batch in self.batches(panel, series, origins):
-            output = tft(upstream_input(batch))
+        for batch in self.batches(panel, series, origins, with_attention=True):
+            output = self.network.with_attention(batch)
             sums = {name: sums[name] + output[name].double().flatten(0, -2).sum(dim=0) for name in _OUTPUTS}
         static, past, future, attention = ((total / total.sum()).cpu().numpy() for total in sums.values())
 

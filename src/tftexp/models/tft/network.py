@@ -7,7 +7,6 @@ each rank on its own, and turns a non-finite loss into a finite one.
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,8 @@ from torch import nn
 
 from tftexp.models.network import Network, NetworkSpec, initial_quantiles
 from tftexp.models.targets import is_target
-from tftexp.models.tft.fused import FusableTFT
+from tftexp.models.tft.arguments import layer_settings, upstream_input
+from tftexp.models.tft.fused.model import FusableTFT
 
 if TYPE_CHECKING:
     from tftexp.features.windows import Batch
@@ -42,7 +42,7 @@ class TFTNetwork(Network):
                 if name.endswith("flattened_grn.gate_norm.add_norm.norm.weight"):
                     parameter.fill_(0.1)
         if config.fused and not tft.unsupported_reason():
-            tft.fuse()
+            tft.fuse().layers.skips_large_attention = True
             return
         # These upstream layers fail under mixed precision or `deterministic`.
         for module in list(tft.modules()):
@@ -52,6 +52,16 @@ class TFTNetwork(Network):
 
     def forecast(self, batch: Batch) -> torch.Tensor:
         return self.tft(upstream_input(batch)).prediction
+
+    def with_attention(self, batch: Batch) -> Any:
+        """The whole upstream output."""
+        if self.tft.packing is None:
+            return self.tft(upstream_input(batch))
+        self.tft.layers.skips_large_attention = False
+        try:
+            return self.tft(upstream_input(batch))
+        finally:
+            self.tft.layers.skips_large_attention = True
 
     # Saved weights have the upstream names, with no prefix.
 
@@ -74,48 +84,11 @@ class _ScaledTFT(FusableTFT):
 
 
 def upstream_arguments(config: TFTConfig, spec: NetworkSpec) -> dict[str, Any]:
-    # Variables are numbered, since a module's name cannot hold the dots that a column's may.
-    reals = {f"real{index}": one for index, one in enumerate(spec.reals)}
-    categoricals = {f"categorical{index}": one for index, one in enumerate(spec.categoricals)}
-    arguments: dict[str, Any] = {}
-    for kind, variables in (("reals", reals), ("categoricals", categoricals)):
-        arguments[f"x_{kind}"] = list(variables)
-        arguments[f"static_{kind}"] = [name for name, one in variables.items() if one.role == "static"]
-        arguments[f"time_varying_{kind}_encoder"] = [name for name, one in variables.items() if one.role != "static"]
-        arguments[f"time_varying_{kind}_decoder"] = [name for name, one in variables.items() if one.role == "known"]
-    return arguments | {
-        "hidden_size": config.hidden_size,
-        "hidden_continuous_size": config.hidden_continuous_size,
-        "attention_head_size": config.attention_head_size,
-        "lstm_layers": config.lstm_layers,
-        "dropout": config.dropout,
+    return layer_settings(config, spec) | {
         # The name decides whether the weights may be fused into one tensor, which some optimisers would notice.
         "optimizer": _optimizer_name(config.optimizer),
-        "max_encoder_length": spec.context_length,
-        "embedding_sizes": {name: (one.cardinality, one.embedding_size) for name, one in categoricals.items()},
-        "embedding_paddings": list(categoricals),
-        "causal_attention": True,
-        "share_single_variable_networks": False,
-        "output_size": len(spec.levels),
         "loss": QuantileLoss(list(spec.levels)),
         "logging_metrics": nn.ModuleList(),
-        # The default of -1e9 overflows half precision.
-        "mask_bias": -math.inf,
-    }
-
-
-def upstream_input(batch: Batch) -> dict[str, Any]:
-    """The batch as the upstream `forward` takes it."""
-    count, horizon = batch.base.shape
-    context = batch.reals.shape[1] - horizon
-    return {
-        "encoder_cont": batch.reals[:, :context],
-        "decoder_cont": batch.reals[:, context:],
-        "encoder_cat": batch.categoricals[:, :context],
-        "decoder_cat": batch.categoricals[:, context:],
-        "encoder_lengths": batch.rows.new_full((count,), context),
-        "decoder_lengths": batch.rows.new_full((count,), horizon),
-        "target_scale": None,
     }
 
 

@@ -1,5 +1,1 @@
 """A quicker way to compute pytorch-forecasting's TemporalFusionTransformer, from the same weights."""
-
-from tftexp.models.tft.fused.model import FusableTFT
-
-__all__ = ["FusableTFT"]

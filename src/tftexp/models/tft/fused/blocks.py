@@ -109,13 +109,8 @@ def attention(layer: Weights, x: Tensor, mask: Tensor, mask_bias: float, rate: f
 
     It returns the output and the attention, [batch, horizon, head, time].
     """
-    (batch, horizon, steps), (heads, size, width) = mask.shape, layer["q_layers"]["weight"].shape
-    queries, keys = (
-        F.linear(source, layer[name]["weight"].view(-1, width), layer[name]["bias"].view(-1)).view(
-            len(source), batch * heads, size
-        )
-        for name, source in (("q_layers", x[-horizon:]), ("k_layers", x))
-    )
+    (batch, horizon, steps), (heads, size, _) = mask.shape, layer["q_layers"]["weight"].shape
+    queries, keys = _by_head(layer["q_layers"], x[-horizon:]), _by_head(layer["k_layers"], x)
     scores = torch.bmm(queries.transpose(0, 1) / math.sqrt(size), keys.permute(1, 2, 0))
     bias = scores.new_zeros(mask.shape).masked_fill_(mask, max(mask_bias, torch.finfo(scores.dtype).min))
     scores = scores.view(batch, heads, horizon, steps)
@@ -123,5 +118,26 @@ def attention(layer: Weights, x: Tensor, mask: Tensor, mask_bias: float, rate: f
         scores = scores * ~mask[:, None]
     attention_weights = (scores + bias[:, None]).softmax(dim=-1)
     mixed = torch.bmm(attention_weights.view(batch, -1, steps), linear(layer["v_layer"], x).transpose(0, 1))
-    mean = dropout(mixed, rate).view(batch, heads, horizon, size).mean(dim=1)
-    return dropout(linear(layer["w_h"], mean.transpose(0, 1)), rate), attention_weights.transpose(1, 2)
+    return _join_heads(layer, mixed.view(batch, heads, horizon, size), rate), attention_weights.transpose(1, 2)
+
+
+def attention_without_weights(layer: Weights, x: Tensor, mask: Tensor, rate: float) -> tuple[Tensor, Tensor]:
+    """As `attention`, in memory that is linear in the length. `mask` is bool[horizon, time]; the weights are empty."""
+    batch, heads, horizon = x.shape[1], len(layer["q_layers"]["weight"]), len(mask)
+    queries, keys = (
+        part.unflatten(1, (batch, heads)).permute(1, 2, 0, 3)
+        for part in (_by_head(layer["q_layers"], x[-horizon:]), _by_head(layer["k_layers"], x))
+    )
+    values = linear(layer["v_layer"], x).transpose(0, 1)[:, None].expand_as(keys).contiguous()
+    mixed = F.scaled_dot_product_attention(queries, keys, values, ~mask)
+    return _join_heads(layer, mixed.contiguous(), rate), x.new_empty(batch, horizon, heads, 0)
+
+
+def _by_head(layers: Weights, x: Tensor) -> Tensor:
+    """[time, batch * head, size]"""
+    _, size, width = layers["weight"].shape
+    return F.linear(x, layers["weight"].view(-1, width), layers["bias"].view(-1)).view(len(x), -1, size)
+
+
+def _join_heads(layer: Weights, mixed: Tensor, rate: float) -> Tensor:
+    return dropout(linear(layer["w_h"], dropout(mixed, rate).mean(dim=1).transpose(0, 1)), rate)

@@ -17,6 +17,16 @@ Weights = dict[str, Any]
 """Tensors nested as the upstream modules are: `weights["static_enrichment"]["fc1"]["bias"]`."""
 
 
+def nested(named: Mapping[str, Tensor]) -> Weights:
+    tree: Weights = {}
+    for name, tensor in named.items():
+        node, (*path, last) = tree, name.split(".")
+        for key in path:
+            node = node.setdefault(key, {})
+        node[last] = tensor
+    return tree
+
+
 class FlatLayout:
     """Where each of a model's parameters lies in the flat tensor."""
 
@@ -30,7 +40,7 @@ class FlatLayout:
         stacked = {id(member) for _, members, _ in blocks for member in members}
         blocks += [(name, [one], tuple(one.shape)) for name, one in model.named_parameters() if id(one) not in stacked]
 
-        self._blocks = [(name.split("."), shape) for name, _, shape in blocks]
+        self._blocks = [(name, shape) for name, _, shape in blocks]
         self._sizes = [len(members) * members[0].numel() for _, members, _ in blocks]
         places, start = {}, 0
         for member in (member for _, members, _ in blocks for member in members):
@@ -46,13 +56,8 @@ class FlatLayout:
 
     def weights(self, flat: Tensor) -> Weights:
         """Views for a forward pass. Their gradients come back as one concatenation."""
-        tree: Weights = {}
-        for (path, shape), part in zip(self._blocks, flat.split(self._sizes), strict=True):
-            node = tree
-            for key in path[:-1]:
-                node = node.setdefault(key, {})
-            node[path[-1]] = part.view(shape) if len(shape) > 1 else part
-        return tree
+        parts = zip(self._blocks, flat.split(self._sizes), strict=True)
+        return nested({name: part.view(shape) if len(shape) > 1 else part for (name, shape), part in parts})
 
     def unpack(self, flat: Tensor) -> dict[str, Tensor]:
         """Views under every name of the upstream state dict. It reads gradients and optimiser moments just as well."""

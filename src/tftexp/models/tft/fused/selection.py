@@ -6,6 +6,7 @@ Tensors here are [features, position], because the features are too few to fill 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -22,25 +23,24 @@ class Selection(nn.Module):
 
     real_columns: Tensor
 
-    def __init__(self, model: Any, name: str) -> None:
+    def __init__(
+        self, name: str, input_sizes: Mapping[str, int], reals: list[str], settings: Mapping[str, Any]
+    ) -> None:
         super().__init__()
-        upstream, settings = getattr(model, name), model.hparams
-        self.name, self.width = name, settings.hidden_size
-        self.reals = [variable for variable in upstream.input_sizes if variable in upstream.prescalers]
+        self.name, self.width, groups = name, settings["hidden_size"], settings.get("categorical_groups", {})
+        self.reals = [variable for variable in input_sizes if variable in reals]
         self.categoricals = {
-            variable: [
-                settings.x_categoricals.index(one) for one in settings.categorical_groups.get(variable, [variable])
-            ]
-            for variable in upstream.input_sizes
+            variable: [settings["x_categoricals"].index(one) for one in groups.get(variable, [variable])]
+            for variable in input_sizes
             if variable not in self.reals
         }
         """The columns of each; those of a group have their embeddings added up."""
-        self.padded = set(settings.embedding_paddings) - set(settings.categorical_groups)
-        self.count = upstream.num_inputs
-        columns = torch.tensor([settings.x_reals.index(one) for one in self.reals]).long()
+        self.padded = set(settings["embedding_paddings"]) - set(groups)
+        self.count = len(input_sizes)
+        columns = torch.tensor([settings["x_reals"].index(one) for one in self.reals]).long()
         self.register_buffer("real_columns", columns, persistent=False)
-        resampled = {(upstream.input_sizes[variable], self.width) for variable in self.categoricals}
-        for sizes in [*sorted(resampled), (upstream.input_size_total, self.count)] if self.count else ():
+        resampled = {(input_sizes[variable], self.width) for variable in self.categoricals}
+        for sizes in [*sorted(resampled), (sum(input_sizes.values()), self.count)] if self.count else ():
             self.register_buffer("from_{}_to_{}".format(*sizes), blocks.interpolation(*sizes), persistent=False)
 
     def forward(

@@ -1,0 +1,165 @@
+"""tftexp at full size. The tables are generated. Needs Linux.
+
+python benchmarks/scale.py m5 --series 3000 30000    the default sweep on daily sales of 1,900 steps
+python benchmarks/scale.py horizon                   the default sweep on 20 hourly series, with a horizon of 720
+python benchmarks/scale.py reports                   what trial.report costs as a trial grows, beside plain Optuna
+python benchmarks/scale.py start --earlier FOLDER    `tftexp forecast` on one series, beside a checkout of version 0.1.0
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from peak import measure
+from saving import record
+from workloads import TRAIN
+
+import tftexp
+
+STEPS, HORIZON, STORES = 1900, 28, 10
+CHECKED_AT = (10, 500, 5000)
+
+
+def write_sales(path: Path, series: int) -> None:
+    """Intermittent counts with a weekly and a yearly cycle, price cuts and events, and 28 planned days."""
+    random, days = np.random.default_rng(0), pd.date_range("2011-01-29", periods=STEPS + HORIZON)
+    event = np.where(days.dayofyear % 12 == 0, days.dayofyear // 12, 0)
+    calendar = (1 + 0.3 * (days.dayofweek >= 5)) * (1 + 0.15 * np.sin(days.dayofyear / 58.1))
+    calendar = np.asarray(calendar) * np.append(1, random.uniform(0.6, 1.5, 30))[event]
+    items, weeks, writer = series // STORES, np.arange(len(days)) // 7, None
+
+    def named(prefix: str, codes: np.ndarray) -> pa.Array:
+        names = [f"{prefix} {code}" for code in range(codes.max() + 1)]
+        return pa.DictionaryArray.from_arrays(codes.astype(np.int32), names)
+
+    for store in range(STORES):
+        cut = random.choice([1, 0.9, 0.75], (items, weeks[-1] + 1), p=[0.85, 0.1, 0.05])[:, weeks]
+        drift = np.exp(random.normal(0, 0.03, (items, weeks[-1] + 1)).cumsum(axis=1))[:, weeks]
+        units = random.poisson(random.lognormal(-0.5, 1.2, (items, 1)) * calendar * drift * cut**-2).astype(np.float32)
+        units[:, STEPS:] = np.nan
+        item = np.repeat(np.arange(items), len(days))
+        part = pa.table(
+            {
+                "item": named("item", item),
+                "store": named("store", np.full_like(item, store)),
+                "department": named("department", item % 7),
+                "date": np.tile(days.to_numpy("M8[D]"), items),
+                "units": units.ravel(),
+                "price": (random.uniform(1, 20, (items, 1)) * cut).round(2).astype(np.float32).ravel(),
+                "event": named("event", np.tile(event, items)),
+            }
+        )
+        writer = writer or pq.ParquetWriter(path, part.schema)
+        writer.write_table(part)
+    writer.close()
+
+
+def sweep(name: str, folder: Path, *overrides: str, **facts: Any) -> None:
+    command = [sys.executable, TRAIN, "-m", "data.path=table.parquet", "ddp.accelerator=cpu", "hydra.sweep.dir=sweep"]
+    cost = measure([*command, *overrides], folder, every_s=1)
+    scores = pd.read_csv(folder / "sweep/scores/overall.csv", index_col="model")["wql"]
+    results = sum(file.stat().st_size for file in (folder / "sweep").glob("*.*")) / 2**20
+    wql = {"wql": scores["chosen"], "naive_wql": scores["seasonal_naive"]}
+    report(name, **facts, **cost._asdict(), results_mb=results, **wql)
+
+
+def m5(home: Path, options: argparse.Namespace) -> None:
+    for series in options.series:
+        (folder := home / str(series)).mkdir()
+        write_sales(folder / "table.parquet", series)
+        roles = ["data.target=units", "data.known=[price,event]", f"data.horizon={HORIZON}"]
+        sweep("m5", folder, *roles, *options.overrides, series=series)
+
+
+def horizon(home: Path, options: argparse.Namespace) -> None:
+    random, hours = np.random.default_rng(0), pd.date_range("2022-01-01", periods=2 * 8760, freq="h")
+    shape = 10 + 3 * np.sin(hours.hour / 3.82) + 2 * (hours.dayofweek < 5) + 2 * np.cos(hours.dayofyear / 58.1)
+    loads = {f"meter {one}": (1 + one) * (shape + random.normal(size=len(hours))) for one in range(20)}
+    pd.DataFrame({"hour": hours, **loads}).to_parquet(home / "table.parquet")
+    sweep("horizon", home, "data.horizon=720", *options.overrides)
+
+
+def clock_reports(report_one: Callable[[int], object]) -> dict[str, float]:
+    """The median milliseconds of the 100 reports after each of `CHECKED_AT`."""
+    seconds = []
+    for step in range(CHECKED_AT[-1] + 100):
+        start = time.perf_counter()
+        report_one(step)
+        seconds.append(time.perf_counter() - start)
+    return {f"ms_after_{count}": 1000 * statistics.median(seconds[count : count + 100]) for count in CHECKED_AT}
+
+
+def reports(home: Path, options: argparse.Namespace) -> None:
+    """A finished trial of the same length comes first, so that the median pruner has something to compare."""
+
+    def task(cfg: Any, trial: tftexp.Trial) -> float:
+        trial.set_user_attr("cost", clock_reports(lambda step: trial.report(1.0, step)))
+        return 1.0
+
+    pruner = optuna.pruners.MedianPruner(n_startup_trials=1)
+    quiet = {"ddp": {"accelerator": "cpu"}, "mlflow": {"tracking_uri": str(home)}, "verbose": False}
+    study = tftexp.tune(task, {"x": "interval(0,1)"}, n_trials=2, pruner=pruner, nproc=2, dir=home / "sweep", **quiet)
+    report("reports", side="tftexp", **study.trials[-1].user_attrs["cost"])
+
+    plain = optuna.create_study(storage=f"sqlite:///{home / 'plain.db'}", pruner=pruner)
+    plain.add_trial(study.trials[0])
+    trial = plain.ask()
+    # Optuna is asked only in the stretches that are clocked, since the rest would take an hour.
+    is_clocked = {step for count in CHECKED_AT for step in range(count, count + 100)}.__contains__
+    cost = clock_reports(lambda step: (trial.report(1.0, step), is_clocked(step) and trial.should_prune()))
+    report("reports", side="optuna", **cost)
+
+
+def start(home: Path, options: argparse.Namespace) -> None:
+    """Each version trains its own default model, and the runs alternate."""
+    days = pd.date_range("2023-01-01", periods=400)
+    units = 50 + 10 * (days.dayofweek >= 5) + np.random.default_rng(0).normal(size=len(days))
+    pd.DataFrame({"day": days, "units": units}).to_csv(home / "table.csv", index=False)
+    versions = {"now": os.environ.copy()}
+    if options.earlier:
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", home / "old", options.earlier], check=True
+        )
+        versions["earlier"] = os.environ | {"PYTHONPATH": str(home / "old")}
+
+    def clocked(name: str, *words: str) -> float:
+        command, begun = [sys.executable, "-c", "import tftexp.cli; tftexp.cli.main()", *words], time.perf_counter()
+        subprocess.run(command, cwd=home, env=versions[name], check=True, capture_output=True)
+        return time.perf_counter() - begun
+
+    for name in versions:
+        clocked(name, "train", "data.path=table.csv", "data.horizon=7", "mlflow.enabled=false", f"hydra.run.dir={name}")
+    runs = [{name: clocked(name, "forecast", f"{name}/best", "table.csv") for name in versions} for _ in range(5)]
+    report("start", **{f"{name}_s": statistics.median(run[name] for run in runs) for name in versions})
+
+
+def report(name: str, **figures: Any) -> None:
+    record("scale", name=name, **figures)
+    print({key: round(value, 3) if isinstance(value, float) else value for key, value in figures.items()}, flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parts = {part.__name__: part for part in (m5, horizon, reports, start)}
+    parser.add_argument("what", choices=parts)
+    parser.add_argument("--series", type=int, nargs="+", default=[3000, 30_000])
+    parser.add_argument("--overrides", nargs="+", default=[], help="for the sweep")
+    parser.add_argument("--earlier", type=lambda text: Path(text).absolute())
+    parser.add_argument("--keep", type=Path, help="a new folder to work in, in place of a temporary one")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if arguments.keep:
+            arguments.keep.mkdir(parents=True)
+        parts[arguments.what]((arguments.keep or Path(scratch)).absolute(), arguments)
