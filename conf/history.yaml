@@ -63,6 +63,7 @@ added_keys:
   task.service_level: null
   task.cost_ratio: null
   data.week_numbering: null
+  finish.format: csv
 
 # A new fact of the forecaster's `prepare`, with the value that those sweeps had.
 added_facts:

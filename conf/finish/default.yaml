@@ -12,5 +12,6 @@ untuned: true    # also backtest the default settings, to say whether tuning hel
 forecast: true   # write forecast.csv
 explain: true    # write importances.csv and attention.csv
 report: true     # write report.html
+format: csv      # of the backtest and the forecast; parquet suits large tables
 log_model: true  # log best/ as an MLflow model
 register: null   # the name under which that model enters MLflow's registry

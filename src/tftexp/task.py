@@ -123,6 +123,9 @@ class Sweep(Protocol):
             SweepError: The function failed on some rank.
         """
 
+    def _show(self, text: str, is_long: bool = False) -> None:
+        """Name the step that the driver is in. A long one is printed where there is no live status."""
+
     def log(self, metrics: Mapping[str, float] | None = None, artifacts: Sequence[Path] = ()) -> None:
         """Attach figures and files to the sweep's MLflow run, now or as soon as the server answers.
 

@@ -28,7 +28,7 @@ def main(argv: Sequence[str]) -> int:
     if args.output:
         check_output(args.output, [path for path in (args.file, args.future) if path])
 
-    from tftexp.evaluate.tables import to_csv
+    from tftexp.evaluate.tables import write_csv
     from tftexp.serving.bundle import Bundle
     from tftexp.serving.forecaster import Forecaster, read_rows
     from tftexp.serving.request import Request
@@ -42,7 +42,7 @@ def main(argv: Sequence[str]) -> int:
         print(printable(f"Note: {notice}"), file=sys.stderr)
     table = Forecaster(bundle, args.trust_code)._forecast(panel, request)
     if args.output is None:
-        sys.stdout.write(to_csv(table))
+        write_csv(table, sys.stdout)
         return 0
     write_output(table, args.output)
     series = pluralize(len(panel) + len(panel.newcomers), "series")

@@ -72,6 +72,14 @@ class Panel:
         """A name for each series, for messages and charts."""
         return series_labels(self.ids, self.schema.target)
 
+    @cached_property
+    def first_negative(self) -> np.ndarray:
+        """int64[S]: the step of each series' first value below zero, or else a step that none reaches."""
+        steps = np.full(len(self), np.iinfo(np.int64).max)
+        for series in np.flatnonzero(np.fmin.reduceat(self.target, self.offsets[:-1]) < 0) if len(self) else ():
+            steps[series] = np.argmax(self.history(int(series)) < 0)
+        return steps
+
     def title(self, series: int) -> str:
         """Its name for people, such as "Store 20, Dept 3"."""
         parts = [

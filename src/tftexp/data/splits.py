@@ -18,6 +18,8 @@ _HELD_OUT_FOR_A_YEAR = 0.21
 _WINDOWS, _POINTS = 120, 20_000
 """A split of few series gets about this many windows, or fewer if they would hold more than this many points."""
 _MAX_VALIDATION_WINDOWS = 2048
+_MAX_TEST_POINTS = 1_000_000
+"""Every series is tested, but on further origins only within this many points."""
 
 
 class Origins(NamedTuple):
@@ -56,6 +58,9 @@ def split_panel(panel: Panel, config: DataConfig) -> Splits:
     n_test = 1 if built_in else min(most_origins, max(3, 12 // len(panel)))
     n_test = n_test if config.test_origins is None else config.test_origins
     n_validation = config.validation_origins or min(most_origins, max(2, 24 // len(panel)))
+
+    if panel.schema.recipe > 1 and config.test_origins is None:
+        n_test = min(n_test, max(1, _MAX_TEST_POINTS // (len(panel) * horizon)))
 
     # From here on these count the horizons that a split spans. Only every so many of them is forecast.
     test_stride = validation_stride = 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,11 @@ _TITLES = {
 POINT_FORECASTS = (SEASONAL, LAST)
 
 
+class _Reduced(NamedTuple):
+    by_window: dict[str, np.ndarray]
+    by_step: dict[str, np.ndarray]
+
+
 @dataclass(frozen=True)
 class Backtest:
     actuals: Actuals
@@ -39,8 +44,18 @@ class Backtest:
         return (_TITLES | self.titles).get(model, model)
 
     @cached_property
-    def terms(self) -> dict[str, dict[str, np.ndarray]]:
-        return {name: metrics.terms(self.actuals, forecast) for name, forecast in self.forecasts.items()}
+    def _reduced(self) -> dict[str, _Reduced]:
+        """A model's terms are as large as its forecast, so they are added up before the next one's are made."""
+        return {name: self._reduce(name) for name in self.forecasts}
+
+    def _reduce(self, model: str) -> _Reduced:
+        terms = metrics.terms(self.actuals, self.forecasts[model])
+        by_window = {name: term.sum(axis=1) for name, term in terms.items()}
+        return _Reduced(by_window, self._scores(model, metrics.sum_by(self.actuals.series, terms)))
+
+    def by_window(self, model: str) -> dict[str, np.ndarray]:
+        """The sums of `metrics.terms` over the steps."""
+        return self._reduced[model].by_window
 
     @cached_property
     def series(self) -> np.ndarray:
@@ -53,14 +68,14 @@ class Backtest:
         return len(np.setdiff1d(self.series, self.actuals.series[~np.isnan(self.actuals.scale)]))
 
     def sums(self, model: str, groups: np.ndarray) -> dict[str, np.ndarray]:
-        return metrics.sum_by(groups, {name: term.sum(axis=1) for name, term in self.terms[model].items()})
+        return metrics.sum_by(groups, self.by_window(model))
 
     def overall(self, model: str) -> dict[str, float | None]:
         found = self._scores(model, self.sums(model, self.actuals.series))
         return {name: finite(value) for name, value in found.items()}
 
     def by_step(self, model: str) -> pd.DataFrame:
-        table = pd.DataFrame(self._scores(model, metrics.sum_by(self.actuals.series, self.terms[model])))
+        table = pd.DataFrame(self._reduced[model].by_step)
         table.insert(0, "step", np.arange(1, len(table) + 1))
         return table
 

@@ -17,9 +17,7 @@ Bounds = tuple[float | None, float | None]
 
 def lower_bounds(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
     """float[window]: zero if the series had no negative value before the origin, and otherwise minus infinity."""
-    negatives = np.flatnonzero(np.asarray(panel.target) < 0)
-    starts = np.asarray(panel.offsets)[series]
-    return np.where(np.searchsorted(negatives, starts) == np.searchsorted(negatives, starts + origins), 0.0, -np.inf)
+    return np.where(panel.first_negative[series] < origins, -np.inf, 0.0)
 
 
 def bounded(forecast: Forecast, lower: np.ndarray, bounds: Bounds = (None, None)) -> Forecast:

@@ -65,7 +65,7 @@ def _shares(backtest: Backtest, model: str, groups: np.ndarray, metric: str) -> 
         return sums["pinball" if metric == "wql" else "absolute"][sums["points"] > 0]
     series = backtest.actuals.series
     points = backtest.sums(model, series)["scaled_points"][np.searchsorted(backtest.series, series)]
-    share = backtest.terms[model]["scaled"].sum(axis=1) / np.maximum(points, 1)
+    share = backtest.by_window(model)["scaled"] / np.maximum(points, 1)
     counted = backtest.sums(model, groups)["scaled_points"] > 0
     return metrics.sum_by(groups, {"share": share})["share"][counted]
 

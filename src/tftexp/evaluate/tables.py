@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -46,16 +46,17 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         if path.suffix.lower() == ".parquet":
             table.to_parquet(scratch, index=False)
         else:
-            scratch.write_bytes(to_csv(table).encode())
+            with scratch.open("w", encoding="utf-8", newline="") as stream:
+                write_csv(table, stream)
 
 
-def to_csv(table: pd.DataFrame) -> str:
-    """CSV in which no text can run as a formula."""
+def write_csv(table: pd.DataFrame, stream: TextIO) -> None:
+    """CSV in which no text can run as a formula, a part at a time."""
     safe = table.copy(deep=False)
     for name in table.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
         safe[name] = table[name].map({value: as_text(value) for value in table[name].unique()})
     # With this line ending the writer also quotes a lone carriage return, which would otherwise start a new row.
-    return safe.to_csv(index=False, header=[as_text(name) for name in table], lineterminator="\r\n")
+    safe.to_csv(stream, index=False, header=[as_text(name) for name in table], lineterminator="\r\n")
 
 
 def unused_name(name: str, table: pd.DataFrame) -> str:

@@ -117,6 +117,13 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Status:
+    """How far a long step has got."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Heartbeat:
     """Sent when a rank's state has changed, at most once a second."""
 
@@ -176,7 +183,7 @@ class Ready:
 class FromRank:
     launch: int
     rank: int
-    message: Hello | Report | Metrics | Attribute | Notice | Heartbeat | Done | Failed
+    message: Hello | Report | Metrics | Attribute | Notice | Status | Heartbeat | Done | Failed
 
 
 CollectiveHistory = dict[int, tuple[str, str]]

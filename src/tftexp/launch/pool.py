@@ -26,6 +26,7 @@ from tftexp.ipc.messages import (
     Report,
     Shutdown,
     Spec,
+    Status,
 )
 from tftexp.ipc.processes import kill_groups
 from tftexp.launch import network, nodes
@@ -33,7 +34,7 @@ from tftexp.launch.attempt import Attempt, Outcome
 from tftexp.launch.config import DDPConfig
 from tftexp.launch.devices import count_slots, plan_slots
 
-Event = Report | Metrics | Attribute | Notice | Outcome
+Event = Report | Metrics | Attribute | Notice | Status | Outcome
 
 
 class Pool:
@@ -113,7 +114,7 @@ class Pool:
             return
         elif isinstance(message, Exited):
             attempt.on_exit(message)
-        elif isinstance(message.message, Report | Metrics | Attribute | Notice):
+        elif isinstance(message.message, Report | Metrics | Attribute | Notice | Status):
             yield message.launch, message.message
         else:
             attempt.on_message(message.rank, message.message)

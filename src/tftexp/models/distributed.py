@@ -15,18 +15,19 @@ if TYPE_CHECKING:
 
 
 def predict_on_ranks(
-    model: ForecastModel, trial: Trial, panel: Panel, series: np.ndarray, origins: np.ndarray, chunk: int
+    model: ForecastModel, trial: Trial, panel: Panel, series: np.ndarray, origins: np.ndarray, chunk: int, of: str = ""
 ) -> Forecast:
     """Collective: every rank gets the whole forecast.
 
-    The chunks do not depend on the number of ranks, so neither do the batches, nor any bit of the result.
+    The chunks do not depend on the number of ranks, so neither do the batches, nor any bit of the result. `of` ends the
+    line that shows the progress.
     """
     firsts = np.array_split(np.arange(0, len(series), chunk), trial.world_size)[trial.rank]
     parts = [model.predict(panel, series[:0], origins[:0])]
     for first in firsts:
         parts.append(model.predict(panel, series[first : first + chunk], origins[first : first + chunk]))
         trial.processed["windows"] += len(parts[-1])
-        trial.log({}, 0)  # A long forecast must not look like a hang.
+        trial._show(f"{(len(parts) - 1) / len(firsts):.0%} of {len(series):,} forecasts{of}")
     own = Forecast.concatenate(parts)
     mean = None if own.mean is None else trial.gather(own.mean).numpy()
     return Forecast(trial.gather(own.quantiles).numpy(), own.levels, mean)

@@ -12,6 +12,7 @@ import numpy as np
 from omegaconf import OmegaConf
 
 from tftexp.evaluate.backtest import LINEAR
+from tftexp.evaluate.forecast import Forecast
 from tftexp.features.prepared import prepared
 from tftexp.models.linear import LinearModel
 from tftexp.models.registry import get_family
@@ -20,11 +21,12 @@ from tftexp.pipeline.stored import digest
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
-    from tftexp.evaluate.forecast import Forecast
     from tftexp.models.base import ForecastModel
     from tftexp.models.config import ModelConfig
     from tftexp.pipeline.cache import FinishCache, Until
     from tftexp.task import TrialRecord
+
+_CHUNK = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +69,8 @@ def linear_candidate(results: FinishCache) -> Candidate:
     def fitted(ends: np.ndarray, effects: str) -> RememberingModel:
         baseline = prepared(panel, results.panel_dir, ends, effects).baseline
         spread = panel.schema.recipe > 1
-        return RememberingModel(LinearModel.fit(baseline, panel, ends, levels) if spread else LinearModel(baseline))
+        model = LinearModel.fit(baseline, panel, ends, levels) if spread else LinearModel(baseline)
+        return RememberingModel(model, results.sweep._show)
 
     model = fitted(results.splits.train_end, results.cfg.model.get("effects", "auto"))
     refit = cache(lambda until: fitted(results.ends(until), model.model.baseline.kind))
@@ -79,11 +82,16 @@ class RememberingModel:
     """The driver forecasts with the linear model itself, and needs each of its forecasts several times."""
 
     model: LinearModel
+    show: Callable[[str, bool], None]
     _forecasts: dict[str, Forecast] = field(default_factory=dict)
 
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
         if (key := digest(series, origins)) not in self._forecasts:
-            self._forecasts[key] = self.model.predict(panel, series, origins)
+            parts = []
+            for start in range(0, max(len(series), 1), _CHUNK):
+                self.show(f"the linear forecast: {start:,} of {len(series):,} forecasts", start > 0)
+                parts.append(self.model.predict(panel, series[start : start + _CHUNK], origins[start : start + _CHUNK]))
+            self._forecasts[key] = Forecast.concatenate(parts)
         return self._forecasts[key]
 
     def save(self, folder: Path) -> None:

@@ -29,6 +29,8 @@ class FinishConfig:
     """Write importances.csv and attention.csv."""
     report: bool = True
     """Write report.html."""
+    format: str = "csv"
+    """Of the backtest and the forecast: csv, or parquet, which is far smaller and quicker for a large table."""
     log_model: bool = True
     """Log best/ as an MLflow model."""
     register: str | None = None
@@ -37,6 +39,8 @@ class FinishConfig:
     def __post_init__(self) -> None:
         if self.ensemble < 1:
             raise InputError(f"finish.ensemble={self.ensemble} must be at least 1, which keeps the best trial alone.")
+        if self.format not in ("csv", "parquet"):
+            raise InputError(f"finish.format={self.format} is not possible. Use csv or parquet.")
         if self.register is None:
             return
         if not self.log_model:

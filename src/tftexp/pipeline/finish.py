@@ -16,14 +16,13 @@ from omegaconf import DictConfig
 from tftexp.data.panel import Panel
 from tftexp.data.splits import split_panel
 from tftexp.errors import InputError
-from tftexp.evaluate import tables, what_if
+from tftexp.evaluate import what_if
 from tftexp.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, SEASONAL, UNTUNED
 from tftexp.evaluate.calibration import MIN_POINTS
 from tftexp.evaluate.comparison import compare_models
 from tftexp.evaluate.metrics import Actuals
 from tftexp.evaluate.objective import SIZE, losses, stock_level
 from tftexp.evaluate.totals import EACH_SERIES, score_totals
-from tftexp.files import write_text
 from tftexp.models.config import ModelConfig
 from tftexp.models.ensemble import Ensemble
 from tftexp.pipeline.backtest import baselines, run_backtest
@@ -31,21 +30,18 @@ from tftexp.pipeline.budget import affordable_steps, count_windows, estimate_cos
 from tftexp.pipeline.cache import FinishCache
 from tftexp.pipeline.candidates import challenger_candidates, linear_candidate, trial_candidates
 from tftexp.pipeline.config import FinishConfig
+from tftexp.pipeline.outputs import write_results
 from tftexp.pipeline.publish import publish
 from tftexp.pipeline.selection import ModelSelection, Selector, is_small_dataset
 from tftexp.pipeline.settings import Settings
 from tftexp.report.explanation import attention_table, importance_table
 from tftexp.report.fan_charts import Future
-from tftexp.report.render import ReportData, format_score, render
-from tftexp.report.search import parameter_importances
+from tftexp.report.render import ReportData, format_score
 from tftexp.serving.bundle import Bundle, extent, write_bundle
 from tftexp.task import Sweep, TrialRecord
 from tftexp.text import pluralize
 
-OUTPUTS = (
-    *("backtest.csv", "scores/overall.csv", "scores/by_step.csv", "scores/by_series.csv", "scores/totals.csv"),
-    *("forecast.csv", "importances.csv", "attention.csv", "effects.csv", "report.html"),
-)
+_MANY_WINDOWS = 10_000
 
 
 def finish(
@@ -64,6 +60,7 @@ def finish(
     rivals = challenger_candidates(cache, challengers if mixes or steps.backtest else ())
     steps, cache = _within_time_limit(steps, cache, len(rivals))
 
+    sweep._show("choosing the model")
     validation = Actuals.cut(panel, *splits.validation)
     periods = splits.validation_periods(panel.schema.horizon) if panel.schema.recipe > 1 else None
     selector = Selector(panel, validation, periods, objective, steps.calibrate, settings.data.limits())
@@ -79,6 +76,7 @@ def finish(
     dependence, totals = selector.dependence(selection), None
     if steps.backtest and len(cache.splits.test.series):
         backtest, uncalibrated = run_backtest(cache, steps, selector, selection, rivals)
+        sweep._show("scoring the backtest", len(splits.test.series) > _MANY_WINDOWS)
         verdict = compare_models(backtest, "mase" if objective in ("blend", "mase") else "wql")
         totals = score_totals(panel, backtest.actuals, backtest.forecasts[CHOSEN], dependence, selection.bounds)
         report = replace(report, backtest=backtest, verdict=verdict, uncalibrated=uncalibrated)
@@ -89,7 +87,7 @@ def finish(
     training = {"objective": objective, "batch_size": settings.data.batch_size, **extent(panel)}
     write_bundle(best, panel, replace(model, dependence=dependence), numbers, training)
     if steps.forecast:
-        report = replace(report, future=_forecast(cache, model))
+        report = replace(report, future=_forecast(cache, model, f"forecast.{steps.format}"))
         report = replace(report, new_series=cache.forecast_new_series(best) if panel.newcomers else None)
     if steps.explain and (explained := cache.explanations(model.members)):
         report = replace(report, importances=importance_table(explained), attention=attention_table(explained))
@@ -100,11 +98,12 @@ def finish(
     report = replace(
         report,
         procedure=procedure,
+        format=steps.format,
         dependence=dependence,
         bounds=selection.bounds,
         notices=[*cache.warnings, *panel.notices],
     )
-    files = _write_results(report, totals, sweep, steps.report)
+    files = write_results(report, totals, sweep, steps.report)
     entries = _scores(report)
     figures = {
         f"{group}.{name}": value
@@ -112,6 +111,7 @@ def finish(
         for name, value in (entries[group] or {}).items()
         if isinstance(value, float)
     }
+    sweep._show("logging the results")
     uris = publish(
         cache,
         steps,
@@ -170,13 +170,13 @@ def _within_time_limit(steps: FinishConfig, cache: FinishCache, challengers: int
     return steps, replace(cache, refit_seconds=refit_seconds, spare_seconds=spare / 2)
 
 
-def _forecast(cache: FinishCache, model: Ensemble) -> Future | None:
+def _forecast(cache: FinishCache, model: Ensemble, file: str) -> Future | None:
     """The real future of each series whose known covariates are given."""
     panel = cache.panel
     series = np.arange(len(panel))
     if missing := panel.describe_missing():
         series = np.setdiff1d(series, np.concatenate(list(panel.missing_future().values())))
-        outcome = "forecast.csv leaves them out" if len(series) else "So there is no forecast.csv"
+        outcome = f"{file} leaves them out" if len(series) else f"So there is no {file}"
         cache.warnings.append(
             f"{missing} {outcome}. Give them to `tftexp forecast` with --future FILE, or to a new sweep as data.future."
         )
@@ -184,34 +184,6 @@ def _forecast(cache: FinishCache, model: Ensemble) -> Future | None:
         return None
     cache.prefetch(model.members, series, panel.lengths[series])
     return Future(series, model.predict(panel, series, panel.lengths[series]))
-
-
-def _write_results(report: ReportData, totals: pd.DataFrame | None, sweep: Sweep, with_page: bool) -> list[Path]:
-    panel, backtest = report.panel, report.backtest
-    found = {
-        "importances.csv": report.importances,
-        "attention.csv": report.attention,
-        "effects.csv": report.effects,
-        "scores/totals.csv": totals,
-    }
-    if backtest is not None:
-        found["backtest.csv"] = tables.backtest_table(panel, backtest)
-        found |= {f"scores/{name}.csv": table for name, table in tables.score_tables(panel, backtest).items()}
-    if report.future:
-        series, forecast = report.future
-        found["forecast.csv"] = tables.forecast_table(panel, series, panel.lengths[series], forecast)
-    if report.new_series is not None:
-        found["forecast.csv"] = pd.concat([found.get("forecast.csv"), report.new_series], ignore_index=True)
-    for name in OUTPUTS:
-        if (table := found.get(name)) is not None:
-            tables.write_table(table, sweep.dir / name)
-        elif name == "report.html" and with_page:
-            page = render(replace(report, parameter_importances=parameter_importances(sweep.study)))
-            write_text(sweep.dir / name, page)
-        else:
-            # What an earlier run wrote may describe another model than best/ now holds.
-            (sweep.dir / name).unlink(missing_ok=True)
-    return [sweep.dir / name for name in OUTPUTS if (sweep.dir / name).exists()]
 
 
 def _scores(report: ReportData) -> dict[str, Any]:

@@ -79,9 +79,10 @@ def forecast(
 ) -> None:
     """Write the forecast of each model's folder to its file."""
     panel = Panel.load(panel_dir)
-    for file, folder in files.items():
+    for number, (file, folder) in enumerate(files.items(), start=1):
+        chunk = StoredModel(folder).family.windows_per_chunk
         model = load_model(folder, _on_device(trial))
-        whole = predict_on_ranks(model, trial, panel, series, origins, StoredModel(folder).family.windows_per_chunk)
+        whole = predict_on_ranks(model, trial, panel, series, origins, chunk, f", model {number} of {len(files)}")
         if trial.rank == 0:
             write_forecast(file, whole)
 

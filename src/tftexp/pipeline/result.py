@@ -49,7 +49,7 @@ class FitResult:
         self.dir, self._storage = dir, storage
         self._summary = json.loads((dir / "summary.json").read_text(encoding="utf-8"))
         self._panel: Panel = load_like(Bundle.read(dir / "best").schema, table)
-        self.forecast, self.backtest = self._rows("forecast.csv"), self._rows("backtest.csv")
+        self.forecast, self.backtest = self._rows("forecast"), self._rows("backtest")
         self.scores, self.totals = self._read("scores/overall.csv", index_col="model"), self._read("scores/totals.csv")
 
     @cached_property
@@ -96,8 +96,10 @@ class FitResult:
 
     def _rows(self, name: str) -> pd.DataFrame | None:
         """With the ids and times as `Forecaster.predict` gives them, and not as the text of a spreadsheet."""
+        if (exact := self.dir / f"{name}.parquet").exists():
+            return pd.read_parquet(exact)
         schema, keys = self._panel.schema, [*self._panel.schema.ids, self._panel.schema.time]
-        table = self._read(name, dtype={as_text(key): str for key in schema.ids})
+        table = self._read(f"{name}.csv", dtype={as_text(key): str for key in schema.ids})
         if table is None:
             return None
         table.columns = pd.Index([*keys, *table.columns[len(keys) :]])

@@ -30,6 +30,7 @@ from tftexp.pipeline.budget import (
     estimate_costs,
     seconds_to_reserve,
 )
+from tftexp.pipeline.limits import check_covariates, check_lengths
 from tftexp.pipeline.settings import Settings
 from tftexp.rank.lightning.loggers import check_loggers
 from tftexp.task import Sweep, Task
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
     from omegaconf import DictConfig
 
     from tftexp import Trial
+
+_MANY_STEPS = 5_000_000
 
 
 class ForecastTask(Task):
@@ -53,6 +56,7 @@ class ForecastTask(Task):
     def check(self, cfg: DictConfig) -> None:
         settings = Settings.read(cfg)
         settings.check_targets()
+        check_lengths(settings)
         settings.family.check(settings.model)
         check_loggers(settings.trainer.loggers)
         if settings.trainer.lightning_precision == "16-mixed" and (cfg.ddp.accelerator == "cpu" or not has_gpus()):
@@ -76,8 +80,11 @@ class ForecastTask(Task):
             wanted = "minimize" if len(names) == 1 else f"[{','.join(['minimize'] * len(names))}], with -m"
             raise InputError(f"task.objective={cfg.task.objective} needs hydra.sweeper.direction={wanted}.")
         self._scoring = _scoring_settings(settings)
+        sweep._show("reading the table")
         panel = load_panel(settings.data)
         sweep.say(panel.describe())
+        check_covariates(panel.schema)
+        sweep._show("preparing the data", len(panel.target) > _MANY_STEPS)
         splits = split_panel(panel, settings.data)
         facts = {
             **panel.fingerprint(),
@@ -89,6 +96,7 @@ class ForecastTask(Task):
         self.panel_dir = sweep.dir.absolute() / "data" / digest[:12]
         if not self.panel_dir.exists():
             panel.save(self.panel_dir)
+        panel = Panel.load(self.panel_dir)  # Mapped, so that the ranks share the one copy.
         source = str(Path(settings.data.path).expanduser().absolute() if settings.data.path else settings.data.name)
         profile = {"num_rows": panel.facts["rows"], "series": len(panel), "target": panel.schema.target}
         self._table = {"name": Path(source).name, "digest": digest[:8], "source": source, "profile": profile}

@@ -15,7 +15,7 @@ from optuna.exceptions import TrialPruned
 
 from tftexp.errors import InputError
 from tftexp.ipc.divergence import compare
-from tftexp.ipc.messages import Attribute, Metrics, Notice, Report, Spec
+from tftexp.ipc.messages import Attribute, Metrics, Notice, Report, Spec, Status
 from tftexp.rank.context import HelperState, launched_trial
 from tftexp.rank.group import Group
 from tftexp.rank.mean import weighted_mean
@@ -326,7 +326,11 @@ class Trial:
     def _warn(self, text: str) -> None:
         self._send(Notice(text))
 
-    def _send(self, message: Metrics | Attribute | Notice) -> None:
+    def _show(self, text: str) -> None:
+        """It also counts as progress, so that a long step does not look like a hang."""
+        self._send(Status(text))
+
+    def _send(self, message: Metrics | Attribute | Notice | Status) -> None:
         self._note_progress()
         if self.rank == 0 and self._connection is not None:
             self._connection.send(message)

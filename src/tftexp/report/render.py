@@ -57,6 +57,8 @@ class ReportData:
     parameter_importances: dict[str, float] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     command: str | None = None
+    format: str = "csv"
+    """Of the files with the backtest and the forecast."""
 
 
 def render(report: ReportData) -> str:
@@ -112,6 +114,7 @@ def render(report: ReportData) -> str:
         notices=report.notices,
         command=report.command,
         version=__version__,
+        format=report.format,
         style=style,
         script=script,
         library=base64.b64encode(gzip.compress(library, 6, mtime=0)).decode(),

@@ -13,7 +13,7 @@ from tftexp import files
 from tftexp.errors import SweepError
 from tftexp.ipc import pickling
 from tftexp.ipc.machine_faults import is_full, names_a_full_disk
-from tftexp.ipc.messages import Metrics, Notice, Placement, Report, Spec
+from tftexp.ipc.messages import Metrics, Notice, Placement, Report, Spec, Status
 from tftexp.ipc.values import unchanged
 from tftexp.launch.attempt import Outcome
 from tftexp.sweep.plan import FunctionTask, Job
@@ -24,6 +24,7 @@ from tftexp.task import TaskFunction
 from tftexp.text import format_value, redact
 
 _MOST_LOSSES = 3
+_LONG_S = 10.0
 
 
 def pack_work(task: TaskFunction, job: Job, finalize: Callable[[Any], Any] = unchanged) -> bytes:
@@ -61,7 +62,7 @@ class Execution:
         retries: int = 0,
     ) -> None:
         self.name, self.job, self.placement = name, job, placement
-        self.status = name
+        self.status, self._reports = name, False
         self._session, self._retries, self._losses = session, retries, 0
         self._started = time.monotonic()
         self._write_config()
@@ -89,9 +90,14 @@ class Execution:
     def _write_config(self) -> None:
         files.write_text(self.job.dir / "config.yaml", to_yaml(self.job.cfg))
 
-    def note(self, event: Report | Metrics) -> None:
+    def note(self, event: Report | Metrics | Status) -> None:
+        if isinstance(event, Status):
+            self.status = f"{self.name}: {event.text}"
+            return
         if isinstance(event, Report):
-            self.status = f"{self.name}, epoch {event.step}: {format_value(event.value)}"
+            self.status, self._reports = f"{self.name}, epoch {event.step}: {format_value(event.value)}", True
+        elif not self._reports:
+            self.status = f"{self.name}, epoch {event.step}"
         self._metrics.add({"objective": event.value} if isinstance(event, Report) else event.values, event.step)
 
     def relaunch(self, outcome: Outcome) -> bool:
@@ -134,10 +140,11 @@ class Execution:
                     continue
                 if isinstance(event, Report):
                     session.pool.answer(launch, prune=False)
-                if isinstance(event, Report | Metrics):
+                if isinstance(event, Report | Metrics | Status):
                     self.note(event)
-                    session.console.status(self.status, news=isinstance(event, Report))
-                on_event(event)
+                    session.console.status(self.status, news=isinstance(event, Report) or self.seconds > _LONG_S)
+                if not isinstance(event, Status):
+                    on_event(event)
 
     def result(self, outcome: Outcome) -> Any:
         """Rank 0's return value; or a `SweepError` with the cause."""

@@ -30,6 +30,9 @@ class SweepHandle:
     def say(self, text: str) -> None:
         self._session.console.print(text)
 
+    def _show(self, text: str, is_long: bool = False) -> None:
+        self._session.console.status(text, news=is_long)
+
     @property
     def study(self) -> optuna.Study:
         return self.store.study

@@ -13,7 +13,7 @@ import optuna
 from optuna.trial import TrialState
 
 from tftexp.errors import InputError, SweepError
-from tftexp.ipc.messages import Attribute, Notice, Placement, Report
+from tftexp.ipc.messages import Attribute, Notice, Placement, Report, Status
 from tftexp.ipc.values import to_values
 from tftexp.launch.attempt import Outcome
 from tftexp.launch.pool import Event
@@ -154,6 +154,9 @@ class Loop:
                 self._conclude(execution, trial, event)
         elif isinstance(event, Notice):
             self._session.console.warn_once(event.text)
+        elif isinstance(event, Status):
+            execution.note(event)
+            self._show_status()
         elif isinstance(event, Attribute) and event.is_param:
             if event.key not in trial.params:
                 trial.suggest_float(event.key, event.value, event.value)
