@@ -1,6 +1,6 @@
-"""Kill a TFT sweep's processes at seeded random moments, resume it, and compare it with one left in peace.
+"""Kill a sweep's processes at seeded random moments, resume it, and compare it with one left in peace.
 
-    python benchmarks/fault_drill.py --kills 50
+    python benchmarks/fault_drill.py --kills 50 [--models tft nhits lightgbm custom]
 
 It exits with 0 only if no sweep differs, no finished trial is lost, and no process strays.
 """
@@ -30,6 +30,16 @@ VICTIMS = ("driver", "rank", "agent", "fork server", "driver", "rank", "agent")
 DEPTH = {"driver": 0, "fork server": 1, "agent": 2, "rank": 3}
 STRAY_AFTER_S = 10
 MARK = uuid.uuid4().hex
+NETWORK = [
+    *("model.learning_rate=tag(log,interval(1e-4,0.05))", "trainer.max_epochs=4", "trainer.limit_train_batches=12"),
+    "finish.challengers=[{family:lightgbm,num_iterations:32,max_rows:5000}]",
+]
+MODELS = {
+    "tft": [*NETWORK, "model.hidden_size=8", "model.dropout=0.1"],
+    "nhits": [*NETWORK, "model.hidden_size=16", "model.dropout=0.1"],
+    "lightgbm": ["model.learning_rate=interval(0.02,0.2)", "model.num_iterations=64", "model.max_rows=5000"],
+    "custom": [*NETWORK, "model._target_=examples.custom_network.Perceptron"],
+}
 
 
 def write_table(path: Path) -> None:
@@ -41,12 +51,10 @@ def write_table(path: Path) -> None:
     pd.concat(shops).to_csv(path, index=False)
 
 
-def start(home: Path, name: str, trials: int) -> subprocess.Popen:
+def start(home: Path, name: str, model: str, trials: int) -> subprocess.Popen:
     overrides = [
         *("data.path=table.csv", "data.target=units", "data.horizon=7", "data.batch_size=32", "ddp.nproc=2"),
-        *("model.learning_rate=tag(log,interval(1e-4,0.05))", "model.hidden_size=8", "model.dropout=0.1"),
-        *("trainer.max_epochs=4", "trainer.limit_train_batches=12", "finish.log_model=false", "finish.untuned=false"),
-        "finish.challengers=[{family:lightgbm,num_iterations:32,max_rows:5000}]",
+        *(f"model={model}", *MODELS[model], "finish.log_model=false", "finish.untuned=false"),
         # By default a killed rank fails its trial. With retries, the trial goes on from its checkpoint.
         *("hydra.sweeper.retries=100", f"hydra.sweeper.n_trials={trials}", f"hydra.sweep.dir={name}"),
         f"mlflow.experiment={name}",
@@ -99,8 +107,8 @@ def finished_trials(folder: Path) -> set[tuple]:
 def outcome(home: Path, name: str) -> dict:
     with (home / name / "trials.csv").open(newline="") as file:
         trials = [{**row, "seconds": None} for row in csv.DictReader(file)]
-    runs = "FROM runs r JOIN experiments e USING (experiment_id) {} "
-    runs += "WHERE e.name = ? AND r.name LIKE 'trial %' ORDER BY 1, 2"
+    runs = "FROM runs r JOIN experiments e USING (experiment_id) JOIN tags t ON t.run_uuid = r.run_uuid {} "
+    runs += "WHERE e.name = ? AND t.key = 'tftexp.trial' ORDER BY 1, 2"
     points = runs.format("JOIN metrics m ON m.run_uuid = r.run_uuid AND m.key = 'objective'")
     return {
         "trials": trials,
@@ -110,22 +118,25 @@ def outcome(home: Path, name: str) -> dict:
     }
 
 
-def drill(home: Path, kills: int, trials: int, seed: int, save: bool) -> dict:
+def drill(home: Path, model: str, kills: int, trials: int, seed: int, save: bool) -> dict:
+    home.mkdir()
+    (home / "examples").symlink_to(TRAIN.with_name("examples"))
     write_table(home / "table.csv")
     began = time.monotonic()
-    assert start(home, "peace", trials).wait() == 0, (home / "peace.log").read_text()
+    assert start(home, "peace", model, trials).wait() == 0, (home / "peace.log").read_text()
     # A kill comes up to this long after the last one or after a start, so start-up and the finish are hit as well.
     span_s, expected = (time.monotonic() - began) * 0.6, outcome(home, "peace")
+    assert len(expected["runs"]) == trials and all(expected.values()), expected
     rng, killed = random.Random(seed), Counter()
     totals = {"sweeps": 0, "sweeps_that_differ": 0, "finished_trials_lost": 0, "stray_processes": 0}
     while killed.total() < kills:
         name, finished = f"sweep{totals['sweeps']}", set()
-        driver = start(home, name, trials)
+        driver = start(home, name, model, trials)
         while (code := driver.poll()) != 0:
             if code is not None:
                 assert code == -9 or "keeps being" in (home / f"{name}.log").read_text(), f"see {home}/{name}.log"
                 totals["stray_processes"] += count_strays(list(psutil.process_iter()))
-                driver = start(home, name, trials)
+                driver = start(home, name, model, trials)
             if killed.total() == kills:
                 driver.wait()
                 continue
@@ -151,7 +162,7 @@ def drill(home: Path, kills: int, trials: int, seed: int, save: bool) -> dict:
             print(f"{name} differs in {', '.join(different)}")
         totals["sweeps_that_differ"] += bool(different)
         totals["sweeps"] += 1
-        report = {"kills": dict(killed), **totals}
+        report = {"model": model, "kills": dict(killed), **totals}
         print(json.dumps(report), flush=True)
         if save:
             record("fault_drill", **report)
@@ -160,13 +171,17 @@ def drill(home: Path, kills: int, trials: int, seed: int, save: bool) -> dict:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--kills", type=int, default=50, help="in all, shared among the models")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--trials", type=int, default=8)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dir", type=Path, help="keep the sweeps in this empty folder, and save no result")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        totals = drill(options.dir or Path(scratch), options.kills, options.trials, options.seed, not options.dir)
+        home, totals = options.dir or Path(scratch), Counter()
+        for turn, model in enumerate(options.models):
+            kills = len(range(turn, options.kills, len(options.models)))
+            totals.update(drill(home / model, model, kills, options.trials, options.seed + turn, not options.dir))
     return int(any(count for name, count in totals.items() if name != "sweeps"))
 
 

@@ -67,6 +67,21 @@ def mlflow_runs(uri, experiment="tftexp"):
     return client, parents, sorted(children, key=lambda run: int(run.data.tags["tftexp.trial"]))
 
 
+def curve(client, run, reports, key="objective"):
+    """A run's points by step, without the step that repeats the trial's value when its last report is another."""
+    objective = sorted((point.step, point.value) for point in client.get_metric_history(run.info.run_id, "objective"))
+    points = sorted((point.step, point.value) for point in client.get_metric_history(run.info.run_id, key))
+    if run.data.tags["optuna.state"] == "COMPLETE" and objective:
+        assert objective[-1][1] == run.data.metrics["value"]
+        if objective[reports - 1][1] != run.data.metrics["value"]:
+            return [point for point in points if point[0] != objective[-1][0]]
+    return points
+
+
+def steps(client, run, reports, key="objective"):
+    return [step for step, _ in curve(client, run, reports, key)]
+
+
 def alive(pids):
     found = []
     for pid in pids:

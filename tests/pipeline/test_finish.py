@@ -15,7 +15,7 @@ import psutil
 import pytest
 import requests
 from mlflow import MlflowClient
-from support import QUANTILE_COLUMNS, blocks, free_port, mlflow_runs, train, wait_for
+from support import QUANTILE_COLUMNS, blocks, free_port, mlflow_runs, steps, train, wait_for
 
 import tftexp
 from tftexp.cli.forecast import main as forecast_command
@@ -131,7 +131,7 @@ def test_each_trial_has_one_run_with_one_point_for_each_curve_and_epoch(sweep):
     client, _, runs = mlflow_runs(sweep.uri)
     assert len(runs) == 2
     for run, name in itertools.product(runs, ("train_loss", "val_loss", "val_mase", "val_wql")):
-        assert sorted(point.step for point in client.get_metric_history(run.info.run_id, name)) == [0, 1]
+        assert steps(client, run, 2, name) == [0, 1]
 
 
 def test_the_true_driver_ranks_first(sweep):

@@ -64,7 +64,7 @@ def test_a_killed_sweep_resumes_from_its_checkpoint_and_keeps_its_trials(archive
     assert "'optimizer_steps': 40" in Path("sweep/2/logs/rank0.log").read_text()
     assert Path("sweep/2/metrics.jsonl").read_text().startswith(curve)
     client, _, runs = mlflow_runs(uri)
-    assert [len(client.get_metric_history(run.info.run_id, "objective")) for run in runs] == [3] * 4
+    assert [len(curve(client, run, 3)) for run in runs] == [3] * 4
     assert len(tftexp.Forecaster.load("sweep/best").predict("sales.csv")) == 21
 
 

@@ -8,7 +8,7 @@ import subprocess
 
 import psutil
 import pytest
-from support import TRAIN, alive, mlflow_runs, read_trials, results, started, toy, train, wait_for
+from support import TRAIN, alive, mlflow_runs, read_trials, results, started, steps, toy, train, wait_for
 
 from tftexp.sweep.status import read_status
 
@@ -80,7 +80,7 @@ def test_stopped_three_ways_and_extended_it_ends_as_if_never_stopped(tmp_path, n
     assert resumed_runs[1].info.run_id == runs[1].info.run_id
     assert [run.data.tags["optuna.state"] for run in resumed_runs] == [row["state"] for row in uninterrupted]
     assert {run.info.status for run in (parent, *resumed_runs)} == {"FINISHED"}
-    assert sorted(point.step for point in client.get_metric_history(runs[1].info.run_id, "objective")) == [0, 1, 2, 3]
+    assert steps(client, runs[1], 4) == [0, 1, 2, 3]
 
 
 def test_a_full_disk_stops_the_sweep_resumably(tmp_path, uninterrupted):

@@ -9,7 +9,7 @@ import optuna
 import psutil
 import pytest
 import toy_tasks
-from support import alive, mlflow_runs, read_trials
+from support import alive, curve, mlflow_runs, read_trials
 
 import tftexp
 
@@ -131,8 +131,7 @@ def test_mlflow_has_one_closed_run_a_trial_that_agrees_with_optuna(sweep):
         assert (float(run.data.params["x"]), run.data.tags["world_size"]) == (trial.params["x"], "2")
         assert run.data.tags["version.torch"]
         assert ("momentum" in run.data.params) == (trial.params["optimizer"] == "sgd")
-        curve = client.get_metric_history(run.info.run_id, "objective")
-        assert sorted((point.step, point.value) for point in curve) == sorted(trial.intermediate_values.items())
+        assert curve(client, run, len(trial.intermediate_values)) == sorted(trial.intermediate_values.items())
         assert "never" not in run.data.metrics
         assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["config.yaml"]
     assert {run.data.params["optimizer"] for run in runs} == {"adam", "sgd"}
