@@ -311,8 +311,10 @@ def test_new_trials_redo_the_finish_and_the_test_period_reaches_no_choice(sweep,
 
     best = summary_of(folder)["best_trial"]
     shutil.rmtree(folder / str(best))
-    steps = ["finish.refit=false", "finish.untuned=false", "finish.explain=false"]
-    output = run(tmp_path, *SWEEP, "mlflow.enabled=false", "hydra.sweeper.n_trials=2", *steps).stdout
+    briefly = ["finish.refit=false", "finish.untuned=false", "finish.explain=false", "finish.format=parquet"]
+    output = run(tmp_path, *SWEEP, "mlflow.enabled=false", "hydra.sweeper.n_trials=2", *briefly).stdout
+    backtest = pd.read_parquet(folder / "backtest.parquet")
+    assert (len(backtest), set(backtest["store"])) == (6 * 14, set(STORES)) and not (folder / "backtest.csv").exists()
     assert f"The weights of trial {best}, the best, are gone" in output
     assert summary_of(folder)["model"]["trials"] == [1 - best]
     assert best in json.loads((folder / f"best-trial-{best}" / "forecaster.json").read_text())["trials"]

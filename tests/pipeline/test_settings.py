@@ -3,14 +3,18 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from omegaconf import OmegaConf
 from panels import config
 
 from tftexp import InputError
+from tftexp.data.config import DataConfig
 from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals
 from tftexp.evaluate.objective import losses
+from tftexp.ingest.load import load_panel
+from tftexp.pipeline.limits import check_covariates
 from tftexp.pipeline.settings import Settings
 from tftexp.pipeline.task import ForecastTask
 from tftexp.text import as_override_value
@@ -83,6 +87,13 @@ def test_a_forecast_that_is_not_finite_has_no_score_even_over_a_gap():
     forecast = np.ones((1, 2, 9))
     forecast[0, 1, 8] = math.inf
     assert all(map(math.isnan, losses(actuals, Forecast(forecast)).values()))
+
+
+def test_too_many_covariates_are_refused_with_the_fix():
+    columns = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 1002))).add_prefix("x").assign(step=range(30))
+    schema = load_panel(DataConfig(target="x0", horizon=2), columns).schema
+    with pytest.raises(InputError, match=r"1,001 covariates, and the limit is 1,000.*data\.past"):
+        check_covariates(schema)
 
 
 @pytest.mark.parametrize("multirun", [False, True])
