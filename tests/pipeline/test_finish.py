@@ -144,11 +144,9 @@ def test_the_true_driver_ranks_first(sweep):
 
 
 def test_a_moved_model_without_pickles_repeats_the_forecast(sweep, forecaster, tmp_path):
-    assert {file.suffix for file in (sweep.dir / "best").rglob("*") if file.is_file()} == {
-        ".json",
-        ".safetensors",
-        ".txt",
-    }
+    files = [file for file in (sweep.dir / "best").rglob("*") if file.is_file()]
+    assert {file.suffix for file in files} == {".json", ".npy", ".safetensors", ".txt"}
+    assert all(np.load(file, allow_pickle=False).size for file in files if file.suffix == ".npy")
     table = forecaster.predict(sweep.table.sample(frac=1, random_state=0))
     assert set(table["store"]) == set(STORES)
     assert_same_numbers(table, sweep.forecast)

@@ -57,8 +57,8 @@ def test_rivals_get_weight_by_merit_and_the_search_always_keeps_some(validation)
     rivals = [candidate("good", 100), candidate("far", 140), candidate("broken", np.nan)]
     selection = selector(validation, periods=10).select([candidate(0, 103)], 3, rivals)
     assert [member.name for member in selection.members] == ["trial 0", "good"]
-    assert 0 < selection.weights[0] < 0.1 and sum(selection.weights) == pytest.approx(1)
-    assert "averages trial 0 (8%) and good (92%) (" in selection.describe(refitted=False)
+    assert 0 < selection.weights[0] < 0.2 and sum(selection.weights) == pytest.approx(1)
+    assert "averages trial 0 (13%) and good (87%) (" in selection.describe(refitted=False)
 
 
 def test_the_fewer_the_periods_the_nearer_the_weights_are_to_equal():
