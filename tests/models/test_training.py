@@ -146,6 +146,7 @@ def cases(tmp_path_factory):
         "other test period": Case(later, roles),
         "look-back 3": Case(weekly((100, 100, 8)), model={"max_encoder_length": 3}),
         "look-back 120": Case(weekly((100, 100, 8)), model={"max_encoder_length": 120}),
+        "in parts": Case(weekly(), {"batch_size": 128}, model={"max_encoder_length": 240, "hidden_size": 64}),
         "hard series": Case(table(hard_series())),
         "only zeros": Case(table({"a": np.zeros(40)})),
         "only a constant": Case(table({"a": np.full(40, -3.0)})),
@@ -178,6 +179,7 @@ def cases(tmp_path_factory):
         "null categories",
         "look-back 3",
         "look-back 120",
+        "in parts",
         "hard series",
         "only zeros",
         "only a constant",
@@ -190,6 +192,10 @@ def test_the_value_is_the_score_of_the_kept_model_on_all_validation_points(cases
     case = cases[name]
     assert case.trial.state == TrialState.COMPLETE, case.trial.user_attrs
     assert case.trial.value == pytest.approx(case.rescore()["blend"], rel=1e-5)
+
+
+def test_a_large_batch_is_divided_on_each_rank(cases):
+    assert cases["in parts"].load().network._windows_per_pass < 64
 
 
 def test_the_rank_count_does_not_change_a_score(cases, tmp_path):

@@ -1,5 +1,7 @@
 """The `tftexp` command. Each subcommand imports only what it needs."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -33,6 +35,9 @@ _MODULES = {
 def main() -> int:
     command, *arguments = sys.argv[1:] or ["--help"]
     code = 0
+    # Imports make millions of objects that never become garbage. Walking over them takes a fifth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     with exit_on_error():
         if command == "train":
             del sys.argv[1]

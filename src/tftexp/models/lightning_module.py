@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tftexp.evaluate.objective import losses
 from tftexp.models.losses import ConfiguredLoss
 from tftexp.models.network import Network, unscaled_forecast
 from tftexp.models.optimizers import make_optimizer, make_scheduler
+from tftexp.models.partwise import loss_in_parts
 
 if TYPE_CHECKING:
     from tftexp import Trial
@@ -53,7 +55,12 @@ class ForecastModule(LightningModule):
         """How long the latest validation took."""
 
     def training_step(self, batch: Batch, index: int) -> torch.Tensor:
-        loss: torch.Tensor = self._loss(self.network, batch) if self._loss else self.network.loss(batch)
+        loss_of = partial(self._loss, self.network) if self._loss else self.network.loss
+        most = self.network._windows_per_pass
+        if most and len(batch.rows) > most and batch.rows.is_cpu:
+            loss = loss_in_parts(loss_of, self.parameters(), batch, most)
+        else:
+            loss = loss_of(batch)
         self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=len(batch.rows))
         return loss
 

@@ -45,6 +45,8 @@ class Network(nn.Module):
     """
 
     _levels: torch.Tensor
+    _windows_per_pass: int | None = None
+    """If set, a CPU trains on a larger batch in parts."""
 
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()

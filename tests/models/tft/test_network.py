@@ -11,6 +11,7 @@ from tftexp.features.prepared import fit_preprocessor
 from tftexp.features.windows import Windows
 from tftexp.models.base import LoadOptions
 from tftexp.models.network import masked_mean, pinball
+from tftexp.models.partwise import loss_in_parts
 from tftexp.models.registry import load_model
 from tftexp.models.tft import FAMILY, TFTConfig
 from tftexp.models.tft.arguments import upstream_input
@@ -87,6 +88,18 @@ def test_a_model_that_is_loaded_only_to_forecast_gives_the_same_numbers(panel, t
     frozen = load_model(tmp_path / "model", LoadOptions(forecast_only=True))
     assert type(frozen.network).__name__ == "FrozenTFT"
     np.testing.assert_allclose(*(one.predict(*at_the_end(panel)).quantiles for one in (frozen, model)), 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_batch_in_uneven_parts_has_the_loss_and_the_gradient_of_the_whole(fused):
+    panel = panel_of(table({"a": np.random.default_rng(0).normal(size=200)}), horizon=6)
+    model = new_model(panel, fused=fused, dropout=0.0)
+    network, batch = model.network, Windows(panel, model.preprocessor, panel.lengths).__getitems__(range(100, 111))
+    weights, found = list(network.parameters()), []
+    with network.tft.fitting(compact=False):
+        for loss in (network.loss(batch), loss_in_parts(network.loss, weights, batch, 3)):
+            found.append((loss, *torch.autograd.grad(3 * loss, weights, allow_unused=True)))
+    torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
 
 
 def test_a_long_horizon_gives_the_same_output_and_gradient_without_attention_weights():

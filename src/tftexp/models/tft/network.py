@@ -19,16 +19,21 @@ from torch import nn
 from tftexp.models.network import Network, NetworkSpec, initial_quantiles
 from tftexp.models.targets import is_target
 from tftexp.models.tft.arguments import layer_settings, upstream_input
-from tftexp.models.tft.fused.model import FusableTFT
+from tftexp.models.tft.fused.model import FusableTFT, activations
 
 if TYPE_CHECKING:
     from tftexp.features.windows import Batch
     from tftexp.models.tft import TFTConfig
 
+_ACTIVATIONS_PER_PASS = 16_000_000
+"""About 400 MB with what the backward pass needs."""
+
 
 class TFTNetwork(Network):
     def __init__(self, spec: NetworkSpec, config: TFTConfig) -> None:
         super().__init__(spec)
+        per_window = activations(spec.context_length + spec.horizon, config.hidden_size, len(spec.reals))
+        self._windows_per_pass = max(1, _ACTIVATIONS_PER_PASS // per_window)
         with warnings.catch_warnings():
             # The upstream class saves its loss among its hyperparameters, and Lightning warns of that.
             warnings.filterwarnings("ignore", message="Attribute .* is an instance of `nn.Module`")

@@ -21,6 +21,11 @@ from tftexp.models.tft.fused.replay import Function, StepCache
 _OPTIMIZERS = ("adam", "adamw", "sgd", "adadelta", "adagrad", "adamax", "nadam", "radam", "rmsprop")
 
 
+def activations(steps: int, hidden_size: int, variables: int) -> int:
+    """A measure of the memory that one window takes in a training step."""
+    return steps * hidden_size * (variables + 8)
+
+
 class FusableTFT(TemporalFusionTransformer):
     """The upstream model until `fuse` is called."""
 
@@ -96,10 +101,8 @@ class FusableTFT(TemporalFusionTransformer):
         compute: Function = self._compute
         sizes, (windows, context_length, variables) = self.hparams["output_size"], x["encoder_cont"].shape
         if self._step_cache is not None and self.training:
-            activations = (
-                windows * (context_length + x["decoder_cont"].shape[1]) * self.hparams["hidden_size"] * (variables + 8)
-            )
-            compute = self._step_cache.get(compute, self.flat, inputs, activations)
+            each = activations(context_length + x["decoder_cont"].shape[1], self.hparams["hidden_size"], variables)
+            compute = self._step_cache.get(compute, self.flat, inputs, windows * each)
         output, attention, static, past, future = compute(self.flat, *inputs)
         prediction = list(output.split(list(sizes), dim=-1)) if self.n_targets > 1 else output
         return self.to_network_output(
