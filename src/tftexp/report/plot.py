@@ -52,8 +52,8 @@ def plot_series(panel: Panel, series: int, backtest: pd.DataFrame | None, foreca
         return table[unused_name(name, keys)]
 
     tests = [] if backtest is None else [part for _, part in backtest.groupby(column(backtest, "origin"))]
-    fans = [(part, "Backtest", "C0") for part in tests[-_MOST_WINDOWS:]]
-    fans += [(forecast, "Forecast", "C1")] if forecast is not None and len(forecast) else []
+    fans = [(part, "Backtest", "C1") for part in tests[-_MOST_WINDOWS:]]
+    fans += [(forecast, "Forecast", "C0")] if forecast is not None and len(forecast) else []
     times = panel.times(np.full(length, series), np.arange(length))
     first = int(times.searchsorted(fans[0][0][schema.time].iloc[0])) if fans else length
     first = max(0, first - min(max(2 * schema.horizon, 2 * schema.season, 24), 500))

@@ -46,6 +46,7 @@ def totals_section(
         "first": schema.timeline.label(int(ends.max())),
         "last": schema.timeline.label(int(ends.max()) + horizon - 1),
         "left_out": len(panel) + len(panel.newcomers) - len(series),
+        "has_gaps": bool(np.isnan(before).any()),
         "overall": rows([], horizon),
         "steps": rows([], None) if len(series) > 1 and horizon > 1 else [],
         "by": [
