@@ -29,7 +29,7 @@ pytestmark = pytest.mark.slow
         ("-m finish.ensemble=0", "finish.ensemble=0"),
         ("-m finish.format=xlsx", "Use csv or parquet"),
         ("data.horizon=5001", "limit of 5,000 steps"),
-        ("-m model.max_encoder_length=24,10001", "limit of 10,000 steps"),
+        ("-m model.max_encoder_length=24,10001", "Use 1 to 10000"),
         ("-m ddp.start=cold", "ddp.start=cold is not possible"),
         ("-m ddp.nproc=1,2", "cannot be searched"),
         ("-m trainer.devices=1,2", "trainer.devices holds for a whole sweep"),

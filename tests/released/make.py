@@ -7,6 +7,7 @@ archive, run this file with that version of tftexp installed.
 
 import contextlib
 import json
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -22,15 +23,17 @@ import pandas as pd
 import tftexp
 
 TRAIN = [Path(sys.executable).with_name("tftexp"), "train"]
+SMALL_TFT = ["model.hidden_size=4", "model.hidden_continuous_size=2"]
+FEW_TREES = "finish.challengers=[{family:lightgbm,num_iterations:32,num_leaves:7}]"
 ARGUMENTS = [
     *("-m", "data.path=sales.csv", "data.target=sales", "data.known=[discount]", "data.horizon=7", "ddp.nproc=2"),
-    *("model.hidden_size=4", "model.hidden_continuous_size=2", "model.learning_rate=tag(log,interval(0.01,0.05))"),
+    *(*SMALL_TFT, FEW_TREES, "model.learning_rate=tag(log,interval(0.01,0.05))"),
     *("trainer.max_epochs=3", "trainer.limit_train_batches=20", "hydra/sweeper/pruner=none", "ddp.accelerator=cpu"),
     "hydra.sweep.dir=sweep",
 ]
 # These commands leave the search space and the model's and trainer's settings to the version's defaults.
 WITH_DEFAULTS = ["data.path=../sales.csv", "data.target=sales", "data.known=[discount]", "data.horizon=7"]
-WITH_DEFAULTS += ["ddp.nproc=1", "ddp.accelerator=cpu", "mlflow.enabled=false"]
+WITH_DEFAULTS += ["ddp.nproc=1", "ddp.accelerator=cpu", "mlflow.enabled=false", FEW_TREES]
 STORE_HOME = "/STORE_HOME"
 """MLflow stores absolute paths. In the archive, this stands for the folder that the store is unpacked into."""
 
@@ -47,7 +50,7 @@ def table():
 
 
 def other_tables():
-    """Between them they reach every input that a network can have. Each comes with its overrides."""
+    """Between them they reach every input that a network can have, and the families. Each comes with its overrides."""
     random = np.random.default_rng(1)
 
     def wave(steps, period):
@@ -71,6 +74,10 @@ def other_tables():
     walk = pd.DataFrame({"step": range(200), "price": (100 + random.normal(size=200).cumsum()).round(2)})
     yield "walk", walk, ["data.horizon=5"]
 
+    shops = ["data.target=sales", "data.known=[discount]", "data.horizon=7", "data.holidays=DE"]
+    yield "nhits", table(), ["model=nhits", *shops, "model.quantiles=[0.95]", "data.bounds=[0,400]"]
+    yield "lightgbm", table(), ["model=lightgbm", *shops, "model.num_iterations=32"]
+
 
 def store_models(home):
     """A saved model for each other kind of table, with the forecast that it gave."""
@@ -79,10 +86,24 @@ def store_models(home):
         frame.to_csv(folder / "table.csv", index=False)
         with tempfile.TemporaryDirectory() as run:
             where = [f"data.path={folder / 'table.csv'}", f"hydra.run.dir={run}", f"hydra.sweep.dir={run}"]
-            small = ["model.hidden_size=4", "model.hidden_continuous_size=2", "trainer.max_epochs=2", "ddp.nproc=1"]
+            small = ["trainer.max_epochs=2", "ddp.nproc=1", FEW_TREES]
+            small += {"lightgbm": [], "nhits": ["model.hidden_size=4"]}.get(name, SMALL_TFT)
             subprocess.run([*TRAIN, *where, *small, "mlflow.enabled=false", *overrides], cwd=run, check=True)
             shutil.copytree(Path(run, "best"), folder / "best")
             shutil.copy(Path(run, "forecast.csv"), folder)
+
+
+def store_update(home):
+    """A model from `tftexp update`, which has learnt a new shop, and the totals that it gave."""
+    (folder := home / "update").mkdir()
+    rows = table()
+    earlier = rows[(rows["day"] < "2023-04-01") & (rows["shop"] != "harbour")]
+    settings = [*SMALL_TFT, FEW_TREES, "trainer.max_epochs=2", "ddp.nproc=1", "mlflow.enabled=false"]
+    with tempfile.TemporaryDirectory() as run:
+        tftexp.fit(earlier, target="sales", horizon=7, known=["discount"], n_trials=1, dir=run, overrides=settings)
+        subprocess.run([TRAIN[0], "update", f"{run}/best", "../sales.csv", "-o", "model"], cwd=folder, check=True)
+    totals = tftexp.Forecaster.load(folder / "model").predict(rows, by=[], over=7)
+    totals.to_csv(folder / "totals.csv", index=False)
 
 
 def kill_at(command, home, checkpoint):
@@ -207,12 +228,19 @@ PARTS = {
     "mlflow": store_mlflow,
     "drop_in": store_drop_in,
     "wrapped": store_wrapped,
+    "update": store_update,
 }
 
 
 def is_kept(path):
     """Nothing reads logs and Hydra's files, and they name the folders of whoever ran this."""
     return not ({"logs", ".hydra", "multirun.yaml"} & set(path.parts) or path.suffix in (".log", ".lock", ".partial"))
+
+
+def content(file):
+    """A report goes without the chart library that it carries, and without the command, which names local folders."""
+    data = file.read_bytes()
+    return re.sub(rb"(?s)<(script|pre)\b.*?</\1>", b"", data) if file.name == "report.html" else data
 
 
 def main():
@@ -225,7 +253,7 @@ def main():
                 PARTS[name](home)
         for path in (file.relative_to(home) for file in sorted(home.rglob("*")) if file.is_file()):
             if path.parts[0] not in stored and not path.parts[0].startswith(".") and is_kept(path):
-                archive.write(home / path, path)
+                archive.writestr(str(path), content(home / path))
 
 
 if __name__ == "__main__":

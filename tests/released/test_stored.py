@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from omegaconf import OmegaConf
 from released.make import STORE_HOME, drop_in_loaders, move_store
-from support import QUANTILE_COLUMNS, ROOT, mlflow_runs, results, train
+from support import QUANTILE_COLUMNS, ROOT, curve, mlflow_runs, results, train
 
 import tftexp
 from tftexp.pipeline.settings import training_key
@@ -23,6 +23,11 @@ each_release = pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: 
 pytestmark = pytest.mark.slow
 
 
+def read(forecast):
+    table = pd.read_csv(forecast)
+    return table.assign(**{name: pd.to_datetime(table[name]) for name in ("day", "origin") if name in table})
+
+
 def test_a_released_version_has_an_archive():
     assert ".dev" in tftexp.__version__ or tftexp.__version__ in [archive.stem for archive in ARCHIVES]
 
@@ -31,8 +36,8 @@ def test_a_released_version_has_an_archive():
 def test_a_saved_model_gives_the_forecast_that_it_gave_then(archive):
     shutil.unpack_archive(archive)
     forecast = tftexp.Forecaster.load("sweep/best").predict("sales.csv")
-    stored = pd.read_csv("sweep/forecast.csv", parse_dates=["day"])
-    pd.testing.assert_frame_equal(forecast, stored, check_dtype=False, rtol=1e-4)
+    stored = read("sweep/forecast.csv")
+    pd.testing.assert_frame_equal(forecast[list(stored)], stored, check_dtype=False, rtol=1e-4)
 
 
 @each_release
@@ -44,16 +49,26 @@ def test_a_saved_model_of_each_kind_of_table_gives_the_forecast_that_it_gave_the
     for folder in folders:
         forecast = tftexp.Forecaster.load(folder / "best").predict(folder / "table.csv")
         stored = pd.read_csv(folder / "forecast.csv")
-        assert list(forecast) == [*stored, "origin"]
-        np.testing.assert_allclose(
-            forecast[QUANTILE_COLUMNS], stored[QUANTILE_COLUMNS], 1e-4, 1e-4, err_msg=folder.name
-        )
+        assert list(forecast) == list(dict.fromkeys([*stored, "origin"]))
+        numbers = list(stored.select_dtypes(float))
+        assert set(QUANTILE_COLUMNS) <= set(numbers)
+        np.testing.assert_allclose(forecast[numbers], stored[numbers], 1e-4, 1e-4, err_msg=folder.name)
+
+
+@pytest.mark.parametrize("archive", ARCHIVES[1:], ids=lambda archive: archive.stem)
+def test_an_updated_model_gives_the_totals_that_it_gave_then(archive):
+    shutil.unpack_archive(archive)
+    totals, stored = (
+        tftexp.Forecaster.load("update/model").predict("sales.csv", by=[], over=7),
+        read("update/totals.csv"),
+    )
+    pd.testing.assert_frame_equal(totals[list(stored)], stored, check_dtype=False, rtol=1e-4)
 
 
 @each_release
 def test_a_killed_sweep_resumes_from_its_checkpoint_and_keeps_its_trials(archive, new_store, tmp_path):
     shutil.unpack_archive(archive)
-    uri, before, curve = new_store(tmp_path), results("sweep"), Path("sweep/2/metrics.jsonl").read_text()
+    uri, before, points = new_store(tmp_path), results("sweep"), Path("sweep/2/metrics.jsonl").read_text()
     done = train(*json.loads(Path("arguments.json").read_text()), "hydra.sweeper.n_trials=4", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Warning" not in done.stdout
@@ -62,7 +77,7 @@ def test_a_killed_sweep_resumes_from_its_checkpoint_and_keeps_its_trials(archive
     assert [row["state"] for row in after] == ["COMPLETE"] * 4
     assert after[:2] == before[:2] and len({row["model.learning_rate"] for row in after}) == 4
     assert "'optimizer_steps': 40" in Path("sweep/2/logs/rank0.log").read_text()
-    assert Path("sweep/2/metrics.jsonl").read_text().startswith(curve)
+    assert Path("sweep/2/metrics.jsonl").read_text().startswith(points)
     client, _, runs = mlflow_runs(uri)
     assert [len(curve(client, run, 3)) for run in runs] == [3] * 4
     assert len(tftexp.Forecaster.load("sweep/best").predict("sales.csv")) == 21
@@ -105,7 +120,7 @@ def test_an_old_command_resumes_with_the_defaults_that_it_began_with(archive, pa
     # own archive by 6% in a trial's value and 7% in a small quantile, but by only 1.5% over a column of quantiles.
     for name in ("trials.csv", "backtest.csv", "forecast.csv"):
         found, expected = (pd.read_csv(home / folder / name) for folder in ("out", "expected"))
-        exact = expected.columns.difference(["value", "seconds", *QUANTILE_COLUMNS])
+        exact = expected.columns.difference(["value", "seconds", "mean", *QUANTILE_COLUMNS])
         pd.testing.assert_frame_equal(found[exact], expected[exact])
         if name == "trials.csv":
             pd.testing.assert_series_equal(found["value"], expected["value"], rtol=0.1)
@@ -172,7 +187,7 @@ def test_a_stored_sweeps_refits_are_found_again(archive, planned):
     shutil.unpack_archive(archive)
     planned(*json.loads(Path("arguments.json").read_text()), multirun=False)
     [panel] = Path("sweep/data").iterdir()
-    for refit in (refits := list(Path("sweep/finish").glob("refit-*"))):
+    for refit in (refits := list(Path("sweep/finish").glob("refit-[0-9]*"))):
         _, number, _, key = refit.name.split("-")
         cfg = planned.plan.as_started(planned.plan.compose(0, {}), Path("sweep", number)).cfg
         assert digest(panel.name, Path("sweep", number, "checkpoints/model"), training_key(cfg)) == key

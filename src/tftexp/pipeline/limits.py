@@ -4,20 +4,14 @@ from tftexp.data.schema import Schema
 from tftexp.errors import InputError
 from tftexp.pipeline.settings import Settings
 
-MAX_HORIZON, MAX_CONTEXT, MAX_COVARIATES = 5_000, 10_000, 1_000
+MAX_HORIZON, MAX_COVARIATES = 5_000, 1_000
 
 
-def check_lengths(settings: Settings) -> None:
+def check_horizon(settings: Settings) -> None:
     if (horizon := settings.data.horizon or 0) > MAX_HORIZON:
         raise InputError(
             f"data.horizon={horizon} is beyond the limit of {MAX_HORIZON:,} steps. Forecast longer steps, as with "
             "data.freq=D data.duplicates=sum."
-        )
-    context = getattr(settings.model, "max_encoder_length", None) or 0
-    if context > MAX_CONTEXT:
-        raise InputError(
-            f"model.max_encoder_length={context} is beyond the limit of {MAX_CONTEXT:,} steps. Lower it, or set it to "
-            "null: the linear forecast reads earlier cycles anyway."
         )
 
 

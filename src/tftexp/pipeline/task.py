@@ -30,7 +30,7 @@ from tftexp.pipeline.budget import (
     estimate_costs,
     seconds_to_reserve,
 )
-from tftexp.pipeline.limits import check_covariates, check_lengths
+from tftexp.pipeline.limits import check_covariates, check_horizon
 from tftexp.pipeline.settings import Settings
 from tftexp.rank.lightning.loggers import check_loggers
 from tftexp.task import Sweep, Task
@@ -56,7 +56,7 @@ class ForecastTask(Task):
     def check(self, cfg: DictConfig) -> None:
         settings = Settings.read(cfg)
         settings.check_targets()
-        check_lengths(settings)
+        check_horizon(settings)
         settings.family.check(settings.model)
         check_loggers(settings.trainer.loggers)
         if settings.trainer.lightning_precision == "16-mixed" and (cfg.ddp.accelerator == "cpu" or not has_gpus()):
