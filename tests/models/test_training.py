@@ -17,6 +17,7 @@ from panels import config, every_kind, hard_series, panel_of, table, weekly
 from support import ROOT
 
 import tftexp
+import tftexp.models.tft.network  # The fork server then imports Lightning once, and not each trial.
 from tftexp.data.config import DataConfig
 from tftexp.data.splits import split_panel
 from tftexp.evaluate.forecast import Forecast
@@ -146,7 +147,7 @@ def cases(tmp_path_factory):
         "other test period": Case(later, roles),
         "look-back 3": Case(weekly((100, 100, 8)), model={"max_encoder_length": 3}),
         "look-back 120": Case(weekly((100, 100, 8)), model={"max_encoder_length": 120}),
-        "in parts": Case(weekly(), {"batch_size": 128}, model={"max_encoder_length": 240, "hidden_size": 64}),
+        "in parts": Case(weekly(), {"batch_size": 160}, model={"max_encoder_length": 240, "hidden_size": 64}),
         "hard series": Case(table(hard_series())),
         "only zeros": Case(table({"a": np.zeros(40)})),
         "only a constant": Case(table({"a": np.full(40, -3.0)})),
@@ -195,7 +196,7 @@ def test_the_value_is_the_score_of_the_kept_model_on_all_validation_points(cases
 
 
 def test_a_large_batch_is_divided_on_each_rank(cases):
-    assert cases["in parts"].load().network._windows_per_pass < 64
+    assert cases["in parts"].load().network._windows_per_pass < 160 / 2
 
 
 def test_the_rank_count_does_not_change_a_score(cases, tmp_path):
