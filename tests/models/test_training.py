@@ -23,7 +23,9 @@ from tftexp.data.splits import split_panel
 from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals, score
 from tftexp.evaluate.objective import losses
+from tftexp.features.sampling import whole_windows
 from tftexp.models.base import LoadOptions
+from tftexp.models.mean import MeanRegression
 from tftexp.models.registry import load_model
 
 pytestmark = pytest.mark.slow
@@ -197,6 +199,15 @@ def test_the_value_is_the_score_of_the_kept_model_on_all_validation_points(cases
 
 def test_a_large_batch_is_divided_on_each_rank(cases):
     assert cases["in parts"].load().network._windows_per_pass < 160 / 2
+
+
+def test_the_ranks_share_the_forecasts_to_which_the_mean_is_fitted(cases):
+    case = cases["look-back 3"]
+    model, ends = case.load(), case.splits.train_end
+    counts = [int(re.search(r"(\d+) windows", line)[1]) for line in case.trial.user_attrs["ranks"].values()]
+    assert len(counts) == 2 and min(counts) > len(case.actuals.series)
+    assert sum(counts) == len(case.actuals.series) + len(whole_windows(case.panel, ends)[0])
+    assert model.mean.weights == pytest.approx(MeanRegression.fit(model, case.panel, ends).weights, abs=1e-4)
 
 
 def test_the_rank_count_does_not_change_a_score(cases, tmp_path):

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from tftexp.features.prefetch import KeptWindows, PrefetchedWindows
 from tftexp.features.prepared import extended, prepared
 from tftexp.features.resident import ResidentWindows
-from tftexp.features.sampling import WindowSampler, batches_per_epoch, default_batches
+from tftexp.features.sampling import WindowSampler, batches_per_epoch, default_batches, whole_windows
 from tftexp.features.windows import Windows
 from tftexp.models.cuda import configure_cuda
 from tftexp.models.distributed import predict_on_ranks
@@ -144,10 +144,10 @@ def _train_on(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralM
 
 
 def _with_mean(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
-    """Only rank 0's model is kept, so only rank 0 fits a mean."""
-    if run.trial.rank != 0:
-        return model
-    return replace(model, mean=MeanRegression.fit(model, run.panel, ends))
+    """Collective: all ranks forecast. Only rank 0's model is kept, so only that one gets a mean."""
+    windows = run.panel, *whole_windows(run.panel, ends)
+    forecast = predict_on_ranks(model, run.trial, *windows, model.batch_size(), " to fit the mean")
+    return model if run.trial.rank else replace(model, mean=MeanRegression.fit_to(*windows, forecast))
 
 
 def _batches_per_epoch(run: TrainingRun) -> int:

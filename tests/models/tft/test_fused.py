@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from tftexp import torch_internals
-from tftexp.models.tft.fused import blocks, replay, tape
+from tftexp.models.tft.fused import blocks, continuous, replay, tape
 from tftexp.models.tft.fused.model import FusableTFT
 from tftexp.models.tft.fused.replay import StepCache
 from tftexp.models.tft.fused.tape import Tape
@@ -296,6 +296,16 @@ def test_gradients_in_bfloat16_stay_close_over_many_positions_and_are_played_bac
     with fused.train().fitting(compact=False):
         plain, _, played, exact = map(gradient, (True, True, True, False))
     assert torch.equal(plain, played) and (plain - exact).norm() < 0.03 * exact.norm()
+
+
+@pytest.mark.filterwarnings("error:The training step cannot be played back")
+def test_the_variables_networks_give_the_upstream_function_in_pieces_also_when_played_back(monkeypatch):
+    upstream, fused = pair()
+    monkeypatch.setattr(continuous, "_PIECE", 1)
+    with fused.fitting(compact=False), mock.patch.object(continuous, "mix", side_effect=continuous.mix) as mix:
+        for _ in range(3):
+            assert_same(upstream, fused, batch(upstream, [(50, 3), (37, 2)] * 9))
+    assert {call.args[1].shape[-1] for call in mix.call_args_list} >= {256, 18 * 50 % 256}
 
 
 def test_the_lstm_gives_the_same_in_pieces(monkeypatch):

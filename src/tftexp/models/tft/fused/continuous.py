@@ -16,6 +16,9 @@ from tftexp.models.tft.fused import blocks
 from tftexp.models.tft.fused.flat_params import Weights
 from tftexp.models.tft.fused.mixing import mix
 
+_PIECE = 1 << 19
+"""The most outputs of all variables' networks that a CPU works on at once, so that they stay in its cache."""
+
 
 class Folded(NamedTuple):
     """The first dimension of each is the variable."""
@@ -64,6 +67,14 @@ def mix_continuous(folded: Folded, x: Tensor, selection_weights: Tensor, rate: f
 
     It has the type of the selection weights.
     """
+    positions = max(256, _PIECE // folded.scale.numel() // 64 * 64)
+    if not x.is_cpu or x.shape[1] <= 3 * positions:
+        return _mix_piece(folded, x, selection_weights, rate)
+    pieces = zip(x.split(positions, dim=1), selection_weights.split(positions, dim=1), strict=True)
+    return torch.cat([_mix_piece(folded, *piece, rate) for piece in pieces])
+
+
+def _mix_piece(folded: Folded, x: Tensor, selection_weights: Tensor, rate: float) -> Tensor:
     ones, dtype = torch.ones_like(x), selection_weights.dtype
     terms = line = torch.stack([x, ones], dim=1)
     hidden = F.elu(torch.bmm(folded.first, line), inplace=True).to(dtype)
