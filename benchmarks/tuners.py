@@ -8,7 +8,8 @@ and model size, search the learning rate, never prune, and validate on one horiz
     stock           optimize_hyperparameters, at the quickest of a few settings, which a short run finds first
     stock-parallel  the same in one process for each core, each with one thread and its share of the trials
     train           python train.py -m, with MLflow, and without the finishing steps that the others lack
-    train-parallel  the same with one trial on each core at a time
+    train-recipe1   the same with data.recipe=1, whose inputs are nearly as few as those that stock gets
+    train-parallel  train with one trial on each core at a time
     train-bf16      train in bf16-mixed, which pays only on a CPU with instructions for it
     drop-in         tftexp.optimize_hyperparameters on the loaders that stock gets
 """
@@ -23,13 +24,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from saving import CORES, record
 from workloads import ALLOCATOR, TRAIN, WORKLOADS, Workload
 
-CONTESTANTS = ("stock", "train", "drop-in", "stock-parallel", "train-parallel", "train-bf16")
+CONTESTANTS = ("stock", "train", "drop-in", "stock-parallel", "train-recipe1", "train-parallel", "train-bf16")
 RATES = (0.001, 0.03)
 FINISHING = ("calibrate", "refit", "backtest", "untuned", "forecast", "explain", "report", "log_model")
 
@@ -116,26 +118,28 @@ def best_setting(workload: Workload, data: Path, size: Size) -> dict[str, int]:
     return dict(zip(("threads", "workers"), min(seconds, key=seconds.__getitem__), strict=True))
 
 
-def run_train(
-    workload: Workload, data: Path, size: Size, jobs: int = 1, precision: str = "32-true"
-) -> tuple[float, int]:
+def run_train(workload: Workload, data: Path, size: Size, overrides: Sequence[str] = ()) -> tuple[float, int]:
     """The wall time and the number of complete trials."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         command = [
             *(str(TRAIN), "-m", "hydra.sweep.dir=sweep", "ddp.accelerator=cpu", *workload.overrides(data, folder)),
-            *(f"model.learning_rate=tag(log, interval{RATES})", f"trainer.precision={precision}"),
+            *(f"model.learning_rate=tag(log, interval{RATES})", *overrides),
             *(f"hydra.sweeper.n_trials={size.trials}", "hydra/sweeper/pruner=none", "trainer.patience=null"),
             *(f"trainer.max_epochs={size.epochs}", f"trainer.limit_train_batches={size.batches}"),
-            *(f"hydra.sweeper.n_jobs={jobs}", "finish.ensemble=1", *(f"finish.{step}=false" for step in FINISHING)),
+            *("finish.challengers=[]", "finish.ensemble=1", *(f"finish.{step}=false" for step in FINISHING)),
         ]
         seconds = timed([command], folder, {})
         return seconds, json.loads((folder / "sweep" / "summary.json").read_text())["trials"]["complete"]
 
 
 def compare(workload: Workload, data: Path, contestants: list[str], size: Size, repeats: int) -> None:
-    settings = {"stock-parallel": {"threads": 1, "processes": CORES}, "train-parallel": {"jobs": CORES}}
-    settings["train-bf16"] = {"precision": "bf16-mixed"}
+    settings: dict[str, dict[str, Any]] = {
+        "stock-parallel": {"threads": 1, "processes": CORES},
+        "train-recipe1": {"overrides": ["data.recipe=1", "model.inputs=plain"]},
+        "train-parallel": {"overrides": [f"hydra.sweeper.n_jobs={CORES}"]},
+        "train-bf16": {"overrides": ["trainer.precision=bf16-mixed"]},
+    }
     if "stock" in contestants:
         settings["stock"] = best_setting(workload, data, size)
     times: dict[str, list[float]] = {name: [] for name in contestants}
