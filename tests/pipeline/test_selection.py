@@ -1,6 +1,6 @@
 """Selection and the ensemble, on models whose forecasts are given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +12,7 @@ from tftexp.evaluate.forecast import DECILES, INTERVALS, Forecast, Levels
 from tftexp.evaluate.metrics import Actuals, coverages
 from tftexp.models.ensemble import Ensemble
 from tftexp.pipeline.candidates import Candidate
-from tftexp.pipeline.selection import Selector, choose_members, significantly_better
+from tftexp.pipeline.selection import ModelSelection, Selector, choose_members, significantly_better
 from tftexp.pipeline.weights import choose_weights
 
 
@@ -51,6 +51,21 @@ def test_trials_are_averaged_calibrated_and_named(validation):
     forecast = selection.ensemble("end").predict(panel, actuals.series, actuals.origins)
     assert (forecast.median, forecast.mean) == (pytest.approx(99.95), pytest.approx(100.2))
     assert coverages(actuals, forecast) == pytest.approx(list(INTERVALS), abs=0.03)
+
+
+def test_a_refit_keeps_half_of_a_small_correction_and_most_of_a_large_one():
+    fitted = Calibration({0.8: 1.21, 0.6: 0.81, 0.4: 1.0, 0.2: 2.0}, {0.99: 0.5}, keeps_bounds=True)
+    same = candidate(0, 100)
+    changed = replace(same, refit=lambda until: "another model")
+
+    def used(member, until, calibration=fitted):
+        return ModelSelection([member], calibration=calibration).ensemble(until).calibration
+
+    assert used(changed, "end").intervals == pytest.approx({0.8: 1.1, 0.6: 0.9, 0.4: 1.0, 0.2: 1.721}, abs=1e-3)
+    assert used(changed, "end").levels == pytest.approx({0.99: 0.581}, abs=1e-3)
+    assert used(changed, None) == used(same, "end") == fitted
+    of_recipe_1 = replace(fitted, keeps_bounds=False)
+    assert used(changed, "end", of_recipe_1) == of_recipe_1
 
 
 def test_rivals_get_weight_by_merit_and_the_search_always_keeps_some(validation):

@@ -59,6 +59,20 @@ class Calibration:
         # An inner quantile may be stretched past an outer one, so they are sorted again.
         return replace(forecast, quantiles=np.sort(median + factors * (forecast.quantiles - median), axis=-1))
 
+    def for_refit(self) -> Calibration:
+        """With factors nearer to 1: a refitted model, in a later period, has only part of the same fault.
+
+        Each loses half of its logarithm, but a large one, which is no accident of the period, only `PERIOD_NOISE`.
+        """
+        if not self.keeps_bounds:  # Input recipe 1, whose sweeps must finish as they began.
+            return self
+
+        def nearer(factors: Mapping[float, float]) -> dict[float, float]:
+            most = math.exp(PERIOD_NOISE)
+            return {key: factor / min(max(math.sqrt(factor), 1 / most), most) for key, factor in factors.items()}
+
+        return replace(self, intervals=nearer(self.intervals), levels=nearer(self.levels))
+
     def then(self, further: Calibration) -> Calibration:
         """This one, followed by one that was fitted to its results."""
         return Calibration(

@@ -52,7 +52,9 @@ class ModelSelection:
         members, median = [*map(fitted, self.members)], None if self.median is None else fitted(self.median)
         if self.calibration is None:
             return Ensemble(members, Calibration(), median, self.weights, self.bounds)
-        return Ensemble(members, self.calibration, median, self.weights, self.bounds, trained_until)
+        is_refitted = members != [member.model for member in self.members]
+        calibration = self.calibration.for_refit() if is_refitted else self.calibration
+        return Ensemble(members, calibration, median, self.weights, self.bounds, trained_until)
 
     def describe(self, refitted: bool) -> str:
         trials = [member for member in self.members if member.trial]
