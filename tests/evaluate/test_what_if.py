@@ -5,7 +5,7 @@ import pytest
 from panels import panel_of, weekly
 
 from tftexp.evaluate.forecast import Forecast
-from tftexp.evaluate.what_if import covariate_effects
+from tftexp.evaluate.what_if import count_scenarios, covariate_effects
 
 
 class Formula:
@@ -27,7 +27,8 @@ def test_each_kind_of_covariate_shows_its_effect():
     )
     frame["cut"] = random.choice([0, 1, 3], len(frame), p=[0.96, 0.02, 0.02])
     panel = panel_of(frame, known=["price", "promo", "event", "cut"])
-    found = {name: rest for name, *rest in covariate_effects(Formula(), panel)}
+    found = {name: rest for name, *rest in covariate_effects(Formula(), panel, 32)}
+    assert count_scenarios(panel.schema) == 2 * len(found)
     assert found["price"][:3] == ["55", "60", pytest.approx(-10, rel=0.1)]
     assert (found["promo"][:2], found["promo"][3]) == (["0", "1"], pytest.approx(0.5))
     assert found["event"][:3] == ["none", "fair", pytest.approx(7, rel=0.1)]

@@ -48,6 +48,12 @@ def test_a_step_that_was_off_or_costs_nothing_is_not_reported_as_left_out():
     assert left_out == ["the calibration", "the backtest"]
 
 
+def test_the_covariates_effects_are_left_out_if_their_forecasts_would_not_fit():
+    costs = replace(COSTS, explains=False, effects=5000)
+    steps, left_out = affordable_steps(FinishConfig(), costs, 8, time.time() + 9000)
+    assert (steps.ensemble, left_out) == (3, ["the explanations"])
+
+
 def test_the_challengers_refits_cost_time_only_if_there_is_a_refit():
     costs = replace(COSTS, challenger_refit=5000)
     steps, left_out = affordable_steps(FinishConfig(), costs, 8, time.time() + 9000)

@@ -29,7 +29,9 @@ print("torch" in sys.modules)
 def test_a_killed_search_across_families_resumes_to_the_same_bits_on_other_ranks_and_serves_them(
     tmp_path, tiny_chronos2, new_store
 ):
-    weekly((100, 100, 70)).to_csv("sales.csv", index=False)
+    sales = weekly((106, 106, 76)).assign(promo=lambda rows: (rows.index % 5 == 0).astype(int))
+    sales["sales"] = (sales["sales"] + 20 * sales["promo"]).where(sales.groupby("shop").cumcount(ascending=False) >= 6)
+    sales.to_csv("sales.csv", index=False)
     Path("conf/model").mkdir(parents=True)
     Path("conf/model/trees.yaml").write_text("defaults: [lightgbm, _self_]\nnum_iterations: 60\nnum_leaves: 15")
     Path("conf/model/local.yaml").write_text(f"defaults: [chronos2, _self_]\npretrained: {tiny_chronos2}")
@@ -43,7 +45,7 @@ def test_a_killed_search_across_families_resumes_to_the_same_bits_on_other_ranks
         "ddp.shards=2",
         "trainer.limit_train_batches=4",
     ]
-    command += ["hydra.sweeper.n_trials=3", "finish.ensemble=1"]
+    command += ["hydra.sweeper.n_trials=3", "finish.ensemble=1", "data.known=[promo]"]
     done = train(*command, "ddp.nproc=1", "hydra.sweep.dir=one", "mlflow.enabled=false", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "LightGBM trains in one process" in done.stdout
@@ -59,8 +61,9 @@ def test_a_killed_search_across_families_resumes_to_the_same_bits_on_other_ranks
     done = train(*command, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert [row["state"] for row in results("two")] == ["COMPLETE"] * 3 and results("two") == results("one")
-    for name in ("forecast.csv", "backtest.csv", "0/checkpoints/model/weights.safetensors"):
+    for name in ("forecast.csv", "backtest.csv", "effects.csv", "0/checkpoints/model/weights.safetensors"):
         assert Path("one", name).read_bytes() == Path("two", name).read_bytes(), name
+    assert pd.read_csv("two/effects.csv").set_index("input").loc["promo", "change"] == pytest.approx(20, rel=0.3)
 
     summary = json.loads(Path("two/summary.json").read_text())
     assert summary["warnings"] == []

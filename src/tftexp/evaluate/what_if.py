@@ -2,46 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
+    from tftexp.data.schema import Schema
     from tftexp.models.base import ForecastModel
 
 COLUMNS = ["input", "from", "to", "change", "relative_change"]
-_WINDOWS, _MOST_INPUTS, _MOST_CATEGORIES, _RECENT_STEPS = 32, 12, 3, 1000
+_MOST_INPUTS, _MOST_CATEGORIES, _RECENT_STEPS = 12, 3, 1000
 
 
-def covariate_effects(model: ForecastModel, panel: Panel) -> list[list[Any]]:
+class _Scenario(NamedTuple):
+    block: str
+    column: int
+    value: Any
+    changed: np.ndarray
+    """Which steps of each window get the value."""
+
+
+def count_scenarios(schema: Schema) -> int:
+    """The most times that `covariate_effects` forecasts its windows."""
+    categories = (schema.categories.get(name) for name in schema.declared_known[:_MOST_INPUTS])
+    return 2 * sum(min(len(texts) - 1, _MOST_CATEGORIES) if texts else 1 for texts in categories)
+
+
+def covariate_effects(
+    model: ForecastModel, panel: Panel, windows: int, map_scenarios: Callable[..., Iterable[float]] = map
+) -> list[list[Any]]:
     """Rows of `COLUMNS`. `change` is that of the mean for one step of one series, on average."""
     schema, generator = panel.schema, np.random.default_rng(0)
     if not len(usable := np.flatnonzero(panel.lengths > schema.horizon)):
         return []
     # Each window gets its own copy of its series, so that no change reaches another window's history.
-    panel = panel.take(np.resize(generator.permutation(usable), _WINDOWS))
-    series, last = np.arange(_WINDOWS), panel.lengths - schema.horizon
+    panel = panel.take(np.resize(generator.permutation(usable), windows))
+    series, last = np.arange(windows), panel.lengths - schema.horizon
     origins = generator.integers(np.maximum((last + 1) // 2, last - _RECENT_STEPS), last, endpoint=True)
     rows = (panel.offsets[:-1] + origins)[:, None] + np.arange(schema.horizon)
-    one_step = np.arange(schema.horizon) == generator.integers(schema.horizon, size=(_WINDOWS, 1))
+    one_step = np.arange(schema.horizon) == generator.integers(schema.horizon, size=(windows, 1))
 
-    found = []
+    def mean_forecast(scenario: _Scenario) -> float:
+        block, column, value, changed = scenario
+        array = np.array(getattr(panel, block))
+        array[rows[changed], column] = np.broadcast_to(value, rows.shape)[changed]
+        forecast = model.predict(replace(panel, **{block: array}), series, origins)  # type: ignore[arg-type]
+        return float(forecast.expected[changed].mean())
+
+    headings, scenarios = [], []
     for name in schema.declared_known[:_MOST_INPUTS]:
         block = "known_cat" if name in schema.categories else "known_real"
         column = getattr(schema, block).index(name)
         for labels, values, is_level in _contrasts(panel, name, getattr(panel, block)[:, column]):
+            headings.append([name, *labels])
             # A price holds for a while. A holiday or a promotion on every step would be like nothing in the history.
-            changed, means = one_step | is_level, []
-            for value in values:
-                array = np.array(getattr(panel, block))
-                array[rows[changed], column] = np.broadcast_to(value, rows.shape)[changed]
-                forecast = model.predict(replace(panel, **{block: array}), series, origins)  # type: ignore[arg-type]
-                means.append(float(forecast.expected[changed].mean()))
-            found.append([name, *labels, means[1] - means[0], means[1] / means[0] - 1 if means[0] > 0 else None])
-    return found
+            scenarios += [_Scenario(block, column, value, one_step | is_level) for value in values]
+    means = list(map_scenarios(mean_forecast, scenarios))
+    return [
+        [*heading, after - before, after / before - 1 if before > 0 else None]
+        for heading, before, after in zip(headings, means[::2], means[1::2], strict=True)
+    ]
 
 
 def _contrasts(panel: Panel, name: str, values: np.ndarray) -> Iterator[tuple[list[str], list[Any], bool]]:

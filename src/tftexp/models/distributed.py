@@ -1,8 +1,9 @@
-"""Share the windows of a forecast among a trial's ranks."""
+"""Share the work of forecasting among a trial's ranks."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,3 +32,12 @@ def predict_on_ranks(
     own = Forecast.concatenate(parts)
     mean = None if own.mean is None else trial.gather(own.mean).numpy()
     return Forecast(trial.gather(own.quantiles).numpy(), own.levels, mean)
+
+
+def map_on_ranks(trial: Trial, function: Callable[[Any], float], scenarios: Sequence[Any]) -> list[float]:
+    """Collective: every rank gets the function's value for each scenario, in order."""
+    own, values = np.array_split(np.arange(len(scenarios)), trial.world_size)[trial.rank], []
+    for index in own:
+        values.append(function(scenarios[index]))
+        trial._show(f"{len(values) / len(own):.0%} of {len(scenarios)} scenarios")
+    return trial.gather(np.array(values, np.float64)).tolist()

@@ -89,6 +89,8 @@ class Family:
     """Whether, on a small table, the linear forecast becomes the median unless the model clearly beats it."""
     windows_per_chunk = 256
     """The ranks share out the windows to forecast in chunks of this size."""
+    effect_windows = 32
+    """How many windows are forecast in each scenario of effects.csv."""
 
     def read_config(self, values: Mapping[str, Any]) -> ModelConfig:
         return read_group(self.config, "model", values)

@@ -9,8 +9,9 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tftexp.evaluate.what_if import count_scenarios
 from tftexp.pipeline.config import FinishConfig
 from tftexp.pipeline.stored import MODEL, VALIDATION_FORECAST, StoredModel
 
@@ -53,6 +54,7 @@ class Costs:
     explains: bool
     challenger_refit: float = 0.0
     """Of all challengers together."""
+    effects: float = 0.0
 
     def of(self, steps: FinishConfig, trials: int) -> float:
         """All of finishing, with this many complete trials to choose from."""
@@ -67,28 +69,37 @@ class Costs:
             (steps.refit, members * self.refit + self.challenger_refit),
             (steps.forecast, LAUNCH_SECONDS + (members + 1) * self.future),
             (steps.explain and self.explains, LAUNCH_SECONDS),
+            (steps.explain and self.effects, LAUNCH_SECONDS + (members + 1) * self.effects),
             (steps.log_model, LOG_MODEL_SECONDS),
         ]
         return sum(seconds for wanted, seconds in costs if wanted)
 
 
-def count_windows(panel: Panel, splits: Splits) -> tuple[int, int, int]:
-    """Of the validation split, the test split and the future."""
-    return len(splits.validation.series), len(splits.test.series), len(panel)
+class Windows(NamedTuple):
+    validation: int
+    test: int
+    future: int
+    scenarios: int
+    """For effects.csv. The model's family says how many windows each one has."""
 
 
-def estimate_costs(sweep: Sweep, windows: tuple[int, int, int]) -> Costs | None:
+def count_windows(panel: Panel, splits: Splits) -> Windows:
+    return Windows(len(splits.validation.series), len(splits.test.series), len(panel), count_scenarios(panel.schema))
+
+
+def estimate_costs(sweep: Sweep, windows: Windows) -> Costs | None:
     """None until a trial has left a model."""
     for trial in sweep.best:
         if (model := StoredModel(trial.dir / "checkpoints" / MODEL)).folder.is_dir():
             # A trial that does not say how long a validation took is taken to have done nothing else.
             whole = max(trial.seconds - LAUNCH_SECONDS, 0) / max(len(trial.curve), 1)
-            per_window = (trial.attrs.get("validation_seconds") or whole) / windows[0]
-            validation, test, future = (per_window * count for count in windows)
+            per_window = (trial.attrs.get("validation_seconds") or whole) / windows.validation
+            validation, test, future = (per_window * count for count in windows[:3])
+            effects = per_window * windows.scenarios * model.family.effect_windows
             if model.folder.with_name(VALIDATION_FORECAST).exists():
                 validation = 0.0
             refit = LAUNCH_SECONDS + model.family.refit_cost * trial.seconds if model.family.refits else 0.0
-            return Costs(validation, test, future, refit, model.family.explains)
+            return Costs(validation, test, future, refit, model.family.explains, effects=effects)
     return None
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tftexp.config import require
 from tftexp.errors import InputError
 from tftexp.evaluate.objective import losses
+from tftexp.evaluate.what_if import count_scenarios
 from tftexp.models.config import ModelConfig
 from tftexp.models.distributed import predict_on_ranks
 from tftexp.models.family import Family, Fitted, TrainingRun
@@ -88,6 +89,7 @@ class Chronos2Family(Family):
     preload = ("tftexp.models.chronos2.model",)
     refits = False
     windows_per_chunk = 16
+    effect_windows = 8
 
     def check(self, config: Chronos2Config) -> None:
         require_package()
@@ -119,6 +121,7 @@ class Chronos2Family(Family):
         start = time.time()
         model.predict(run.panel, series, origins)
         windows = len(run.splits.validation.series) + len(run.splits.test.series) + len(run.panel)
+        windows += self.effect_windows * count_scenarios(run.panel.schema)
         seconds = (time.time() - start) / len(series) * windows / run.trial.world_size
         if run.trial.mean(time.time() + seconds > run.deadline):
             raise TimeoutError("time_limit does not leave time for its forecasts")
