@@ -84,7 +84,8 @@ def main() -> None:
                 found = score(tasks[name], pd.read_parquet(output)) | {"peer": "autogluon", "seconds": seconds}
             else:
                 alone = ["model=chronos2", "finish.challengers=[]", "finish.ensemble=1"]
-                alone += ["finish.calibrate=false", "data.validation_origins=1"]
+                alone += ["finish.calibrate=false", "finish.explain=false", "finish.forecast=false"]
+                alone += ["data.validation_origins=1"]
                 found = run(tasks[name], alone, Path(scratch), multirun=False) | {"peer": "chronos2"}
         record("covariate_peers", task=name, **found)
         print(f"{name} {found['peer']}: SQL {found['sql']:.4f}, {found['seconds']} s", flush=True)
