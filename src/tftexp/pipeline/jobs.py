@@ -22,7 +22,7 @@ from tftexp.evaluate.what_if import covariate_effects
 from tftexp.models.base import Explainable, LoadOptions
 from tftexp.models.distributed import map_on_ranks, predict_on_ranks
 from tftexp.models.family import Family, TrainingRun
-from tftexp.models.registry import family_names, load_model
+from tftexp.models.registry import load_model
 from tftexp.pipeline.settings import Settings
 from tftexp.pipeline.stored import MODEL, VALIDATION_FORECAST, StoredModel, write_forecast
 from tftexp.serving.bundle import Bundle
@@ -97,8 +97,7 @@ def forecast_new_series(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best:
 
 def what_if(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best: Path) -> list[list[Any]]:
     bundle = Bundle.read(best)
-    trained = [member for member in map(StoredModel, bundle.members) if member.manifest["family"] in family_names()]
-    windows = min((member.family.effect_windows for member in trained), default=Family.effect_windows)
+    windows = min((family.effect_windows for family, _ in bundle.families()), default=Family.effect_windows)
     model = replace(bundle.load(_on_device(trial)), trained_until=None)
     return covariate_effects(model, Panel.load(panel_dir), windows, partial(map_on_ranks, trial))
 

@@ -21,8 +21,6 @@ from tftexp.errors import InputError
 from tftexp.files import write_json
 from tftexp.ingest.formats.source import Source
 from tftexp.ingest.load import load_like
-from tftexp.models.base import read_manifest
-from tftexp.models.registry import get_family
 from tftexp.models.trainer_config import TrainerConfig
 from tftexp.serving.bundle import Bundle, extent
 from tftexp.text import format_list, pluralize
@@ -51,11 +49,8 @@ def update(
     bundle = Bundle.read(model)
     _check_output(output, model)
     read_group(TrainerConfig, "trainer", settings.get("trainer"))
-    for manifest in map(read_manifest, bundle.members):
-        if manifest["family"] != "linear" and not trust_code and get_family(manifest["family"]).user_modules(manifest):
-            raise InputError(
-                f"{model} has a custom network, which runs its own code. Add --trust-code if you trust it."
-            )
+    if not trust_code and any(family.user_modules(manifest) for family, manifest in bundle.families()):
+        raise InputError(f"{model} has a custom network, which runs its own code. Add --trust-code if you trust it.")
     panel = load_like(bundle.schema, table, learn=True)
     periods, notices = _periods(panel, bundle)
     for notice in (*panel.notices, *notices):

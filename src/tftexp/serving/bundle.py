@@ -20,7 +20,9 @@ from tftexp.features.preprocessor import read_baseline
 from tftexp.files import atomic, read_json, write_json
 from tftexp.models import ensemble
 from tftexp.models.base import LoadOptions, read_manifest
+from tftexp.models.family import Family
 from tftexp.models.linear import LinearModel
+from tftexp.models.registry import get_family
 from tftexp.serving.ranges import covariate_ranges
 
 VERSION = 2
@@ -81,6 +83,11 @@ class Bundle:
     @property
     def members(self) -> list[Path]:
         return ensemble.member_folders(self.folder, self.manifest)
+
+    def families(self) -> list[tuple[Family, dict[str, Any]]]:
+        """Each member's family and manifest. The linear forecast has no family, and is left out."""
+        manifests = map(read_manifest, self.members)
+        return [(get_family(one["family"]), one) for one in manifests if one["family"] != "linear"]
 
     def load(self, options: LoadOptions) -> ensemble.Ensemble:
         model = ensemble.load(self.folder, self.manifest, options)

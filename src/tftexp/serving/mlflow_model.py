@@ -30,7 +30,6 @@ from tftexp.errors import InputError
 from tftexp.evaluate.forecast import Levels
 from tftexp.evaluate.tables import unused_name
 from tftexp.models.base import read_manifest
-from tftexp.models.registry import get_family
 from tftexp.models.targets import find_package
 from tftexp.serving.bundle import Bundle
 from tftexp.serving.forecaster import Forecaster
@@ -95,10 +94,7 @@ def save_model(best: Path, model: Model, folder: Path) -> None:
         code = Path(scratch) / "tftexp"
         shutil.copytree(Path(tftexp.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
         requirements = set(REQUIREMENTS)
-        for manifest in map(read_manifest, Bundle.read(best).members):
-            if manifest["family"] == "linear":
-                continue
-            family = get_family(manifest["family"])
+        for family, manifest in Bundle.read(best).families():
             requirements.update(family.requirements)
             for package in family.user_modules(manifest):
                 requirements.update(_add_user_code(package, Path(scratch)))
