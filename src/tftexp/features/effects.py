@@ -12,11 +12,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tftexp.features.closures import holds_for_window
+from tftexp.features.overlaps import map_overlapping
 
 if TYPE_CHECKING:
     from tftexp.data.panel import Panel
@@ -46,6 +49,15 @@ class Curve:
     """A straight line that is added, and that goes on beyond the knots."""
 
 
+class Reading(NamedTuple):
+    values: np.ndarray
+    """[window, step]: a covariate's scaled values, or its codes."""
+    closed: np.ndarray
+    """[window, step]: where it says that the target is zero."""
+    complete: np.ndarray
+    """[window]: whether no value had to be filled in."""
+
+
 @dataclass(frozen=True)
 class Covariate:
     """A column of the panel's known covariates, and its curves."""
@@ -66,14 +78,25 @@ class Covariate:
     """Whether its curves read only whether it has one of those values, as the codes 0 and 1."""
     curves: list[Curve] = field(default_factory=list)
 
-    def read(self, panel: Panel, rows: np.ndarray, inside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Its scaled values or its codes at `rows[window, step]`, and where it says that the target is zero."""
+    @property
+    def reach(self) -> int:
+        """How far from a step its curves read."""
+        return max((abs(curve.shift) + curve.average - 1 for curve in self.curves), default=0)
+
+    def read(self, panel: Panel, rows: np.ndarray, inside: np.ndarray) -> Reading:
+        """At `rows[window, step]`."""
         raw = getattr(panel, self.block)[:, self.column][rows]
         closed = np.isin(raw, self.closed) & inside if self.closed else np.zeros_like(inside)
         if not self.knots:
-            return closed.astype(np.int64) if self.of_closure else np.where(inside, raw, 0), closed
-        values = _filled(raw, inside & np.isfinite(raw) & ~closed).clip(*self.limits)
-        return np.nan_to_num(((np.log(values) if self.logarithmic else values) - self.centre) / self.unit), closed
+            codes = closed.astype(np.int64) if self.of_closure else np.where(inside, raw, 0)
+            return Reading(codes, closed, np.asarray(inside.all(axis=1)))
+        present = inside & np.isfinite(raw) & ~closed
+        values, complete = raw.astype(np.float64), present.all(axis=1)
+        values[~complete] = _filled(values[~complete], present[~complete])
+        values = values.clip(*self.limits)
+        values = ((np.log(values) if self.logarithmic else values) - self.centre) / self.unit
+        values[~present.any(axis=1)] = 0
+        return Reading(values, closed, complete)
 
     def inputs(self, values: np.ndarray, known: np.ndarray) -> Iterator[tuple[Curve, np.ndarray]]:
         """Each curve with what it reads. Beyond the `known` steps, a covariate is taken to stay as it was."""
@@ -83,14 +106,14 @@ class Covariate:
                 made[key] = _shifted(_averaged(values, curve.average), curve.shift, known)
             yield curve, made[key]
 
-    def effect(self, values: np.ndarray, known: np.ndarray, waves: np.ndarray) -> np.ndarray:
+    def effect(self, season: int, values: np.ndarray, known: np.ndarray, phases: np.ndarray) -> np.ndarray:
         total = np.zeros(values.shape)
         for curve, read in self.inputs(values, known):
             if self.knots:
                 part = curve.slope * read + (np.interp(read, self.knots, curve.values) if curve.values else 0)
             else:  # A category that training did not meet has no effect.
                 part = np.take([*curve.values, 0.0], read, mode="clip")
-            total += part * waves[curve.wave - 1] if curve.wave else part
+            total += part * wave(curve.wave, season, phases) if curve.wave else part
         return total
 
 
@@ -108,12 +131,15 @@ class Effects:
         `history` is the target at the first of these steps. Covariates are read only where `known` is true.
         """
         rows = panel.offsets[series, None] + np.where(known, steps, 0)
-        waves, closed, parts, slopes = self.waves(panel, series, steps), np.zeros_like(known), [], []
+        phases, closed, parts, slopes = self.phases(panel, series, steps), np.zeros_like(known), [], []
         for covariate in self.covariates:
-            values, closes = covariate.read(panel, rows, known)
+            values, closes, complete = covariate.read(panel, rows, known)
             closed |= closes & holds_for_window(closes, history) if covariate.closed else False
             if covariate.curves:
-                parts.append(covariate.effect(values, known, waves))
+                effect, arrays = partial(covariate.effect, self.season), (values, known, phases)
+                parts.append(
+                    map_overlapping(effect, *arrays, starts=rows[:, 0], shareable=complete, reach=covariate.reach)
+                )
                 if covariate.knots:
                     slopes.append(values)
         if not parts:
@@ -124,20 +150,19 @@ class Effects:
     def sizes(self, panel: Panel, series: np.ndarray, steps: np.ndarray) -> dict[str, float]:
         """By covariate: how far its shared effect usually lies from its mean over `steps[window, step]`."""
         known = steps >= 0
-        rows, waves, sizes = panel.offsets[series, None] + steps * known, self.waves(panel, series, steps), {}
+        rows, phases, sizes = panel.offsets[series, None] + steps * known, self.phases(panel, series, steps), {}
         for covariate in self.covariates:
-            values, closed = covariate.read(panel, rows, known)
+            values, closed, _ = covariate.read(panel, rows, known)
             # A closure counts as much as a factor of e, or a change by the usual noise.
-            effect = covariate.effect(values, known, waves) - closed
+            effect = covariate.effect(self.season, values, known, phases) - closed
             name = getattr(panel.schema, covariate.block)[covariate.column]
             sizes[name] = float(np.abs(effect - effect.mean(axis=1, keepdims=True)).mean())
         return sizes
 
-    def waves(self, panel: Panel, series: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        if not any(curve.wave for covariate in self.covariates for curve in covariate.curves):
-            return np.empty(0)
-        angles = 2 * np.pi * np.arange(self.season) / self.season
-        return np.stack([np.sin(angles), np.cos(angles)])[:, (panel.starts[series, None] + steps) % self.season]
+    def phases(self, panel: Panel, series: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The place in the season of the consecutive `steps[window, step]`."""
+        cycle = np.arange(self.season + steps.shape[1]) % self.season
+        return sliding_window_view(cycle, steps.shape[1])[(panel.starts[series] + steps[:, 0]) % self.season]
 
     def _adapted(self, history: np.ndarray, columns: np.ndarray, shared: int) -> np.ndarray:
         """Ridge regression of each window's pairs on `columns[window, k, step]`, whose first are the shared effects."""
@@ -159,7 +184,7 @@ class Effects:
         normal = (weighted * slope[:, None]) @ changes.transpose(0, 2, 1) + prior[..., None] * np.eye(len(prior.T))
         strengths = np.linalg.solve(normal, weighted @ residual[..., None])
         strengths[:, :shared] += 1
-        return unit * (strengths * columns).sum(axis=1)
+        return unit * (strengths.transpose(0, 2, 1) @ columns)[:, 0]
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Effects:
@@ -168,6 +193,11 @@ class Effects:
             for one in content["covariates"]
         ]
         return cls(content["multiplicative"], content["season"], covariates)
+
+
+def wave(number: int, season: int, phases: np.ndarray) -> np.ndarray:
+    """As `Curve.wave` numbers them."""
+    return (np.sin, np.cos)[number - 1](2 * np.pi * np.arange(season) / season).take(phases)
 
 
 def pair_residuals(
@@ -204,17 +234,21 @@ def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def _filled(values: np.ndarray, present: np.ndarray) -> np.ndarray:
     """Each gap gets the value before it, or else the first one. A row without any is all NaN."""
-    if present.all():
-        return values.astype(np.float64)
     latest = np.maximum.accumulate(np.where(present, np.arange(values.shape[1]), present.argmax(axis=1)[:, None]), 1)
     return np.where(present.any(axis=1, keepdims=True), np.take_along_axis(values, latest, axis=1), np.float64("nan"))
 
 
 def _averaged(values: np.ndarray, count: int) -> np.ndarray:
+    """From sums of 1, 2, 4... steps. The rounding of a running total would depend on where the window begins."""
     if count == 1:
         return values
-    sums = np.cumsum(np.pad(values, ((0, 0), (count, 0)), mode="edge"), axis=1)
-    return (sums[:, count:] - sums[:, :-count]) / count
+    sums, total = np.pad(values, ((0, 0), (count - 1, 0)), mode="edge"), np.zeros(values.shape)
+    for width in (2**power for power in range(count.bit_length())):
+        if width > 1:
+            sums = sums[:, : -width // 2] + sums[:, width // 2 :]
+        if count & width:
+            total += sums[:, count % width :][:, : values.shape[1]]
+    return total / count
 
 
 def _shifted(values: np.ndarray, shift: int, known: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from tftexp.features.effects import (
     pair_residuals,
     pair_sizes,
     repeated_evidence,
+    wave,
 )
 from tftexp.features.window_stats import observe
 
@@ -38,6 +39,8 @@ _PAIRS_PER_STEP = 4
 _UNIT_LAG = 13
 """A covariate's unit is its change over a season, or over this many steps, so that a slow trend is not magnified."""
 _ITERATIONS, _PRIOR_ITERATIONS = 5, 3
+_DENSE_SHARE, _DENSE_ROWS = 0.1, 2048
+"""From this share of entries on, dense products of this many rows at a time are quicker than a sparse one."""
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,13 @@ def fit_effects(panel: Panel, ends: np.ndarray, kind: str) -> Effects | None:
     if not covariates:
         return None
     effects = Effects(multiplicative, season, covariates)
-    waves, target, columns, priors = effects.waves(panel, data.series, data.steps), data.target, [], []
+    phases, target, columns, priors = effects.phases(panel, data.series, data.steps), data.target, [], []
     for covariate in covariates:
-        values, closed = covariate.read(panel, data.rows, data.inside)
+        values, closed, _ = covariate.read(panel, data.rows, data.inside)
         target = np.where(closed, np.nan, target)
         for curve, read in covariate.inputs(values, data.inside):
             basis, prior = _basis(covariate, curve, read.ravel())
-            columns.append(sparse.diags(waves[curve.wave - 1].ravel()) @ basis if curve.wave else basis)
+            columns.append(sparse.diags(wave(curve.wave, season, phases).ravel()) @ basis if curve.wave else basis)
             priors.append(prior)
     if not columns:
         return effects
@@ -145,7 +148,7 @@ def _number_curves(bent: list[float], few_values: bool, days: float, season: int
         curves = [Curve(average=count, values=bent) for count in (season // 6, season) if season >= 12]
     else:
         curves = [Curve(-1)]
-    return [*curves, *(Curve(wave=wave, values=[] if few_values else bent) for wave in (1, 2) if season >= 5)]
+    return [*curves, *(Curve(wave=one, values=[] if few_values else bent) for one in (1, 2) if season >= 5)]
 
 
 def _numeric(
@@ -233,11 +236,10 @@ def _regress(
         weights = size * huber_weights(residual, noise) / np.mean(size)
         # Generalised least squares with a random effect for each time.
         shared, totals = _shared_variance(weights * residual, by_time), by_time @ (weights * slope)
-        discount = sparse.diags(shared / (1 - shared + shared * totals))
-        weighted = sparse.diags(weights * slope) @ changes
-        sums = by_time @ weighted
-        normal = (changes.T @ weighted - sums.T @ discount @ sums).toarray() / (repeats * (1 - shared))
-        moments = changes.T @ (weights * residual) - sums.T @ (discount @ (by_time @ (weights * residual)))
+        discount = shared / (1 - shared + shared * totals)
+        sums = by_time @ sparse.diags(weights * slope) @ changes
+        normal = (_gram(changes, weights * slope) - _gram(sums, discount)) / (repeats * (1 - shared))
+        moments = changes.T @ (weights * residual) - sums.T @ (discount * (by_time @ (weights * residual)))
         moments = moments / (repeats * (1 - shared)) + normal @ found
         for _ in range(_PRIOR_ITERATIONS):
             covariance = np.linalg.inv(normal + np.diag(1 / variance))
@@ -247,6 +249,18 @@ def _regress(
             squares = np.bincount(curves, (found / noise) ** 2)[curves]
             variance = (squares + _PRIOR_WEIGHT * prior**2) / (determined + _PRIOR_WEIGHT)
     return found
+
+
+def _gram(rows: sparse.csr_matrix, weights: np.ndarray) -> np.ndarray:
+    """`rows.T @ diag(weights) @ rows`, for weights that are not negative."""
+    if rows.nnz < _DENSE_SHARE * np.prod(rows.shape):
+        return (rows.T @ (sparse.diags(weights) @ rows)).toarray()
+    total = np.zeros((rows.shape[1], rows.shape[1]))
+    for start in range(0, len(weights), _DENSE_ROWS):
+        part = rows[start : start + _DENSE_ROWS].toarray()
+        part *= np.sqrt(weights[start : start + _DENSE_ROWS, None])
+        total += part.T @ part
+    return total
 
 
 def _shared_variance(residual: np.ndarray, by_time: sparse.csr_matrix) -> float:

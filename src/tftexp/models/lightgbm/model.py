@@ -41,7 +41,8 @@ class LightGBMModel:
 
     @property
     def leaf_count(self) -> int:
-        return sum(tree["num_leaves"] for one in (self.centre, self.spread) for tree in one.dump_model()["tree_info"])
+        """A tree has one leaf more than it has splits."""
+        return sum(int(one.feature_importance("split").sum()) + one.num_trees() for one in (self.centre, self.spread))
 
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
         series, origins = np.asarray(series, dtype=np.int64), np.asarray(origins, dtype=np.int64)
