@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import optuna
 import pandas as pd
 import pytest
 import yaml
@@ -74,6 +75,22 @@ def test_the_default_search_leaves_out_idle_keys_and_ends_when_only_noise_differ
     searched = {key for key in results(folder / "sweep")[0] if "." in key}
     assert searched == {"model.hidden_size", "model.dropout", "model.context_factor", "model.inputs"}
     assert len(sweep(folder, *command, "hydra/sweeper/pruner=none", "hydra.sweeper.n_trials=6")) == 6
+
+
+def test_the_default_search_shortens_its_long_trials_on_a_costly_table(tmp_path):
+    hours = pd.date_range("2024-01-01", periods=3000, freq="h")
+    pd.DataFrame({"hour": hours, "load": hours.hour + np.random.default_rng(0).normal(size=3000)}).to_csv(
+        "load.csv", index=False
+    )
+    command = ["-m", "data.path=load.csv", "data.target=load", "data.horizon=24", "data.batch_size=4", *SEARCH_ONLY]
+    command += ["finish.ensemble=1", "mlflow.enabled=false", "hydra.sweep.dir=sweep", "trainer.max_epochs=1"]
+    command += ["ddp.nproc=1", "hydra/sweeper/pruner=none"]
+    rows = sweep(tmp_path, *command, "hydra.sweeper.n_trials=2")
+    assert [float(row["trainer.length_factor"]) for row in rows] == [1.0, 1.5]
+    trials = optuna.load_study(study_name=None, storage="sqlite:///sweep/study.db").trials[:2]
+    assert trials[1].distributions["trainer.length_factor"].choices == (0.4, 1.0, 1.5)
+    # Batches, times windows in a batch, times steps of context and horizon.
+    assert [trial.user_attrs["time_steps_trained"] for trial in trials] == [19 * 4 * (48 + 24), 29 * 4 * (24 + 24)]
 
 
 def test_the_basic_sweeper_runs_one_job_for_each_value_on_two_ranks(new_folder):

@@ -74,19 +74,18 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     patience = None if any(isinstance(one, EarlyStopping) for one in arguments["callbacks"]) else settings.patience
     trainer = run.trial.trainer(**arguments, monitor="val_loss", mode="min", patience=patience)
     module = ForecastModule(model.network, run.config, run.trial, run.trainer.planned_steps(batches), scored)
-    with family.training_context(model.network, run):
-        trainer.fit(
-            module,
-            _training_loader(run, model, ends, batches, settings.epoch_limit or math.inf, run.trial.seed),
-            _loader(
-                KeptWindows(Windows(panel, preprocessor), run.trial.device),
-                rows.tolist(),
-                _even_batch_size(len(rows), model.batch_size()),
-            ),
-        )
+    training_loader = _training_loader(run, model, ends, batches, settings.epoch_limit or math.inf, run.trial.seed)
+    kept = KeptWindows(Windows(panel, preprocessor), run.trial.device)
+    validation_loader = _loader(kept, rows.tolist(), _even_batch_size(len(rows), model.batch_size()))
+    try:
+        with family.training_context(model.network, run):
+            trainer.fit(module, training_loader, validation_loader)
+    finally:  # A pruned trial counts against the search's budget too.
+        epochs = trainer.global_step / settings.steps_per_epoch(batches)
+        length = preprocessor.context_length + preprocessor.horizon
+        run.trial.set_user_attr("time_steps_trained", round(epochs * batches * run.batch_size * length))
     run.trial.set_user_attr("best_epoch", trainer.best_epoch)
     run.trial.set_user_attr("validation_seconds", round(module.validation_seconds, 3))
-    epochs = trainer.global_step / run.trainer.steps_per_epoch(batches)
     if panel.schema.recipe > 1 and trainer.best_path and trainer.best_epoch is not None:
         # The epochs after the best one overfitted, so they must not lengthen the refit. If the first was the best, most
         # of a long one may have overfitted too.

@@ -22,7 +22,14 @@ from tftexp.launch.devices import has_gpus
 from tftexp.models.config import ModelConfig
 from tftexp.models.registry import get_family
 from tftexp.pipeline import jobs
-from tftexp.pipeline.adaptation import idle_keys, only_noise_differs
+from tftexp.pipeline.adaptation import (
+    COSTLY_CEILINGS,
+    has_default_length,
+    idle_keys,
+    is_costly,
+    only_noise_differs,
+    spent_budget,
+)
 from tftexp.pipeline.budget import (
     CHALLENGER_FITS,
     challenger_seconds,
@@ -108,6 +115,9 @@ class ForecastTask(Task):
         self._challenger_seconds = challenger_seconds(len(self._rivals), sweep.deadline - time.time())
         preprocessor = prepared(panel, self.panel_dir, splits.train_end, getattr(settings.model, "effects", "auto"))
         self._idle = idle_keys(settings, preprocessor, bool(panel.schema.declared_known or panel.schema.holidays))
+        self._is_costly = is_costly(panel, splits.train_end, preprocessor) and settings.trainer.length_factor == 1
+        # A user who sets a time limit, or the length of training, has chosen a budget of their own.
+        self._has_budget = self._is_costly and has_default_length(settings) and math.isinf(sweep.deadline)
         for config in self._rivals:
             get_family(config.family).prepare(config)
         trainer = settings.trainer
@@ -132,9 +142,15 @@ class ForecastTask(Task):
     def _idle_keys(self) -> list[str]:
         return self._idle
 
-    def _has_converged(self, sweep: Sweep) -> bool:
+    def _ceilings(self) -> Mapping[str, float]:
+        return COSTLY_CEILINGS if self._is_costly else {}
+
+    def _reason_to_stop(self, sweep: Sweep) -> str | None:
         panel = Panel.load(self.panel_dir)
-        return panel.schema.recipe > 1 and only_noise_differs(sweep, panel, self._data)
+        if self._has_budget and spent_budget(sweep.trials):
+            return "have used up the default budget for training"
+        is_noise = panel.schema.recipe > 1 and only_noise_differs(sweep, panel, self._data)
+        return "differ by no more than noise" if is_noise else None
 
     def __call__(self, cfg: DictConfig, trial: Trial) -> float | list[float] | None:
         # A space that is a function does not name its keys beforehand.

@@ -142,6 +142,7 @@ class _Planner:
             storage=self._storage,
             max_failure_rate=settings.max_failure_rate,
             enqueue=first,
+            user_enqueued=settings.enqueue is not None,
             **{key: settings[key] for key in _AS_THEY_ARE},
             **rest,
         )

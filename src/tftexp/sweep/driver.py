@@ -14,7 +14,7 @@ import optuna
 from tftexp.errors import SweepError
 from tftexp.ipc.messages import Placement
 from tftexp.sweep import results
-from tftexp.sweep.adaptive import AdaptsSearch, without_keys
+from tftexp.sweep.adaptive import AdaptsSearch, narrowed
 from tftexp.sweep.handle import SweepHandle
 from tftexp.sweep.loop import Loop, no_result
 from tftexp.sweep.plan import Plan, Search, task_name
@@ -43,7 +43,7 @@ def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
             **plan.task.prepare(plan.cfg, sweep),
         }
         if search.default_space and isinstance(plan.task, AdaptsSearch):
-            search = without_keys(search, plan.task._idle_keys())
+            search = narrowed(search, plan.task._idle_keys(), plan.task._ceilings())
             store.search, sweep.searched = search, search.space.keys
         changes = store.check_resume(fingerprint, bound_config(plan, search, sweep.base.seed), plan.defaults)
         if plan.kept_defaults:

@@ -39,7 +39,7 @@ class Loop:
         self._running: dict[Execution, optuna.Trial] = {}
         self._ended = [record for record in sweep.trials if record.state in ("COMPLETE", "PRUNED", "FAIL")]
         self._new_failures: list[TrialRecord] = []
-        self._converged: dict[int, bool] = {}
+        self._reasons_to_stop: dict[int, str | None] = {}
         """The task's answer, by the number of trials that had ended."""
         self._total, self._n_jobs = search.n_trials, 1
         if plan.single:  # The same command again retries a failed run.
@@ -50,7 +50,7 @@ class Loop:
     def has_work(self) -> bool:
         if len(self._ended) + len(self._running) >= self._total or self._store.stopped:
             return False
-        if self._has_converged():
+        if self._reason_to_stop():
             return False
         seconds_left = self._seconds_left()
         if not (self._ended or self._running):
@@ -62,11 +62,11 @@ class Loop:
             fits = seconds_left > 0 or not self._running
         return fits and time.monotonic() < self._deadline
 
-    def _has_converged(self) -> bool:
+    def _reason_to_stop(self) -> str | None:
         task, ended = self._plan.task, len(self._ended)
-        if self._search.open_ended and isinstance(task, AdaptsSearch) and ended not in self._converged:
-            self._converged[ended] = task._has_converged(self._sweep)
-        return self._converged.get(ended, False)
+        if self._search.open_ended and isinstance(task, AdaptsSearch) and ended not in self._reasons_to_stop:
+            self._reasons_to_stop[ended] = task._reason_to_stop(self._sweep)
+        return self._reasons_to_stop.get(ended)
 
     @property
     def _has_result(self) -> bool:
@@ -97,8 +97,8 @@ class Loop:
         if len(self._ended) < self._total and not self._store.stopped:
             after = f"after {len(self._ended)} of {self._total} trials"
             self._session.console.print(
-                f"The search ends {after}, which differ by no more than noise. Set hydra.sweeper.n_trials to go on."
-                if self._has_converged()
+                f"The search ends {after}, which {reason}. Set hydra.sweeper.n_trials to go on."
+                if (reason := self._reason_to_stop())
                 else f"The time budget is spent {after}."
             )
 

@@ -72,7 +72,9 @@ class Search:
     seeds: Sequence[int] = ()
     """The seeds on which every setting is repeated."""
     default_space: bool = False
-    """The space is the family's own, so the task may leave keys out of it."""
+    """The space is the family's own, so the task may narrow it."""
+    user_enqueued: bool = False
+    """`enqueue` is the user's, and not the default search's."""
     open_ended: bool = False
     """`n_trials` is a default too, so the task may end the search sooner."""
 

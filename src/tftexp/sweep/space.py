@@ -41,14 +41,22 @@ class Space:
         """The config keys that it sets, apart from a function's."""
         return list(dict.fromkeys(key for key, _ in self._named.values()))
 
-    def without(self, keys: Collection[str]) -> "Space":
-        parameters = {key: parameter for key, parameter in self.parameters.items() if key not in keys}
-        families = {name: family.without(keys) for name, family in self.families.items()}
+    def narrowed(self, without: Collection[str], ceilings: Mapping[str, float]) -> "Space":
+        parameters = {
+            key: parameter.capped(ceilings[key]) if key in ceilings else parameter
+            for key, parameter in self.parameters.items()
+            if key not in without
+        }
+        families = {name: family.narrowed(without, ceilings) for name, family in self.families.items()}
         return Space(parameters, self._base, self.function, prefix=self.prefix, families=families)
 
     def by_key(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """An Optuna trial's parameters under their config keys."""
         return {self._named[name][0] if name in self._named else name: value for name, value in params.items()}
+
+    def holds(self, name: str, value: Any) -> bool:
+        """Whether the Optuna parameter of this name can have the value."""
+        return self._named[name][1].holds(value)
 
     def sample(self, trial: optuna.trial.BaseTrial) -> dict[str, Any]:
         values: dict[str, Any] = {}
