@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
-from support import ROOT, blocks
+from support import ROOT, blocks, command
 
 import tftexp
 
@@ -108,8 +108,7 @@ def test_the_tutorial_ends_with_a_served_network_of_ones_own(tmp_path, new_store
 
     with pytest.raises(tftexp.InputError, match=r"would import and run my_network\.Recurrent.*--trust-code"):
         tftexp.Forecaster.load("third/best")
-    update = [Path(sys.executable).with_name("tftexp"), "update", "third/best", "unread.csv", "--output", "updated"]
-    refused = subprocess.run(update, capture_output=True, text=True, timeout=120)
+    refused = command("update", "third/best", "unread.csv", "--output", "updated", timeout=120)
     assert refused.returncode and "Add --trust-code" in refused.stderr and not Path("updated").exists()
     # From another folder, only the copy of the module inside the MLflow model can be imported.
     model = json.loads(Path("third/summary.json").read_text())["model"]["mlflow"]

@@ -55,17 +55,21 @@ def has_default_length(settings: Settings) -> bool:
 
 
 def spent_budget(trials: Sequence[TrialRecord]) -> bool:
-    ended = [trial for trial in trials if trial.state in ("COMPLETE", "PRUNED")]
+    ended = _ended(trials)
     trained = sum(trial.attrs.get("time_steps_trained", 0) for trial in ended)
     return len(ended) >= _BUDGET_TRIALS and trained >= _BUDGET and any(trial.state == "COMPLETE" for trial in ended)
 
 
 def only_noise_differs(sweep: Sweep, panel: Panel, data: DataConfig) -> bool:
     """Whether enough trials have ended, and the best is not significantly better than any other that completed."""
-    ended = [trial for trial in sweep.trials if trial.state in ("COMPLETE", "PRUNED")]
+    ended = _ended(sweep.trials)
     files = [trial.dir / "checkpoints" / VALIDATION_FORECAST for trial in sweep.best]
     if len(ended) < _LEAST_TRIALS or len(files) < _LEAST_COMPLETE or not all(file.exists() for file in files):
         return False
     validation = Actuals.cut(panel, *split_panel(panel, data).validation)
     best, *others = (read_forecast(file, StoredModel(file.with_name(MODEL)).levels) for file in files)
     return not any(significantly_better(validation, best, other) for other in others)
+
+
+def _ended(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+    return [trial for trial in trials if trial.state in ("COMPLETE", "PRUNED")]

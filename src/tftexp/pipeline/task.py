@@ -146,9 +146,9 @@ class ForecastTask(Task):
         return COSTLY_CEILINGS if self._is_costly else {}
 
     def _reason_to_stop(self, sweep: Sweep) -> str | None:
-        panel = Panel.load(self.panel_dir)
         if self._has_budget and spent_budget(sweep.trials):
             return "have used up the default budget for training"
+        panel = Panel.load(self.panel_dir)
         is_noise = panel.schema.recipe > 1 and only_noise_differs(sweep, panel, self._data)
         return "differ by no more than noise" if is_noise else None
 
