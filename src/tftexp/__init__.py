@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from tftexp.serving.forecaster import Forecaster
     from tftexp.task import Sweep, Task, TrialRecord
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 __all__ = [
     "Batch",

@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from tftexp.config import read_group, resolve
 from tftexp.errors import InputError
 from tftexp.launch.config import DDPConfig
+from tftexp.redaction import remember_secrets
 from tftexp.sweep.entry import execute, with_replicates
 from tftexp.sweep.plan import Job, Plan, Search, as_task, check_seed
 from tftexp.sweep.space import Space, parse_parameter
@@ -186,6 +187,7 @@ def _plan(
         base = OmegaConf.create(config if isinstance(config, DictConfig) else dict(config or {}), flags=_ANY_OBJECT)
     except (OmegaConfBaseException, TypeError, ValueError) as error:
         raise InputError(f"`config` must be a dict of the task's settings: {error}") from error
+    remember_secrets(OmegaConf.to_container(base))
     check_seed(seed)
     if nproc != "auto" and (ddp or {}).get("nproc", nproc) != nproc:
         raise InputError(f"nproc={nproc} and ddp={ddp} disagree. Give the number of ranks once.")

@@ -13,13 +13,16 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from tftexp.config import nearest, read_group, refuse_unknown_keys, resolve
 from tftexp.errors import InputError, exit_on_error
+from tftexp.ipc.messages import OptionalSettings
 from tftexp.launch.config import DDPConfig
 from tftexp.pipeline.schemas import SCHEMAS
 from tftexp.plugins import trainer_devices
@@ -27,6 +30,7 @@ from tftexp.plugins.commands import resume_hint, single_run_command
 from tftexp.plugins.config import SweeperConfig
 from tftexp.plugins.help import help_text
 from tftexp.plugins.hooks import AppHooks
+from tftexp.redaction import remember_secrets
 from tftexp.sweep.plan import Job, Plan, as_task, check_seed
 from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.task import Task
@@ -62,6 +66,12 @@ class App(AppHooks):
     def task_for(self, cfg: DictConfig) -> Task:
         return as_task(_load(cfg.task.function))
 
+    def optional_settings(self, cfg: DictConfig, hydra: DictConfig, loader: ConfigLoader) -> OptionalSettings | None:
+        from tftexp.own_task import forecaster_settings
+
+        is_forecaster = type(self.task_for(cfg)).__module__.startswith("tftexp.pipeline")
+        return None if is_forecaster else forecaster_settings(cfg, hydra, loader)
+
     def spell(self, override: str) -> str:
         """No dataclass lists the arguments of an object that is named by `_target_`, so they need no `+`."""
         is_argument = re.match(rf"(callbacks|({'|'.join(SCHEMAS)})\.\w+)\.[\w.-]+=", override)
@@ -89,21 +99,28 @@ class App(AppHooks):
 
     def __call__(self, cfg: DictConfig) -> Any:
         from tftexp.plugins.defaults import Defaults
-        from tftexp.plugins.hydra_app import explained, scrub
+        from tftexp.plugins.hydra_app import explained, save_hydra_files
         from tftexp.sweep.entry import execute, single_search
+        from tftexp.sweep.snapshot import scrub
         from tftexp.sweep.study import stored_record
 
         settings = HydraConfig.get()
         folder = Path(settings.runtime.output_dir)
-        scrub([*folder.glob(f"{settings.output_subdir}/*.yaml"), folder.parent / "multirun.yaml"])
+        remember_secrets([OmegaConf.to_container(node) for node in (cfg, settings)])
+        if settings.mode == RunMode.MULTIRUN:  # Hydra's own launcher has saved these.
+            scrub([*folder.glob(f"{settings.output_subdir}/*.yaml"), Path(settings.sweep.dir, "multirun.yaml")])
+        subdir, loader = settings.callbacks.get("run_folder", {}).get("subdir"), GlobalHydra.instance().config_loader()
+        save = functools.partial(save_hydra_files, cfg, cast(DictConfig, settings), folder, subdir)
         with exit_on_error():
-            defaults = Defaults(GlobalHydra.instance().config_loader(), stored_record(folder))
+            defaults = Defaults(loader, stored_record(folder))
             with explained():
                 cfg = copy.deepcopy(cfg)
                 kept = self.adapt(cfg, cast(DictConfig, settings), defaults)
                 resolve(cfg)
                 self.remove_search_keys(cfg)
-            job = Job(cfg, folder, check_seed(cfg.seed))
+            optional = self.optional_settings(cfg, cast(DictConfig, settings), loader)
+            saved = [subdir] if subdir else []
+            job = Job(cfg, folder, check_seed(cfg.seed), on_start=save, files=saved, optional=optional)
             plan = Plan(
                 self.task_for(cfg),
                 cfg,

@@ -9,6 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from tftexp.errors import InputError
+from tftexp.redaction import remember_secrets
 from tftexp.text import without_interpolation
 
 Group = TypeVar("Group")
@@ -30,6 +31,7 @@ def read_group(schema: type[Group], name: str, values: Mapping[Any, Any] | None)
 
 def resolve(cfg: DictConfig) -> None:
     """`OmegaConf.resolve`, which alone would turn an escaped `${` into an interpolation for the next reader."""
+    remember_secrets(OmegaConf.to_container(cfg))
     for node, key in _leaves_with(cfg, "\\${"):
         node[key] = str(node[key]).replace("${", _STAND_IN)
     try:

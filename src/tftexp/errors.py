@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tftexp.text import redact
+from tftexp.redaction import redact
 
 _FIXES: dict[int | None, str] = {
     **dict.fromkeys((errno.EACCES, errno.EROFS), "Change the permissions, or work in another folder."),

@@ -1,5 +1,6 @@
 """Stored files: written whole or not at all, and marked with a format version."""
 
+import csv
 import json
 import os
 import shutil
@@ -17,17 +18,23 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path to fill with a file or a folder; it becomes `path` only if the block succeeds.
 
     The scratch name is fixed, so the next write clears what a killed one left. One process writes a path at a time.
+    What is replaced passes its permissions on.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.partial")
+    scratch, old = (path.with_name(f".{path.name}.{suffix}") for suffix in ("partial", "old"))
     _remove(scratch)
+    if old.is_dir() and not path.exists():  # A kill came between the two renames below.
+        old.replace(path)
     try:
+        if path.is_file():
+            scratch.touch(0o600)
         yield scratch
+        if path.exists():
+            shutil.copymode(path, scratch)
         for written in [*scratch.rglob("*"), scratch]:
             _sync(written)
         if path.is_dir():
             # A folder cannot be renamed over another. Readers find the old one, none or the new one: never a part.
-            old = path.with_name(f".{path.name}.old")
             _remove(old)
             path.replace(old)
             scratch.replace(path)
@@ -46,13 +53,37 @@ def make_folder(folder: Path, fix: str = "Choose another folder.") -> None:
         raise InputError(f"Cannot write to {folder.absolute()}: {error.strerror}. {fix}") from error
 
 
+@contextmanager
+def lock_file(path: Path, what: str) -> Iterator[None]:
+    """The kernel drops the lock when its holder dies, so none is ever stale."""
+    import filelock  # A served model does without it.
+
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(timeout=1)
+    except filelock.Timeout:
+        raise InputError(taken(what)) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def taken(what: str) -> str:
+    return f"Another driver is running {what}. Wait for it, stop it, or choose another."
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, content: dict[str, Any], *, version: int) -> None:
-    write_text(path, json.dumps({"format_version": version, **content}, indent=2, ensure_ascii=False) + "\n")
+    write_text(path, to_json(content, version=version))
+
+
+def to_json(content: dict[str, Any], *, version: int) -> str:
+    return json.dumps({"format_version": version, **content}, indent=2, ensure_ascii=False) + "\n"
 
 
 def read_json(path: Path, *, version: int) -> dict[str, Any]:
@@ -71,6 +102,19 @@ def check_version(what: str, found: int, supported: int) -> None:
         raise InputError(
             f"{what} has format version {found}, but this tftexp reads versions up to {supported}. Upgrade tftexp."
         )
+
+
+def table_columns(path: Path) -> list[str]:
+    """The column names of a table as tftexp writes one. Any other file has none, or makes no sense."""
+    import pyarrow.parquet
+
+    try:
+        if path.suffix.lower() == ".parquet":
+            return list(pyarrow.parquet.read_schema(path).names)
+        with path.open(encoding="utf-8", newline="") as stream:
+            return next(csv.reader(stream), [])
+    except (OSError, ValueError, csv.Error):
+        return []
 
 
 def _sync(path: Path) -> None:

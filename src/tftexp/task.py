@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -69,7 +70,7 @@ class Sweep(Protocol):
         """Show plain text to the user and add it to sweep.log.
 
         Args:
-            text: One or more lines. Passwords in URIs are removed.
+            text: One or more lines. Secrets are removed.
         """
 
     @property
@@ -123,15 +124,27 @@ class Sweep(Protocol):
             SweepError: The function failed on some rank.
         """
 
+    def replacing(self, name: str) -> AbstractContextManager[Path]:
+        """Write a result into the sweep's folder, whole or not at all, and never over a file of someone else's.
+
+        Args:
+            name: One of `Task.result_files`, or a folder that holds some.
+
+        Returns:
+            A context with a path to fill with the file or the folder. It gets its name when the block ends.
+        """
+
     def _show(self, text: str, is_long: bool = False) -> None:
         """Name the step that the driver is in. A long one is printed where there is no live status."""
 
-    def log(self, metrics: Mapping[str, float] | None = None, artifacts: Sequence[Path] = ()) -> None:
+    def log(
+        self, metrics: Mapping[str, float] | None = None, artifacts: Sequence[Path] | Mapping[Path, str] = ()
+    ) -> None:
         """Attach figures and files to the sweep's MLflow run, now or as soon as the server answers.
 
         Args:
             metrics: Values by name. Those that are not finite are left out.
-            artifacts: Files or folders to upload.
+            artifacts: Files or folders to upload. A dict gives the run's subfolder for each file.
         """
 
 
@@ -165,6 +178,22 @@ class Task:
         Args:
             cfg: A trial's config. Before the search, one for each choice and each end of each searched range.
         """
+
+    def result_files(self, cfg: DictConfig) -> Sequence[str]:
+        """What `finish` will write with `Sweep.replacing`. The sweep is refused if another file has such a name.
+
+        Args:
+            cfg: The config before any searched value is set.
+        """
+        return ()
+
+    def recorded(self, config: dict[str, Any]) -> dict[str, Any]:
+        """The config as config.yaml and MLflow should show it. It is asked after `prepare`.
+
+        Args:
+            config: A copy, as plain data. Put in what `prepare` worked out, and leave out what plays no part.
+        """
+        return config
 
     def prepare(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
         """Prepare data before the search, and again at each resume.

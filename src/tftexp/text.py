@@ -4,8 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, SupportsInt
 
-_USERINFO = re.compile(r"(://[^\s/:]*:)[^\s/]*@")
-_QUERY = re.compile(r"([?&;](?:password|passwd|pwd|token|secret)\\?=)[^\s&;'\"]+", re.IGNORECASE)
 _BARE = re.compile(r"(?!(true|false|null|inf|nan)\Z)([a-z_/]|\.\.?/)[\w./+-]*", re.IGNORECASE | re.ASCII)
 _NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
@@ -62,11 +60,6 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
-def redact(text: str) -> str:
-    """Remove the passwords of URIs, before text is shown or stored."""
-    return _QUERY.sub(r"\1***", _USERINFO.sub(r"\1***@", text))
 
 
 def as_text(value: Any) -> Any:

@@ -9,7 +9,7 @@ import hydra
 
 from tftexp.app import App, register_configs
 from tftexp.config import read_group
-from tftexp.doctor.examination import Examination
+from tftexp.doctor.examination import WORK, Examination
 from tftexp.doctor.findings import timing_table
 from tftexp.errors import InputError
 from tftexp.launch.config import DDPConfig
@@ -18,6 +18,7 @@ from tftexp.models.family import NeuralFamily
 from tftexp.pipeline.settings import Settings
 from tftexp.pipeline.task import ForecastTask
 from tftexp.plugins.hydra_app import explained, resolved
+from tftexp.sweep.folder import open_folder
 from tftexp.sweep.plan import Job, Plan
 from tftexp.sweep.session import open_session
 from tftexp.sweep.tracking.config import MLflowConfig
@@ -43,6 +44,7 @@ def main(argv: list[str]) -> int:
     if topology.node_rank:
         follow(plan.ddp, topology, plan.dir, plan.task.preload)
         return 0
+    open_folder(plan.dir).claim([WORK])
     with open_session(plan, topology) as session:
         found = Examination(plan, session, arguments.steps)
         found.run(storage)

@@ -4,12 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tftexp.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
+from tftexp.cli.output import check_output, write_output
 
 
 def main(argv: Sequence[str]) -> int:
@@ -26,7 +22,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--trust-code", action="store_true", help="let a model=custom network import its module")
     args = parser.parse_args(argv)
     if args.output:
-        check_output(args.output, [path for path in (args.file, args.future) if path])
+        check_output(args.output, [path for path in (args.file, args.future) if path], scored=False)
 
     from tftexp.evaluate.tables import write_csv
     from tftexp.serving.bundle import Bundle
@@ -44,7 +40,7 @@ def main(argv: Sequence[str]) -> int:
     if args.output is None:
         write_csv(table, sys.stdout)
         return 0
-    write_output(table, args.output)
+    write_output(table, args.output, scored=False)
     series = pluralize(len(panel) + len(panel.newcomers), "series")
     rows = (
         pluralize(len(table), "total")
@@ -53,23 +49,3 @@ def main(argv: Sequence[str]) -> int:
     )
     print(f"Wrote {rows} of {series} to {args.output}.")
     return 0
-
-
-def write_output(table: "pd.DataFrame", output: Path) -> None:
-    from tftexp.evaluate.tables import write_table
-
-    try:
-        write_table(table, output)
-    except OSError as error:
-        raise InputError(f"{output} cannot be written: {error.strerror or error}. Choose another -o.") from error
-
-
-def check_output(output: Path, inputs: Sequence[Path]) -> None:
-    if output.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
-        raise InputError(f"-o {output}: workbooks are not written. Use {output.stem}.csv, which spreadsheets open.")
-    if output.exists() and not output.is_file():
-        raise InputError(
-            f"-o {output} is not a plain file. Give a name such as forecast.csv, or leave -o out to print."
-        )
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"-o {output} would overwrite the input. Give another name.")

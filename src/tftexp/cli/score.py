@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tftexp.cli.check import data_config
-from tftexp.cli.forecast import check_output, write_output
+from tftexp.cli.output import check_output, write_output
 from tftexp.text import pluralize, printable
 
 _COLUMNS = {
@@ -31,7 +31,7 @@ def main(argv: Sequence[str]) -> int:
     if args.model and args.overrides:
         parser.error("--model says how to read FILE, so give either that or overrides")
     if args.output:
-        check_output(args.output, [args.forecast, args.file])
+        check_output(args.output, [args.forecast, args.file], scored=True)
 
     from tftexp.serving.scoring import score_forecast
 
@@ -39,7 +39,7 @@ def main(argv: Sequence[str]) -> int:
     for notice in found.notices:
         print(printable(f"Note: {notice}"), file=sys.stderr)
     if args.output:
-        write_output(found.table, args.output)
+        write_output(found.table, args.output, scored=True)
     if args.json:
         print(
             json.dumps(

@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> int:
         except InputError:
             raise
         except (KeyError, ValueError, TypeError) as error:
-            raise InputError(f"The results in {given} are damaged ({error}). A resume writes them again.") from error
+            raise InputError(f"The results in {given} are damaged ({error}). Delete the file, and resume.") from error
     print(printable("\n".join(_describe(found[0]) if len(found) == 1 else _compare(found))))
     return 0
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from tftexp.errors import InputError
+from tftexp.redaction import redact
 from tftexp.sweep.tracking.config import MLflowConfig
-from tftexp.sweep.tracking.store import follow_store, is_server, quiet_mlflow, tracking_uri
-from tftexp.text import redact
+from tftexp.sweep.tracking.store import check_store, follow_store, is_server, quiet_mlflow, tracking_uri
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
 
@@ -42,10 +42,13 @@ def _page_of_runs(uri: str) -> str:
     from mlflow import MlflowClient
 
     try:
+        check_store(uri, may_be_empty=False)
         newest = MlflowClient(uri).search_experiments(max_results=1, order_by=["creation_time DESC"])
         with suppress(sqlite3.OperationalError):  # A store that is read-only can still be shown.
             if notice := follow_store(uri):
                 print(notice)
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(f"Cannot open the MLflow store {redact(uri)}: {str(error).splitlines()[0]}") from None
     return f"#/experiments/{newest[0].experiment_id}/runs?workflowType=machine_learning" if newest else ""

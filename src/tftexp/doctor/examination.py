@@ -28,6 +28,8 @@ from tftexp.sweep.session import Session
 from tftexp.text import as_override_value, pluralize
 
 _TIMED_STEPS = {"cpu": 30, "gpu": 150}
+WORK = "doctor_jobs"
+"""The subfolder that each examination fills anew."""
 _PRECISIONS: dict[str, dict[str, Any]] = {
     "bf16-mixed": {"precision": "bf16-mixed"},
     "16-mixed": {"precision": "16-mixed"},
@@ -75,7 +77,7 @@ class Examination:
 
     def _prepare_data(self) -> None:
         self._settings = settings = Settings.read(self._plan.cfg)
-        panel, self._panel_dir = load_panel(settings.data), self._plan.dir / "data"
+        panel, self._panel_dir = load_panel(settings.data), self._plan.dir / WORK / "data"
         ends = split_panel(panel, settings.data).train_end
         shutil.rmtree(self._panel_dir, ignore_errors=True)
         panel.save(self._panel_dir)
@@ -165,7 +167,7 @@ class Examination:
         session, running = self._session, {}
         session.console.status(name)
         for place, slot in enumerate(slots):
-            job = Job(cfg, self._plan.dir / f"{name.partition(':')[0].replace(' ', '_')}_{place}", cfg.seed)
+            job = Job(cfg, self._plan.dir / WORK / f"{name.partition(':')[0].replace(' ', '_')}_{place}", cfg.seed)
             shutil.rmtree(job.dir, ignore_errors=True)  # An earlier checkpoint would be resumed.
             execution = Execution(session, "It", job, pack_work(function, job), slot, shards=self._plan.ddp.shards)
             running[execution.launch] = execution

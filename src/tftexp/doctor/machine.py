@@ -10,10 +10,10 @@ import sqlalchemy
 from tftexp.doctor.findings import Check
 from tftexp.errors import InputError
 from tftexp.launch.devices import has_gpu_driver
+from tftexp.redaction import redact
 from tftexp.sweep.storage import open_storage, sqlite_uri
 from tftexp.sweep.tracking.config import MLflowConfig
-from tftexp.sweep.tracking.store import check_experiment, tracker_settings, tracking_uri
-from tftexp.text import redact
+from tftexp.sweep.tracking.store import check_experiment, check_store, tracker_settings, tracking_uri
 
 _ENOUGH_SHARED_BYTES = 1 << 30
 
@@ -66,6 +66,8 @@ def check_mlflow(config: MLflowConfig, folder: Path) -> Check:
         tried = sqlite_uri(folder / "mlflow.db")
     try:
         check_experiment(config, uri)
+        if tried.startswith("sqlite"):
+            check_store(tried)
         with tracker_settings():
             from mlflow import MlflowClient
 

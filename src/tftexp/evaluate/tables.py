@@ -10,7 +10,6 @@ import pandas as pd
 from tftexp.data.panel import Panel
 from tftexp.evaluate.backtest import CHOSEN, Backtest
 from tftexp.evaluate.forecast import Forecast
-from tftexp.files import atomic
 from tftexp.text import as_text
 
 
@@ -40,14 +39,13 @@ def score_tables(panel: Panel, backtest: Backtest) -> dict[str, pd.DataFrame]:
     }
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Write Parquet, exactly, if the name ends in .parquet; else CSV."""
-    with atomic(path) as scratch:
-        if path.suffix.lower() == ".parquet":
-            table.to_parquet(scratch, index=False)
-        else:
-            with scratch.open("w", encoding="utf-8", newline="") as stream:
-                write_csv(table, stream)
+def write_table(table: pd.DataFrame, path: Path, suffix: str) -> None:
+    """Write Parquet, exactly, for the suffix .parquet; else CSV."""
+    if suffix.lower() == ".parquet":
+        table.to_parquet(path, index=False)
+    else:
+        with path.open("w", encoding="utf-8", newline="") as stream:
+            write_csv(table, stream)
 
 
 def write_csv(table: pd.DataFrame, stream: TextIO) -> None:

@@ -1,6 +1,7 @@
 """What crosses processes: driver <-> fork server <-> ranks. Only the driver decides; the server relays."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,6 +31,26 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class OptionalSettings:
+    """The dotted keys of a config that its task may ignore, such as the forecaster's for a task of the user's own."""
+
+    defaults: frozenset[str]
+    chosen: frozenset[str]
+    """Those that the user has set."""
+    trainer_arguments: Callable[[], dict[str, Any]]
+    """What the chosen ones mean for `trial.trainer`. It is called in the ranks."""
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """Where a task that calls MLflow itself finds its run."""
+
+    uri: str
+    experiment: str
+    sweep_id: str
+
+
+@dataclass(frozen=True)
 class Spec:
     """What every rank of a launch runs."""
 
@@ -44,6 +65,9 @@ class Spec:
     cwd: str
     sys_path: list[str]
     env: dict[str, str]
+    secrets: dict[str, str] = field(default_factory=dict)
+    """Each with the text that stands for it in logs."""
+    tracking: Tracking | None = None
 
 
 @dataclass(frozen=True)
@@ -107,6 +131,13 @@ class Attribute:
     key: str
     value: Any
     is_param: bool = False
+
+
+@dataclass(frozen=True)
+class Used:
+    """The task has made use of these optional settings, so they belong in its record."""
+
+    keys: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -183,7 +214,7 @@ class Ready:
 class FromRank:
     launch: int
     rank: int
-    message: Hello | Report | Metrics | Attribute | Notice | Status | Heartbeat | Done | Failed
+    message: Hello | Report | Metrics | Attribute | Used | Notice | Status | Heartbeat | Done | Failed
 
 
 CollectiveHistory = dict[int, tuple[str, str]]

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tftexp.rank.collective_log import is_users_file
-from tftexp.text import redact
+from tftexp.redaction import redact
 
 _TAIL_BYTES, _LONGEST = 1 << 18, 300
 _FRAME = re.compile(r'File "(.+)", line (\d+) in ')

@@ -27,6 +27,7 @@ from tftexp.ipc.messages import (
     Shutdown,
     Spec,
     Status,
+    Used,
 )
 from tftexp.ipc.processes import kill_groups
 from tftexp.launch import network, nodes
@@ -34,7 +35,7 @@ from tftexp.launch.attempt import Attempt, Outcome
 from tftexp.launch.config import DDPConfig
 from tftexp.launch.devices import count_slots, plan_slots
 
-Event = Report | Metrics | Attribute | Notice | Status | Outcome
+Event = Report | Metrics | Attribute | Used | Notice | Status | Outcome
 
 
 class Pool:
@@ -114,7 +115,7 @@ class Pool:
             return
         elif isinstance(message, Exited):
             attempt.on_exit(message)
-        elif isinstance(message.message, Report | Metrics | Attribute | Notice | Status):
+        elif isinstance(message.message, Report | Metrics | Attribute | Used | Notice | Status):
             yield message.launch, message.message
         else:
             attempt.on_message(message.rank, message.message)

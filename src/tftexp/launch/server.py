@@ -7,7 +7,6 @@ import gc
 import importlib
 import json
 import os
-import pickle
 import shutil
 import signal
 import socket
@@ -33,6 +32,7 @@ _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHU
 
 @dataclass
 class _Running:
+    launch: Launch
     agent: int
     scratch: Path
     logs: Path
@@ -87,12 +87,11 @@ class Server:
 
         scratch = self._scratch / str(launch.launch)
         scratch.mkdir()
-        (scratch / "launch").write_bytes(pickle.dumps(launch))
         logs, sizes = launch.spec.dir / "logs", {}
         with suppress(OSError):
             sizes = {path.name: path.stat().st_size for path in logs.iterdir()}
         if agent := os.fork():
-            return _Running(agent, scratch, logs, sizes)
+            return _Running(launch, agent, scratch, logs, sizes)
         try:
             die_with_parent(signal.SIGKILL)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -121,6 +120,8 @@ class Server:
             return
         if isinstance(message, Hello):
             running.pids.append(message.pid)
+            with suppress(OSError):  # It may hold secrets, so it is never put into a file.
+                connection.send(running.launch)
         if not running.closing:
             self._driver.send(FromRank(hello.launch, hello.rank, message))
 

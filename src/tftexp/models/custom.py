@@ -12,6 +12,7 @@ from tftexp.errors import InputError
 from tftexp.models.config import NetworkConfig
 from tftexp.models.family import NeuralFamily
 from tftexp.models.targets import check_target, factory, packages
+from tftexp.redaction import MASK, redact_data
 from tftexp.text import printable
 
 if TYPE_CHECKING:
@@ -29,10 +30,16 @@ class CustomConfig(NetworkConfig):
     def check_targets(self) -> None:
         super().check_targets()
         check_target("model._target_", self._network)
+        for key, value in self._network.items():
+            if MASK in str(redact_data(value, key)) and MASK not in str(value):
+                raise InputError(
+                    f"model.{key} holds a secret, and a saved model keeps its network's arguments. Put the secret into "
+                    f"the environment, and give '+model.{key}=${{oc.env:NAME}}'."
+                )
 
     def to_json(self) -> dict[str, Any]:
         content = super().to_json()
-        return {**content.pop("_network"), **content}
+        return {**redact_data(content.pop("_network")), **content}
 
 
 class CustomFamily(NeuralFamily):

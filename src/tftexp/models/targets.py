@@ -58,6 +58,13 @@ def instantiate(key: str, node: Any) -> Any:
         raise InputError(f"{key} cannot be built: {cause}") from error
 
 
+def built(key: str, value: Any) -> Any:
+    """A setting's value, with the object in place of each `_target_`."""
+    if isinstance(value, list):
+        return [built(key, item) for item in value]
+    return instantiate(key, value) if is_target(value) else value
+
+
 def factory(key: str, node: Mapping[str, Any]) -> Any:
     """A `functools.partial` of the node's target, to which tftexp adds the remaining arguments."""
     return instantiate(key, {**node, "_partial_": True})

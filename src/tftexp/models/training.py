@@ -25,7 +25,7 @@ from tftexp.models.family import Fitted, NeuralFamily, TrainingRun
 from tftexp.models.lightning_module import ForecastModule, Validation
 from tftexp.models.mean import MeanRegression
 from tftexp.models.neural import NeuralModel
-from tftexp.models.targets import instantiate, is_target
+from tftexp.models.targets import built
 
 if TYPE_CHECKING:
     from tftexp.evaluate.metrics import Actuals
@@ -157,20 +157,14 @@ def _batches_per_epoch(run: TrainingRun) -> int:
 def _trainer_arguments(run: TrainingRun) -> dict[str, Any]:
     settings = run.trainer
     configure_cuda(run.trial.device, settings.lightning_precision, settings.tf32)
-    arguments = {key: _built(f"trainer.{key}", value) for key, value in settings.lightning_arguments().items()}
+    arguments = {key: built(f"trainer.{key}", value) for key, value in settings.lightning_arguments().items()}
     listed = arguments.get("callbacks", [])
-    grouped = [_built(f"callbacks.{name}", node) for name, node in run.callbacks.items() if node is not None]
+    grouped = [built(f"callbacks.{name}", node) for name, node in run.callbacks.items() if node is not None]
     callbacks = [*(listed if isinstance(listed, list) else [listed]), *grouped]
     # Stopping within an epoch costs a collective in every step, so it is on only where it is needed.
     if has_deadline := math.isfinite(run.deadline):
         callbacks.append(_Deadline(run.deadline))
     return arguments | {"callbacks": callbacks, "loggers": settings.loggers, "stop_within_epoch": has_deadline}
-
-
-def _built(key: str, value: Any) -> Any:
-    if isinstance(value, list):
-        return [_built(key, item) for item in value]
-    return instantiate(key, value) if is_target(value) else value
 
 
 def _even_batch_size(windows: int, most: int) -> int:

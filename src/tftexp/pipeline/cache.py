@@ -24,6 +24,7 @@ from tftexp.pipeline.budget import CHALLENGER_FITS
 from tftexp.pipeline.settings import training_key
 from tftexp.pipeline.stored import MODEL, VALIDATION_FORECAST, VERSION, StoredModel, digest, read_forecast
 from tftexp.report.explanation import recent_windows
+from tftexp.serving.bundle import bundle_parts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -132,7 +133,7 @@ class FinishCache:
         return self._run(jobs.forecast_new_series, self.cfg, "predict", best=best.absolute())
 
     def covariate_effects(self, best: Path) -> list[list[Any]]:
-        file = self.dir / f"effects-{self._key(best)}.json"
+        file = self.dir / f"effects-{self._key(*bundle_parts(best))}.json"
         if not file.exists():
             write_json(
                 file, {"rows": self._run(jobs.what_if, self.cfg, "explain", best=best.absolute())}, version=VERSION

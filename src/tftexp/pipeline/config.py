@@ -36,6 +36,17 @@ class FinishConfig:
     register: str | None = None
     """The name under which the logged model enters MLflow's model registry."""
 
+    def result_files(self) -> list[str]:
+        """What these steps may write besides best/."""
+        scores = [f"scores/{name}.csv" for name in ("overall", "by_step", "by_series", "totals")]
+        by_step = [
+            (self.backtest, [f"backtest.{self.format}", *scores]),
+            (self.forecast, [f"forecast.{self.format}"]),
+            (self.explain, ["importances.csv", "attention.csv", "effects.csv"]),
+            (self.report, ["report.html"]),
+        ]
+        return [name for is_on, names in by_step if is_on for name in names]
+
     def __post_init__(self) -> None:
         if self.ensemble < 1:
             raise InputError(f"finish.ensemble={self.ensemble} must be at least 1, which keeps the best trial alone.")

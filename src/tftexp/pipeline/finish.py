@@ -25,23 +25,27 @@ from tftexp.evaluate.objective import SIZE, losses, stock_level
 from tftexp.evaluate.totals import EACH_SERIES, score_totals
 from tftexp.models.config import ModelConfig
 from tftexp.models.ensemble import Ensemble
+from tftexp.ownership import OwnedFolder
 from tftexp.pipeline.backtest import baselines, run_backtest
 from tftexp.pipeline.budget import affordable_steps, count_windows, estimate_costs
 from tftexp.pipeline.cache import FinishCache
 from tftexp.pipeline.candidates import challenger_candidates, linear_candidate, trial_candidates
 from tftexp.pipeline.config import FinishConfig
-from tftexp.pipeline.outputs import write_results
+from tftexp.pipeline.outputs import earlier_summary, left_from_earlier, write_results
 from tftexp.pipeline.publish import publish
 from tftexp.pipeline.selection import ModelSelection, Selector, is_small_dataset
 from tftexp.pipeline.settings import Settings
+from tftexp.pipeline.stored import digest
 from tftexp.report.explanation import attention_table, importance_table
 from tftexp.report.fan_charts import Future
 from tftexp.report.render import ReportData, format_score
-from tftexp.serving.bundle import Bundle, extent, write_bundle
+from tftexp.serving.bundle import Bundle, bundle_parts, extent, write_bundle
 from tftexp.task import Sweep, TrialRecord
 from tftexp.text import pluralize
 
 _MANY_WINDOWS = 10_000
+_SCORES = ("test", "baseline", "verdict")
+"""The entries of summary.json that the backtest gives."""
 
 
 def finish(
@@ -55,10 +59,14 @@ def finish(
     mixes, splits = steps.ensemble > 1, split_panel(panel, settings.data)
     cache = FinishCache(cfg, sweep, panel, panel_dir, splits, challenger_seconds=challenger_seconds)
     _do_without_deleted_trials(cache)
+    earlier, best = earlier_summary(sweep.dir), sweep.dir / "best"
+    earlier_model = earlier and earlier["model"].get("digest", digest(*bundle_parts(best)))
     trials = trial_candidates(cache, 2 * steps.ensemble if mixes else 1)
     # A challenger that can neither join nor be scored is of no use.
     rivals = challenger_candidates(cache, challengers if mixes or steps.backtest else ())
-    steps, cache = _within_time_limit(steps, cache, len(rivals))
+    steps, cache, left_out = _within_time_limit(steps, cache, len(rivals))
+    if earlier and set(left_out) - set(earlier.get("left_out", ())):
+        return _keep_results(earlier, left_out)
 
     sweep._show("choosing the model")
     validation = Actuals.cut(panel, *splits.validation)
@@ -83,9 +91,12 @@ def finish(
         if flat := backtest.series_without_scale:
             cache.warnings.append(f"MASE leaves out {pluralize(flat, 'series')} whose history never changes.")
 
-    model, best = selection.ensemble("end" if steps.refit else None, cache.trained_until("end")), sweep.dir / "best"
+    model = selection.ensemble("end" if steps.refit else None, cache.trained_until("end"))
     training = {"objective": objective, "batch_size": settings.data.batch_size, **extent(panel)}
-    write_bundle(best, panel, replace(model, dependence=dependence), numbers, training)
+    with sweep.replacing(best.name) as scratch:
+        write_bundle(scratch, panel, replace(model, dependence=dependence), numbers, training)
+    identity = digest(*bundle_parts(best))
+    earlier = earlier if identity == earlier_model else {}  # What was found of the same model still holds.
     if steps.forecast:
         report = replace(report, future=_forecast(cache, model, f"forecast.{steps.format}"))
         report = replace(report, new_series=cache.forecast_new_series(best) if panel.newcomers else None)
@@ -103,8 +114,15 @@ def finish(
         bounds=selection.bounds,
         notices=[*cache.warnings, *panel.notices],
     )
-    files = write_results(report, totals, sweep, steps.report)
-    entries = _scores(report)
+    # A page without the backtest would replace one that has it.
+    keeps_scores = earlier.get("test") is not None and report.backtest is None
+    with_page = steps.report and not (keeps_scores and (sweep.dir / "report.html").exists())
+    files = write_results(report, totals, sweep, with_page)
+    if earlier:
+        files += left_from_earlier(sweep.dir, files)
+    elif place := OwnedFolder(sweep.dir).set_aside(left_from_earlier(sweep.dir, files)):
+        sweep.say(f"The files that describe the earlier model have moved to {place}.")
+    entries = {key: earlier[key] for key in _SCORES} if keeps_scores else _scores(report)
     figures = {
         f"{group}.{name}": value
         for group in ("test", "baseline")
@@ -112,20 +130,29 @@ def finish(
         if isinstance(value, float)
     }
     sweep._show("logging the results")
-    uris = publish(
-        cache,
-        steps,
-        best,
-        figures,
-        list(dict.fromkeys(sweep.dir / file.relative_to(sweep.dir).parts[0] for file in files)),
-    )
-    scores = _test_lines(report) or _validation_lines(panel, validation, objective, report.best.values[0])
+    uris = {key: uri for key, uri in earlier.get("model", {}).items() if key in ("mlflow", "registered")}
+    uris |= publish(cache, steps, best, figures, [sweep.dir / name for name in files])
+    if keeps_scores:
+        scores = ["The model is unchanged, so its backtest stays.", *earlier["verdict"]["sentences"]]
+    else:
+        scores = _test_lines(report) or _validation_lines(panel, validation, objective, report.best.values[0])
     return {
         **entries,
-        "model": {"trials": numbers, "weights": _weights(selection), **uris},
+        "model": {"trials": numbers, "weights": _weights(selection), "digest": identity, **uris},
+        "left_out": left_out,
         "warnings": cache.warnings,
         "lines": [*scores, *_planning_lines(report, totals, objective), *_closing_lines(report, uris, cache.warnings)],
     }
+
+
+def _keep_results(earlier: dict[str, Any], left_out: list[str]) -> dict[str, Any]:
+    """Results that lack a step must not replace those that have it."""
+    entries = {key: earlier[key] for key in (*_SCORES, "model", "warnings", "left_out") if key in earlier}
+    line = (
+        f"time_limit leaves no time for {', '.join(left_out)}, so best/ and its results stay as an earlier run left "
+        "them. Resume with more time to make them again from all trials."
+    )
+    return {**entries, "lines": [*(earlier["verdict"] or {}).get("sentences", ()), line]}
 
 
 def _do_without_deleted_trials(cache: FinishCache) -> None:
@@ -155,10 +182,13 @@ def _weights(selection: ModelSelection) -> dict[str, float]:
     return {one.key or one.name: weight for one, weight in zip(selection.members, weights, strict=True)}
 
 
-def _within_time_limit(steps: FinishConfig, cache: FinishCache, challengers: int) -> tuple[FinishConfig, FinishCache]:
+def _within_time_limit(
+    steps: FinishConfig, cache: FinishCache, challengers: int
+) -> tuple[FinishConfig, FinishCache, list[str]]:
+    """The steps that fit, the cache with their times, and what is left out."""
     sweep = cache.sweep
     if math.isinf(sweep.deadline) or not (costs := estimate_costs(sweep, count_windows(cache.panel, cache.splits))):
-        return steps, cache
+        return steps, cache, []
     costs = replace(costs, challenger_refit=challengers * cache.challenger_seconds)
     trials, deadline = len(cache.best), sweep.deadline
     steps, left_out = affordable_steps(steps, costs, trials, deadline)
@@ -167,7 +197,7 @@ def _within_time_limit(steps: FinishConfig, cache: FinishCache, challengers: int
     spare = max(deadline - time.time() - costs.of(steps, trials), 0)
     # Half of what is spare is for refits that take longer than estimated, and half for the untuned model.
     refit_seconds = costs.refit + spare / 2 / (2 * min(steps.ensemble, trials))
-    return steps, replace(cache, refit_seconds=refit_seconds, spare_seconds=spare / 2)
+    return steps, replace(cache, refit_seconds=refit_seconds, spare_seconds=spare / 2), left_out
 
 
 def _forecast(cache: FinishCache, model: Ensemble, file: str) -> Future | None:

@@ -9,7 +9,8 @@ from tftexp.files import read_json, write_json
 from tftexp.pipeline.cache import FinishCache
 from tftexp.pipeline.config import FinishConfig
 from tftexp.pipeline.stored import digest
-from tftexp.text import redact
+from tftexp.redaction import redact
+from tftexp.serving.bundle import bundle_parts
 
 VERSION = 1
 
@@ -29,7 +30,7 @@ def publish(
     run_id = run[1] if run else ""
     results = digest(run_id, json.dumps(metrics), *files)
     if done.get("results") != results:
-        cache.sweep.log(metrics, files)
+        cache.sweep.log(metrics, {file: "/".join(file.relative_to(cache.sweep.dir).parts[:-1]) for file in files})
         # Asking for the run again waits for the upload, so what a lost server missed is sent by a resume.
         if run := cache.sweep.mlflow_run:
             remember("results", results)
@@ -41,7 +42,7 @@ def publish(
 
     uris = {}
     try:
-        if (model := f"model {digest(run_id, best)}") not in done:
+        if (model := f"model {digest(run_id, *bundle_parts(best))}") not in done:
             from tftexp.serving.mlflow_model import log_model
 
             remember(model, log_model(*run, best, cache.panel, cache.best[0].params, metrics))

@@ -12,6 +12,7 @@ import pandas as pd
 
 from tftexp.evaluate.tables import unused_name
 from tftexp.ingest.load import load_like
+from tftexp.ownership import OwnedFolder
 from tftexp.report.plot import find_series, plot_series
 from tftexp.serving.bundle import Bundle
 from tftexp.serving.forecaster import Forecaster
@@ -46,7 +47,7 @@ class FitResult:
     totals: pd.DataFrame | None
 
     def __init__(self, dir: Path, table: Path, storage: str | None) -> None:
-        self.dir, self._storage = dir, storage
+        self.dir, self._storage, self._owned = dir, storage, OwnedFolder(dir)
         self._summary = json.loads((dir / "summary.json").read_text(encoding="utf-8"))
         self._panel: Panel = load_like(Bundle.read(dir / "best").schema, table)
         self.forecast, self.backtest = self._rows("forecast"), self._rows("backtest")
@@ -88,7 +89,7 @@ class FitResult:
         return plot_series(panel, number, own(self.backtest), own(self.forecast))
 
     def _read(self, name: str, **options: Any) -> pd.DataFrame | None:
-        if not (self.dir / name).exists():
+        if not self._owned.holds(name):
             return None
         return pd.read_csv(
             self.dir / name, keep_default_na=False, na_values=[""], float_precision="round_trip", **options
@@ -96,8 +97,8 @@ class FitResult:
 
     def _rows(self, name: str) -> pd.DataFrame | None:
         """With the ids and times as `Forecaster.predict` gives them, and not as the text of a spreadsheet."""
-        if (exact := self.dir / f"{name}.parquet").exists():
-            return pd.read_parquet(exact)
+        if self._owned.holds(f"{name}.parquet"):
+            return pd.read_parquet(self.dir / f"{name}.parquet")
         schema, keys = self._panel.schema, [*self._panel.schema.ids, self._panel.schema.time]
         table = self._read(f"{name}.csv", dtype={as_text(key): str for key in schema.ids})
         if table is None:

@@ -20,7 +20,9 @@ from tftexp.features.sampling import default_batches
 from tftexp.ingest.load import load_panel
 from tftexp.launch.devices import has_gpus
 from tftexp.models.config import ModelConfig
+from tftexp.models.family import NeuralFamily
 from tftexp.models.registry import get_family
+from tftexp.ownership import OwnedFolder
 from tftexp.pipeline import jobs
 from tftexp.pipeline.adaptation import (
     COSTLY_CEILINGS,
@@ -40,6 +42,7 @@ from tftexp.pipeline.budget import (
 from tftexp.pipeline.limits import check_covariates, check_horizon
 from tftexp.pipeline.settings import Settings
 from tftexp.rank.lightning.loggers import check_loggers
+from tftexp.serving.bundle import PARTS
 from tftexp.task import Sweep, Task
 
 if TYPE_CHECKING:
@@ -79,7 +82,17 @@ class ForecastTask(Task):
             preload += get_family(config.family).preload
         self.preload = tuple(dict.fromkeys(preload))
 
+    def result_files(self, cfg: DictConfig) -> Sequence[str]:
+        return [*(f"best/{part}" for part in PARTS), *Settings.read(cfg).finish.result_files()]
+
+    def recorded(self, config: dict[str, Any]) -> dict[str, Any]:
+        data = config["data"]
+        data |= {key: value for key, value in self._reading.items() if data[key] is None or key == "name"}
+        trains = isinstance(get_family(config["model"]["family"]), NeuralFamily)
+        return {name: group for name, group in config.items() if trains or name not in ("trainer", "callbacks")}
+
     def prepare(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
+        OwnedFolder(sweep.dir).claim(["finish"])
         _refuse_searching(key.lstrip("+") for key in sweep.searched)
         settings = Settings.read(cfg)
         names = settings.objectives
@@ -110,7 +123,7 @@ class ForecastTask(Task):
         if settings.finish.forecast and (missing := panel.describe_missing()):
             sweep.say(f"Warning: {missing} To forecast them, stop now and add those rows, or data.future=FILE.")
         self._steps, self._windows = settings.finish, count_windows(panel, splits)
-        self._data = settings.data
+        self._data, self._reading = settings.data, _reading(panel, settings.data)
         self._rivals = [config for config in settings.challengers() if config.family not in self._models]
         self._challenger_seconds = challenger_seconds(len(self._rivals), sweep.deadline - time.time())
         preprocessor = prepared(panel, self.panel_dir, splits.train_end, getattr(settings.model, "effects", "auto"))
@@ -170,6 +183,15 @@ class ForecastTask(Task):
         from tftexp.pipeline.finish import finish
 
         return finish(cfg, sweep, self.panel_dir, self._rivals, self._challenger_seconds)
+
+
+def _reading(panel: Panel, data: DataConfig) -> dict[str, Any]:
+    """The `data` settings with which the table was really read."""
+    schema, keys = panel.schema, {field.name for field in fields(DataConfig)}
+    values = {"target": schema.target, "time": schema.time, "ids": schema.ids, "freq": schema.freq}
+    values |= {key: value for key, value in schema.reading.items() if key in keys and value is not None}
+    sizes = {"season": schema.season, "horizon": schema.horizon}
+    return {**values, **sizes, "name": None} if data.path else sizes
 
 
 def _scoring_settings(settings: Settings) -> dict[str, Any]:

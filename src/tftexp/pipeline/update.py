@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import shutil
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,15 +18,17 @@ from tftexp.config import read_group
 from tftexp.data.panel import Panel
 from tftexp.data.splits import Origins, origins_at, thinned
 from tftexp.errors import InputError
-from tftexp.files import write_json
+from tftexp.files import lock_file, make_folder, to_json
 from tftexp.ingest.formats.source import Source
 from tftexp.ingest.load import load_like
 from tftexp.models.trainer_config import TrainerConfig
-from tftexp.serving.bundle import Bundle, extent
+from tftexp.ownership import OwnedFolder
+from tftexp.serving.bundle import MANIFEST, PARTS, Bundle, bundle_parts, extent
 from tftexp.text import format_list, pluralize
 
 VERSION = 1
 """Of update.json."""
+RECORD, _WORK, _LOCK = "update.json", ".update", ".update.lock"
 _WINDOWS, _LEAST_HORIZONS = 24, 1
 """The comparison holds back horizons until it has about this many windows, but never over half of the new steps."""
 
@@ -53,24 +55,41 @@ def update(
         raise InputError(f"{model} has a custom network, which runs its own code. Add --trust-code if you trust it.")
     panel = load_like(bundle.schema, table, learn=True)
     periods, notices = _periods(panel, bundle)
-    for notice in (*panel.notices, *notices):
-        say(f"Note: {notice}")
+    with _work_folder(output, model) as work:
+        for notice in (*panel.notices, *notices):
+            say(f"Note: {notice}")
+        panel.save(work / "data" / "panel")
+        cutoff = panel.schema.timeline.label(periods.cutoff)
+        say(f"Training on, and comparing both models from {cutoff}.")
+        places = {"model": model.absolute(), "output": work / "data" / "updated", "panel_dir": work / "data" / "panel"}
+        options = {"dir": work / "run", "ddp": settings.get("ddp"), "seed": settings.get("seed", 0), "verbose": False}
+        job, config = partial(_job, **places, periods=periods), {"trainer": settings.get("trainer") or {}}
+        record = {"compared_from": cutoff, **run(job, config=config, mlflow=False, **options)}
+        record["notices"] = [*panel.notices, *notices]
 
-    # The folder stays after a failure, whose message names the logs in it.
-    scratch = Path(tempfile.mkdtemp(prefix="tftexp-update-"))
-    panel.save(scratch / "panel")
-    say(f"Training on, and comparing both models from {panel.schema.timeline.label(periods.cutoff)}.")
-    job = partial(_job, model=model.absolute(), output=output.absolute(), panel_dir=scratch / "panel", periods=periods)
-    options = {"dir": scratch / "run", "ddp": settings.get("ddp"), "seed": settings.get("seed", 0)}
-    found = run(job, config={"trainer": settings.get("trainer") or {}}, mlflow=False, verbose=False, **options)
-    shutil.rmtree(scratch)
-    found = {
-        "compared_from": panel.schema.timeline.label(periods.cutoff),
-        **found,
-        "notices": [*panel.notices, *notices],
-    }
-    write_json(output / "update.json", found, version=VERSION)
-    return found
+        owned = OwnedFolder(output)
+        for part in sorted(bundle_parts(places["output"]), key=Path.is_file):  # The manifest makes it a model.
+            with owned.replacing(part.name) as scratch:
+                part.replace(scratch)
+        shutil.rmtree(work)
+        owned.write_text(RECORD, to_json(record, version=VERSION))
+    return record
+
+
+@contextmanager
+def _work_folder(output: Path, model: Path) -> Iterator[Path]:
+    """Take `output` for this update alone, and clear what a killed one left there."""
+    make_folder(output, "Choose another -o.")
+    OwnedFolder(output).claim([_WORK])
+    with lock_file(output / _LOCK, f"an update into {output}"):
+        _check_output(output, model)
+        owned, work = OwnedFolder(output), output.absolute() / _WORK
+        for name in (MANIFEST, *PARTS, _WORK):
+            owned.remove(name)
+        try:
+            yield work
+        finally:  # The logs stay after a failure, whose message names them. The copy of the table does not.
+            shutil.rmtree(work / "data", ignore_errors=True)
 
 
 def _job(*arguments: Any, **options: Any) -> dict[str, Any] | None:
@@ -83,13 +102,11 @@ def _job(*arguments: Any, **options: Any) -> dict[str, Any] | None:
 def _check_output(output: Path, model: Path) -> None:
     if output.resolve().is_relative_to(model.resolve()):
         raise InputError(f"-o {output} would change the model in service. Give a new folder outside {model}.")
-    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
+    owned = OwnedFolder(output)
+    is_unfinished = owned.is_claimed(_WORK) and not (output / RECORD).exists()
+    if output.exists() and not (output.is_dir() and (is_unfinished or not any(output.iterdir()))):
         raise InputError(f"-o {output} exists, and an update overwrites nothing. Give a new folder.")
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=output.parent).close()
-    except OSError as error:
-        raise InputError(f"{output} cannot be written: {error.strerror or error}. Choose another -o.") from error
+    owned.check(PARTS)
 
 
 def _periods(panel: Panel, bundle: Bundle) -> tuple[Periods, list[str]]:

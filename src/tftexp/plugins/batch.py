@@ -7,19 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from hydra.core.utils import JobReturn
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from tftexp.errors import SweepError
 from tftexp.launch.nodes import find_topology, follow
 from tftexp.plugins.defaults import Defaults
-from tftexp.plugins.hydra_app import HydraApp, explained, job_return, scrub
+from tftexp.plugins.hydra_app import HydraApp, explained, job_return
+from tftexp.redaction import remember_secrets
 from tftexp.sweep.entry import check, execute_in, single_search
+from tftexp.sweep.folder import claim_folder
 from tftexp.sweep.plan import Job, Plan, Search
 from tftexp.sweep.session import open_session
+from tftexp.sweep.snapshot import scrub
 from tftexp.sweep.study import stored_record
 
 
 def launch_batch(app: HydraApp, job_overrides: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
+    remember_secrets(OmegaConf.to_container(app.config))
     scrub([app.dir / "multirun.yaml"])
     planned = [(number, *_plan(app, number, overrides)) for number, overrides in enumerate(job_overrides, first)]
     for *_, plan, search in planned:
@@ -33,6 +37,8 @@ def launch_batch(app: HydraApp, job_overrides: Sequence[Sequence[str]], first: i
         if topology.node_rank:
             follow(shared.ddp, topology, app.dir, shared.task.preload)
             continue
+        for *_, plan, search in entries:
+            claim_folder(plan, search)
         with open_session(shared, topology) as session:
             for number, config, job, plan, search in entries:
                 session.console.print(f"Job {number}: {' '.join(config.hydra.overrides.task)}")

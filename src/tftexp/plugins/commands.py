@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tftexp.text import as_override_value, redact
+from tftexp.redaction import MASK, redact
+from tftexp.text import as_override_value
 
 
 def _typed() -> tuple[list[str], list[str]]:
@@ -22,9 +23,8 @@ def _typed() -> tuple[list[str], list[str]]:
 def resume_hint(key: str, folder: Path) -> str:
     program, arguments = _typed()
     kept = [word for word in arguments if not word.startswith(f"{key}=")]
-    command = shlex.join([*program, *kept, f"{key}={as_override_value(str(folder), literal=True)}"])
-    note = "" if redact(command) == command else " (with the password in place of ***)"
-    return f"To resume{note}:\n  {redact(command)}"
+    command = shlex.join(map(redact, [*program, *kept, f"{key}={as_override_value(str(folder), literal=True)}"]))
+    return f"To resume{f' (with the secret in place of {MASK})' if MASK in command else ''}:\n  {command}"
 
 
 def single_run_command(overrides: Sequence[str], kept: Mapping[str, Any]) -> str:
@@ -35,4 +35,4 @@ def single_run_command(overrides: Sequence[str], kept: Mapping[str, Any]) -> str
     overrides = [*overrides, *(f"++{key}={as_override_value(value)}" for key, value in kept.items())]
     program, arguments = _typed()
     flags = [w for w in arguments if w not in ("-m", "--multirun") and (w.startswith("-") or not {"=", "~"} & set(w))]
-    return redact(shlex.join([*program, *flags, *overrides]))
+    return shlex.join(map(redact, [*program, *flags, *overrides]))

@@ -15,6 +15,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, flag_override
 
+from tftexp.redaction import MASK
 from tftexp.sweep.history import read_history
 from tftexp.sweep.snapshot import flatten, to_builtin
 
@@ -126,7 +127,7 @@ def _put_back(node: DictConfig, then: Any, now: Any, prefix: str = "") -> Iterat
             continue
         if isinstance(old, dict) and isinstance(child, DictConfig) and OmegaConf.get_type(child) not in (dict, None):
             yield from _put_back(child, old, new, f"{prefix}{name!s}.")
-        elif "***" not in str(old):  # A password was not recorded, so today's value has to serve.
+        elif MASK not in str(old):  # A secret was not recorded, so today's value has to serve.
             with flag_override(node, ["readonly", "struct"], False):
                 node[name] = old
             yield f"{prefix}{name!s}", old, new

@@ -9,7 +9,8 @@ from dataclasses import is_dataclass
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
-from tftexp.text import as_override_value, redact
+from tftexp.redaction import redact
+from tftexp.text import as_override_value
 
 _INTRODUCTION = """\
 usage: tftexp train [-m] [GROUP=OPTION ...] [KEY=VALUE ...]        (in a clone: python train.py ...)

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 if TYPE_CHECKING:
+    from hydra.core.config_loader import ConfigLoader
+
+    from tftexp.ipc.messages import OptionalSettings
     from tftexp.plugins.defaults import Defaults
 
 
@@ -24,6 +27,10 @@ class AppHooks:
 
     def configure(self, config: DictConfig) -> None:
         """Work out the settings that follow from others."""
+
+    def optional_settings(self, cfg: DictConfig, hydra: DictConfig, loader: ConfigLoader) -> OptionalSettings | None:
+        """Those of a job's resolved config that its task may ignore."""
+        return None
 
     def deadline(self, cfg: DictConfig) -> float:
         """The `time.time()` by which the whole command should end."""

@@ -29,10 +29,11 @@ from tftexp.errors import InputError
 from tftexp.launch.config import DDPConfig
 from tftexp.plugins.commands import resume_hint
 from tftexp.plugins.hooks import AppHooks
+from tftexp.redaction import redact, remember_secrets
 from tftexp.sweep.plan import FunctionTask, Job, Plan, check_seed
+from tftexp.sweep.snapshot import to_builtin, to_yaml
 from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.task import Task
-from tftexp.text import redact
 
 if TYPE_CHECKING:
     from tftexp.plugins.defaults import Defaults
@@ -69,6 +70,7 @@ class HydraApp:
             with open_dict(config):
                 config.hydra.job.id, config.hydra.job.num = str(number), number
                 config.hydra.runtime.output_dir = str(self.dir / str(config.hydra.sweep.subdir))
+        remember_secrets(OmegaConf.to_container(config))
         return config
 
     def app_config(self, config: DictConfig, *, partly: bool = False) -> DictConfig:
@@ -78,16 +80,20 @@ class HydraApp:
 
     def job(self, config: DictConfig) -> Job:
         with explained():
+            cfg = self.app_config(config)
             job = Job(
-                self.app_config(config),
+                cfg,
                 Path(config.hydra.runtime.output_dir),
                 launch_seed(config),
                 env={key: str(value) for key, value in config.hydra.job.env_set.items()},
                 context=functools.partial(_inside_job, config, self.context.execution_whitelist),
+                files=list(filter(None, [config.hydra.output_subdir])),
+                logs=[f"{config.hydra.job.name}.log"],
+                optional=self.hooks.optional_settings(cfg, config.hydra, self.context.config_loader),
             )
 
         def on_start() -> None:
-            save_hydra_files(config, job.dir)
+            save_hydra_files(config, config.hydra, job.dir, config.hydra.output_subdir)
             self.context.callbacks.on_job_start(config=config, task_function=self.function)
 
         def on_end(outcome: Any) -> None:
@@ -151,20 +157,13 @@ def resolved(config: DictConfig, *, partly: bool = False) -> DictConfig:
     return cfg
 
 
-def save_hydra_files(config: DictConfig, folder: Path) -> None:
-    if config.hydra.output_subdir is None:
+def save_hydra_files(config: DictConfig, hydra: DictConfig, folder: Path, subdir: str | None) -> None:
+    """What Hydra saves for a job, without the secrets."""
+    if subdir is None:
         return
-    app = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    nodes = {"config": app, "hydra": OmegaConf.masked_copy(config, "hydra"), "overrides": config.hydra.overrides.task}
-    for name, node in nodes.items():
-        files.write_text(folder / config.hydra.output_subdir / f"{name}.yaml", redact(OmegaConf.to_yaml(node)))
-
-
-def scrub(paths: Sequence[Path]) -> None:
-    """Remove passwords from files that Hydra has written by itself."""
-    for path in paths:
-        if path.is_file() and redact(text := path.read_text(encoding="utf-8")) != text:
-            files.write_text(path, redact(text))
+    app = {key: value for key, value in to_builtin(config).items() if key != "hydra"}
+    for name, node in {"config": app, "hydra": {"hydra": hydra}, "overrides": hydra.overrides.task}.items():
+        files.write_text(folder / subdir / f"{name}.yaml", to_yaml(node))
 
 
 def job_return(config: DictConfig, job: Job, outcome: Any) -> JobReturn:

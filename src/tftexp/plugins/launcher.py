@@ -20,8 +20,11 @@ class TorchrunLauncher(Launcher):
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         from tftexp.plugins.hydra_app import HydraApp
+        from tftexp.sweep.folder import open_folder
 
         self.app = HydraApp(hydra_context, task_function, config)
+        with exit_on_error():  # The sweeper is about to write this file.
+            open_folder(self.app.dir).claim(["multirun.yaml"])
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         from tftexp.plugins.batch import launch_batch

@@ -10,6 +10,7 @@ import torch
 from omegaconf import DictConfig
 
 from tftexp.rank.group import Group
+from tftexp.rank.optional_settings import SettingsInUse
 from tftexp.rank.replicas import Replicas
 from tftexp.rank.seeding import RankNoise
 
@@ -40,6 +41,9 @@ class HelperState:
     sharded_loaders: int = 0
     lone_fits: int = 0
     """Those of a stock Trainer that ran on this rank alone."""
+
+    settings: SettingsInUse | None = None
+    """Where the config has settings that a task may ignore."""
 
     def __post_init__(self) -> None:
         self.noise = RankNoise(self.group.device)

@@ -1,14 +1,15 @@
 """A rank's entry point: set the process up, call the task, and tell the driver how it ended."""
 
 import faulthandler
+import functools
 import multiprocessing
 import os
-import pickle
 import random
 import signal
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,19 +19,20 @@ from tftexp.ipc.messages import Done, Failed, Launch, Spec
 from tftexp.ipc.processes import die_with_parent
 from tftexp.rank.collective_log import CollectiveLog, calls_the_task
 from tftexp.rank.connection import Connection
-from tftexp.text import redact
+from tftexp.redaction import adopt_secrets, redact
 
 
 def main(scratch: str) -> None:
-    """Run the launch that the fork server put in the folder `scratch`. Torch elastic has set RANK and LOCAL_RANK."""
+    """Run the launch whose number is the name of the folder `scratch`. Torch elastic has set RANK and LOCAL_RANK."""
     die_with_parent(signal.SIGKILL)
     with suppress(PermissionError):  # torchrun's own workers lead a session already.
         os.setsid()
     for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(signum, signal.SIG_DFL)  # A forked rank has inherited the agent's handlers.
-    launch: Launch = pickle.loads(Path(scratch, "launch").read_bytes())
     rank = int(os.environ["RANK"])
-    connection = Connection(str(Path(scratch).with_name("socket")), launch.launch, rank)
+    connection = Connection(str(Path(scratch).with_name("socket")), int(Path(scratch).name), rank)
+    launch: Launch = connection.receive()
+    adopt_secrets(launch.spec.secrets)
     try:
         _open_log(launch.spec.dir / "logs" / f"rank{rank}.log")
         _take_over_environment(launch.spec)
@@ -53,6 +55,8 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
     from tftexp.rank import patches
     from tftexp.rank.context import set_launched_trial
     from tftexp.rank.group import Group
+    from tftexp.rank.mlflow_calls import MlflowCalls
+    from tftexp.rank.optional_settings import SettingsInUse
     from tftexp.rank.replicas import Replicas
     from tftexp.rank.trial import Trial
     from tftexp.rank.watchdog import Watchdog
@@ -74,10 +78,13 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
     log.record_torch_collectives(placement.world_size)
     replicas = Replicas(launch.check_ranks and placement.world_size > 1)
     patches.install(replicas, placement.world_size)
+    mlflow_calls = spec.tracking and MlflowCalls(spec.tracking, spec.number, rank)
 
     work = pickling.unpack(spec.work, publish=True)
     trial = Trial(spec, work["saved_config"], group, local_rank, connection, watchdog, replicas)
     set_launched_trial(trial)
+    if work["optional"]:
+        trial._helper_state.settings = SettingsInUse(work["optional"], work["config"], trial._send)
     random.seed(spec.seed)
     np.random.seed(spec.seed)
     torch.manual_seed(spec.seed)
@@ -91,6 +98,9 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
             result = pickling.pack({"the task's return value": work["finalize"](value)}, move_to_cpu=True)
     except TrialPruned:
         pruned = True
+    finally:
+        if mlflow_calls:
+            mlflow_calls.end_runs()
     processed = {**trial.processed, "optimizer_steps": watchdog.optimizer_steps}
     print(f"rank {rank} on {device} processed {processed}", flush=True)
     memory = None
@@ -120,8 +130,15 @@ def _open_log(path: Path) -> None:
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
     os.close(descriptor)
+    for stream in (sys.stdout, sys.stderr):  # The driver takes secrets out of native output when the launch ends.
+        setattr(stream, "write", functools.partial(_write_redacted, stream.write))  # noqa: B010
     faulthandler.enable(2)
     faulthandler.register(signal.SIGUSR2, 2)
+
+
+def _write_redacted(write: Callable[[str], int], text: str) -> int:
+    write(redact(text) if isinstance(text, str) else text)
+    return len(text)
 
 
 def _take_over_environment(spec: Spec) -> None:
@@ -142,8 +159,8 @@ def _describe(error: BaseException) -> Failed:
         return Failed(now, str(error), "non-finite")
     if isinstance(error, RanksDisagree):
         return Failed(now, str(error), "disagreement")
-    text = " ".join(str(error).split())
-    cause = redact(f"{type(error).__name__}: {text[:600]}".removesuffix(": "))
+    text = " ".join(redact(str(error)).split())
+    cause = f"{type(error).__name__}: {text[:600]}".removesuffix(": ")
     if came_from_a_full_disk(error):
         return Failed(now, cause, "disk")
     innermost = traceback.extract_tb(error.__traceback__)[-1]

@@ -15,7 +15,7 @@ from optuna.exceptions import TrialPruned
 
 from tftexp.errors import InputError
 from tftexp.ipc.divergence import compare
-from tftexp.ipc.messages import Attribute, Metrics, Notice, Report, Spec, Status
+from tftexp.ipc.messages import Attribute, Metrics, Notice, Report, Spec, Status, Used
 from tftexp.rank.context import HelperState, launched_trial
 from tftexp.rank.group import Group
 from tftexp.rank.mean import weighted_mean
@@ -40,6 +40,22 @@ class NonFinite(ArithmeticError):
 
 class RanksDisagree(RuntimeError):
     """The ranks' weights differ. Every rank raises it at the same step."""
+
+
+class ReportSteps:
+    """Optuna keeps one value for each step, so a step that is reported again with another value moves to the end."""
+
+    def __init__(self) -> None:
+        self._values: dict[int, float] = {}
+        self._shift = 0
+
+    def place(self, step: int, value: float) -> int:
+        if (placed := step + self._shift) in self._values:
+            last = max(self._values)
+            if (placed, value) != (last, self._values[last]):
+                self._shift = last + 1 - step
+        self._values[step + self._shift] = value
+        return step + self._shift
 
 
 class Trial:
@@ -82,12 +98,14 @@ class Trial:
         """Where checkpoints belong, so that `keep_checkpoints` can remove them."""
         self.params = spec.params
         self.config = config
-        """The resolved config without passwords, for saving."""
+        """The resolved config without secrets, for saving."""
         self.direction = spec.direction
         self.processed: Counter[str] = Counter()
         """What this rank has worked through, such as `samples`; the driver logs it."""
         self._group, self._connection, self._watchdog = group, connection, watchdog
         self._helper_state = HelperState(group, replicas)
+        self._steps = ReportSteps()
+        self._settled_params = dict(spec.params)
         self.checkpoint_dir.mkdir(parents=True, exist_ok=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Trial:
@@ -133,7 +151,8 @@ class Trial:
 
         Args:
             value: This rank's value. The pruner gets the mean over ranks, as from `mean`.
-            step: A whole number of 0 or more, such as the epoch. It must be the same on all ranks.
+            step: A whole number of 0 or more, such as the epoch. It must be the same on all ranks. If the steps start
+                again, as in a second fold, they are counted on from the last one.
             weight: As in `mean`.
 
         Returns:
@@ -157,9 +176,9 @@ class Trial:
             raise NonFinite(f"training diverged: the value at step {step} is {mean}")
         if not weights_agree:
             self._explain_weights(weights, f"at step {step}")
-        prune = False
+        prune, step = False, self._steps.place(int(step), mean)
         if self.rank == 0 and self._connection is not None:
-            self._connection.send(Report(int(step), mean))
+            self._connection.send(Report(step, mean))
             prune = self._connection.receive().prune
         if self._group.broadcast(prune):
             raise TrialPruned(f"pruned at step {step}")
@@ -201,6 +220,8 @@ class Trial:
         Example:
             >>> trial.set_param("learning_rate", 0.003)
         """
+        if (settled := self._settled_params.setdefault(name, _number(value))) != _number(value):
+            raise InputError(f"The parameter {name!r} is {settled} already, and cannot change. Choose another name.")
         self._send(Attribute(name, _number(value), is_param=True))
 
     def trainer(
@@ -226,7 +247,7 @@ class Trial:
             stop_within_epoch: Whether the ranks exchange `trainer.should_stop` after every step. If False, a stop waits
                 for the next validation or the epoch's end. With `max_time` they always do.
             **options: Arguments of Lightning's Trainer, except `accelerator`, `devices`, `num_nodes`, `strategy` and
-                `use_distributed_sampler`.
+                `use_distributed_sampler`. Under `train.py`, a `trainer.*` setting that the user gives wins over these.
 
         Returns:
             The trainer. After `fit`, the module holds the best checkpoint's weights, and the trainer's `best_value`,
@@ -330,7 +351,7 @@ class Trial:
         """It also counts as progress, so that a long step does not look like a hang."""
         self._send(Status(text))
 
-    def _send(self, message: Metrics | Attribute | Notice | Status) -> None:
+    def _send(self, message: Metrics | Attribute | Used | Notice | Status) -> None:
         self._note_progress()
         if self.rank == 0 and self._connection is not None:
             self._connection.send(message)

@@ -17,7 +17,7 @@ from tftexp.data.schema import Schema
 from tftexp.errors import InputError
 from tftexp.evaluate.calibration import Calibration
 from tftexp.features.preprocessor import read_baseline
-from tftexp.files import atomic, read_json, write_json
+from tftexp.files import read_json, write_json
 from tftexp.models import ensemble
 from tftexp.models.base import LoadOptions, read_manifest
 from tftexp.models.family import Family
@@ -28,22 +28,27 @@ from tftexp.serving.ranges import covariate_ranges
 VERSION = 2
 """Version 1 has only TFTs, one for each of `trials`. Its `linear_median` stands for the first one's linear forecast."""
 MANIFEST = "forecaster.json"
+PARTS = ("errors", MANIFEST, "median", "members")
+"""Anything else in a model's folder is the user's."""
 
 
 def write_bundle(
     folder: Path, panel: Panel, model: ensemble.Ensemble, trials: Sequence[int], training: Mapping[str, Any]
 ) -> None:
-    """`training` is what an update must know of how the members were trained."""
-    with atomic(folder) as scratch:
-        content = {
-            "tftexp": __version__,
-            "trials": list(trials),
-            **model.save_parts(scratch),
-            "training": dict(training),
-            "ranges": covariate_ranges(panel),
-            "schema": panel.schema.to_json(),
-        }
-        write_json(scratch / MANIFEST, content, version=VERSION)
+    """Fill a new folder. `training` is what an update must know of how the members were trained."""
+    content = {
+        "tftexp": __version__,
+        "trials": list(trials),
+        **model.save_parts(folder),
+        "training": dict(training),
+        "ranges": covariate_ranges(panel),
+        "schema": panel.schema.to_json(),
+    }
+    write_json(folder / MANIFEST, content, version=VERSION)
+
+
+def bundle_parts(folder: Path) -> list[Path]:
+    return [folder / name for name in PARTS if (folder / name).exists()]
 
 
 def extent(panel: Panel) -> dict[str, int]:

@@ -81,15 +81,18 @@ class Forecaster:
     def _reply(self, frame: Source, origin: object, by: Sequence[str] | None, over: int | None) -> pd.DataFrame:
         """As `predict`, for a server. Its clients see no warning, so a series without a forecast gets a row."""
         panel, request = self._read(frame, None, origin, by, over)
-        left_out = pd.DataFrame(panel.facts["left_out"])
-        if len(left_out) and request.by is not None:
-            names = format_list(series_labels(panel.facts["left_out"], panel.schema.target))
-            raise InputError(f"The totals would lack {names}, with no observed target. Remove those rows.")
+        left_out = {lack: ids for lack, ids in panel.facts["left_out"].items() if any(ids.values())}
+        for lack, ids in left_out.items() if request.by is not None else ():
+            names = format_list(series_labels(ids, panel.schema.target))
+            raise InputError(f"The totals would lack {names}, with no {lack}. Complete or remove those rows.")
         table = self._forecast(panel, request)
-        if not len(left_out):
+        if not left_out:
             return table
-        left_out[unused_name("note", table)] = "no forecast: the series has no observed target"
-        whole = pd.concat([table.astype(object), left_out], ignore_index=True)
+        note = unused_name("note", table)
+        notes = [
+            pd.DataFrame({**ids, note: f"no forecast: the series has no {lack}"}) for lack, ids in left_out.items()
+        ]
+        whole = pd.concat([table.astype(object), *notes], ignore_index=True)
         return whole.astype(object).where(whole.notna(), None)  # JSON has no NaN.
 
     def _read(

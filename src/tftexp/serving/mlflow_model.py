@@ -4,6 +4,7 @@ Only `MlflowClient` and `save_model` are used. MLflow's `log_model` would change
 thread relies on. It would also run the model, and so import torch in the driver.
 """
 
+import json
 import os
 import re
 import shutil
@@ -31,12 +32,15 @@ from tftexp.evaluate.forecast import Levels
 from tftexp.evaluate.tables import unused_name
 from tftexp.models.base import read_manifest
 from tftexp.models.targets import find_package
-from tftexp.serving.bundle import Bundle
+from tftexp.redaction import redact_data
+from tftexp.serving.bundle import PARTS, Bundle
 from tftexp.serving.forecaster import Forecaster
 from tftexp.text import shortened
 
 NAME = "forecaster"
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+_VERSIONS = "mlflow.modelVersions"
+"""The tag by which MLflow's UI links a logged model to its registered versions."""
 _UNSET: dict[str, Any] = {"origin": "", "by": [""], "over": 0}
 """MLflow's parameters cannot be None."""
 REQUIREMENTS = (
@@ -90,7 +94,11 @@ def signature(panel: Panel, bundle: Bundle) -> ModelSignature:
 
 
 def save_model(best: Path, model: Model, folder: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as data:
+        # The user's own files in the folder stay out of the store.
+        shutil.copytree(
+            best, Path(data, best.name), ignore=lambda at, names: set(names) - {*PARTS} if Path(at) == best else ()
+        )
         code = Path(scratch) / "tftexp"
         shutil.copytree(Path(tftexp.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
         requirements = set(REQUIREMENTS)
@@ -101,7 +109,7 @@ def save_model(best: Path, model: Model, folder: Path) -> None:
         mlflow.pyfunc.save_model(
             str(folder),
             loader_module="tftexp.tft.serving",
-            data_path=str(best),
+            data_path=str(Path(data, best.name)),
             code_paths=[str(path) for path in sorted(Path(scratch).iterdir())],
             mlflow_model=model,
             # A local label such as +cpu names a build that PyPI does not have.
@@ -132,7 +140,12 @@ def log_model(
     """Log the model as an output of the sweep's run, and return its id."""
     client = MlflowClient(tracking_uri)
     schema, experiment = panel.schema, client.get_run(run_id).info.experiment_id
-    params = {"data.target": schema.target, "data.horizon": schema.horizon, "data.freq": schema.freq, **searched}
+    params = {
+        "data.target": schema.target,
+        "data.horizon": schema.horizon,
+        "data.freq": schema.freq,
+        **redact_data(searched),
+    }
     texts = {re.sub(r"[^\w.\-]", "_", key): shortened(str(value), 500) for key, value in params.items()}
     logged = client.create_logged_model(experiment, NAME, source_run_id=run_id, params=texts)
     with tempfile.TemporaryDirectory() as scratch:
@@ -163,6 +176,9 @@ def register_model(tracking_uri: str, run_id: str, model_id: str, name: str) -> 
     except MlflowException as error:
         if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
             raise
-    # Given a models:/ URI instead, a SQL registry would look the model up in the process's default store.
-    source = client.get_logged_model(model_id).artifact_location
-    return str(client.create_model_version(name, source, run_id=run_id, model_id=model_id).version)
+    # A SQL registry looks a models:/ URI up in the process's default store. Only such a source links to the model.
+    with temporary_environment({"MLFLOW_TRACKING_URI": tracking_uri}):
+        number = client.create_model_version(name, f"models:/{model_id}", run_id=run_id, model_id=model_id).version
+    versions = json.loads(client.get_logged_model(model_id).tags.get(_VERSIONS, "[]"))
+    client.set_logged_model_tags(model_id, {_VERSIONS: json.dumps([*versions, {"name": name, "version": number}])})
+    return str(number)

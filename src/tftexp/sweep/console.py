@@ -8,7 +8,8 @@ import rich.console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.table import Column
 
-from tftexp.text import printable, redact
+from tftexp.redaction import redact
+from tftexp.text import printable
 
 _PLAIN_STATUS_EVERY_S = 10.0
 

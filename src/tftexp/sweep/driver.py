@@ -4,8 +4,9 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import optuna
 
 from tftexp.errors import SweepError
 from tftexp.ipc.messages import Placement
+from tftexp.redaction import redact
 from tftexp.sweep import results
 from tftexp.sweep.adaptive import AdaptsSearch, narrowed
 from tftexp.sweep.handle import SweepHandle
@@ -20,15 +22,16 @@ from tftexp.sweep.loop import Loop, no_result
 from tftexp.sweep.plan import Plan, Search, task_name
 from tftexp.sweep.replicates import Setting, rank_settings
 from tftexp.sweep.session import Session
-from tftexp.sweep.snapshot import flatten, to_builtin
+from tftexp.sweep.snapshot import flatten, read_config, to_builtin
 from tftexp.sweep.study import open_study_store
 from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.sweep.tracking.display import description
 from tftexp.sweep.tracking.provenance import Dataset, HasDataset
+from tftexp.sweep.tracking.runs import DESCRIPTION
 from tftexp.sweep.tracking.store import is_server, tracker_settings, tracking_uri
 from tftexp.sweep.tracking.tracker import Tracker
 from tftexp.task import TrialRecord
-from tftexp.text import format_params, format_value, pluralize, redact
+from tftexp.text import format_params, format_value, pluralize
 
 _SETTINGS_SHOWN = 10
 
@@ -51,17 +54,17 @@ def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
             sweep.say(f"This {'run' if plan.single else 'sweep'} keeps the defaults that it began with:{''.join(kept)}")
         for change in changes:
             sweep.say(f"Warning: {change}, so earlier trials may not compare with later ones.")
-        with tracked(plan, session, store.sweep_id, resumed=bool(store.records())) as tracker:
+        with tracked(plan, session, store.sweep_id, bool(store.records()), search.directions[0]) as tracker:
             sweep.tracker = tracker
             if not plan.single:
-                config = _flat_config(plan, search, sweep.base.seed)
-                fixed = {key: value for key, value in config.items() if key not in sweep.searched}
                 # Under a trial's own names, these texts would turn every numeric axis into one of categories.
                 ranges = {f"search.{key}": text for key, text in search.space.describe().items()}
-                tracker.log_sweep(params=fixed | ranges, tags=_describe(plan, store.study))
+                tracker.log_sweep(params=_fixed_settings(plan, sweep) | ranges, tags=_describe(plan, store.study))
             _search(plan, search, session, sweep)
+            if sweep.base.optional and not plan.single:
+                tracker.log_sweep(params=_fixed_settings(plan, sweep))
             lines = _write_results(plan, search, session, sweep)
-            tracker.log_sweep(tags={"mlflow.note.content": description(lines)} if lines else None)
+            tracker.log_sweep(tags={DESCRIPTION: description(lines)} if lines else None)
     session.console.close()
     sweep.say("\n".join(["", *lines, *where_to_look(plan)]))
     return store.study
@@ -69,21 +72,39 @@ def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
 
 def bound_config(plan: Plan, search: Search, seed: int) -> dict[str, Any]:
     """The settings that a resume compares."""
-    config = {key: value for key, value in _flat_config(plan, search, seed).items() if not plan.is_free(key)}
-    return {**config, **plan.family_config}
+    config = _with_seed(flatten(to_builtin(plan.cfg)), search.space.keys, seed)
+    return {**{key: value for key, value in config.items() if not plan.is_free(key)}, **plan.family_config}
 
 
-def _flat_config(plan: Plan, search: Search, seed: int) -> dict[str, Any]:
-    config = flatten(to_builtin(plan.cfg))
-    return config if "seed" in config or "seed" in search.space.keys else {**config, "seed": seed}
+def _fixed_settings(plan: Plan, sweep: SweepHandle) -> dict[str, Any]:
+    """What all trials have in common. That leaves out the keys of a searched group, such as each model's."""
+    config = _with_seed(flatten(plan.recorded(replace(sweep.base, cfg=plan.cfg))), sweep.searched, sweep.base.seed)
+    unused = sweep.base.optional_keys
+    for trial in sweep.trials if unused else ():
+        unused -= flatten(read_config(trial.dir)).keys()
+    searched = tuple(f"{key}." for key in sweep.searched)
+    return {key: value for key, value in config.items() if key not in unused and not f"{key}.".startswith(searched)}
+
+
+def _with_seed(config: dict[str, Any], searched: Sequence[str], seed: int) -> dict[str, Any]:
+    return config if "seed" in config or "seed" in searched else {**config, "seed": seed}
 
 
 @contextmanager
-def tracked(plan: Plan, session: Session, sweep_id: str, *, resumed: bool) -> Iterator[Tracker]:
+def tracked(
+    plan: Plan, session: Session, sweep_id: str, resumed: bool, direction: str = "minimize"
+) -> Iterator[Tracker]:
     dataset = Dataset(**plan.task._dataset()) if isinstance(plan.task, HasDataset) else None
     with tracker_settings() if plan.mlflow.enabled else nullcontext():
         tracker = Tracker(
-            plan.mlflow, sweep_id, plan.dir, session.console.print, single=plan.single, resumed=resumed, dataset=dataset
+            plan.mlflow,
+            sweep_id,
+            plan.dir,
+            session.console.print,
+            single=plan.single,
+            resumed=resumed,
+            dataset=dataset,
+            direction=direction,
         )
         status, patience_s = "FAILED", 120.0
         try:
@@ -117,10 +138,10 @@ def where_to_look(plan: Plan) -> list[str]:
 def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> None:
     def update_folder() -> None:
         trials = sweep.trials
-        results.write_trials(plan.dir, trials, len(search.directions), sweep.searched)
+        results.write_trials(sweep.owned, trials, len(search.directions), sweep.searched)
         settings = rank_settings(search, trials) if search.seeds else []
         if settings:
-            results.write_settings(plan.dir, settings)
+            results.write_settings(sweep.owned, settings)
         if len(search.directions) > 1:
             sweep.tracker.mark_best(trials, {trial.number for trial in sweep.study.best_trials})
         else:
@@ -171,11 +192,11 @@ def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHan
         written.append(plan.dir / "settings.csv")
     numbers = {trial.number for trial in sweep.study.best_trials}
     front = [trial for trial in trials if trial.number in numbers]
-    written.append(results.write_optimization_results(plan.dir, best, front))
+    written.append(results.write_optimization_results(sweep.owned, best, front))
     session.console.status("finishing")
     extra = dict(plan.task.finish(plan.cfg, sweep))
     lines = extra.pop("lines", [])
-    written.append(results.write_summary(plan.dir, trials, best, extra))
+    written.append(results.write_summary(sweep.owned, trials, best, extra))
     tags = {"best_trial": first.number, **{f"best.{key}": value for key, value in to_builtin(best.params).items()}}
     spread = {} if best.setting is None or best.setting.std is None else {"best_value_std": best.setting.std}
     sweep.tracker.log_sweep(metrics={"best_value": best.value, **spread}, tags=tags, files=written)

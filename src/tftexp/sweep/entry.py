@@ -6,8 +6,10 @@ from typing import Any
 import optuna
 
 from tftexp.launch.nodes import find_topology, follow
+from tftexp.redaction import declare_public
 from tftexp.sweep.driver import drive
 from tftexp.sweep.execution import pack_work
+from tftexp.sweep.folder import claim_folder
 from tftexp.sweep.plan import Plan, Search
 from tftexp.sweep.replicates import SEED, listed_seeds, replicated
 from tftexp.sweep.session import Session, open_session
@@ -22,6 +24,7 @@ def execute(plan: Plan, search: Search | None) -> Any:
     topology = find_topology(plan.ddp)
     if topology.node_rank:
         return follow(plan.ddp, topology, plan.dir, plan.task.preload)
+    claim_folder(plan, search)
     with open_session(plan, topology) as session:
         return execute_in(session, plan, search)
 
@@ -33,6 +36,7 @@ def execute_in(session: Session, plan: Plan, search: Search | None) -> Any:
 def check(plan: Plan, search: Search | None) -> None:
     """Refuse what would fail in every trial, or at an end of a searched range, before anything is started."""
     for values in [{}] if search is None else search.space.extremes():
+        declare_public(value for value in values.values() if isinstance(value, str))
         job = plan.compose(0, values)
         plan.task.check(job.cfg)
     pack_work(plan.task, job)

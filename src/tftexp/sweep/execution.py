@@ -1,9 +1,11 @@
 """Put a job on the ranks and keep it there: its spec, its files, and another launch when one is lost or retried."""
 
 import errno
+import json
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +15,16 @@ from tftexp import files
 from tftexp.errors import SweepError
 from tftexp.ipc import pickling
 from tftexp.ipc.machine_faults import is_full, names_a_full_disk
-from tftexp.ipc.messages import Metrics, Notice, Placement, Report, Spec, Status
+from tftexp.ipc.messages import Metrics, Notice, Placement, Report, Spec, Status, Tracking, Used
 from tftexp.ipc.values import unchanged
 from tftexp.launch.attempt import Outcome
+from tftexp.redaction import MASK, REFERENCE, known_secrets, redact
 from tftexp.sweep.plan import FunctionTask, Job
 from tftexp.sweep.session import Session
-from tftexp.sweep.snapshot import to_builtin, to_yaml
+from tftexp.sweep.snapshot import flatten, read_config, scrub, to_builtin, to_plain, to_yaml, without
 from tftexp.sweep.tracking.metrics_file import MetricsFile
 from tftexp.task import TaskFunction
-from tftexp.text import format_value, redact
+from tftexp.text import format_list, format_value
 
 _MOST_LOSSES = 3
 _LONG_S = 10.0
@@ -31,16 +34,18 @@ def pack_work(task: TaskFunction, job: Job, finalize: Callable[[Any], Any] = unc
     """`finalize` turns the task's return value into what rank 0 sends back."""
     function = task.function if isinstance(task, FunctionTask) else task
     parts = {"task": function, "config": _for_ranks(job.cfg), "context": job.context, "finalize": finalize}
-    return pickling.pack({**parts, "saved_config": OmegaConf.create(to_builtin(job.cfg))})
+    # A reference to the environment would give the secret away again when the task reads `trial.config`.
+    saved = json.loads(REFERENCE.sub(MASK, json.dumps(to_builtin(job.cfg))))
+    return pickling.pack({**parts, "saved_config": OmegaConf.create(saved), "optional": job.optional})
 
 
 def _for_ranks(cfg: DictConfig) -> DictConfig:
-    """Ranks have no use for the tracker's password, and might save it in a checkpoint."""
+    """A task has no use for the tracker's password, and might save it in a checkpoint."""
     uri = OmegaConf.select(cfg, "mlflow.tracking_uri")
     if isinstance(uri, str) and redact(uri) != uri:
         cfg = cfg.copy()
         with flag_override(cfg, "readonly", False):
-            cfg.mlflow.tracking_uri = redact(uri)
+            cfg.mlflow.tracking_uri = REFERENCE.sub(MASK, redact(uri))
     return cfg
 
 
@@ -60,18 +65,23 @@ class Execution:
         params: Mapping[str, Any] | None = None,
         direction: str = "minimize",
         retries: int = 0,
+        recorded: Mapping[str, Any] | None = None,
+        tracking: Tracking | None = None,
     ) -> None:
+        """`recorded` is the config for config.yaml, where that differs from the job's."""
         self.name, self.job, self.placement = name, job, placement
         self.status, self._reports = name, False
         self._session, self._retries, self._losses = session, retries, 0
         self._started = time.monotonic()
+        self._recorded = to_builtin(job.cfg) if recorded is None else recorded
+        self._unused = job.optional_keys - flatten(read_config(job.dir)).keys() - set(params or ())
         self._write_config()
         self._metrics = MetricsFile(job.dir)
         paths = [str(Path(entry).absolute()) for entry in sys.path]
         self._spec = Spec(
             work,
             number,
-            to_builtin(params or {}),
+            to_plain(params or {}),
             job.dir,
             job.seed,
             shards,
@@ -79,7 +89,12 @@ class Execution:
             str(Path.cwd()),
             paths,
             job.env,
+            known_secrets(),
+            tracking,
         )
+        self._logs = [job.dir / "logs" / f"rank{rank}.log" for rank in range(placement.world_size)]
+        self._logs += [job.dir / name for name in job.logs]
+        session.logs.update(self._logs)
         job.on_start()
         self.launch = session.pool.start(self._spec, placement)
 
@@ -88,20 +103,28 @@ class Execution:
         return round(time.monotonic() - self._started, 3)
 
     def _write_config(self) -> None:
-        files.write_text(self.job.dir / "config.yaml", to_yaml(self.job.cfg))
+        files.write_text(self.job.dir / "config.yaml", to_yaml(without(self._recorded, self._unused)))
 
-    def note(self, event: Report | Metrics | Status) -> None:
+    def note(self, event: Report | Metrics | Used | Status) -> None:
         if isinstance(event, Status):
             self.status = f"{self.name}: {event.text}"
-            return
-        if isinstance(event, Report):
+        elif isinstance(event, Used):
+            self._unused -= set(event.keys)
+            self._write_config()
+        elif isinstance(event, Report):
             self.status, self._reports = f"{self.name}, epoch {event.step}: {format_value(event.value)}", True
-        elif not self._reports:
-            self.status = f"{self.name}, epoch {event.step}"
-        self._metrics.add({"objective": event.value} if isinstance(event, Report) else event.values, event.step)
+            self._metrics.add_report(event.value, event.step)
+        else:
+            self.status = self.status if self._reports else f"{self.name}, epoch {event.step}"
+            self._metrics.add(event.values, event.step)
 
     def relaunch(self, outcome: Outcome) -> bool:
         """Start again, from the job's last checkpoint, if the outcome calls for it."""
+        # A rank redacts only what Python prints. Native code, child processes and Hydra's log file get past that.
+        with suppress(OSError):
+            scrub(self._logs)
+        if outcome.state == "complete" and self.job.optional:
+            self._warn_of_ignored(self.job.optional.chosen & self._unused)
         if outcome.warning:
             self._session.console.warn_once(outcome.warning)
         failed = outcome.state == "failed"
@@ -119,10 +142,17 @@ class Execution:
         elif failed and self._retries:
             self._retries -= 1
         else:
+            self._session.logs.difference_update(self._logs)
             return False
         self._session.console.print(f"Starting {self.name} again from its last checkpoint: {outcome.cause}")
         self.launch = self._session.pool.start(self._spec, self.placement)
         return True
+
+    def _warn_of_ignored(self, keys: Collection[str]) -> None:
+        if keys:
+            self._session.console.warn_once(
+                f"the task made no use of {format_list(sorted(keys))}, so that had no effect and is not recorded."
+            )
 
     def wait(self, on_event: Callable[[Any], None] = lambda event: None) -> Outcome:
         """Follow a job that is no trial, and so is never pruned, to its end."""
@@ -140,7 +170,7 @@ class Execution:
                     continue
                 if isinstance(event, Report):
                     session.pool.answer(launch, prune=False)
-                if isinstance(event, Report | Metrics | Status):
+                if isinstance(event, Report | Metrics | Used | Status):
                     self.note(event)
                     session.console.status(self.status, news=isinstance(event, Report) or self.seconds > _LONG_S)
                 if not isinstance(event, Status):

@@ -1,6 +1,7 @@
 """The `Sweep` that a task's `prepare` and `finish` are given."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,12 @@ from typing import Any
 import optuna
 from omegaconf import DictConfig
 
+from tftexp.ownership import OwnedFolder
 from tftexp.sweep.execution import Execution, pack_work
+from tftexp.sweep.folder import JOB_FILES
 from tftexp.sweep.plan import Plan, Search
 from tftexp.sweep.session import Session
+from tftexp.sweep.snapshot import without
 from tftexp.sweep.study import StudyStore
 from tftexp.sweep.tracking.tracker import Tracker
 from tftexp.task import TaskFunction, TrialRecord
@@ -23,6 +27,7 @@ class SweepHandle:
     def __init__(self, plan: Plan, search: Search, session: Session) -> None:
         self._plan, self._search, self._session = plan, search, session
         self.dir, self.deadline = plan.dir, plan.deadline
+        self.owned = OwnedFolder(plan.dir)
         self.searched = search.space.keys
         self.base = plan.compose(0, next(search.space.extremes()))
         """Any job of this sweep, for what all have in common."""
@@ -57,7 +62,8 @@ class SweepHandle:
 
     def run(self, function: TaskFunction, cfg: DictConfig, *, name: str) -> Any:
         hooks: dict[str, Any] = {"on_start": lambda: None, "on_end": lambda outcome: None}
-        job = replace(self.base.with_config(cfg), dir=self.dir / name, **hooks)
+        job = replace(self.base.with_config(cfg), dir=self.dir / name, optional=None, **hooks)
+        self.owned.claim(f"{name}/{file}" for file in JOB_FILES)
         execution = Execution(
             self._session,
             name,
@@ -68,8 +74,15 @@ class SweepHandle:
             shards=self._plan.ddp.shards,
             direction=self._search.directions[0],
             retries=self._search.retries,
+            recorded=without(self._plan.recorded(job), self.base.optional_keys),
+            tracking=self.tracker.for_ranks,
         )
         return execution.result(execution.wait())
 
-    def log(self, metrics: Mapping[str, float] | None = None, artifacts: Sequence[Path] = ()) -> None:
+    def replacing(self, name: str) -> AbstractContextManager[Path]:
+        return self.owned.replacing(name)
+
+    def log(
+        self, metrics: Mapping[str, float] | None = None, artifacts: Sequence[Path] | Mapping[Path, str] = ()
+    ) -> None:
         self.tracker.log_sweep(metrics=metrics, files=artifacts)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -17,16 +18,20 @@ from tftexp.ipc.messages import Attribute, Notice, Placement, Report, Status
 from tftexp.ipc.values import to_values
 from tftexp.launch.attempt import Outcome
 from tftexp.launch.pool import Event
+from tftexp.redaction import redact_data
 from tftexp.sweep.adaptive import AdaptsSearch
 from tftexp.sweep.execution import Execution, describe_work, pack_work
 from tftexp.sweep.handle import SweepHandle
 from tftexp.sweep.plan import Plan, Search
 from tftexp.sweep.replicates import SEED
 from tftexp.sweep.session import Session
+from tftexp.sweep.tracking.metrics_file import read_reports
 from tftexp.task import TrialRecord
 from tftexp.text import duration, format_params, format_value
 
 _SMALL_GPU_SHARE = 0.05
+_SAVE_SECONDS_EVERY = 5.0
+"""So that a killed driver loses little of a trial's duration."""
 
 
 class Loop:
@@ -37,6 +42,8 @@ class Loop:
         self._sweep, self._store, self._on_change = sweep, sweep.store, on_change
         self._announced: dict[int, TrialRecord] = {}
         self._running: dict[Execution, optuna.Trial] = {}
+        self._seconds_before: dict[Execution, float] = {}
+        """How long each running trial had run before this command."""
         self._ended = [record for record in sweep.trials if record.state in ("COMPLETE", "PRUNED", "FAIL")]
         self._new_failures: list[TrialRecord] = []
         self._reasons_to_stop: dict[int, str | None] = {}
@@ -124,6 +131,8 @@ class Loop:
             earlier = self._store.record(trial).dir
             if earlier != job.dir and earlier.exists() and not job.dir.exists():
                 job.dir.symlink_to(earlier)
+        if not plan.single:
+            self._sweep.owned.adopt([os.path.relpath(job.dir, plan.dir)], by_content=False)
         trial.set_user_attr("dir", str(job.dir))
         trial.set_user_attr("world_size", slot.world_size)
         work = pack_work(plan.task, job, functools.partial(to_values, count=len(search.directions)))
@@ -138,7 +147,10 @@ class Loop:
             params=values,
             direction=search.directions[0],
             retries=search.retries,
+            recorded=plan.recorded(job),
+            tracking=self._sweep.tracker.for_ranks,
         )
+        self._seconds_before[execution] = trial.user_attrs.get("seconds", 0.0)
         self._running[execution] = trial
         self._announce(trial)
         self._show_status()
@@ -161,7 +173,8 @@ class Loop:
             if event.key not in trial.params:
                 trial.suggest_float(event.key, event.value, event.value)
         elif isinstance(event, Attribute):
-            trial.set_user_attr(event.key, event.value)
+            is_path = event.key == "checkpoint" and os.path.exists(str(event.value))  # noqa: PTH110  It never raises.
+            trial.set_user_attr(event.key, event.value if is_path else redact_data(event.value, event.key))
         elif isinstance(event, Report):
             execution.note(event)
             prune = self._store.report(trial, event.step, event.value)
@@ -169,6 +182,9 @@ class Loop:
                 trial.set_user_attr("pruned_at", event.step)
                 prune = True
             self._session.pool.answer(execution.launch, prune)
+            unsaved = self._seconds_before[execution] + execution.seconds - trial.user_attrs.get("seconds", 0)
+            if unsaved > _SAVE_SECONDS_EVERY:
+                self._add_seconds(trial, execution)
             self._show_status(news=True)
             self._announce(trial)
         else:  # A task may log at every step, and the next pruning decision must not queue behind reads of the storage.
@@ -184,14 +200,13 @@ class Loop:
         # A task that swallows TrialPruned, as some trainers do with every exception, was pruned all the same.
         pruned = outcome.state == "pruned" or "pruned_at" in trial.user_attrs
         if outcome.state == "complete" and not pruned:
-            best = self._store.best_report(trial)
-            values = execution.result(outcome) or ([] if best is None else [best])
+            values = execution.result(outcome) or self._best_report(trial, execution)
             if not values:
                 failure = "the task returned no value and reported none"
             elif not all(map(math.isfinite, values)):
                 values, failure = [], f"training diverged: the task returned {format_value(tuple(values))}"
         state = TrialState.PRUNED if pruned else TrialState.COMPLETE if values else TrialState.FAIL
-        del self._running[execution]
+        del self._running[execution], self._seconds_before[execution]
         execution.job.on_end(SweepError(failure) if state == TrialState.FAIL else _unwrapped(values))
         self._end(trial, state, values or None, failure)
         if state == TrialState.COMPLETE and not self._ended[-1].curve and self._expects_reports:
@@ -201,6 +216,12 @@ class Loop:
             )
         if len(self._ended) == self._n_jobs == 1 and self._total > 1:
             self._hint_at_idle_gpus(outcome)
+
+    def _best_report(self, trial: optuna.Trial, execution: Execution) -> list[float]:
+        """The study has only the first value of a step that was reported both before and after a resume."""
+        reports = [*self._store.record(trial).curve.items(), *read_reports(execution.job.dir)]
+        ranked = sorted((value for _, value in reports), reverse=self._search.directions[0] == "maximize")
+        return ranked[:1] if len(self._search.directions) == 1 else []
 
     @property
     def _expects_reports(self) -> bool:
@@ -237,7 +258,7 @@ class Loop:
             raise no_result(self._new_failures, f"{failed} trials failed, more than max_failure_rate allows")
 
     def _add_seconds(self, trial: optuna.Trial, execution: Execution) -> None:
-        trial.set_user_attr("seconds", round(trial.user_attrs.get("seconds", 0) + execution.seconds, 3))
+        trial.set_user_attr("seconds", round(self._seconds_before[execution] + execution.seconds, 3))
 
     def _describe(self, record: TrialRecord) -> str:
         name = "Run" if self._plan.single else f"Trial {record.number}"

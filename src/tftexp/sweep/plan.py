@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig, OmegaConf
 
 from tftexp.errors import InputError
-from tftexp.sweep.snapshot import restored
+from tftexp.sweep.snapshot import restored, to_builtin
 from tftexp.task import Task, TaskFunction
 
 if TYPE_CHECKING:
     import optuna
 
+    from tftexp.ipc.messages import OptionalSettings
     from tftexp.launch.config import DDPConfig
     from tftexp.rank.trial import Trial
     from tftexp.sweep.schedule import Share
@@ -38,11 +39,20 @@ class Job:
     on_start: Callable[[], None] = lambda: None
     on_end: Callable[[Any], None] = lambda outcome: None
     """Given the job's value, or the exception that stands for its failure."""
+    files: Sequence[str] = ()
+    """What `on_start` writes in `dir`."""
+    logs: Sequence[str] = ()
+    """The log files in `dir` besides the ranks' own."""
+    optional: OptionalSettings | None = None
 
     def with_config(self, cfg: DictConfig) -> Job:
         """The ranks' seed follows the config's, if that is where it came from."""
         before, after = (OmegaConf.select(each, "seed") for each in (self.cfg, cfg))
         return replace(self, cfg=cfg, seed=after if before == self.seed and type(after) is int else self.seed)
+
+    @property
+    def optional_keys(self) -> frozenset[str]:
+        return self.optional.defaults | self.optional.chosen if self.optional else frozenset()
 
 
 @dataclass(frozen=True)
@@ -129,9 +139,13 @@ class Plan:
         free = ("ddp", "mlflow", *self.free_keys, *self.task.free_on_resume)
         return f"{key}.".startswith(tuple(f"{name}." for name in free))
 
+    def recorded(self, job: Job) -> dict[str, Any]:
+        """A job's config for the record, as plain data."""
+        return dict(to_builtin(self.task.recorded(to_builtin(job.cfg))))
+
     def as_started(self, job: Job, folder: Path) -> Job:
         """The job with the settings that its trial began with in `folder`, whatever a resume has changed since."""
-        return job.with_config(restored(job.cfg, folder / "config.yaml", self.is_free))
+        return job.with_config(restored(job.cfg, folder, self.is_free))
 
 
 class FunctionTask(Task):

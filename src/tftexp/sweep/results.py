@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,6 +12,8 @@ import yaml
 
 from tftexp import files
 from tftexp.errors import InputError
+from tftexp.ownership import OwnedFolder
+from tftexp.redaction import redact_data
 from tftexp.sweep.snapshot import to_builtin
 from tftexp.task import TrialRecord
 from tftexp.text import as_text
@@ -34,7 +35,7 @@ class Best(NamedTuple):
     setting: Setting | None
 
 
-def write_trials(folder: Path, trials: Sequence[TrialRecord], objectives: int, searched: Sequence[str]) -> Path:
+def write_trials(folder: OwnedFolder, trials: Sequence[TrialRecord], objectives: int, searched: Sequence[str]) -> Path:
     """`value` is the first objective. Further ones come last, so that the leading columns never move."""
     # A fixed order: a storage returns a trial's parameters in an order of its own.
     names = [*searched, *sorted({name for trial in trials for name in trial.params} - set(searched))]
@@ -48,11 +49,10 @@ def write_trials(folder: Path, trials: Sequence[TrialRecord], objectives: int, s
         writer.writerow(
             [trial.number, trial.state, first, max(trial.curve, default=None), trial.seconds, *params, *rest]
         )
-    files.write_text(folder / "trials.csv", text.getvalue())
-    return folder / "trials.csv"
+    return folder.write_text("trials.csv", text.getvalue())
 
 
-def write_settings(folder: Path, settings: Sequence[Setting]) -> Path:
+def write_settings(folder: OwnedFolder, settings: Sequence[Setting]) -> Path:
     names = list(dict.fromkeys(name for setting in settings for name in setting.params))
     text = io.StringIO()
     writer = csv.writer(text)
@@ -61,22 +61,20 @@ def write_settings(folder: Path, settings: Sequence[Setting]) -> Path:
         numbers = " ".join(str(trial.number) for trial in each.trials)
         params = [as_text(to_builtin(each.params.get(name))) for name in names]
         writer.writerow([each.mean, each.std, each.seeds, each.failed, numbers, *params])
-    files.write_text(folder / "settings.csv", text.getvalue())
-    return folder / "settings.csv"
+    return folder.write_text("settings.csv", text.getvalue())
 
 
-def write_optimization_results(folder: Path, best: Best, front: Sequence[TrialRecord]) -> Path:
+def write_optimization_results(folder: OwnedFolder, best: Best, front: Sequence[TrialRecord]) -> Path:
     """In hydra-optuna-sweeper's format."""
     results: dict[str, Any] = {"name": "optuna"}
     if len(best.trial.values) == 1:
         results |= {"best_params": best.params, "best_value": best.value}
     else:
         results["solutions"] = [{"params": trial.params, "values": trial.values} for trial in front]
-    files.write_text(folder / "optimization_results.yaml", yaml.safe_dump(to_builtin(results), sort_keys=False))
-    return folder / "optimization_results.yaml"
+    return folder.write_text("optimization_results.yaml", yaml.safe_dump(to_builtin(results), sort_keys=False))
 
 
-def write_summary(folder: Path, trials: Sequence[TrialRecord], best: Best, extra: Mapping[str, Any]) -> Path:
+def write_summary(folder: OwnedFolder, trials: Sequence[TrialRecord], best: Best, extra: Mapping[str, Any]) -> Path:
     states = [trial.state for trial in trials]
     summary: dict[str, Any] = {
         "best_trial": best.trial.number,
@@ -91,14 +89,17 @@ def write_summary(folder: Path, trials: Sequence[TrialRecord], best: Best, extra
         summary["best_setting"] = {"std": best.setting.std, "seeds": best.setting.seeds, "trials": numbers}
     if taken := sorted(extra.keys() & {*summary, "format_version"}):
         raise InputError(f"The task's finish returned {taken}, which summary.json has already. Rename it, and resume.")
-    files.write_json(folder / "summary.json", summary | dict(extra), version=SUMMARY_VERSION)
-    return folder / "summary.json"
+    return folder.write_text("summary.json", files.to_json(summary | redact_data(extra), version=SUMMARY_VERSION))
 
 
 def remove_checkpoints(trials: Sequence[TrialRecord], *, spared: set[int]) -> None:
-    """Of finished trials, and only once there is one to keep."""
+    """Of finished trials, and only once there is one to keep. A file that was added after a trial's end stays."""
     # By folder, since the attempts of a single run share one folder.
     kept = {trial.dir for trial in trials if trial.number in spared}
-    for trial in trials if kept else ():
-        if trial.state in ("COMPLETE", "PRUNED", "FAIL") and "dir" in trial.attrs and trial.dir not in kept:
-            shutil.rmtree(trial.dir / "checkpoints", ignore_errors=True)
+    for trial in trials:
+        if trial.state in ("COMPLETE", "PRUNED", "FAIL") and "dir" in trial.attrs and trial.dir.is_dir():
+            owned = OwnedFolder(trial.dir)
+            if not owned.has_ledger:
+                owned.adopt(["config.yaml", *owned.files_in("checkpoints")], by_content=False)
+            if kept and trial.dir not in kept:
+                owned.remove("checkpoints")

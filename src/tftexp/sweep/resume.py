@@ -14,6 +14,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from tftexp.errors import InputError
+from tftexp.redaction import REFERENCE
 from tftexp.sweep import optuna_internals
 from tftexp.sweep.grammar import describe
 from tftexp.sweep.history import read_history
@@ -41,7 +42,10 @@ def compare(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[list[str], 
     binding = differences({key: facts[key] for key in shared}, {key: new["facts"][key] for key in shared})
     names = {key: key.rpartition("/")[2] for key in new["config"]}  # A family's keys begin with its name.
     implied = {key: history.added_keys[name] for key, name in names.items() if name in history.added_keys}
-    return binding + differences(old["space"], new["space"]), differences(implied | old["config"], new["config"])
+    # A setting that is read from the environment is resolved again, and so may change.
+    from_environment = {key: value for key, value in new["config"].items() if REFERENCE.search(str(value))}
+    settings = differences(implied | old["config"] | from_environment, new["config"])
+    return binding + differences(old["space"], new["space"]), settings
 
 
 def refuse_changes(changes: Sequence[str]) -> None:

@@ -5,22 +5,25 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import optuna
 import sqlalchemy
 
 from tftexp.errors import InputError, SweepError
-from tftexp.files import make_folder
+from tftexp.files import lock_file
 from tftexp.ipc.machine_faults import NO_ROOM
 from tftexp.launch.nodes import Topology
 from tftexp.launch.pool import Pool
+from tftexp.redaction import redact
 from tftexp.sweep.console import Console
+from tftexp.sweep.folder import SESSION_FILES, open_folder
 from tftexp.sweep.marker import DRIVER_LOCK
 from tftexp.sweep.plan import Plan
-from tftexp.sweep.storage import RESTORE, is_damage, lock_file
-from tftexp.text import redact
+from tftexp.sweep.snapshot import scrub
+from tftexp.sweep.storage import RESTORE, is_damage
 
 _STORAGE_ERRORS = (optuna.exceptions.StorageInternalError, sqlalchemy.exc.SQLAlchemyError)
 _LEAST_OPEN_FILES = 64
@@ -62,6 +65,8 @@ class Session:
     console: Console
     pool: Pool
     interrupts: Interrupts
+    logs: set[Path]
+    """Those of the jobs that have not ended. Their secrets are taken out when the session closes."""
 
 
 def _allow_open_files() -> None:
@@ -78,11 +83,11 @@ def _allow_open_files() -> None:
 
 @contextmanager
 def open_session(plan: Plan, topology: Topology) -> Iterator[Session]:
-    interrupts = Interrupts()
+    interrupts, logs = Interrupts(), set[Path]()
     with ExitStack() as stack:
         stack.enter_context(interrupts.installed())
         _allow_open_files()
-        make_folder(plan.dir)
+        open_folder(plan.dir).claim(SESSION_FILES)
         try:
             stack.enter_context(lock_file(plan.dir / DRIVER_LOCK, f"a sweep in {plan.dir}"))
         except OSError as error:
@@ -94,7 +99,7 @@ def open_session(plan: Plan, topology: Topology) -> Iterator[Session]:
             if topology.nnodes > 1:
                 console.print(f"Waiting for {topology.nnodes - 1} more node(s) to join.")
             pool = Pool(plan.ddp, topology, plan.dir, plan.task.preload)
-            yield Session(console, pool, interrupts)
+            yield Session(console, pool, interrupts, logs)
             succeeded = True
         except KeyboardInterrupt:
             console.print(f"Interrupted. Everything finished is kept. {plan.resume_hint}")
@@ -116,3 +121,5 @@ def open_session(plan: Plan, topology: Topology) -> Iterator[Session]:
         finally:
             if pool is not None:
                 pool.close(succeeded)
+                with suppress(OSError):
+                    scrub([*plan.dir.glob("logs/node*.log"), *logs])

@@ -6,6 +6,7 @@ from typing import Any
 
 from tftexp import files
 from tftexp.ipc.messages import Attribute, Report
+from tftexp.redaction import redact_data
 from tftexp.sweep.driver import describe_devices, tracked, where_to_look
 from tftexp.sweep.execution import Execution, describe_work, pack_work
 from tftexp.sweep.plan import Plan
@@ -28,17 +29,20 @@ def run_once(plan: Plan, session: Session) -> Any:
     if not resumed:
         (job.dir / "metrics.jsonl").unlink(missing_ok=True)
         files.write_json(marker, {"id": run_id, "config": config}, version=_FORMAT_VERSION)
-    with tracked(plan, session, run_id, resumed=resumed) as tracker:
+    with tracked(plan, session, run_id, resumed) as tracker:
         slots = session.pool.slots(1)
         session.console.print(f"One run on {describe_devices(slots)}")
-        execution = Execution(session, "the run", job, work, slots[0], shards=plan.ddp.shards)
+        execution = Execution(
+            session, "the run", job, work, slots[0], shards=plan.ddp.shards, tracking=tracker.for_ranks
+        )
         record = TrialRecord(0, "RUNNING", (), {}, {}, 0.0, job.dir, {"world_size": slots[0].world_size})
 
         def on_event(event: Attribute | Report) -> None:
             if isinstance(event, Attribute):
-                record.attrs[event.key] = event.value
+                record.attrs[event.key] = redact_data(event.value, event.key)
             tracker.log_trial(replace(record, attrs=dict(record.attrs)))
 
+        tracker.log_trial(replace(record, attrs=dict(record.attrs)))
         state = "WAITING"
         try:
             outcome = execution.wait(on_event)

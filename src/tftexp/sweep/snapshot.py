@@ -1,29 +1,35 @@
-"""A config as plain data without passwords, for files, MLflow and comparison."""
+"""A config as plain data without secrets, for files, MLflow and comparison."""
 
 import copy
 import enum
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
 from omegaconf import DictConfig, OmegaConf, flag_override
 
-from tftexp.text import redact
+from tftexp.files import atomic
+from tftexp.redaction import is_redacted, redact, redact_data
 
 
 def to_builtin(value: Any) -> Any:
+    return redact_data(to_plain(value))
+
+
+def to_plain(value: Any) -> Any:
+    """With its secrets, for a task."""
     if OmegaConf.is_config(value):
         value = OmegaConf.to_container(value, resolve=False)
     if isinstance(value, Mapping):
-        return {str(key): to_builtin(item) for key, item in value.items()}
+        return {str(key): to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [to_builtin(item) for item in value]
+        return [to_plain(item) for item in value]
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, str | PurePath):
-        return redact(str(value))
+        return str(value)
     if value is None or type(value) in (bool, int, float):
         return value
     if getattr(value, "shape", None) == ():
@@ -38,17 +44,43 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def without(tree: Mapping[str, Any], keys: Collection[str], prefix: str = "") -> dict[str, Any]:
+    """The tree without these dotted keys, and without the groups that they leave empty."""
+    kept = {}
+    for key, value in tree.items():
+        is_group = isinstance(value, Mapping) and value
+        if prefix + key not in keys and (not is_group or (value := without(value, keys, f"{prefix}{key}."))):
+            kept[key] = value
+    return kept
+
+
 def to_yaml(value: Any) -> str:
     return str(yaml.safe_dump(to_builtin(value), sort_keys=False, allow_unicode=True))
 
 
-def restored(cfg: DictConfig, file: Path, is_free: Callable[[str], bool]) -> DictConfig:
-    """A copy of `cfg` with the values that `to_yaml` wrote to `file`, if there is one, but for the free keys."""
+def read_config(folder: Path) -> dict[str, Any]:
+    """A job's config.yaml; empty if it has none yet."""
+    file = folder / "config.yaml"
+    return dict(yaml.safe_load(file.read_text("utf-8")) or {}) if file.exists() else {}
+
+
+def scrub(paths: Iterable[Path]) -> None:
+    """Take the secrets out of text files that others have written for a job."""
+    for path in filter(Path.is_file, paths):
+        text = path.read_bytes().decode(errors="surrogateescape")
+        if (cleaned := redact(text)) != text:
+            with atomic(path) as scratch:
+                scratch.write_bytes(cleaned.encode(errors="surrogateescape"))
+
+
+def restored(cfg: DictConfig, folder: Path, is_free: Callable[[str], bool]) -> DictConfig:
+    """A copy of `cfg` with the values that are recorded in a job's folder, but for the free keys."""
     now, cfg = flatten(to_builtin(cfg)), copy.deepcopy(cfg)
-    then = flatten(yaml.safe_load(file.read_text("utf-8"))) if file.exists() else {}
+    then = flatten(read_config(folder))
     with flag_override(cfg, "readonly", False):
         for key in now.keys() & then.keys():
-            # An object's name, or a text without its password, cannot stand in for the real thing.
-            if now[key] != then[key] and not is_free(key) and not re.search(r"<\w+>|\*\*\*", str(then[key])):
+            # An object's name, or what stands for a secret, cannot serve for the real thing.
+            is_stand_in = re.search(r"<\w+>", str(then[key])) or is_redacted(then[key]) or is_redacted(now[key])
+            if now[key] != then[key] and not is_free(key) and not is_stand_in:
                 OmegaConf.update(cfg, key, then[key], merge=False)
     return cfg

@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from tftexp import files
 from tftexp.errors import InputError
+from tftexp.ownership import OwnedFolder
 from tftexp.sweep.marker import DRIVER_LOCK, read_marker
 from tftexp.sweep.results import SETTINGS_COLUMNS, SUMMARY_VERSION, TRIALS_COLUMNS
-from tftexp.sweep.snapshot import flatten
-from tftexp.sweep.tracking.metrics_file import read_points
+from tftexp.sweep.snapshot import flatten, read_config
+from tftexp.sweep.tracking.metrics_file import read_reports
 
 _ENDED = ("COMPLETE", "PRUNED", "FAIL")
 
@@ -64,7 +63,8 @@ def find_sweeps(folder: Path) -> list[Path]:
 
 def read_status(folder: Path) -> Status:
     marker, rows = read_marker(folder), _read_csv(folder / "trials.csv")
-    single = (folder / "config.yaml").exists()
+    owned = OwnedFolder(folder)
+    single = owned.holds("config.yaml") if owned.has_ledger else (folder / "config.yaml").exists()
     running = _is_locked(folder)
     if not marker:  # `tftexp.run`, which has no study, or a sweep that has not opened its study yet.
         finished = single and not (folder / "unfinished.json").exists()
@@ -127,9 +127,7 @@ def _ended_trial(row: dict[str, str], names: list[str]) -> TrialRow:
 
 
 def _open_trial(number: int, folder: Path, names: list[str], running: bool) -> TrialRow:
-    file = folder / "config.yaml"
-    config = flatten(yaml.safe_load(file.read_text("utf-8"))) if file.exists() else {}
-    reports = [(step, value) for key, step, value, _ in read_points(folder) if key == "objective"]
+    config, reports = flatten(read_config(folder)), read_reports(folder)
     step, value = max(reports) if reports else (None, None)
     params = {name: config[name] for name in names if name in config}
     return TrialRow(number, "RUNNING" if running else "INTERRUPTED", value, step, None, params)

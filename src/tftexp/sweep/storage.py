@@ -11,7 +11,9 @@ import sqlalchemy
 from optuna.storages import BaseStorage, RDBStorage
 
 from tftexp.errors import InputError
-from tftexp.text import redact
+from tftexp.files import lock_file, taken
+from tftexp.redaction import redact
+from tftexp.text import format_list
 
 RESTORE = "Restore it from a copy, or start in a new folder. The results and models in this one stay usable."
 _ADVISORY_LOCKS = {
@@ -19,20 +21,6 @@ _ADVISORY_LOCKS = {
     "mysql": "SELECT GET_LOCK(:key, 0)",
     "mariadb": "SELECT GET_LOCK(:key, 0)",
 }
-
-
-@contextmanager
-def lock_file(path: Path, what: str) -> Iterator[None]:
-    """The kernel drops the lock when its holder dies, so none is ever stale."""
-    lock = filelock.FileLock(path)
-    try:
-        lock.acquire(timeout=1)
-    except filelock.Timeout:
-        raise InputError(_taken(what)) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def create_sqlite(path: Path, create: Callable[[str], object]) -> None:
@@ -45,6 +33,14 @@ def create_sqlite(path: Path, create: Callable[[str], object]) -> None:
             with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
                 create(sqlite_uri(Path(scratch, "new.db")))
                 Path(scratch, "new.db").replace(path)
+
+
+def check_database(uri: str, table: str, what: str, *, may_be_empty: bool = True) -> None:
+    """Optuna and MLflow add their tables to any database that they open. `table` is one that marks it as theirs."""
+    tables = sqlalchemy.inspect(sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)).get_table_names()
+    if table not in tables and (tables or not may_be_empty):
+        holds = f"It has the tables {format_list(tables)}" if tables else "It is empty"
+        raise InputError(f"{redact(uri)} is not {what}. {holds}, and was left as it is. Name another database.")
 
 
 def sqlite_uri(path: Path) -> str:
@@ -71,7 +67,7 @@ def open_storage(storage: str | BaseStorage, study_name: str) -> Iterator[BaseSt
             with storage.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
                 connection.detach()  # Closing it then ends the session, and the lock with it.
                 if not connection.scalar(sqlalchemy.text(query), {"key": int.from_bytes(digest[:7])}):
-                    raise InputError(_taken(what))
+                    raise InputError(taken(what))
                 yield storage
         else:
             yield storage
@@ -88,6 +84,7 @@ def _connect(uri: str) -> RDBStorage:
         if url.database in (None, "", ":memory:"):
             raise InputError("An in-memory study cannot be resumed. Leave the storage out, or name a file.")
         create_sqlite(Path(str(url.database)).absolute(), lambda new: RDBStorage(new).engine.dispose())
+        check_database(uri, "studies", "an Optuna storage")
         return RDBStorage(uri, engine_kwargs={"connect_args": {"timeout": 60}})
     except ImportError as error:
         raise InputError(
@@ -104,7 +101,3 @@ def _connect(uri: str) -> RDBStorage:
 
 def is_damage(cause: str) -> bool:
     return "disk image is malformed" in cause or "not a database" in cause
-
-
-def _taken(what: str) -> str:
-    return f"Another driver is running {what}. Wait for it, stop it, or choose another."

@@ -14,14 +14,15 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tftexp import __version__, files
 from tftexp.errors import InputError
+from tftexp.redaction import redact, redact_data
 from tftexp.sweep import optuna_internals, resume
 from tftexp.sweep.marker import DRIVER_LOCK, FORMAT_VERSION, read_marker, update_marker
 from tftexp.sweep.plan import Search
 from tftexp.sweep.replicates import next_replicate, rank_settings
 from tftexp.sweep.schedule import next_params
-from tftexp.sweep.storage import RESTORE, lock_file, open_storage, sqlite_uri
+from tftexp.sweep.space import Space
+from tftexp.sweep.storage import RESTORE, open_storage, sqlite_uri
 from tftexp.task import TrialRecord
-from tftexp.text import redact
 
 
 class StudyStore:
@@ -37,7 +38,7 @@ class StudyStore:
         # Only SQL storages have a lock. In any other, a running trial may be that of a live driver in another folder.
         for other in {Path(trial.user_attrs.get("dir", folder / "0")).parent for trial in self._unfinished}:
             if not single and (other / DRIVER_LOCK).exists() and not other.samefile(folder):
-                with lock_file(other / DRIVER_LOCK, f"the study '{study.study_name}' from {other}"):
+                with files.lock_file(other / DRIVER_LOCK, f"the study '{study.study_name}' from {other}"):
                     pass
 
     @property
@@ -58,12 +59,15 @@ class StudyStore:
             "replicates": bool(self.search.seeds),
             **({} if defaults is None else {"defaults": dict(defaults)}),
         }
-        binding, changes = resume.compare(stored, now) if "config" in stored and started else ([], [])
+        now = redact_data(now)
+        if not started:
+            _refuse_searching_secrets(space)
+        binding, changes = resume.compare(redact_data(stored), now) if "config" in stored and started else ([], [])
         if ours and started:
             resume.refuse_changes(binding + changes if self._single else binding)
             resume.refuse_changes(resume.changes_of_function(space, started))
             resume.replay(self.study, space, started)
-        self.study.set_user_attr("tftexp", stored | now)
+        self.study.set_user_attr("tftexp", redact_data(stored) | now)
         update_marker(self._folder, n_trials=self.search.n_trials, direction=self.search.directions[0])
         for trial in self._unfinished:  # Left RUNNING by a kill, and perhaps beyond this command's budget.
             optuna_internals.set_waiting(self.study, trial)
@@ -96,10 +100,6 @@ class StudyStore:
         if "pruned_at" not in trial.user_attrs and step == frozen.last_step and self._should_prune(frozen):
             trial.set_user_attr("pruned_at", step)
         return bool(step >= trial.user_attrs.get("pruned_at", step + 1))
-
-    def best_report(self, trial: optuna.Trial) -> float | None:
-        best = min if self.search.directions[0] == "minimize" else max
-        return best(self._frozen(trial).intermediate_values.values(), default=None)
 
     def end(self, trial: optuna.Trial, state: TrialState, values: Sequence[float] | None = None) -> TrialRecord:
         """WAITING is for an interrupted trial, which a resume carries on."""
@@ -174,6 +174,18 @@ class StudyStore:
             dir=folder,
             attrs=attrs,
         )
+
+
+def _refuse_searching_secrets(space: Space) -> None:
+    """Optuna stores a search's choices as they are."""
+    for values in space.extremes():
+        for key, value in values.items():
+            if isinstance(value, str) and redact_data(value, key) != value:
+                raise InputError(
+                    f"The choices of {key} hold a secret, which the study would store. Search over references to the "
+                    f"environment, as in {key}=choice('${{oc.env:FIRST}}','${{oc.env:SECOND}}'), or over names that "
+                    "the task looks up."
+                )
 
 
 def stored_record(folder: Path, storage: Any = None, study_name: str | None = None) -> dict[str, Any]:

@@ -111,8 +111,14 @@ def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_a
         "missing_values": int(len(observed) - np.count_nonzero(observed)),
         "target_sum": float(f"{rows.target.sum(where=observed):.15g}"),
         "unseen_future": _clear_unseen(schema, arrays, row_index),
-        **({"unseen_static": context.unseen_static, "left_out": left_out} if trained else pinning_overrides(context)),
     }
+    if trained:
+        facts |= {
+            "unseen_static": context.unseen_static,
+            "left_out": {"observed target": left_out, "time": rows.undated},
+        }
+    else:
+        facts |= pinning_overrides(context)
     panel = Panel(
         schema,
         ids,

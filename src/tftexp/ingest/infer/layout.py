@@ -1,12 +1,13 @@
 """Bring any layout to one form: rows that each have a series, a time and a target."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from tftexp.errors import InputError
 from tftexp.ingest.context import ReadContext
-from tftexp.ingest.infer.ids import find_ids, is_named_as_id
+from tftexp.ingest.infer.ids import find_ids, is_named_as_id, only_in
 from tftexp.ingest.infer.time_column import find_time, part_of_time, read_time
 from tftexp.ingest.infer.wide import find_header_axis, melt_header_axis, stack
 from tftexp.ingest.overrides import override
@@ -25,6 +26,8 @@ class Rows:
     target: np.ndarray
     time_name: str
     target_name: str
+    undated: dict[str, list[Any]]
+    """The ids of the series that are not among these rows, since none of theirs has a time."""
 
 
 def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
@@ -60,6 +63,7 @@ def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
             f"Left out for having no time: {pluralize(np.count_nonzero(timeless), 'row')}, first "
             f"{table.where(int(timeless.argmax()))}."
         )
+    whole = table
     if undated.any():
         dated = np.flatnonzero(~undated)
         table, timestamps = table.take(dated), replace(timestamps, codes=timestamps.codes[dated])
@@ -67,18 +71,19 @@ def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
         values = None if values is None else values[dated]
 
     ids = _ids(table, targets, timestamps, context)
+    lost = only_in(whole, timeless, [column.name for column in ids])
     simple = len(parts) == 1 and axis is None and not UNNAMED.fullmatch(parts[0].name)
     time_name = parts[0].name if simple else table.only(column.name for column in ids).fresh_name("time")
     target_name = given[0] if len(given) == 1 and not targets else "value"
     if values is not None:
-        return Rows(table, ids, timestamps, values, time_name, target_name)
+        return Rows(table, ids, timestamps, values, time_name, target_name, lost)
 
     targets = targets or _find_targets(table, ids, numbers, context)
     covariates = table.only(name for name, column in table.columns.items() if column not in targets)
     read = {column.name: numbers.read(column, table, strict=True) for column in targets}
     if len(targets) == 1 and config.layout != "columns":
         context.inferred |= {"layout": "long", "target": targets[0].name}
-        return Rows(covariates, ids, timestamps, read[targets[0].name], time_name, targets[0].name)
+        return Rows(covariates, ids, timestamps, read[targets[0].name], time_name, targets[0].name, lost)
     if config.layout == "long":
         raise InputError("data.layout=long takes one data.target. Remove data.layout to forecast several columns.")
     empty = [name for name, cells in read.items() if np.isnan(cells).all()]
@@ -90,7 +95,7 @@ def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
     long = replace(long, columns={**long.columns, label.name: label})
     timestamps = replace(timestamps, codes=np.tile(timestamps.codes, len(read)))
     ids = [*(long.columns[column.name] for column in ids), label]
-    return Rows(long, ids, timestamps, np.concatenate(list(read.values())), time_name, target_name)
+    return Rows(long, ids, timestamps, np.concatenate(list(read.values())), time_name, target_name, lost)
 
 
 def _ids(table: Table, targets: list[Column], timestamps: Timestamps, context: ReadContext) -> list[Column]:

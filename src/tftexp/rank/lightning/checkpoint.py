@@ -19,6 +19,7 @@ from tftexp.rank.context import FitRecord, RankContext
 from tftexp.rank.lightning.base import RankTrainer
 
 _FORMAT_VERSION = 1
+_EARLIER, _UNFINISHED = "earlier-best.ckpt", "unfinished-best.ckpt"
 
 
 class _Damaged(Exception):
@@ -146,6 +147,8 @@ class TrialCheckpoint(Checkpoint):
         if self.best_model_path:
             trainer.strategy.load_model_state_dict(trainer.strategy.load_checkpoint(self.best_model_path))
             self._trial.set_user_attr("checkpoint", self.best_model_path)
+            for name in (_EARLIER, _UNFINISHED) if trainer.is_global_zero else ():
+                (self.folder / name).unlink(missing_ok=True)
 
     @override
     def state_dict(self) -> dict[str, Any]:
@@ -191,8 +194,9 @@ class TrialCheckpoint(Checkpoint):
             state = best = {}
         # Running again in the same folder, as a notebook's cell does, means training again.
         if not state or state["identity"] != self._identity or (state["finished"] and self._trial.number is None):
-            for name in ("last.ckpt", "best.ckpt"):
-                (self.folder / name).unlink(missing_ok=True)
+            (self.folder / "last.ckpt").unlink(missing_ok=True)
+            if (self.folder / "best.ckpt").exists():  # An earlier result stays until this fit has one.
+                (self.folder / "best.ckpt").replace(self.folder / (_EARLIER if state.get("finished") else _UNFINISHED))
             return {}
         # best.ckpt may be from the epoch that was lost, and the value must stay that of the file.
         return {**state, "best_value": best.get("best_value"), "best_epoch": best.get("best_epoch")}

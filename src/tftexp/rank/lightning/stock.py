@@ -32,6 +32,8 @@ def initialise_trainer(package: ModuleType, initialise: Callable[..., None], tra
     # Hydra passes a ListConfig, and pytorch_lightning would not know ours for a callback. Lightning adds to the list.
     options["callbacks"] = callbacks = list(given) if isinstance(given, Iterable) else [given]
     if any(isinstance(callback, PruningCallback) for callback in callbacks):
+        if settings := trial._helper_state.settings:
+            options = settings.with_trainer_settings(options, skipped=["patience", "loggers"])
         options |= _placement(package, trial, options)
     initialise(**options)
     if trial.world_size > 1:

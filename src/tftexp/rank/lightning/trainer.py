@@ -115,6 +115,9 @@ def make_trainer(
     options: dict[str, Any],
 ) -> TrialTrainer:
     """As `Trial.trainer` describes it."""
+    if settings := trial._helper_state.settings:
+        options = settings.with_trainer_settings(options, skipped=["patience"] if monitor is None else [])
+        patience, loggers = options.pop("patience", patience), options.pop("loggers", loggers)
     if taken := [name for name in _DECIDED_BY_THE_TRIAL if name in options]:
         raise InputError(
             f"trial.trainer() sets {', '.join(taken)} itself. Choose devices with nproc= or ddp.nproc instead. "

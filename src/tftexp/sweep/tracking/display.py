@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tftexp.sweep.tracking.metrics_file import Point
+from tftexp.sweep.tracking.metrics_file import OBJECTIVE, REPORTED, Point
 from tftexp.task import TrialRecord
 
 _STATES = {"PRUNED": "pruned", "FAIL": "failed", "WAITING": "interrupted"}
@@ -22,27 +22,22 @@ def trial_name(trial: TrialRecord, is_best: bool = False) -> str:
     return " ".join(filter(None, [f"#{trial.number}", state, values]))
 
 
-def is_generated(name: str, folder: Path) -> bool:
-    """Whether tftexp gave a run this name, and not the user."""
+def looks_generated(text: str, folder: Path) -> bool:
+    """Whether a name or a description has the form that tftexp gives it."""
     sweep = rf"{re.escape(folder.name)}(: {_TRIAL_NAME})? \(in {re.escape(folder.parent.name)}\)"
-    return bool(re.fullmatch(f"{_TRIAL_NAME}|{sweep}", name))
+    return bool(re.fullmatch(rf"{_TRIAL_NAME}|{sweep}|(    .*\n?)*", text))
 
 
-def closing_points(trial: TrialRecord, points: Sequence[Point]) -> list[Point]:
-    """One more step for `objective` and the curves that go with it, with the values of the step that counted.
-
-    Tables and bar charts show a metric's last value, but a trial is worth its best one.
-    """
-    curves: dict[str, dict[int, float]] = {}
-    for key, step, value, _ in points:
-        curves.setdefault(key, {})[step] = value
-    objective = curves.get("objective")
-    if trial.state != "COMPLETE" or not objective or objective[last := max(objective)] == trial.values[0]:
-        return []
-    kept = next((step for step, value in objective.items() if value == trial.values[0]), None)
-    alike = {key: curve[kept] for key, curve in curves.items() if kept is not None and curve.keys() == objective.keys()}
-    time_ms = max(point[3] for point in points)
-    return [(key, last + 1, value, time_ms) for key, value in (alike | {"objective": trial.values[0]}).items()]
+def shown_points(points: Sequence[Point], direction: str) -> list[Point]:
+    """Tables and bar charts show a metric's last value, but a trial is worth its best report."""
+    better, best, shown = min if direction == "minimize" else max, None, []
+    for key, step, value, time_ms in points:
+        if key == OBJECTIVE:
+            best = value if best is None else better(best, value)
+            shown += [(OBJECTIVE, step, best, time_ms), (REPORTED, step, value, time_ms)]
+        else:
+            shown.append((key, step, value, time_ms))
+    return shown
 
 
 def description(lines: Sequence[str]) -> str:

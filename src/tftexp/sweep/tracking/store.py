@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from tftexp.environment import temporary_environment
 from tftexp.errors import InputError
 from tftexp.launch.preload import collector_paused
-from tftexp.sweep.storage import create_sqlite, sqlite_uri
+from tftexp.sweep.storage import check_database, create_sqlite, sqlite_uri
 from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.sweep.tracking.relocation import ARTIFACTS, follow_move
 
@@ -82,6 +82,11 @@ def artifact_location(config: MLflowConfig, uri: str) -> str | None:
     return (Path.cwd() / ARTIFACTS).as_uri() if uri.startswith(_SHARED_DATABASES) else None
 
 
+def check_store(uri: str, *, may_be_empty: bool = True) -> None:
+    if uri.startswith(("sqlite", *_SHARED_DATABASES)):
+        check_database(uri, "latest_metrics", "an MLflow store", may_be_empty=may_be_empty)
+
+
 def follow_store(uri: str) -> str | None:
     return follow_move(Path(uri.removeprefix(_SQLITE))) if uri.startswith(_SQLITE) else None
 
@@ -103,6 +108,7 @@ def open_experiment(config: MLflowConfig, uri: str, notify: Callable[[str], None
     if uri.startswith(_SQLITE):
         database = Path(uri.removeprefix(_SQLITE))
         create_sqlite(database, lambda new: MlflowClient(new).search_experiments(max_results=1))
+        check_store(uri)
     client = MlflowClient(uri)
     if notice := follow_store(uri):
         notify(notice)

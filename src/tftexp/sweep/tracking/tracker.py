@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from tftexp.errors import InputError
+from tftexp.ipc.messages import Tracking
+from tftexp.redaction import redact
 from tftexp.sweep.tracking.config import MLflowConfig
 from tftexp.sweep.tracking.provenance import Dataset
 from tftexp.sweep.tracking.runs import Runs
 from tftexp.sweep.tracking.store import check_experiment, is_server, open_experiment, tracking_uri
 from tftexp.task import TrialRecord
-from tftexp.text import redact
 
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 2.0, 10.0
 
@@ -29,8 +30,10 @@ class Tracker:
         single: bool,
         resumed: bool,
         dataset: Dataset | None = None,
+        direction: str = "minimize",
     ) -> None:
         self.uri = tracking_uri(config) if config.enabled else None
+        self.for_ranks = Tracking(self.uri, config.experiment, sweep_id) if self.uri else None
         self._notify = notify
         self._runs: Runs | None = None
         self._pending: dict[object, Callable[[Runs], None]] = {}
@@ -42,7 +45,9 @@ class Tracker:
         if (uri := self.uri) is None:
             return
         check_experiment(config, uri)
-        self._connect = lambda: Runs(*open_experiment(config, uri, notify), sweep_id, folder, single, dataset)
+        self._connect = lambda: Runs(
+            *open_experiment(config, uri, notify), sweep_id, folder, single, dataset, direction
+        )
         try:
             # Not in the thread: MLflow's and Optuna's migrations share Alembic's global state.
             self._runs = self._connect()
@@ -75,12 +80,13 @@ class Tracker:
         params: Mapping[str, Any] | None = None,
         metrics: Mapping[str, float] | None = None,
         tags: Mapping[str, Any] | None = None,
-        files: Sequence[Path] = (),
+        files: Sequence[Path] | Mapping[Path, str] = (),
     ) -> None:
         finite = {
             key: float(value) for key, value in (metrics or {}).items() if value is not None and math.isfinite(value)
         }
-        self._queue(object(), lambda runs: runs.log_sweep(params or {}, finite, tags or {}, files))
+        places = dict(files) if isinstance(files, Mapping) else dict.fromkeys(files, "")
+        self._queue(object(), lambda runs: runs.log_sweep(params or {}, finite, tags or {}, places))
 
     def close(self, status: str, patience_s: float) -> None:
         if self.uri is None:
