@@ -1,10 +1,14 @@
 import contextlib
 import os
 import shutil
+import socket
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+import warm
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["MLFLOW_DISABLE_AGENT_HINT"] = "1"
@@ -23,6 +27,25 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _warm_starts():
+    # A fork server sets these before its own imports. No thread pool may exist at a fork.
+    threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    memory = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+    options = {"cwd": Path(__file__).parent, "env": os.environ | threads | memory, "stdin": subprocess.PIPE}
+    with tempfile.TemporaryDirectory() as sockets, contextlib.ExitStack() as stack:
+        for kind in ("driver", "ranks"):
+            with socket.create_server(f"{sockets}/{kind}", family=socket.AF_UNIX) as listener:
+                command = [sys.executable, "-m", "warm.parent", sockets, kind, str(listener.fileno())]
+                stack.enter_context(subprocess.Popen(command, pass_fds=[listener.fileno()], **options))
+        warm.install(sockets, stack.enter_context(pytest.MonkeyPatch.context()).setattr)
+        yield
+
+
+def pytest_runtest_protocol(item):
+    warm.is_wanted = not any(map(item.get_closest_marker, ("cold", "gpu")))
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+from released.make import save_tiny_chronos2
 
 from tftexp.data.panel import Panel
 from tftexp.data.schema import BLOCKS, Schema
 from tftexp.data.timeline import Timeline
 from tftexp.evaluate.backtest import Backtest
-from tftexp.evaluate.forecast import DECILES, Forecast
+from tftexp.evaluate.forecast import Forecast
 from tftexp.evaluate.metrics import Actuals
 from tftexp.models.registry import family_names
 from tftexp.pipeline.backtest import baselines
@@ -53,21 +54,8 @@ def make_backtest():
 @pytest.fixture(scope="session")
 def tiny_chronos2(tmp_path_factory):
     """A folder with Chronos-2's architecture in miniature and random weights, so that no test downloads anything."""
-    chronos2 = pytest.importorskip("chronos.chronos2")
-    import torch
-
-    patches = {"context_length": 128, "input_patch_size": 8, "input_patch_stride": 8, "output_patch_size": 8}
-    forecasting = {
-        **patches,
-        "quantiles": [0.01, 0.05, *DECILES, 0.95, 0.99],
-        "use_reg_token": True,
-        "use_arcsinh": True,
-    }
-    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2, "initializer_factor": 0.5}
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        model = chronos2.Chronos2Model(chronos2.Chronos2CoreConfig(**sizes, chronos_config=forecasting))
-    model.save_pretrained(folder := tmp_path_factory.mktemp("chronos2"))
+    pytest.importorskip("chronos.chronos2")
+    save_tiny_chronos2(folder := tmp_path_factory.mktemp("chronos2"))
     return folder
 
 

@@ -34,6 +34,11 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
+def files_in(folder):
+    """The content of each file, by its path within the folder."""
+    return {str(file.relative_to(folder)): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
 def read_trials(folder):
     with Path(folder, "trials.csv").open(newline="") as file:
         return list(csv.DictReader(file))
@@ -67,19 +72,13 @@ def mlflow_runs(uri, experiment="tftexp"):
     return client, parents, sorted(children, key=lambda run: int(run.data.tags["tftexp.trial"]))
 
 
-def curve(client, run, reports, key="objective"):
-    """A run's points by step, without the step that repeats the trial's value when its last report is another."""
-    objective = sorted((point.step, point.value) for point in client.get_metric_history(run.info.run_id, "objective"))
-    points = sorted((point.step, point.value) for point in client.get_metric_history(run.info.run_id, key))
-    if run.data.tags["optuna.state"] == "COMPLETE" and objective:
-        assert objective[-1][1] == run.data.metrics["value"]
-        if objective[reports - 1][1] != run.data.metrics["value"]:
-            return [point for point in points if point[0] != objective[-1][0]]
-    return points
+def curve(client, run, key="reported"):
+    """A run's points by step."""
+    return sorted((point.step, point.value) for point in client.get_metric_history(run.info.run_id, key))
 
 
-def steps(client, run, reports, key="objective"):
-    return [step for step, _ in curve(client, run, reports, key)]
+def steps(client, run, key="reported"):
+    return [step for step, _ in curve(client, run, key)]
 
 
 def alive(pids):

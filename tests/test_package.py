@@ -30,6 +30,7 @@ def test_the_manuals_links_lead_somewhere():
                 assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings], (page, anchor)
 
 
+@pytest.mark.cold
 def test_hydra_apps_do_not_pay_for_the_plugins():
     code = "import sys, tftexp.plugins.sweeper, tftexp.plugins.launcher; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

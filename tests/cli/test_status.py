@@ -69,6 +69,7 @@ def test_status_names_damaged_results(stored):
 
 
 @pytest.mark.slow
+@pytest.mark.cold
 def test_status_imports_no_heavy_library(stored):
     code = "import sys; from tftexp.cli import status; status.main(['finished']); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], cwd=stored, capture_output=True, text=True, check=True)

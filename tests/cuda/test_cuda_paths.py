@@ -20,7 +20,7 @@ from tftexp.data.splits import split_panel
 from tftexp.models.base import LoadOptions
 from tftexp.models.registry import load_model
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.cold, pytest.mark.timeout(900)]
 SOURCE = str(Path(tftexp.__file__).parent)
 PANEL = panel_of(TABLE, **ROLES)
 

@@ -125,7 +125,7 @@ def test_a_hydra_and_lightning_project_is_pruned_on_two_ranks_with_curves_in_mlf
     assert "Warning" not in output and output.count("28 optimizer steps") == 2  # 1,400 samples in batches of 200
     client, _, runs = mlflow_runs(uri)
     for name in ("train/loss", "val/accuracy"):
-        assert steps(client, runs[0], 4, name) == [0, 1, 2, 3]
+        assert steps(client, runs[0], name) == [0, 1, 2, 3]
     assert trials("sweep")[0].value == pytest.approx(max(trials("sweep")[0].intermediate_values.values()), abs=0.01)
 
 

@@ -52,6 +52,7 @@ def on_both(hosts, folder, *overrides):
 
 
 @pytest.mark.slow
+@pytest.mark.cold
 def test_two_hosts_survive_a_cut_cable_and_equal_one_host(hosts, tmp_path):
     assert train(*SWEEP, "ddp.nproc=2", "hydra.sweep.dir=one", cwd=tmp_path).returncode == 0
     sweep = [*SWEEP, "hydra.sweep.dir=two", "+gate=[1,2]"]
@@ -72,6 +73,7 @@ def test_two_hosts_survive_a_cut_cable_and_equal_one_host(hosts, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.cold
 def test_a_failure_on_another_node_costs_one_trial(hosts, tmp_path):
     sweep = ["-m", toy("scripted"), "+script=[good,memory,kill,good]", "hydra.sweeper.n_trials=4", "hydra.sweep.dir=s"]
     with on_both(hosts, tmp_path, *sweep, "mlflow.enabled=false") as nodes:

@@ -120,6 +120,7 @@ def test_the_time_budget_lets_a_running_trial_end_and_starts_no_other():
 
 
 @pytest.mark.slow
+@pytest.mark.cold
 def test_many_trials_leave_memory_files_and_processes_level(tmp_path, new_store):
     def task(cfg, trial):
         ballast = torch.ones(5_000_000)

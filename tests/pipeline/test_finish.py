@@ -131,7 +131,7 @@ def test_each_trial_has_one_run_with_one_point_for_each_curve_and_epoch(sweep):
     client, _, runs = mlflow_runs(sweep.uri)
     assert len(runs) == 2
     for run, name in itertools.product(runs, ("train_loss", "val_loss", "val_mase", "val_wql")):
-        assert steps(client, run, 2, name) == [0, 1]
+        assert steps(client, run, name) == [0, 1]
 
 
 def test_the_true_driver_ranks_first(sweep):
@@ -159,6 +159,7 @@ def test_a_moved_model_without_pickles_repeats_the_forecast(sweep, forecaster, t
     assert_same_numbers(pd.read_csv("out.csv"), sweep.forecast)
 
 
+@pytest.mark.cold
 def test_a_forecast_imports_neither_lightning_nor_the_drivers_libraries(sweep):
     code = "import sys, tftexp.cli; tftexp.cli.main(); print(*sys.modules, file=sys.stderr)"
     command = [sys.executable, "-c", code, "forecast", sweep.dir / "best", sweep.home / "sales.csv"]
@@ -250,6 +251,7 @@ def test_the_registered_model_answers_under_mlflow_models_serve(sweep, tmp_path)
         [answer] = wait_for(lambda: post(sweep.table), "the model server", timeout=240)
         [refusal] = post(sweep.table.dropna())
         [partial] = post(pd.concat([sweep.table, sweep.table.head(3).assign(store="shut", sales=None)]))
+        [undated] = post(pd.concat([sweep.table, sweep.table.head(3).assign(store="late", day=None)]))
         (snippet,) = (code for code in blocks("docs/forecasts.md", "python") if "requests" in code)
         exec(snippet.replace(":5000", f":{port}"), documented := {"frame": sweep.table})
     finally:
@@ -262,6 +264,8 @@ def test_the_registered_model_answers_under_mlflow_models_serve(sweep, tmp_path)
     *rows, missing = json.loads(partial.text, parse_constant=pytest.fail)["predictions"]
     assert [{key: row[key] for key in sweep.forecast} for row in rows] == answer.json()["predictions"]
     assert (missing["store"], missing["q0.5"], "no observed target" in missing["note"]) == ("shut", None, True)
+    *_, missing = undated.json()["predictions"]
+    assert (missing["store"], missing["q0.5"], "has no time" in missing["note"]) == ("late", None, True)
     assert documented["rows"] == answer.json()["predictions"]
     assert (refusal.status_code, "discount" in refusal.json()["message"]) == (400, True)
 
@@ -318,6 +322,7 @@ def test_new_trials_redo_the_finish_and_the_test_period_reaches_no_choice(sweep,
     assert best in json.loads((folder / f"best-trial-{best}" / "forecaster.json").read_text())["trials"]
 
 
+@pytest.mark.cold
 def test_a_single_run_finishes_without_a_test_period_and_without_torch_in_the_driver(tmp_path):
     table = sales_table()
     launched = table[table["store"] == "north"].tail(7).assign(store="harbour")

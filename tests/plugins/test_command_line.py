@@ -17,6 +17,7 @@ def attrs(folder):
     return optuna.load_study(study_name="tftexp", storage=f"sqlite:///{folder}/study.db").trials[0].user_attrs
 
 
+@pytest.mark.cold
 def test_warm_and_exec_starts_agree_on_loopback_with_what_the_study_records(tmp_path):
     sweep = ["-m", toy("listeners"), "+lr=interval(0.01,0.4)", "+name='1',x", "hydra.sweeper.n_trials=2", *QUIET]
     for start in ("warm", "exec"):

@@ -1,8 +1,8 @@
-"""Store what this version leaves on disk, for later versions to open: `python tests/released/make.py`.
+"""Store what this version leaves on disk, for later versions to open: `python tests/released/make.py [NAME]`.
 
-It writes VERSION.zip beside itself. Each function in `PARTS` fills one top-level folder of that archive. A part that
-the archive already has is never made again, because it stands for what users have stored. To add a part to an older
-archive, run this file with that version of tftexp installed.
+It writes NAME.zip beside itself, by default VERSION.zip. Each function in `PARTS` fills one top-level folder of that
+archive. A part that the archive already has is never made again, because it stands for what users have stored. To add a
+part to an older archive, run this file with that version of tftexp installed.
 """
 
 import contextlib
@@ -93,6 +93,47 @@ def store_models(home):
             shutil.copy(Path(run, "forecast.csv"), folder)
 
 
+def save_tiny_chronos2(folder):
+    import torch
+    from chronos import chronos2
+
+    patches = {"context_length": 128, "input_patch_size": 8, "input_patch_stride": 8, "output_patch_size": 8}
+    forecasting = {
+        **patches,
+        "quantiles": [0.01, 0.05, *(digit / 10 for digit in range(1, 10)), 0.95, 0.99],
+        "use_reg_token": True,
+        "use_arcsinh": True,
+    }
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2, "initializer_factor": 0.5}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = chronos2.Chronos2Model(chronos2.Chronos2CoreConfig(**sizes, chronos_config=forecasting))
+    model.save_pretrained(folder)
+
+
+def store_families(home):
+    """A saved model of each family that `store_models` leaves out, with what it needs besides its own folder."""
+    (folder := home / "families").mkdir()
+    shutil.copy(Path(__file__).parents[2] / "examples" / "custom_network.py", folder / "stored_network.py")
+    save_tiny_chronos2(folder / "weights")
+    for name, settings in {
+        "chronos2": ["model.pretrained=weights"],
+        "custom": ["model._target_=stored_network.Perceptron", "+model.width=4", "trainer.max_epochs=2"],
+    }.items():
+        with tempfile.TemporaryDirectory() as run:
+            command = [*TRAIN, f"model={name}", *settings, *WITH_DEFAULTS, f"hydra.run.dir={run}"]
+            subprocess.run(command, cwd=folder, check=True)
+            shutil.copytree(Path(run, "best"), folder / name / "best")
+            shutil.copy(Path(run, "forecast.csv"), folder / name)
+    move_models(folder, str(folder), STORE_HOME)
+
+
+def move_models(folder, old, new):
+    """A saved Chronos-2 names a local folder of weights by its absolute path."""
+    for file in folder.rglob("model.json"):
+        file.write_text(file.read_text().replace(old, new))
+
+
 def store_update(home):
     """A model from `tftexp update`, which has learnt a new shop, and the totals that it gave."""
     (folder := home / "update").mkdir()
@@ -138,18 +179,27 @@ def store_default_sweep(home):
     store_interrupted(home / "default_sweep", arguments, "out/1/checkpoints/last.ckpt")
 
 
+def store_narrowed_sweep(home):
+    """On a table that is costly to train on, the default search drops keys and choices once it has read the table."""
+    _, meters, overrides = next(other_tables())
+    meters.to_csv(home / "meters.csv", index=False)
+    arguments = ["-m", "data.path=../meters.csv", overrides[0], "data.horizon=24", *WITH_DEFAULTS[4:]]
+    arguments += ["data.batch_size=8", "hydra.sweeper.n_trials=3", "hydra.sweep.dir=out"]
+    store_interrupted(home / "narrowed_sweep", arguments, "out/1/checkpoints/last.ckpt")
+
+
 def store_default_run(home):
     store_interrupted(home / "default_run", [*WITH_DEFAULTS, "hydra.run.dir=out"], "out/checkpoints/last.ckpt")
 
 
 def store_mlflow(home):
-    """An MLflow store with a sweep's runs, and its model logged and registered as `sales`."""
+    """A finished sweep, and an MLflow store with its runs and its model, registered as `sales`."""
     (folder := home / "mlflow").mkdir()
     arguments = [*ARGUMENTS, "data.path=../sales.csv", "hydra.sweeper.n_trials=2", "finish.register=sales"]
+    (folder / "arguments.json").write_text(json.dumps(arguments))
     subprocess.run([*TRAIN, *arguments], cwd=folder, check=True)
     for name in ("trials.csv", "forecast.csv"):
         shutil.copy(folder / "sweep" / name, folder)
-    shutil.rmtree(folder / "sweep")
     move_store(folder, str(folder), STORE_HOME)
 
 
@@ -225,6 +275,8 @@ PARTS = {
     "models": store_models,
     "default_sweep": store_default_sweep,
     "default_run": store_default_run,
+    "narrowed_sweep": store_narrowed_sweep,
+    "families": store_families,
     "mlflow": store_mlflow,
     "drop_in": store_drop_in,
     "wrapped": store_wrapped,
@@ -234,7 +286,8 @@ PARTS = {
 
 def is_kept(path):
     """Nothing reads logs and Hydra's files, and they name the folders of whoever ran this."""
-    return not ({"logs", ".hydra", "multirun.yaml"} & set(path.parts) or path.suffix in (".log", ".lock", ".partial"))
+    left_out = {"logs", ".hydra", "multirun.yaml", "__pycache__"}
+    return not (left_out & set(path.parts) or path.suffix in (".log", ".lock", ".partial"))
 
 
 def content(file):
@@ -244,7 +297,7 @@ def content(file):
 
 
 def main():
-    target = Path(__file__).absolute().with_name(f"{tftexp.__version__}.zip")
+    target = Path(__file__).absolute().with_name(f"{sys.argv[1] if sys.argv[1:] else tftexp.__version__}.zip")
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(target, "a", zipfile.ZIP_DEFLATED) as archive:
         home, stored = Path(scratch), {Path(name).parts[0] for name in archive.namelist()}
         table().to_csv(home / "sales.csv", index=False)

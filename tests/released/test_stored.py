@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from omegaconf import OmegaConf
-from released.make import STORE_HOME, drop_in_loaders, move_store
+from released.make import STORE_HOME, drop_in_loaders, move_models, move_store
 from support import QUANTILE_COLUMNS, ROOT, curve, mlflow_runs, results, train
 
 import tftexp
 from tftexp.pipeline.settings import training_key
 from tftexp.pipeline.stored import digest
 
-ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
+ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"), key=lambda archive: archive.stem)
 each_release = pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)
 pytestmark = pytest.mark.slow
 
@@ -65,6 +65,41 @@ def test_an_updated_model_gives_the_totals_that_it_gave_then(archive):
     pd.testing.assert_frame_equal(totals[list(stored)], stored, check_dtype=False, rtol=1e-4)
 
 
+@pytest.mark.parametrize("archive", ARCHIVES[-1:], ids=lambda archive: archive.stem)
+@pytest.mark.parametrize("family", ["chronos2", "custom"])
+def test_a_model_with_code_or_weights_of_its_own_gives_the_forecast_that_it_gave_then(archive, family, monkeypatch):
+    shutil.unpack_archive(archive)
+    move_models(Path("families"), STORE_HOME, str(Path("families").absolute()))
+    monkeypatch.syspath_prepend(Path("families").absolute())
+    forecast = tftexp.Forecaster.load(f"families/{family}/best", trust_code=True).predict("sales.csv")
+    pd.testing.assert_frame_equal(forecast, read(f"families/{family}/forecast.csv"), check_dtype=False, rtol=1e-4)
+
+
+@pytest.mark.parametrize("archive", ARCHIVES[-1:], ids=lambda archive: archive.stem)
+def test_a_finished_sweep_runs_again_and_keeps_its_results_and_its_runs(archive, tmp_path):
+    shutil.unpack_archive(archive)
+    home = tmp_path / "mlflow"
+    move_store(home, STORE_HOME, str(home))
+    (home / "sweep/best/notes.txt").write_text("mine")
+    done = train(*json.loads((home / "arguments.json").read_text()), cwd=home)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert results(home / "sweep") == results(home) and (home / "sweep/best/notes.txt").read_text() == "mine"
+    pd.testing.assert_frame_equal(read(home / "sweep/forecast.csv"), read(home / "forecast.csv"), rtol=1e-4)
+    _, parents, runs = mlflow_runs(f"sqlite:///{home / 'mlflow.db'}")
+    assert (len(parents), len(runs)) == (1, 2)
+
+
+@pytest.mark.parametrize("archive", ARCHIVES[-1:], ids=lambda archive: archive.stem)
+def test_a_sweep_whose_space_was_narrowed_resumes_in_that_space(archive, tmp_path):
+    shutil.unpack_archive(archive)
+    home = tmp_path / "narrowed_sweep"
+    done = train(*json.loads((home / "arguments.json").read_text()), "finish.refit=false", cwd=home)
+    assert done.returncode == 0, done.stdout + done.stderr
+    found, expected = (pd.read_csv(home / folder / "trials.csv") for folder in ("out", "expected"))
+    assert found["trainer.length_factor"].max() == 1.5 and "model.effects" not in found
+    pd.testing.assert_frame_equal(*(one.drop(columns=["value", "seconds"]) for one in (found, expected)))
+
+
 @each_release
 def test_a_killed_sweep_resumes_from_its_checkpoint_and_keeps_its_trials(archive, new_store, tmp_path):
     shutil.unpack_archive(archive)
@@ -79,7 +114,7 @@ def test_a_killed_sweep_resumes_from_its_checkpoint_and_keeps_its_trials(archive
     assert "'optimizer_steps': 40" in Path("sweep/2/logs/rank0.log").read_text()
     assert Path("sweep/2/metrics.jsonl").read_text().startswith(points)
     client, _, runs = mlflow_runs(uri)
-    assert [len(curve(client, run, 3)) for run in runs] == [3] * 4
+    assert [len(curve(client, run)) for run in runs] == [3] * 4
     assert len(tftexp.Forecaster.load("sweep/best").predict("sales.csv")) == 21
 
 

@@ -40,6 +40,7 @@ def stop_at_gate(command, folder, signum, meanwhile=lambda: None):
         return code, driver.output()
 
 
+@pytest.mark.cold
 def test_stopped_three_ways_and_extended_it_ends_as_if_never_stopped(tmp_path, new_store, uninterrupted):
     uri = new_store(tmp_path)
 
@@ -80,7 +81,7 @@ def test_stopped_three_ways_and_extended_it_ends_as_if_never_stopped(tmp_path, n
     assert resumed_runs[1].info.run_id == runs[1].info.run_id
     assert [run.data.tags["optuna.state"] for run in resumed_runs] == [row["state"] for row in uninterrupted]
     assert {run.info.status for run in (parent, *resumed_runs)} == {"FINISHED"}
-    assert steps(client, runs[1], 4) == [0, 1, 2, 3]
+    assert steps(client, runs[1]) == [0, 1, 2, 3]
 
 
 def test_a_full_disk_stops_the_sweep_resumably(tmp_path, uninterrupted):

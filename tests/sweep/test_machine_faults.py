@@ -54,6 +54,7 @@ def test_only_a_failed_write_counts_as_a_full_disk():
     assert not came_from_a_full_disk(FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT)))
 
 
+@pytest.mark.cold
 def test_suspended_time_and_a_deleted_folder_cost_no_trial(tmp_path):
     with started([*TRAIN, *SWEEP, "+gate=[1,2]", "ddp.timeout=5"], tmp_path) as driver:
         wait_for((tmp_path / "waiting").exists, "the gate")
@@ -144,6 +145,7 @@ def test_a_folder_that_cannot_be_made_and_too_few_open_files_take_one_line(tmp_p
     assert (done.returncode, len(done.stderr.splitlines()), "ulimit -n" in done.stderr) == (2, 1, True)
 
 
+@pytest.mark.cold
 def test_a_closed_pipe_is_no_error_message():
     Path("table.csv").write_text("day,y\n2024-01-01,1\n2024-01-02,2\n2024-01-03,3\n")
     reading, writing = os.pipe()

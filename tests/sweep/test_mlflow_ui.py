@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import optuna
 import pytest
-from support import free_port, mlflow_runs, started, wait_for
+from support import curve, free_port, mlflow_runs, started, wait_for
 
 import tftexp
 
@@ -51,10 +51,10 @@ def sweeps(tmp_path_factory, new_store):
 
 def test_last_values_rank_the_trials_as_the_sweep_does(sweeps):
     client, _, runs = mlflow_runs(sweeps.uri, "one")
-    assert [run.data.metrics.get("objective") for run in runs] == [0.5, 0.25, 7.0, None]
-    assert [run.data.metrics.get("val_error") for run in runs] == [5, 2.5, 70, None]
-    history = client.get_metric_history(runs[1].info.run_id, "objective")
-    assert sorted((point.step, point.value) for point in history) == [(0, 0.8), (1, 0.25), (2, 0.75), (3, 0.25)]
+    assert [run.data.metrics.get("objective") for run in runs] == [0.5, 0.25, 0.55, None]
+    assert curve(client, runs[1], "objective") == [(0, 0.8), (1, 0.25), (2, 0.25)]
+    assert curve(client, runs[1], "reported") == [(0, 0.8), (1, 0.25), (2, 0.75)]
+    assert curve(client, runs[1], "val_error") == [(0, 8), (1, 2.5), (2, 7.5)]
 
 
 def test_runs_have_their_own_times_and_say_where_they_came_from(sweeps):

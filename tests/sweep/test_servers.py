@@ -92,7 +92,7 @@ def test_a_sweep_on_postgres_outlives_its_mlflow_server_and_its_driver(tmp_path,
     client, (parent,), runs = mlflow_runs(store)
     assert [run.data.metrics["value"] for run in runs] == [trial.value for trial in study.trials]
     assert [run.info.status for run in (parent, *runs)] == ["FINISHED"] * 5
-    assert [len(curve(client, run, 4)) for run in runs] == [4] * 4
+    assert [len(curve(client, run)) for run in runs] == [4] * 4
     assert PASSWORD not in output + repr(study.user_attrs) + repr(study.trials)
     assert [path for path in tmp_path.rglob("*") if path.is_file() and PASSWORD.encode() in path.read_bytes()] == []
 

@@ -131,7 +131,7 @@ def test_mlflow_has_one_closed_run_a_trial_that_agrees_with_optuna(sweep):
         assert (float(run.data.params["x"]), run.data.tags["world_size"]) == (trial.params["x"], "2")
         assert run.data.tags["version.torch"]
         assert ("momentum" in run.data.params) == (trial.params["optimizer"] == "sgd")
-        assert curve(client, run, len(trial.intermediate_values)) == sorted(trial.intermediate_values.items())
+        assert curve(client, run) == sorted(trial.intermediate_values.items())
         assert "never" not in run.data.metrics
         assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["config.yaml"]
     assert {run.data.params["optimizer"] for run in runs} == {"adam", "sgd"}
