@@ -181,9 +181,11 @@ def store_default_sweep(home):
 
 def store_narrowed_sweep(home):
     """On a table that is costly to train on, the default search drops keys and choices once it has read the table."""
-    _, meters, overrides = next(other_tables())
-    meters.to_csv(home / "meters.csv", index=False)
-    arguments = ["-m", "data.path=../meters.csv", overrides[0], "data.horizon=24", *WITH_DEFAULTS[4:]]
+    random, hours = np.random.default_rng(2), pd.date_range("2023-01-02", periods=2400, freq="h")
+    daily = 2 + np.sin(2 * np.pi * hours.hour / 24)
+    loads = {name: (size * daily + random.normal(0, 0.3, len(hours))).round(1) for name, size in (("a", 3), ("b", 9))}
+    pd.DataFrame({"hour": hours, **loads}).to_csv(home / "meters.csv", index=False)
+    arguments = ["-m", "data.path=../meters.csv", "data.horizon=24", *WITH_DEFAULTS[4:]]
     arguments += ["data.batch_size=8", "hydra.sweeper.n_trials=3", "hydra.sweep.dir=out"]
     store_interrupted(home / "narrowed_sweep", arguments, "out/1/checkpoints/last.ckpt")
 
