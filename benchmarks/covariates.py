@@ -20,7 +20,7 @@ import pandas as pd
 from saving import record
 from sets import sweep
 
-from tftexp.evaluate.forecast import DECILES
+from tftexp.forecast.evaluate.forecast import DECILES
 
 Task = dict[str, Any]
 VARIANTS = {

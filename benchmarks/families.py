@@ -20,7 +20,7 @@ import pandas as pd
 from saving import record
 from workloads import TRAIN
 
-from tftexp.ingest.builtin import built_in_table
+from tftexp.forecast.ingest.builtin import built_in_table
 
 MODELS = {
     "tft": [],

@@ -22,11 +22,11 @@ from sets import sweep
 from workloads import TRAIN
 
 import tftexp
-from tftexp.pipeline.task import ForecastTask
+from tftexp.forecast.pipeline.task import ForecastTask
 
 
 def clocked(task: Callable[[Any, tftexp.Trial], Any], cfg: Any, trial: tftexp.Trial) -> Any:
-    from tftexp.rank import replicas
+    from tftexp.runner.rank import replicas
 
     spent = 0.0
 

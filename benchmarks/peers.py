@@ -21,9 +21,9 @@ import pandas as pd
 import psutil
 from workloads import WORKLOADS
 
-from tftexp.evaluate.forecast import DECILES, Forecast
-from tftexp.evaluate.metrics import Actuals, naive_error, score
-from tftexp.ingest.builtin import built_in_table
+from tftexp.forecast.evaluate.forecast import DECILES, Forecast
+from tftexp.forecast.evaluate.metrics import Actuals, naive_error, score
+from tftexp.forecast.ingest.builtin import built_in_table
 
 SEASON = 12
 Incumbents = Iterator[tuple[float, Callable[[], np.ndarray]]]

@@ -53,8 +53,8 @@ def measure(work) -> dict[str, float]:
 
 
 def ours(table: Path, folder: Path) -> dict[str, float]:
-    from tftexp.data.config import DataConfig
-    from tftexp.ingest.load import load_panel
+    from tftexp.forecast.data.config import DataConfig
+    from tftexp.forecast.ingest.load import load_panel
 
     config = DataConfig(path=str(table), target="units", horizon=HORIZON, known="price")
     return measure(lambda: load_panel(config).save(folder))

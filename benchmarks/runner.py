@@ -20,7 +20,7 @@ import psutil
 from saving import record
 
 import tftexp
-from tftexp.pipeline.task import ForecastTask
+from tftexp.forecast.pipeline.task import ForecastTask
 
 HERE = Path(__file__).absolute()
 

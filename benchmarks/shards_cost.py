@@ -14,7 +14,7 @@ from pathlib import Path
 
 from saving import record
 
-from tftexp.pipeline.task import ForecastTask
+from tftexp.forecast.pipeline.task import ForecastTask
 
 HERE = Path(__file__).absolute()
 STEPS, WARM_UP = 60, 10

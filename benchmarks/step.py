@@ -28,7 +28,7 @@ from saving import record
 from workloads import TRAIN, WORKLOADS, Workload
 
 import tftexp
-from tftexp.pipeline.task import ForecastTask
+from tftexp.forecast.pipeline.task import ForecastTask
 
 WARM_UP = 3
 
@@ -63,9 +63,9 @@ def clocked_steps(trial: tftexp.Trial, loader: Any, model: Any, steps: int, bf16
 def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: int, bf16: bool) -> list[dict[str, Any]]:
     import torch
 
-    from tftexp.compat.loader import vectorised
-    from tftexp.models.cuda import configure_cuda
-    from tftexp.models.tft.fused.model import FusableTFT
+    from tftexp.dropin.loader import vectorised
+    from tftexp.forecast.models.cuda import configure_cuda
+    from tftexp.forecast.models.tft.fused.model import FusableTFT
 
     on_gpu, results = trial.device.type == "cuda", []
     configure_cuda(trial.device)
@@ -92,15 +92,15 @@ class TimedTrial(ForecastTask):
     def __call__(self, cfg: Any, trial: tftexp.Trial) -> Any:
         import torch
 
-        from tftexp.evaluate.metrics import Actuals
-        from tftexp.features.sampling import WindowSampler
-        from tftexp.features.windows import Windows
-        from tftexp.models import lightning_module as module
-        from tftexp.models import network
-        from tftexp.models.neural import NeuralModel
-        from tftexp.models.tft.fused.model import FusableTFT
-        from tftexp.rank.group import Group
-        from tftexp.rank.reduction import Reducer
+        from tftexp.forecast.evaluate.metrics import Actuals
+        from tftexp.forecast.features.batches import Windows
+        from tftexp.forecast.models import lightning_module as module
+        from tftexp.forecast.models import network
+        from tftexp.forecast.models.neural import NeuralModel
+        from tftexp.forecast.models.tft.fused.model import FusableTFT
+        from tftexp.forecast.windows.sampling import WindowSampler
+        from tftexp.runner.rank.group import Group
+        from tftexp.runner.rank.reduction import Reducer
 
         parts: dict[str, list[tuple[Any, str]]] = {
             "set-up and saving the model": [

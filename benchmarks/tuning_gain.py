@@ -23,11 +23,11 @@ from omegaconf import OmegaConf
 from saving import record
 
 from tftexp.config import read_group
-from tftexp.data.config import DataConfig
-from tftexp.data.panel import Panel
-from tftexp.data.splits import split_panel
-from tftexp.evaluate.tables import forecast_table
-from tftexp.models.registry import load_model
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.evaluate.tables import forecast_table
+from tftexp.forecast.models.registry import load_model
 
 
 def against_untuned(task: Task, sweep: Path) -> dict[str, float]:

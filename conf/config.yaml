@@ -27,7 +27,7 @@ time_limit: null
 hydra:
   callbacks:
     run_folder:
-      _target_: tftexp.plugins.run_folder.CheckRunFolder
+      _target_: tftexp.runner.hydra.run_folder.CheckRunFolder
   job:
     name: train
   help:

@@ -5,10 +5,10 @@ from pathlib import Path
 from omegaconf import OmegaConf
 
 from tftexp.app import GROUPS
-from tftexp.models.config import ModelConfig, NetworkConfig
-from tftexp.plugins.commands import as_override_value
-from tftexp.plugins.config import LauncherConfig, SweeperConfig
-from tftexp.plugins.help import field_docs
+from tftexp.forecast.models.config import ModelConfig, NetworkConfig
+from tftexp.runner.hydra.commands import as_override_value
+from tftexp.runner.hydra.config import LauncherConfig, SweeperConfig
+from tftexp.runner.hydra.help import field_docs
 
 PAGE = Path(__file__).with_name("reference.md")
 MARK = "<!-- Below this line, make_reference.py writes the page. -->\n"

@@ -76,7 +76,7 @@ def planned(monkeypatch):
     most of the time, so a test of something else can leave it out.
     """
     from tftexp import app
-    from tftexp.sweep import entry
+    from tftexp.runner.sweep import entry
 
     def plan(*overrides, multirun=True, check=True):
         found = []

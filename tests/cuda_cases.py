@@ -16,10 +16,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import DataLoader, TensorDataset
 
 import tftexp
-from tftexp.data.config import DataConfig
-from tftexp.data.panel import Panel
-from tftexp.data.splits import split_panel
-from tftexp.pipeline import jobs
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.pipeline import jobs
 
 STEPS = 6
 BASELINE = {"max_epochs": 1, "limit_train_batches": STEPS}
@@ -43,7 +43,7 @@ def forecaster(trial, panel_dir, model=(), trainer=(), finish=False):
 
 
 def planted(trial, panel_dir, fault):
-    from tftexp.models import network
+    from tftexp.forecast.models import network
 
     pinball = network.pinball
     faulty = {
@@ -58,7 +58,7 @@ def planted(trial, panel_dir, fault):
 def drop_in(trial, panel_dir, finder=None, **options):
     from pytorch_forecasting import GroupNormalizer, TimeSeriesDataSet
 
-    from tftexp.compat import task
+    from tftexp.dropin import task
 
     frame = pd.DataFrame({"shop": np.repeat(list("abc"), 24), "day": np.tile(range(24), 3)})
     frame["units"] = 50 + np.random.default_rng(0).normal(size=len(frame))
@@ -170,7 +170,12 @@ class Cases(tftexp.Task):
     counted: bool
     """If so, the attribute `step` says what happened between the fourth optimiser step and the fifth."""
 
-    preload = ("tftexp.models.training", "tftexp.models.tft.explain", "tftexp.compat.task", "tftexp.compat.preload")
+    preload = (
+        "tftexp.forecast.models.training",
+        "tftexp.forecast.models.tft.explain",
+        "tftexp.dropin.task",
+        "tftexp.dropin.preload",
+    )
 
     def __call__(self, cfg, trial):
         marks = []

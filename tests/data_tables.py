@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tftexp.data.config import DataConfig
-from tftexp.data.panel import Panel
-from tftexp.ingest.load import inspect_table
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.ingest.load import inspect_table
 
 
 def sales(days=40, stores=("north", "south"), freq="D", start="2024-01-01") -> pd.DataFrame:

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from released.make import save_tiny_chronos2
 
-from tftexp.data.panel import Panel
-from tftexp.data.schema import BLOCKS, Schema
-from tftexp.data.timeline import Timeline
-from tftexp.evaluate.backtest import Backtest
-from tftexp.evaluate.forecast import Forecast
-from tftexp.evaluate.metrics import Actuals
-from tftexp.models.registry import family_names
-from tftexp.pipeline.backtest import baselines
+from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.data.schema import BLOCKS, Schema
+from tftexp.forecast.data.timeline import Timeline
+from tftexp.forecast.evaluate.backtest import Backtest
+from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.evaluate.metrics import Actuals
+from tftexp.forecast.models.registry import family_names
+from tftexp.forecast.pipeline.backtest import baselines
 
 
 @pytest.fixture(scope="session")

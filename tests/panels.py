@@ -5,10 +5,10 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from tftexp.data.config import DataConfig
-from tftexp.ingest.load import load_panel
-from tftexp.models.registry import get_family
-from tftexp.models.trainer_config import TrainerConfig
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.ingest.load import load_panel
+from tftexp.forecast.models.registry import get_family
+from tftexp.forecast.models.trainer_config import TrainerConfig
 
 WEEK = np.array([10.0, 12, 11, 14, 20, 30, 25])
 

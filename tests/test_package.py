@@ -32,7 +32,7 @@ def test_the_manuals_links_lead_somewhere():
 
 @pytest.mark.cold
 def test_hydra_apps_do_not_pay_for_the_plugins():
-    code = "import sys, tftexp.plugins.sweeper, tftexp.plugins.launcher; print(*sys.modules)"
+    code = "import sys, tftexp.runner.hydra.sweeper, tftexp.runner.hydra.launcher; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "optuna", "mlflow", "pandas"} & set(loaded)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tftexp import files
-from tftexp.sweep.tracking.metrics_file import MetricsFile, read_points
+from tftexp.runner.sweep.tracking.metrics_file import MetricsFile, read_points
 from tftexp.text import as_text
 
 

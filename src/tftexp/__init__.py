@@ -1,23 +1,11 @@
 """Tune any PyTorch task on all devices, and forecast with a tuned Temporal Fusion Transformer.
 
-The runner knows nothing of time series:
-
-    api, app, plugins   the ways in: Python, `train.py`, and any Hydra app
-    sweep               the driver: search, study, MLflow, progress
-    launch              the fork server and torch elastic agents that start ranks
-    ipc                 what these processes send each other
-    rank                what a task sees: its trial, process group and helpers
-
-The forecaster is its first user:
-
-    ingest, data        from a table to a panel of arrays, and its splits
-    features            scalers, window statistics and batches
-    models              the model interface, the families, and their training
-    evaluate            forecasts, scores and calibration
-    pipeline            the task behind `train.py` and `fit`: trials, selection, the backtest, updates
-    report, serving     report.html, and the saved model
-    compat              the drop-in for pytorch-forecasting's tuner
-    doctor              checks and timings of a machine
+    app, cli     the commands, which join the two halves
+    doctor       checks of a machine
+    dropin       the drop-in for pytorch-forecasting's tuner
+    forecast     the forecaster
+    runner       tunes any task, and knows nothing of time series
+    migrations   bring stored data up to today's formats
 
 The names in `__all__` are public. Every module is private.
 """
@@ -26,18 +14,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tftexp.api import run, tune
-    from tftexp.compat.optimize import optimize_hyperparameters
+    from tftexp.dropin.optimize import optimize_hyperparameters
     from tftexp.errors import InputError, SweepError
-    from tftexp.features.windows import Batch
-    from tftexp.models.network import Network, NetworkSpec
-    from tftexp.pipeline.fit import fit
-    from tftexp.pipeline.result import FitResult
-    from tftexp.rank.lightning.portable import Trainer
-    from tftexp.rank.lightning.pruning import PruningCallback
-    from tftexp.rank.trial import Trial, current_trial
-    from tftexp.serving.forecaster import Forecaster
-    from tftexp.task import Sweep, Task, TrialRecord
+    from tftexp.forecast.features.batches import Batch
+    from tftexp.forecast.models.network import Network, NetworkSpec
+    from tftexp.forecast.pipeline.fit import fit
+    from tftexp.forecast.pipeline.result import FitResult
+    from tftexp.forecast.serving.forecaster import Forecaster
+    from tftexp.runner.api import run, tune
+    from tftexp.runner.rank.lightning.portable import Trainer
+    from tftexp.runner.rank.lightning.pruning import PruningCallback
+    from tftexp.runner.rank.trial import Trial, current_trial
+    from tftexp.runner.task import Sweep, Task, TrialRecord
 
 __version__ = "0.3.0.dev0"
 
@@ -63,24 +51,24 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Batch": "features.windows",
-    "FitResult": "pipeline.result",
-    "Forecaster": "serving.forecaster",
+    "Batch": "forecast.features.batches",
+    "FitResult": "forecast.pipeline.result",
+    "Forecaster": "forecast.serving.forecaster",
     "InputError": "errors",
-    "Network": "models.network",
-    "NetworkSpec": "models.network",
-    "PruningCallback": "rank.lightning.pruning",
-    "Sweep": "task",
+    "Network": "forecast.models.network",
+    "NetworkSpec": "forecast.models.network",
+    "PruningCallback": "runner.rank.lightning.pruning",
+    "Sweep": "runner.task",
     "SweepError": "errors",
-    "Task": "task",
-    "Trainer": "rank.lightning.portable",
-    "Trial": "rank.trial",
-    "TrialRecord": "task",
-    "current_trial": "rank.trial",
-    "fit": "pipeline.fit",
-    "optimize_hyperparameters": "compat.optimize",
-    "run": "api",
-    "tune": "api",
+    "Task": "runner.task",
+    "Trainer": "runner.rank.lightning.portable",
+    "Trial": "runner.rank.trial",
+    "TrialRecord": "runner.task",
+    "current_trial": "runner.rank.trial",
+    "fit": "forecast.pipeline.fit",
+    "optimize_hyperparameters": "dropin.optimize",
+    "run": "runner.api",
+    "tune": "runner.api",
 }
 
 

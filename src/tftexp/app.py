@@ -22,18 +22,18 @@ from omegaconf import DictConfig, OmegaConf
 
 from tftexp.config import nearest, read_group, refuse_unknown_keys, resolve
 from tftexp.errors import InputError, exit_on_error
-from tftexp.ipc.messages import OptionalSettings
-from tftexp.launch.config import DDPConfig
-from tftexp.pipeline.schemas import SCHEMAS
-from tftexp.plugins import trainer_devices
-from tftexp.plugins.commands import resume_hint, single_run_command
-from tftexp.plugins.config import SweeperConfig
-from tftexp.plugins.help import help_text
-from tftexp.plugins.hooks import AppHooks
+from tftexp.forecast.pipeline.schemas import SCHEMAS
 from tftexp.redaction import remember_secrets
-from tftexp.sweep.plan import Job, Plan, as_task, check_seed
-from tftexp.sweep.tracking.config import MLflowConfig
-from tftexp.task import Task
+from tftexp.runner.hydra import trainer_devices
+from tftexp.runner.hydra.commands import resume_hint, single_run_command
+from tftexp.runner.hydra.config import SweeperConfig
+from tftexp.runner.hydra.help import help_text
+from tftexp.runner.hydra.hooks import AppHooks
+from tftexp.runner.ipc.messages import OptionalSettings
+from tftexp.runner.launch.config import DDPConfig
+from tftexp.runner.sweep.plan import Job, Plan, as_task, check_seed
+from tftexp.runner.sweep.tracking.config import MLflowConfig
+from tftexp.runner.task import Task
 from tftexp.text import as_override_value
 
 GROUPS: dict[str, dict[str, type]] = {
@@ -69,7 +69,7 @@ class App(AppHooks):
     def optional_settings(self, cfg: DictConfig, hydra: DictConfig, loader: ConfigLoader) -> OptionalSettings | None:
         from tftexp.own_task import forecaster_settings
 
-        is_forecaster = type(self.task_for(cfg)).__module__.startswith("tftexp.pipeline")
+        is_forecaster = type(self.task_for(cfg)).__module__.startswith("tftexp.forecast.pipeline")
         return None if is_forecaster else forecaster_settings(cfg, hydra, loader)
 
     def spell(self, override: str) -> str:
@@ -98,11 +98,11 @@ class App(AppHooks):
         return near and f"There is no setting {key}. Did you mean {near}?"
 
     def __call__(self, cfg: DictConfig) -> Any:
-        from tftexp.plugins.defaults import Defaults
-        from tftexp.plugins.hydra_app import explained, save_hydra_files
-        from tftexp.sweep.entry import execute, single_search
-        from tftexp.sweep.snapshot import scrub
-        from tftexp.sweep.study import stored_record
+        from tftexp.runner.hydra.defaults import Defaults
+        from tftexp.runner.hydra.hydra_app import explained, save_hydra_files
+        from tftexp.runner.sweep.entry import execute, single_search
+        from tftexp.runner.sweep.snapshot import scrub
+        from tftexp.runner.sweep.study import stored_record
 
         settings = HydraConfig.get()
         folder = Path(settings.runtime.output_dir)
@@ -160,7 +160,7 @@ def main() -> None:
     app = App()
     sys.argv[1:] = [*_own_config_dir(sys.argv[1:]), *_expand([app.spell(word) for word in sys.argv[1:]])]
     # The entries are what Hydra's own logging configs name. The plugins allow Optuna's classes for themselves.
-    whitelist = ["logging.*", "hydra.*", "hydra_plugins.*", "tftexp.plugins.run_folder.*"]
+    whitelist = ["logging.*", "hydra.*", "hydra_plugins.*", "tftexp.runner.hydra.run_folder.*"]
     try:
         hydra.main("pkg://tftexp.conf", "config", execution_whitelist=whitelist)(app)()
     except SystemExit as ended:  # Hydra has printed its own error, which never suggests a key.

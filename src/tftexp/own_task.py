@@ -11,10 +11,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from tftexp.ipc.messages import OptionalSettings
-from tftexp.models.targets import built
-from tftexp.models.trainer_config import LAUNCH_KEYS
-from tftexp.sweep.snapshot import flatten, to_plain
+from tftexp.forecast.models.targets import built
+from tftexp.forecast.models.trainer_config import LAUNCH_KEYS
+from tftexp.runner.ipc.messages import OptionalSettings
+from tftexp.runner.sweep.snapshot import flatten, to_plain
 
 _GROUPS = ("data", "model", "trainer", "callbacks", "finish")
 _NOT_FOR_THE_TRAINER = (*LAUNCH_KEYS, "length_factor", "tf32", "cuda_graphs")

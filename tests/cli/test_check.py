@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from tftexp.app import register_configs
 from tftexp.cli.check import main
 from tftexp.errors import InputError
-from tftexp.ingest.load import load_panel
+from tftexp.forecast.ingest.load import load_panel
 
 AWKWARD = ["CO(GT)", "% of día", 'it\'s, "big"', "a=b [x]", "${oc.env:HOME}", "$(touch hit)", "back\\", "007", "null"]
 

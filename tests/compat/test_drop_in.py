@@ -24,7 +24,7 @@ from pytorch_forecasting.models.temporal_fusion_transformer import tuning
 from torch.utils.data import DataLoader, DistributedSampler
 
 import tftexp
-from tftexp.compat.task import steepest_rate
+from tftexp.dropin.task import steepest_rate
 
 SMALL = {"hidden_size_range": (4, 8), "hidden_continuous_size_range": (2, 4), "max_epochs": 2}
 NAMES = {"gradient_clip_val", "hidden_size", "dropout", "hidden_continuous_size", "attention_head_size"}

@@ -8,8 +8,8 @@ from pytorch_forecasting import EncoderNormalizer, GroupNormalizer, MultiNormali
 from pytorch_forecasting.data import TorchNormalizer
 from scipy.stats import chi2_contingency
 
-from tftexp.compat.loader import unsupported_reason, vectorised
-from tftexp.rank.seeding import seeded
+from tftexp.dropin.loader import unsupported_reason, vectorised
+from tftexp.runner.rank.seeding import seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 

@@ -16,9 +16,9 @@ from panels import data_config, panel_of, weekly
 from support import command, read_trials, train
 
 import tftexp
-from tftexp.data.splits import split_panel
-from tftexp.models.base import LoadOptions
-from tftexp.models.registry import load_model
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.models.base import LoadOptions
+from tftexp.forecast.models.registry import load_model
 
 pytestmark = [pytest.mark.slow, pytest.mark.cold, pytest.mark.timeout(900)]
 SOURCE = str(Path(tftexp.__file__).parent)

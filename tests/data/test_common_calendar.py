@@ -6,10 +6,10 @@ import pytest
 from panels import data_config, panel_of, weekly
 
 from tftexp import InputError
-from tftexp.data.splits import split_panel
-from tftexp.data.timeline import HOUR, Timeline
-from tftexp.features.prepared import fit_preprocessor
-from tftexp.ingest.load import load_like
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.data.timeline import HOUR, Timeline
+from tftexp.forecast.features.prepared import fit_preprocessor
+from tftexp.forecast.ingest.load import load_like
 
 BY_DATE = {"test_start": "2021-05-03", "test_origins": None, "validation_origins": None}
 

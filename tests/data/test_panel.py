@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from data_tables import noted, read, sales
 
-from tftexp.data.config import DataConfig
-from tftexp.data.panel import Panel
-from tftexp.data.schema import BLOCKS
-from tftexp.data.splits import split_panel
 from tftexp.errors import InputError
-from tftexp.ingest.load import load_panel
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.data.schema import BLOCKS
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.ingest.load import load_panel
 
 
 def of_lengths(*lengths) -> pd.DataFrame:

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from tftexp import InputError
-from tftexp.data.config import DataConfig
-from tftexp.ingest.load import load_like, load_panel
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.ingest.load import load_like, load_panel
 
 DAYS = pd.date_range("2021-01-01", "2023-12-31")
 US = holidays.US(years=range(2020, 2025))

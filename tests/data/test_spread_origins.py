@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from tftexp import InputError
-from tftexp.data.config import DataConfig
-from tftexp.data.splits import split_panel
-from tftexp.ingest.load import load_panel
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.ingest.load import load_panel
 
 
 def split(count, length, freq, **settings):

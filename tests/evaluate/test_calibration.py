@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from tftexp.evaluate.bounds import lower_bounds
-from tftexp.evaluate.calibration import Calibration, fit_calibration
-from tftexp.evaluate.forecast import DECILES, INTERVALS, Forecast, Levels
-from tftexp.evaluate.metrics import Actuals, coverages
+from tftexp.forecast.ensemble.calibration import Calibration, fit_calibration
+from tftexp.forecast.evaluate.bounds import lower_bounds
+from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS, Forecast, Levels
+from tftexp.forecast.evaluate.metrics import Actuals, coverages
 
 
 def actuals_of(values):

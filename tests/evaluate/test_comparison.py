@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from tftexp.evaluate.backtest import Backtest
-from tftexp.evaluate.comparison import compare, compare_models
-from tftexp.evaluate.forecast import Forecast
-from tftexp.evaluate.metrics import Actuals
-from tftexp.pipeline.backtest import baselines
+from tftexp.forecast.evaluate.backtest import Backtest
+from tftexp.forecast.evaluate.comparison import compare, compare_models
+from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.evaluate.metrics import Actuals
+from tftexp.forecast.pipeline.backtest import baselines
 
 
 @pytest.fixture

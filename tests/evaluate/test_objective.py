@@ -5,9 +5,9 @@ import pytest
 from omegaconf import OmegaConf
 
 from tftexp import InputError
-from tftexp.evaluate.forecast import Forecast, Levels
-from tftexp.evaluate.metrics import Actuals
-from tftexp.evaluate.objective import losses, objectives
+from tftexp.forecast.evaluate.forecast import Forecast, Levels
+from tftexp.forecast.evaluate.metrics import Actuals
+from tftexp.forecast.evaluate.objective import losses, objectives
 
 
 def named(**task):

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from support import QUANTILE_COLUMNS
 
-from tftexp.evaluate.forecast import Forecast, Levels
-from tftexp.evaluate.tables import backtest_table, forecast_table, score_tables, write_table
+from tftexp.forecast.evaluate.forecast import Forecast, Levels
+from tftexp.forecast.evaluate.tables import backtest_table, forecast_table, score_tables, write_table
 
 
 def test_only_text_that_would_run_gets_an_apostrophe_and_only_in_csv(make_panel, tmp_path):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from sklearn.metrics import mean_pinball_loss
 
-from tftexp.data.config import DataConfig
-from tftexp.data.splits import split_panel
-from tftexp.evaluate.forecast import DECILES, Forecast, Levels
-from tftexp.evaluate.metrics import Actuals, naive_error, score
-from tftexp.ingest.load import load_panel
-from tftexp.models.naive import NaiveModel
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.evaluate.forecast import DECILES, Forecast, Levels
+from tftexp.forecast.evaluate.metrics import Actuals, naive_error, score
+from tftexp.forecast.ingest.load import load_panel
+from tftexp.forecast.models.naive import NaiveModel
 
 nan = np.nan
 

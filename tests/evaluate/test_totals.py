@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from panels import panel_of, table
 
-from tftexp.evaluate.dependence import Dependence
-from tftexp.evaluate.forecast import DECILES, Forecast
-from tftexp.evaluate.metrics import Actuals
-from tftexp.evaluate.totals import score_totals, total_forecast
+from tftexp.forecast.ensemble.dependence import Dependence
+from tftexp.forecast.ensemble.totals import score_totals, total_forecast
+from tftexp.forecast.evaluate.forecast import DECILES, Forecast
+from tftexp.forecast.evaluate.metrics import Actuals
 
 SERIES, PERIODS, HORIZON = 24, 160, 6
 SCORES = np.array([NormalDist().inv_cdf(level) for level in DECILES])

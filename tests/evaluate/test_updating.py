@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from tftexp.evaluate.forecast import DECILES, Forecast
-from tftexp.models.ensemble import Ensemble
+from tftexp.forecast.ensemble.model import Ensemble
+from tftexp.forecast.evaluate.forecast import DECILES, Forecast
 
 HORIZON, LENGTH, START = 50, 600, 600
 

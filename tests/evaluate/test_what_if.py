@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from panels import panel_of, weekly
 
-from tftexp.evaluate.forecast import Forecast
-from tftexp.evaluate.what_if import count_scenarios, covariate_effects
+from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.evaluate.what_if import count_scenarios, covariate_effects
 
 
 class Formula:

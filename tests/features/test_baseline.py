@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from panels import WEEK, hard_series, panel_of, table
 
-from tftexp.evaluate.forecast import Levels
-from tftexp.features.baseline import Baseline
-from tftexp.features.baseline_fit import fit_baseline
-from tftexp.ingest.load import load_like
-from tftexp.models.linear import LinearModel
+from tftexp.forecast.base.linear import Baseline
+from tftexp.forecast.base.linear_fit import fit_baseline
+from tftexp.forecast.evaluate.forecast import Levels
+from tftexp.forecast.ingest.load import load_like
+from tftexp.forecast.models.linear import LinearModel
 
 HORIZON, DAYS = 7, 210
 

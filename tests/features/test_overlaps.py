@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tftexp.features.effects import Covariate, Curve
-from tftexp.features.overlaps import map_overlapping
+from tftexp.forecast.base.effects import Covariate, Curve
+from tftexp.forecast.base.overlaps import map_overlapping
 
 KNOTS = [-1.0, 0.0, 2.0]
 CURVES = [

@@ -5,14 +5,14 @@ import pytest
 import torch
 from panels import WEEK, data_config, every_kind, panel_of, table, weekly
 
-from tftexp.data.splits import split_panel
-from tftexp.features.prefetch import PrefetchedWindows
-from tftexp.features.prepared import fit_preprocessor
-from tftexp.features.resident import ResidentWindows
-from tftexp.features.sampling import WindowSampler, locate
-from tftexp.features.theta import theta_forecast
-from tftexp.features.windows import Windows, variables
-from tftexp.rank.batches import cut
+from tftexp.forecast.base.theta import theta_forecast
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.features.batches import Windows, variables
+from tftexp.forecast.features.prefetch import PrefetchedWindows
+from tftexp.forecast.features.prepared import fit_preprocessor
+from tftexp.forecast.features.resident import ResidentWindows
+from tftexp.forecast.windows.sampling import WindowSampler, locate
+from tftexp.runner.rank.batches import cut
 
 
 def column(preprocessor, label):

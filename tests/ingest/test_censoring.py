@@ -5,9 +5,9 @@ import pytest
 from panels import WEEK, panel_of, table
 
 from tftexp import InputError
-from tftexp.data.panel import Panel
-from tftexp.evaluate.metrics import Actuals
-from tftexp.ingest.load import load_like
+from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.evaluate.metrics import Actuals
+from tftexp.forecast.ingest.load import load_like
 
 USUAL = np.resize(5 * WEEK, 1400)
 DEMAND = USUAL + np.random.default_rng(0).normal(0, 10, len(USUAL))

@@ -11,7 +11,7 @@ import pytest
 from data_tables import column_of, noted, read
 
 from tftexp.errors import InputError
-from tftexp.ingest.load import load_like
+from tftexp.forecast.ingest.load import load_like
 
 MONTHS = pd.date_range("2015-01-01", periods=72, freq="MS")
 VALUES = [100.0 + index * 7 % 31 for index in range(72)]

@@ -16,8 +16,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tftexp.errors import InputError
-from tftexp.ingest.formats import excel
-from tftexp.ingest.load import load_like
+from tftexp.forecast.ingest.formats import excel
+from tftexp.forecast.ingest.load import load_like
 
 FRAME = sales(stores=("Café 007", "Zoë; Nord, Süd"))
 TEXT = FRAME.to_csv(index=False)

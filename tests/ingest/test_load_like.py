@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from data_tables import noted, read, sales
 
-from tftexp.data.schema import BLOCKS, Schema
 from tftexp.errors import InputError
-from tftexp.ingest.load import load_like
+from tftexp.forecast.data.schema import BLOCKS, Schema
+from tftexp.forecast.ingest.load import load_like
 
 FRAME = sales(60, ("007", "012"))
 

@@ -3,7 +3,7 @@
 import pytest
 from data_tables import read
 
-from tftexp.ingest.load import load_like
+from tftexp.forecast.ingest.load import load_like
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import tftexp
-from tftexp.ipc import pickling
+from tftexp.runner.ipc import pickling
 
 
 def test_the_part_that_cannot_be_pickled_is_named_with_the_reason_before_launch(tmp_path):

@@ -16,9 +16,9 @@ import pytest
 from support import ROOT, TRAIN, alive, free_port, results, started, toy, train, wait_for
 
 from tftexp import InputError
-from tftexp.launch import network
-from tftexp.launch.config import DDPConfig
-from tftexp.launch.nodes import Topology, find_topology, interfaces
+from tftexp.runner.launch import network
+from tftexp.runner.launch.config import DDPConfig
+from tftexp.runner.launch.nodes import Topology, find_topology, interfaces
 
 SWEEP = ["-m", toy("descend"), "+lr=tag(log,interval(0.001,0.4))", "hydra.sweeper.n_trials=6", "mlflow.enabled=false"]
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import tftexp
-from tftexp.ipc.messages import Gpus, Ready
-from tftexp.launch.config import DDPConfig
-from tftexp.launch.devices import count_cores, count_slots, plan_slots, visible_devices
+from tftexp.runner.ipc.messages import Gpus, Ready
+from tftexp.runner.launch.config import DDPConfig
+from tftexp.runner.launch.devices import count_cores, count_slots, plan_slots, visible_devices
 
 OFF = {"enabled": False}
 
@@ -128,7 +128,7 @@ def test_many_trials_leave_memory_files_and_processes_level(tmp_path, new_store)
             trial.report(cfg.x * ballast[0], step)
 
     def measure(study, trial):
-        (server,) = [child for child in psutil.Process().children() if "tftexp.launch.server" in child.cmdline()]
+        (server,) = [child for child in psutil.Process().children() if "tftexp.runner.launch.server" in child.cmdline()]
         levels.append((len(server.children(recursive=True)), server.num_fds(), psutil.Process().num_threads()))
         sizes.append((server.memory_info().rss, psutil.Process().memory_info().rss, psutil.Process().num_fds()))
 

@@ -9,17 +9,17 @@ from omegaconf import OmegaConf
 from panels import SMALL_MODELS, config, every_kind, hard_series, panel_of, table
 
 import tftexp
-from tftexp.data.config import DataConfig
-from tftexp.data.splits import split_panel
-from tftexp.evaluate.calibration import Calibration
-from tftexp.evaluate.forecast import DECILES, INTERVALS, Levels
-from tftexp.features.baseline_fit import fit_baseline
-from tftexp.ingest.load import load_like
-from tftexp.models.base import Explainable, LoadOptions
-from tftexp.models.ensemble import Ensemble
-from tftexp.models.linear import LinearModel
-from tftexp.models.naive import NaiveModel
-from tftexp.models.registry import family_names, get_family, load_model
+from tftexp.forecast.base.linear_fit import fit_baseline
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.ensemble.calibration import Calibration
+from tftexp.forecast.ensemble.model import Ensemble
+from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS, Levels
+from tftexp.forecast.ingest.load import load_like
+from tftexp.forecast.models.base import Explainable, LoadOptions
+from tftexp.forecast.models.linear import LinearModel
+from tftexp.forecast.models.naive import NaiveModel
+from tftexp.forecast.models.registry import family_names, get_family, load_model
 
 pytestmark = pytest.mark.slow
 TRUSTED = LoadOptions(trust_code=True)
@@ -42,7 +42,7 @@ def folders(panel, tmp_path_factory, family_settings):
     lengths = np.array(panel.lengths)
 
     def task(cfg, trial):
-        from tftexp.pipeline import jobs
+        from tftexp.forecast.pipeline import jobs
 
         for name, own in configs.items():
             trial.checkpoint_dir = home / name

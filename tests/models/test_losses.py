@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import tftexp
-from tftexp.evaluate.forecast import DECILES
-from tftexp.models.losses import ConfiguredLoss
+from tftexp.forecast.evaluate.forecast import DECILES
+from tftexp.forecast.models.losses import ConfiguredLoss
 
 
 class Constant(tftexp.Network):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tftexp.evaluate.forecast import DECILES, Forecast
-from tftexp.models.mean import MeanRegression
+from tftexp.forecast.evaluate.forecast import DECILES, Forecast
+from tftexp.forecast.models.mean import MeanRegression
 
 SIZES = np.geomspace(1, 1000, 200)
 

@@ -17,16 +17,16 @@ from panels import config, every_kind, hard_series, panel_of, table, weekly
 from support import ROOT
 
 import tftexp
-import tftexp.models.tft.network  # The fork server then imports Lightning once, and not each trial.
-from tftexp.data.config import DataConfig
-from tftexp.data.splits import split_panel
-from tftexp.evaluate.forecast import Forecast
-from tftexp.evaluate.metrics import Actuals, score
-from tftexp.evaluate.objective import losses
-from tftexp.features.sampling import whole_windows
-from tftexp.models.base import LoadOptions
-from tftexp.models.mean import MeanRegression
-from tftexp.models.registry import load_model
+import tftexp.forecast.models.tft.network  # The fork server then imports Lightning once, and not each trial.
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.evaluate.metrics import Actuals, score
+from tftexp.forecast.evaluate.objective import losses
+from tftexp.forecast.models.base import LoadOptions
+from tftexp.forecast.models.mean import MeanRegression
+from tftexp.forecast.models.registry import load_model
+from tftexp.forecast.windows.sampling import whole_windows
 
 pytestmark = pytest.mark.slow
 
@@ -53,7 +53,7 @@ def sweep(cases, nproc, folder, then_refit=()):
     ends = {name: {"test": case.splits.test_start, "end": case.panel.lengths} for name, case in cases.items()}
 
     def task(cfg, trial):
-        from tftexp.pipeline import jobs
+        from tftexp.forecast.pipeline import jobs
 
         own, kept = OmegaConf.create(configs[cfg.case]), trial.checkpoint_dir
         value = jobs.train(own, trial, panel_dir=folder / cfg.case)
@@ -341,5 +341,7 @@ def test_each_gpu_setting_trains_a_model_that_scores_the_same_on_the_cpu(tmp_pat
     for case in sweep(cases, "auto", tmp_path).values():
         assert "cuda" in case.trial.user_attrs["ranks"]["0"]
         assert case.trial.value == pytest.approx(case.rescore()["blend"], rel=0.02)
-    load = f"from tftexp.models.registry import load_model; load_model({str(case.dir / 'checkpoints/model')!r})"
+    load = (
+        f"from tftexp.forecast.models.registry import load_model; load_model({str(case.dir / 'checkpoints/model')!r})"
+    )
     subprocess.run([sys.executable, "-c", load], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)

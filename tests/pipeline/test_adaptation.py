@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 from omegaconf import OmegaConf
 
-from tftexp.models.trainer_config import TrainerConfig
-from tftexp.pipeline.adaptation import has_default_length, spent_budget
-from tftexp.sweep.adaptive import narrowed
-from tftexp.sweep.plan import Search
-from tftexp.sweep.schedule import Share
-from tftexp.sweep.space import Space, parse_parameter
-from tftexp.task import TrialRecord
+from tftexp.forecast.models.trainer_config import TrainerConfig
+from tftexp.forecast.pipeline.adaptation import has_default_length, spent_budget
+from tftexp.runner.sweep.adaptive import narrowed
+from tftexp.runner.sweep.plan import Search
+from tftexp.runner.sweep.schedule import Share
+from tftexp.runner.sweep.space import Space, parse_parameter
+from tftexp.runner.task import TrialRecord
 
 BASE = OmegaConf.create({})
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from tftexp.pipeline.budget import Costs, affordable_steps, challenger_seconds
-from tftexp.pipeline.config import FinishConfig
+from tftexp.forecast.pipeline.budget import Costs, affordable_steps, challenger_seconds
+from tftexp.forecast.pipeline.config import FinishConfig
 
 COSTS = Costs(validation=100, test=100, future=100, refit=1000, explains=True)
 EVERYTHING = [

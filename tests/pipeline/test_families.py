@@ -11,7 +11,7 @@ from panels import weekly
 from support import QUANTILE_COLUMNS, TRAIN, results, train, wait_for
 
 import tftexp
-from tftexp.models.chronos2 import Chronos2Config, find_weights
+from tftexp.forecast.models.chronos2 import Chronos2Config, find_weights
 
 pytestmark = pytest.mark.slow
 DATA = ["data.path=sales.csv", "data.target=sales", "data.horizon=6", "data.batch_size=10", "model.quantiles=[0.99]"]

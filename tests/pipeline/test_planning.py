@@ -16,7 +16,7 @@ import tftexp
 from tftexp.cli import forecast as forecast_command
 from tftexp.cli import score as score_command
 from tftexp.cli import update as update_command
-from tftexp.pipeline.stored import digest
+from tftexp.forecast.pipeline.stored import digest
 
 pytestmark = pytest.mark.slow
 PAGE = "docs/planning.md"

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from tftexp.evaluate.calibration import FACTOR_RANGE, Calibration
-from tftexp.evaluate.forecast import DECILES, INTERVALS, Forecast, Levels
-from tftexp.evaluate.metrics import Actuals, coverages
-from tftexp.models.ensemble import Ensemble
-from tftexp.pipeline.candidates import Candidate
-from tftexp.pipeline.selection import ModelSelection, Selector, choose_members, significantly_better
-from tftexp.pipeline.weights import choose_weights
+from tftexp.forecast.ensemble.calibration import FACTOR_RANGE, Calibration
+from tftexp.forecast.ensemble.model import Ensemble
+from tftexp.forecast.ensemble.selection import ModelSelection, Selector, choose_members, significantly_better
+from tftexp.forecast.ensemble.weights import choose_weights
+from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS, Forecast, Levels
+from tftexp.forecast.evaluate.metrics import Actuals, coverages
+from tftexp.forecast.pipeline.candidates import Candidate
 
 
 @dataclass

@@ -9,14 +9,14 @@ from omegaconf import OmegaConf
 from panels import config
 
 from tftexp import InputError
-from tftexp.data.config import DataConfig
-from tftexp.evaluate.forecast import Forecast
-from tftexp.evaluate.metrics import Actuals
-from tftexp.evaluate.objective import losses
-from tftexp.ingest.load import load_panel
-from tftexp.pipeline.limits import check_covariates
-from tftexp.pipeline.settings import Settings
-from tftexp.pipeline.task import ForecastTask
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.evaluate.metrics import Actuals
+from tftexp.forecast.evaluate.objective import losses
+from tftexp.forecast.ingest.load import load_panel
+from tftexp.forecast.pipeline.limits import check_covariates
+from tftexp.forecast.pipeline.settings import Settings
+from tftexp.forecast.pipeline.task import ForecastTask
 from tftexp.text import as_override_value
 
 

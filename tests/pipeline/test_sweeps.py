@@ -12,11 +12,11 @@ from panels import table, weekly
 from support import ROOT, results, train
 
 import tftexp
-from tftexp.data.panel import Panel
-from tftexp.features.windows import Windows
-from tftexp.models.registry import load_model
-from tftexp.models.tft import TFTConfig
-from tftexp.models.trainer_config import TrainerConfig
+from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.features.batches import Windows
+from tftexp.forecast.models.registry import load_model
+from tftexp.forecast.models.tft import TFTConfig
+from tftexp.forecast.models.trainer_config import TrainerConfig
 
 pytestmark = pytest.mark.slow
 SEARCH_ONLY = [f"finish.{step}=false" for step in ("calibrate", "refit", "backtest", "forecast", "explain", "report")]

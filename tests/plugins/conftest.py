@@ -1,8 +1,8 @@
 import pytest
 from optuna.trial import TrialState
 
-from tftexp.sweep.driver import bound_config
-from tftexp.sweep.study import open_study_store
+from tftexp.runner.sweep.driver import bound_config
+from tftexp.runner.sweep.study import open_study_store
 
 
 @pytest.fixture

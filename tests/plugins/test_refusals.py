@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import toy
 
-from tftexp.launch.config import DDPConfig
+from tftexp.runner.launch.config import DDPConfig
 
 pytestmark = pytest.mark.slow
 

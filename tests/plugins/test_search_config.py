@@ -2,7 +2,7 @@
 
 import pytest
 
-from tftexp.plugins.config import PRUNERS
+from tftexp.runner.hydra.config import PRUNERS
 
 pytestmark = pytest.mark.slow
 

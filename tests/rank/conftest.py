@@ -17,7 +17,7 @@ import pytest
 from filelock import FileLock
 
 import tftexp
-from tftexp.rank.context import HelperState, set_launched_trial
+from tftexp.runner.rank.context import HelperState, set_launched_trial
 
 
 def result_file(folder, case, rank):

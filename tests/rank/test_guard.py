@@ -17,8 +17,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 import tftexp
-from tftexp.rank.replicas import digest
-from tftexp.rank.trial import RanksDisagree
+from tftexp.runner.rank.replicas import digest
+from tftexp.runner.rank.trial import RanksDisagree
 
 pytestmark = pytest.mark.slow
 POINTS = torch.linspace(-1, 2, 32).reshape(16, 2)

@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
-from tftexp.rank import overlap
+from tftexp.runner.rank import overlap
 
 pytestmark = pytest.mark.slow
 WIDTH = 8

@@ -13,8 +13,8 @@ from torch.utils import data
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
 
 import tftexp
-from tftexp.rank.batches import cut
-from tftexp.rank.loaders import check_loader
+from tftexp.runner.rank.batches import cut
+from tftexp.runner.rank.loaders import check_loader
 
 
 class Vectorised(data.Dataset):

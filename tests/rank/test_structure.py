@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import tftexp
-from tftexp.rank import collective_log, main, watchdog
-from tftexp.rank.group import Group
-from tftexp.rank.lightning import loops
+from tftexp.runner.rank import collective_log, main, watchdog
+from tftexp.runner.rank.group import Group
+from tftexp.runner.rank.lightning import loops
 
 SOURCE = Path(tftexp.__file__).parent
 PACKAGES = ("rank", "launch", "ipc", "compat", "models/tft/fused")
@@ -29,7 +29,7 @@ def test_the_runners_modules_have_no_import_cycle_even_for_the_type_checker():
     modules = {module for module in graph.modules if module.startswith(prefixes)}
     imports = {module: graph.find_modules_directly_imported_by(module) & modules - {module} for module in modules}
     order = list(graphlib.TopologicalSorter(imports).static_order())  # It raises on a cycle, and names it.
-    assert order.index("tftexp.rank.lightning.trainer") < order.index("tftexp.rank.trial")
+    assert order.index("tftexp.runner.rank.lightning.trainer") < order.index("tftexp.runner.rank.trial")
 
 
 def private_names(source):

@@ -14,10 +14,10 @@ from omegaconf import OmegaConf
 from released.test_surface import composed
 
 from tftexp.app import GROUPS
-from tftexp.plugins.config import SweeperConfig
-from tftexp.sweep.history import read_history
-from tftexp.sweep.snapshot import flatten
-from tftexp.sweep.study import stored_record
+from tftexp.runner.hydra.config import SweeperConfig
+from tftexp.runner.sweep.history import read_history
+from tftexp.runner.sweep.snapshot import flatten
+from tftexp.runner.sweep.study import stored_record
 
 FIRST = Path(__file__).with_name("0.1.0.zip")
 

@@ -15,8 +15,8 @@ from released.make import STORE_HOME, drop_in_loaders, move_models, move_store
 from support import QUANTILE_COLUMNS, ROOT, curve, mlflow_runs, results, train
 
 import tftexp
-from tftexp.pipeline.settings import training_key
-from tftexp.pipeline.stored import digest
+from tftexp.forecast.pipeline.settings import training_key
+from tftexp.forecast.pipeline.stored import digest
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"), key=lambda archive: archive.stem)
 each_release = pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)

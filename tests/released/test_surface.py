@@ -15,11 +15,11 @@ from support import ROOT
 
 import tftexp
 from tftexp import app, cli
-from tftexp.plugins.config import PRUNERS
-from tftexp.rank.lightning.trainer import TrialTrainer
-from tftexp.rank.sharding import ShardedLoader
-from tftexp.sweep.history import read_history
-from tftexp.sweep.snapshot import flatten
+from tftexp.runner.hydra.config import PRUNERS
+from tftexp.runner.rank.lightning.trainer import TrialTrainer
+from tftexp.runner.rank.sharding import ShardedLoader
+from tftexp.runner.sweep.history import read_history
+from tftexp.runner.sweep.snapshot import flatten
 
 RECORDED = Path(__file__).with_name("surface.txt").read_text().splitlines()
 TEMPLATES = sorted(path.stem for path in ROOT.glob("multirun_templates/*.yaml"))

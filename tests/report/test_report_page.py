@@ -8,13 +8,13 @@ import optuna
 import pandas as pd
 import pytest
 
-from tftexp.evaluate.comparison import compare_models
-from tftexp.evaluate.dependence import Dependence
-from tftexp.evaluate.forecast import Forecast
-from tftexp.report.fan_charts import Future
-from tftexp.report.render import ReportData, render
-from tftexp.report.search import parameter_importances, seconds_saved
-from tftexp.task import TrialRecord
+from tftexp.forecast.ensemble.dependence import Dependence
+from tftexp.forecast.evaluate.comparison import compare_models
+from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.report.fan_charts import Future
+from tftexp.forecast.report.render import ReportData, render
+from tftexp.forecast.report.search import parameter_importances, seconds_saved
+from tftexp.runner.task import TrialRecord
 
 HOSTILE = "</script><script>window.hit=1</script><img src=x onerror='window.hit=1'><!--{{7*7}}"
 TRIALS = [

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from support import TRAIN, alive, mlflow_runs, read_trials, results, started, steps, toy, train, wait_for
 
-from tftexp.sweep.status import read_status
+from tftexp.runner.sweep.status import read_status
 
 pytestmark = pytest.mark.slow
 

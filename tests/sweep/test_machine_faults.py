@@ -15,7 +15,7 @@ import pytest
 from support import TRAIN, mlflow_runs, results, started, toy, train, wait_for
 
 import tftexp
-from tftexp.ipc.machine_faults import came_from_a_full_disk
+from tftexp.runner.ipc.machine_faults import came_from_a_full_disk
 
 pytestmark = pytest.mark.slow
 

@@ -123,8 +123,8 @@ def test_the_table_shows_the_winner_and_each_trials_state_and_value(sweeps, addr
 
 @pytest.mark.browser
 def test_the_report_draws_inside_mlflow(sweeps, address, page, make_panel, make_backtest):
-    from tftexp.evaluate.comparison import compare_models
-    from tftexp.report.render import ReportData, render
+    from tftexp.forecast.evaluate.comparison import compare_models
+    from tftexp.forecast.report.render import ReportData, render
 
     client, (parent,), _ = mlflow_runs(sweeps.uri, "two")
     panel = make_panel({"a": [1.0, 3, 2, 5, 4, 6]}, horizon=2)

@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from tftexp.sweep.tracking.provenance import source_tags
+from tftexp.runner.sweep.tracking.provenance import source_tags
 
 COMMIT = "mlflow.source.git.commit"
 

@@ -9,11 +9,11 @@ from optuna import pruners, samplers
 from optuna.trial import TrialState
 
 from tftexp import InputError
-from tftexp.sweep.history import read_history
-from tftexp.sweep.plan import Search
-from tftexp.sweep.space import Space, parse_parameter
-from tftexp.sweep.storage import lock_file
-from tftexp.sweep.study import DRIVER_LOCK, open_study_store
+from tftexp.runner.sweep.history import read_history
+from tftexp.runner.sweep.plan import Search
+from tftexp.runner.sweep.space import Space, parse_parameter
+from tftexp.runner.sweep.storage import lock_file
+from tftexp.runner.sweep.study import DRIVER_LOCK, open_study_store
 
 SPACE = {"a": "range(0, 4)", "b": "choice(1, 2, 3)", "c": {"space": "range(0, 2)", "when": {"b": [2, 3]}}}
 TRIALS = 7

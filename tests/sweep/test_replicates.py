@@ -17,10 +17,10 @@ from support import mlflow_runs
 
 import tftexp
 from tftexp.cli import status
-from tftexp.sweep.entry import with_replicates
-from tftexp.sweep.plan import Search
-from tftexp.sweep.space import Space, parse_parameter
-from tftexp.sweep.study import open_study_store
+from tftexp.runner.sweep.entry import with_replicates
+from tftexp.runner.sweep.plan import Search
+from tftexp.runner.sweep.space import Space, parse_parameter
+from tftexp.runner.sweep.study import open_study_store
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from tftexp import InputError
-from tftexp.sweep.space import Space, parse_parameter
+from tftexp.runner.sweep.space import Space, parse_parameter
 from tftexp.text import as_override_value
 
 

@@ -8,8 +8,8 @@ import pytest
 from mlflow.utils.validation import path_not_unique
 
 from tftexp import InputError
-from tftexp.sweep.tracking import runs, store
-from tftexp.sweep.tracking.config import MLflowConfig
+from tftexp.runner.sweep.tracking import runs, store
+from tftexp.runner.sweep.tracking.config import MLflowConfig
 
 
 @pytest.mark.parametrize("uri", ["https://mlflow", "databricks", "azureml://region/x", "arn:aws:sagemaker:region:1:x"])

@@ -7,9 +7,9 @@ import sys
 from dataclasses import fields
 from typing import Any
 
-from tftexp.data.config import LISTS, DataConfig
 from tftexp.errors import InputError
-from tftexp.ingest.overrides import override
+from tftexp.forecast.data.config import LISTS, DataConfig
+from tftexp.forecast.ingest.overrides import override
 
 _EXAMPLES = """examples:
   tftexp check sales.csv data.target=units data.horizon=14
@@ -33,7 +33,7 @@ def main(argv: list[str]) -> int:
         config = data_config(None, [arguments.file, *arguments.overrides])
     else:
         config = data_config(arguments.file, arguments.overrides)
-    from tftexp.ingest.load import inspect_table
+    from tftexp.forecast.ingest.load import inspect_table
 
     panel = inspect_table(config)
     if panel.schema.horizon and (missing := panel.describe_missing()):

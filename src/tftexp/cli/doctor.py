@@ -12,16 +12,16 @@ from tftexp.config import read_group
 from tftexp.doctor.examination import WORK, Examination
 from tftexp.doctor.findings import timing_table
 from tftexp.errors import InputError
-from tftexp.launch.config import DDPConfig
-from tftexp.launch.nodes import find_topology, follow
-from tftexp.models.family import NeuralFamily
-from tftexp.pipeline.settings import Settings
-from tftexp.pipeline.task import ForecastTask
-from tftexp.plugins.hydra_app import explained, resolved
-from tftexp.sweep.folder import open_folder
-from tftexp.sweep.plan import Job, Plan
-from tftexp.sweep.session import open_session
-from tftexp.sweep.tracking.config import MLflowConfig
+from tftexp.forecast.models.family import NeuralFamily
+from tftexp.forecast.pipeline.settings import Settings
+from tftexp.forecast.pipeline.task import ForecastTask
+from tftexp.runner.hydra.hydra_app import explained, resolved
+from tftexp.runner.launch.config import DDPConfig
+from tftexp.runner.launch.nodes import find_topology, follow
+from tftexp.runner.sweep.folder import open_folder
+from tftexp.runner.sweep.plan import Job, Plan
+from tftexp.runner.sweep.session import open_session
+from tftexp.runner.sweep.tracking.config import MLflowConfig
 
 _PATIENCE_S = 120.0
 

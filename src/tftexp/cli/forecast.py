@@ -24,10 +24,10 @@ def main(argv: Sequence[str]) -> int:
     if args.output:
         check_output(args.output, [path for path in (args.file, args.future) if path], scored=False)
 
-    from tftexp.evaluate.tables import write_csv
-    from tftexp.serving.bundle import Bundle
-    from tftexp.serving.forecaster import Forecaster, read_rows
-    from tftexp.serving.request import Request
+    from tftexp.forecast.evaluate.tables import write_csv
+    from tftexp.forecast.serving.bundle import Bundle
+    from tftexp.forecast.serving.forecaster import Forecaster, read_rows
+    from tftexp.forecast.serving.request import Request
     from tftexp.text import pluralize, printable
 
     # The table is checked first: loading the networks takes seconds.

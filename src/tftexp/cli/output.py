@@ -35,7 +35,7 @@ def check_output(output: Path, inputs: Sequence[Path], *, scored: bool) -> None:
 
 
 def write_output(table: "pd.DataFrame", output: Path, *, scored: bool) -> None:
-    from tftexp.evaluate.tables import write_table
+    from tftexp.forecast.evaluate.tables import write_table
 
     try:
         with atomic(output.resolve()) as scratch:

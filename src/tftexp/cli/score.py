@@ -33,7 +33,7 @@ def main(argv: Sequence[str]) -> int:
     if args.output:
         check_output(args.output, [args.forecast, args.file], scored=True)
 
-    from tftexp.serving.scoring import score_forecast
+    from tftexp.forecast.serving.scoring import score_forecast
 
     found = score_forecast(args.forecast, data_config(str(args.file), list(args.overrides)), args.model)
     for notice in found.notices:

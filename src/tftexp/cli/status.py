@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tftexp.errors import InputError
-from tftexp.sweep.status import Status, find_sweeps, read_status
+from tftexp.runner.sweep.status import Status, find_sweeps, read_status
 from tftexp.text import duration, format_params, format_value, printable
 
 _WORDS = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}

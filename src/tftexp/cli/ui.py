@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tftexp.errors import InputError
 from tftexp.redaction import redact
-from tftexp.sweep.tracking.config import MLflowConfig
-from tftexp.sweep.tracking.store import check_store, follow_store, is_server, quiet_mlflow, tracking_uri
+from tftexp.runner.sweep.tracking.config import MLflowConfig
+from tftexp.runner.sweep.tracking.store import check_store, follow_store, is_server, quiet_mlflow, tracking_uri
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
 

@@ -23,7 +23,7 @@ def main(argv: Sequence[str]) -> int:
     settings = _settings(args.overrides)
 
     from tftexp.cli.score import score_lines
-    from tftexp.pipeline.update import update
+    from tftexp.forecast.pipeline.update import update
 
     def say(text: str) -> None:
         print(printable(text), flush=True)
@@ -39,7 +39,7 @@ def main(argv: Sequence[str]) -> int:
 def _settings(overrides: Sequence[str]) -> dict[str, Any]:
     from omegaconf import OmegaConf
 
-    from tftexp.models.trainer_config import LAUNCH_KEYS
+    from tftexp.forecast.models.trainer_config import LAUNCH_KEYS
 
     for override in overrides:
         key, equals, _ = override.partition("=")

@@ -10,21 +10,21 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from tftexp.data.splits import split_panel
 from tftexp.doctor import machine, on_ranks
 from tftexp.doctor.findings import Check, Timing, recommended
 from tftexp.errors import InputError, SweepError
-from tftexp.features.prepared import prepared
-from tftexp.features.sampling import batches_per_epoch
-from tftexp.ingest.load import load_panel
-from tftexp.ipc.messages import Placement, Report
-from tftexp.launch.attempt import Outcome
-from tftexp.launch.devices import plan_slots
-from tftexp.pipeline.settings import Settings
-from tftexp.sweep.driver import describe_devices
-from tftexp.sweep.execution import Execution, pack_work
-from tftexp.sweep.plan import Job, Plan
-from tftexp.sweep.session import Session
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.features.prepared import prepared
+from tftexp.forecast.ingest.load import load_panel
+from tftexp.forecast.pipeline.settings import Settings
+from tftexp.forecast.windows.sampling import batches_per_epoch
+from tftexp.runner.ipc.messages import Placement, Report
+from tftexp.runner.launch.attempt import Outcome
+from tftexp.runner.launch.devices import plan_slots
+from tftexp.runner.sweep.driver import describe_devices
+from tftexp.runner.sweep.execution import Execution, pack_work
+from tftexp.runner.sweep.plan import Job, Plan
+from tftexp.runner.sweep.session import Session
 from tftexp.text import as_override_value, pluralize
 
 _TIMED_STEPS = {"cpu": 30, "gpu": 150}

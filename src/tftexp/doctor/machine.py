@@ -9,11 +9,11 @@ import sqlalchemy
 
 from tftexp.doctor.findings import Check
 from tftexp.errors import InputError
-from tftexp.launch.devices import has_gpu_driver
 from tftexp.redaction import redact
-from tftexp.sweep.storage import open_storage, sqlite_uri
-from tftexp.sweep.tracking.config import MLflowConfig
-from tftexp.sweep.tracking.store import check_experiment, check_store, tracker_settings, tracking_uri
+from tftexp.runner.launch.devices import has_gpu_driver
+from tftexp.runner.sweep.storage import open_storage, sqlite_uri
+from tftexp.runner.sweep.tracking.config import MLflowConfig
+from tftexp.runner.sweep.tracking.store import check_experiment, check_store, tracker_settings, tracking_uri
 
 _ENOUGH_SHARED_BYTES = 1 << 30
 

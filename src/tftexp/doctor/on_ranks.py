@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tftexp.pipeline import jobs
+from tftexp.forecast.pipeline import jobs
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig

@@ -1,1 +1,1 @@
-"""What runs inside a rank: the trial handle, the process group, sharding and Lightning wiring."""
+"""An import path that users' pickles store."""

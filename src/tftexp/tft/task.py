@@ -1,5 +1,5 @@
 """`task.function` names this module in every sweep's config, and a resume compares that text."""
 
-from tftexp.pipeline.task import ForecastTask
+from tftexp.forecast.pipeline.task import ForecastTask
 
 __all__ = ["ForecastTask"]

@@ -2,5 +2,5 @@
 
 import sys
 
-if "tftexp.launch.server" in sys.orig_argv:
+if "tftexp.runner.launch.server" in sys.orig_argv:
     import pretend_cuda  # noqa: F401

@@ -7,15 +7,15 @@ import torch
 from panels import every_kind, hard_series, panel_of, table
 from pytorch_forecasting import TemporalFusionTransformer
 
-from tftexp.features.prepared import fit_preprocessor
-from tftexp.features.windows import Windows
-from tftexp.models.base import LoadOptions
-from tftexp.models.network import masked_mean, pinball
-from tftexp.models.partwise import loss_in_parts
-from tftexp.models.registry import load_model
-from tftexp.models.tft import FAMILY, TFTConfig
-from tftexp.models.tft.arguments import upstream_input
-from tftexp.models.tft.network import upstream_arguments
+from tftexp.forecast.features.batches import Windows
+from tftexp.forecast.features.prepared import fit_preprocessor
+from tftexp.forecast.models.base import LoadOptions
+from tftexp.forecast.models.network import masked_mean, pinball
+from tftexp.forecast.models.partwise import loss_in_parts
+from tftexp.forecast.models.registry import load_model
+from tftexp.forecast.models.tft import FAMILY, TFTConfig
+from tftexp.forecast.models.tft.arguments import upstream_input
+from tftexp.forecast.models.tft.network import upstream_arguments
 
 
 def new_model(panel, **settings):

@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 from torch.utils.data import DataLoader
 
 import tftexp
-from tftexp.rank.lightning.loggers import check_loggers
+from tftexp.runner.rank.lightning.loggers import check_loggers
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 

@@ -14,13 +14,13 @@ import torch
 from packaging.requirements import Requirement
 
 import tftexp
-from tftexp.rank.lightning import internals
-from tftexp.rank.lightning.trainer import make_trainer
+from tftexp.runner.rank.lightning import internals
+from tftexp.runner.rank.lightning.trainer import make_trainer
 
 CLASSES = [
     cls
     for name, module in sorted(sys.modules.items())
-    if name.startswith("tftexp.rank.lightning.")
+    if name.startswith("tftexp.runner.rank.lightning.")
     for _, cls in inspect.getmembers(module, inspect.isclass)
     if cls.__module__ == name
 ]

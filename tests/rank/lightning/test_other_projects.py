@@ -18,7 +18,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader, IterableDataset
 
 import tftexp
-from tftexp.ipc.messages import Metrics, Notice
+from tftexp.runner.ipc.messages import Metrics, Notice
 
 pytestmark = pytest.mark.slow
 POINTS = torch.linspace(-1, 2, 64).reshape(32, 2)

@@ -1,0 +1,1 @@
+"""The base forecast, which a model corrects."""

@@ -1,0 +1,232 @@
+"""Series laid end to end on one regular grid, as arrays that every rank maps from the same files."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tftexp.files import atomic, read_json, write_json
+from tftexp.forecast.data.public_holidays import HOLIDAY_NAME
+from tftexp.forecast.data.schema import BLOCKS, Schema
+from tftexp.forecast.data.summary import describe
+from tftexp.text import format_list, pluralize
+
+VERSION = 2
+"""Version 1 has no `newcomers`, and nothing `censored`."""
+_ARRAYS = ("offsets", "lengths", "starts", "target", *BLOCKS)
+_NAMELESS = ("series", "unique_id")
+"""Id columns whose name says nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """S series in N rows. Series s has the rows `offsets[s]:offsets[s + 1]`: its history, then `horizon` more.
+
+    A history runs from the first observed target to the last. Values are raw: nothing is scaled or filled in.
+    """
+
+    schema: Schema
+    ids: dict[str, list[Any]]
+    """For each id column, its value in each series."""
+    offsets: np.ndarray
+    """int64[S + 1]"""
+    lengths: np.ndarray
+    """int64[S]: the steps of history."""
+    starts: np.ndarray
+    """int64[S]: the point of `schema.timeline` at which each series starts."""
+    target: np.ndarray
+    """float64[N]; NaN where not observed, and in the rows after the history."""
+    static_real: np.ndarray
+    """float32[S, k]; NaN where missing, as in the other real blocks."""
+    static_cat: np.ndarray
+    """int32[S, k]; 0 where missing or unseen, as in the other categorical blocks."""
+    known_real: np.ndarray
+    """float32[N, k]"""
+    known_cat: np.ndarray
+    """int32[N, k]"""
+    past_real: np.ndarray
+    """float32[N, k]"""
+    past_cat: np.ndarray
+    """int32[N, k]"""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What the table held, as `tftexp check --json` prints it."""
+    notices: list[str] = field(default_factory=list)
+    """What the user should know about the table, a sentence each."""
+    newcomers: list[dict[str, Any]] = field(default_factory=list)
+    """Series with rows to forecast but no history. Each has its `ids` as text, the point of its `origin`, and its
+    `covariates` by name: a number, a code or None for each step of the horizon. `static` has its static categories
+    as text."""
+    censored: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The rows, in ascending order, whose target is an estimate of demand. Models read them, but no score does."""
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """A name for each series, for messages and charts."""
+        return series_labels(self.ids, self.schema.target)
+
+    @cached_property
+    def first_negative(self) -> np.ndarray:
+        """int64[S]: the step of each series' first value below zero, or else a step that none reaches."""
+        steps = np.full(len(self), np.iinfo(np.int64).max)
+        for series in np.flatnonzero(np.fmin.reduceat(self.target, self.offsets[:-1]) < 0) if len(self) else ():
+            steps[series] = np.argmax(self.history(int(series)) < 0)
+        return steps
+
+    def title(self, series: int) -> str:
+        """Its name for people, such as "Store 20, Dept 3"."""
+        parts = [
+            str(values[series]) if name in _NAMELESS else f"{name} {values[series]}"
+            for name, values in self.ids.items()
+        ]
+        return ", ".join(parts) or self.schema.target
+
+    def take(self, series: np.ndarray) -> "Panel":
+        """A copy of these series alone. One may be taken several times."""
+        rows = np.concatenate([np.arange(*self.offsets[one : one + 2]) for one in series])
+        arrays: dict[str, Any] = {
+            block: getattr(self, block)[series if block.startswith("static") else rows] for block in BLOCKS
+        }
+        return replace(
+            self,
+            ids={name: [values[one] for one in series] for name, values in self.ids.items()},
+            offsets=np.append(0, np.cumsum(np.diff(self.offsets)[series])),
+            lengths=self.lengths[series],
+            starts=self.starts[series],
+            target=self.target[rows],
+            censored=np.flatnonzero(np.isin(rows, self.censored)),
+            **arrays,
+        )
+
+    def history(self, series: int) -> np.ndarray:
+        return self.target[self.offsets[series] : self.offsets[series] + self.lengths[series]]
+
+    def actual(self, rows: np.ndarray) -> np.ndarray:
+        """The target in these rows, with NaN where it is only an estimate."""
+        values = self.target[rows]
+        if not len(self.censored):
+            return values
+        return np.where(self.censored.take(np.searchsorted(self.censored, rows), mode="clip") == rows, np.nan, values)
+
+    def times(self, series: np.ndarray, steps: np.ndarray) -> pd.Index:
+        """The time of step `steps[i]` of series `series[i]`. Steps count from 0 and may lie past the history."""
+        return self.schema.timeline.times(self.starts[series] + steps)
+
+    def keys(self, series: np.ndarray, steps: np.ndarray) -> pd.DataFrame:
+        """The user's id columns and time column for the same pairs."""
+        columns = {name: pd.Index(values).take(series) for name, values in self.ids.items()}
+        return pd.DataFrame({**columns, self.schema.time: self.times(series, steps)})
+
+    def groups(self) -> pd.DataFrame:
+        """Each series' value in each of `schema.group_columns`."""
+        schema, unseen = self.schema, self.facts.get("unseen_static", {})
+        # By way of text, so that 0.1 does not become 0.10000000149.
+        columns: dict[str, Any] = dict(
+            zip(schema.static_real, self.static_real.T.astype(str).astype(float), strict=True)
+        )
+        for name, codes in zip(schema.static_cat, self.static_cat.T, strict=True):
+            columns[name] = unseen.get(name) or np.array([None, *schema.categories[name]], object)[codes]
+        return pd.DataFrame(columns | self.ids, index=range(len(self)), columns=schema.group_columns)
+
+    def missing_future(self) -> dict[str, np.ndarray]:
+        """For each declared known covariate that is not given over a whole horizon, the series that lack it."""
+        rows = (self.offsets[:-1] + self.lengths)[:, None] + np.arange(self.schema.horizon)
+        missing = {}
+        for name in self.schema.declared_known:
+            if name in self.schema.known_real:
+                absent = np.isnan(self.known_real[rows, self.schema.known_real.index(name)])
+            else:
+                absent = self.known_cat[rows, self.schema.known_cat.index(name)] == 0
+            # A category that training never saw has code 0 too, but it was given.
+            series = np.setdiff1d(np.flatnonzero(absent.any(axis=1)), self.facts.get("unseen_future", {}).get(name, []))
+            if len(series):
+                missing[name] = series
+        return missing
+
+    def describe_missing(self) -> str:
+        """Which known covariates lack future values, for which series and when; empty if none does."""
+        missing = self.missing_future()
+        if not missing:
+            return ""
+        series = np.unique(np.concatenate(list(missing.values())))
+        end = self.starts[series[0]] + self.lengths[series[0]]
+        first, last = (self.schema.timeline.label(end + step) for step in (0, self.schema.horizon - 1))
+        names = format_list([self.labels[index] for index in series], 3)
+        return (
+            f"Future values of {format_list(list(missing), 20)} are missing for {pluralize(len(series), 'series')} "
+            f"({names}); "
+            f"{self.labels[series[0]]} needs them from {first} to {last}."
+        )
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Values that change whenever a model would see other data, but not with the file's name or format.
+
+        The keys are stored in studies and compared on resume, so they must not be renamed.
+        """
+        schema = self.schema
+        # The calendar columns, last in their block, are left out so that a newer `holidays` cannot stop a resume.
+        given = {block: sum(name not in schema.calendar for name in getattr(schema, block)) for block in BLOCKS}
+        covariates = [
+            np.ascontiguousarray(getattr(self, block)[:, : given[block]]).reshape(-1).data for block in BLOCKS
+        ]
+        categories = {
+            name: texts for name, texts in schema.categories.items() if schema.calendar.get(name) != HOLIDAY_NAME
+        }
+        return {
+            "data.target": schema.target,
+            "data.freq": schema.freq,
+            "data.horizon": schema.horizon,
+            "data.season": schema.season,
+            "data.timezone": schema.timeline.zone,
+            "data.holidays": schema.holidays,
+            "series": len(self),
+            "steps": int(self.lengths.sum()),
+            "inputs": {block: getattr(schema, block) for block in BLOCKS},
+            "ids and times": _digest([json.dumps(self.labels).encode(), self.starts.data, self.lengths.data]),
+            "target values": _digest([self.target.data]),
+            "input values": _digest([*covariates, json.dumps(categories).encode()]),
+        }
+
+    def describe(self) -> str:
+        """What was understood and what was guessed, as `tftexp check` prints it."""
+        return describe(self.schema, self.facts, self.notices)
+
+    def save(self, folder: Path) -> None:
+        with atomic(Path(folder)) as scratch:
+            scratch.mkdir()
+            for name in _ARRAYS:
+                np.save(scratch / f"{name}.npy", getattr(self, name))
+            if len(self.censored):
+                np.save(scratch / "censored.npy", self.censored)
+            content = {"schema": self.schema.to_json(), "ids": self.ids, "facts": self.facts, "notices": self.notices}
+            write_json(scratch / "panel.json", {**content, "newcomers": self.newcomers}, version=VERSION)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Panel":
+        """Map a saved panel read-only, so that all processes share one copy."""
+        content = read_json(Path(folder) / "panel.json", version=VERSION)
+        # Plain views index faster than numpy's memmap subclass.
+        arrays: dict[str, Any] = {
+            name: np.asarray(np.load(Path(folder) / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS
+        }
+        if (censored := Path(folder) / "censored.npy").exists():
+            arrays["censored"] = np.load(censored)
+        return cls(schema=Schema.from_json(content.pop("schema")), **content, **arrays)
+
+
+def series_labels(ids: dict[str, list[Any]], default: str) -> list[str]:
+    return [" / ".join(map(str, key)) for key in zip(*ids.values(), strict=True)] if ids else [default]
+
+
+def _digest(parts: list[Any]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,190 @@
+"""Model selection: which candidates to average, and how to calibrate them. It reads only the validation split."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tftexp.forecast.ensemble.calibration import MIN_POINTS, Calibration, fit_calibration
+from tftexp.forecast.ensemble.dependence import Dependence
+from tftexp.forecast.ensemble.model import Ensemble
+from tftexp.forecast.ensemble.weights import choose_weights
+from tftexp.forecast.evaluate.backtest import LINEAR
+from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.evaluate.metrics import Actuals, terms
+from tftexp.forecast.evaluate.objective import losses
+
+if TYPE_CHECKING:
+    from tftexp.forecast.data.panel import Panel
+    from tftexp.forecast.evaluate.bounds import Bounds
+    from tftexp.forecast.models.base import ForecastModel
+    from tftexp.forecast.pipeline.cache import Until
+    from tftexp.forecast.pipeline.candidates import Candidate
+
+MIN_GAIN = 0.002
+"""The share of the validation loss that a member must save: each one costs two refits and slows every forecast."""
+SMALL_DATASET = 500
+"""Back-to-back horizons in the training split, over all series."""
+
+
+@dataclass(frozen=True)
+class ModelSelection:
+    members: list[Candidate]
+    """The trials come first, and the best of them first of all."""
+    gain: float = 0.0
+    """The share of that trial's validation loss that averaging saved."""
+    median: Candidate | None = None
+    """As in `Ensemble`, and so are the rest."""
+    calibration: Calibration | None = None
+    weights: list[float] | None = None
+    bounds: Bounds = (None, None)
+
+    def ensemble(self, until: Until | None = None, trained_until: int | None = None) -> Ensemble:
+        """With its models refitted up to `until`; with None, as they were validated."""
+
+        def fitted(candidate: Candidate) -> ForecastModel:
+            return candidate.refit(until) if until else candidate.model
+
+        members, median = [*map(fitted, self.members)], None if self.median is None else fitted(self.median)
+        if self.calibration is None:
+            return Ensemble(members, Calibration(), median, self.weights, self.bounds)
+        is_refitted = members != [member.model for member in self.members]
+        calibration = self.calibration.for_refit() if is_refitted else self.calibration
+        return Ensemble(members, calibration, median, self.weights, self.bounds, trained_until)
+
+    def describe(self, refitted: bool) -> str:
+        trials = [member for member in self.members if member.trial]
+        numbers = _listed([str(member.trial.number) for member in trials if member.trial])
+        parts = [f"trial{'s' * (len(trials) > 1)} {numbers}"]
+        if self.weights:
+            parts[0] += f" ({sum(self.weights[: len(trials)]):.0%})"
+            others = zip(self.members[len(trials) :], self.weights[len(trials) :], strict=True)
+            parts += [f"{member.name} ({weight:.0%})" for member, weight in others]
+        text = f"The chosen model is {parts[0]}"
+        if len(self.members) > 1:
+            change = f"{abs(self.gain):.1%} {'less' if self.gain >= 0 else 'more'}"
+            text = f"The chosen model averages {_listed(parts)} ({change} validation loss than {trials[0].name} alone)"
+        steps = {"refitted on all history": refitted, "calibrated on validation": self.calibration is not None}
+        done = " and ".join(step for step, happened in steps.items() if happened)
+        text = f"{text}, {done}." if done else f"{text}."
+        if self.median is not None:
+            text += (
+                f" Its median is {self.median.name}, which it did not clearly beat on this small table;"
+                " the other models shape only the intervals."
+            )
+        return text
+
+
+@dataclass(frozen=True)
+class Selector:
+    """Makes every choice, from the validation split alone."""
+
+    panel: Panel
+    validation: Actuals
+    periods: np.ndarray | None
+    """The stretch of time of each validation window, as `fit_calibration` takes it."""
+    objective: str
+    calibrate: bool = True
+    bounds: Bounds = (None, None)
+
+    def select(
+        self, trials: Sequence[Candidate], most: int, rivals: Sequence[Candidate] = (), simpler: Candidate | None = None
+    ) -> ModelSelection:
+        """Average up to `most` of the trials, which come best first, and weigh that average against the rivals.
+
+        A `simpler` candidate supplies the median unless the result is significantly better.
+        """
+
+        def loss(members: Sequence[int]) -> float:
+            return self._loss(ModelSelection([trials[member] for member in members]))
+
+        selection = ModelSelection([trials[member] for member in choose_members(range(len(trials)), loss, most)])
+        if rivals := [rival for rival in rivals if self._forecast(ModelSelection([rival])).is_finite]:
+            selection = self._weighted(selection.members, rivals)
+        if len(selection.members) > 1 and (alone := loss([0])):
+            selection = replace(selection, gain=1 - self._loss(selection) / alone)
+        if simpler is not None:
+            recentred = replace(selection, median=simpler)
+            if not significantly_better(self.validation, self._forecast(selection), self._forecast(recentred)):
+                selection = recentred
+        return self.calibrated(selection)
+
+    def dependence(self, selection: ModelSelection) -> Dependence:
+        return Dependence.fit(self.panel, self.validation, self._forecast(selection))
+
+    def calibrated(self, selection: ModelSelection) -> ModelSelection:
+        selection = replace(selection, bounds=self.bounds)
+        if not self.calibrate or self.validation.observed.sum() < MIN_POINTS:
+            return selection
+        return replace(selection, calibration=fit_calibration(self.validation, self._forecast(selection), self.periods))
+
+    def _weighted(self, trials: list[Candidate], rivals: Sequence[Candidate]) -> ModelSelection:
+        """The trials count as one candidate, since they make much the same errors."""
+        # Each is judged with the intervals that calibration would give it.
+        groups = [self.calibrated(ModelSelection(group)) for group in (trials, *([rival] for rival in rivals))]
+        forecasts = [self._forecast(group) for group in groups]
+        quantiles = np.stack([one.quantiles for one in forecasts], axis=-1)
+        means = np.stack([one.expected for one in forecasts], axis=-1)
+
+        def loss(weights: np.ndarray) -> float:
+            mixed = Forecast(
+                np.einsum("nhlk,k->nhl", quantiles, weights),
+                forecasts[0].levels,
+                np.einsum("nhk,k->nh", means, weights),
+            )
+            return losses(self.validation, mixed, self.objective)[self.objective]
+
+        # The other models correct the linear forecast, so it already has a part in theirs.
+        shares = [1.0, *(0.5 if rival.key == LINEAR else 1.0 for rival in rivals)]
+        # It costs little, and with some weight it can gain more once the others meet what they were not trained on.
+        always = [0, *(place for place, rival in enumerate(rivals, 1) if rival.key == LINEAR)]
+        periods = 1 if self.periods is None else len(set(self.periods))
+        own, *theirs = choose_weights(loss, shares, periods, always).tolist()
+        kept = {rival: weight for rival, weight in zip(rivals, theirs, strict=True) if weight > 0}
+        weights = [*[own / len(trials)] * len(trials), *kept.values()]
+        return ModelSelection([*trials, *kept], weights=weights if kept else None)
+
+    def _forecast(self, selection: ModelSelection) -> Forecast:
+        model = replace(selection, bounds=self.bounds).ensemble()
+        return model.predict(self.panel, self.validation.series, self.validation.origins)
+
+    def _loss(self, selection: ModelSelection) -> float:
+        return losses(self.validation, self._forecast(selection), self.objective)[self.objective]
+
+
+def _listed(parts: Sequence[str]) -> str:
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
+
+
+def choose_members(candidates: Sequence[int], loss: Callable[[Sequence[int]], float], most: int) -> list[int]:
+    """Forward selection: start from the first candidate, and keep adding the one that lowers `loss` most."""
+    chosen, rest = [candidates[0]], list(candidates[1:])
+    lowest = loss(chosen) if rest else math.inf
+    while rest and len(chosen) < most:
+        value, candidate = min((loss([*chosen, candidate]), candidate) for candidate in rest)
+        if not value < lowest * (1 - MIN_GAIN):
+            break
+        chosen.append(candidate)
+        rest.remove(candidate)
+        lowest = value
+    return chosen
+
+
+def is_small_dataset(panel: Panel, train_end: np.ndarray) -> bool:
+    """Whether a network's win over the linear forecast is likely to be luck.
+
+    A network memorises a small table within a few hundred steps, and the best of many epochs and trials then looks
+    good on validation by chance. Known covariates change that, since they give a network more to learn.
+    """
+    schema = panel.schema
+    return not (schema.declared_known or schema.holidays) and bool(train_end.sum() < SMALL_DATASET * schema.horizon)
+
+
+def significantly_better(actuals: Actuals, forecast: Forecast, rival: Forecast) -> bool:
+    """Whether the median's scaled error is lower by two standard errors over the windows."""
+    gains = (terms(actuals, rival)["scaled"] - terms(actuals, forecast)["scaled"]).sum(axis=1)
+    return len(gains) > 1 and bool(gains.mean() > 2 * gains.std(ddof=1) / math.sqrt(len(gains)))

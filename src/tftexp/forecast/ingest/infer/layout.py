@@ -1,0 +1,158 @@
+"""Bring any layout to one form: rows that each have a series, a time and a target."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tftexp.errors import InputError
+from tftexp.forecast.ingest.context import ReadContext
+from tftexp.forecast.ingest.infer.ids import find_ids, is_named_as_id, only_in
+from tftexp.forecast.ingest.infer.time_column import find_time, part_of_time, read_time
+from tftexp.forecast.ingest.infer.wide import find_header_axis, melt_header_axis, stack
+from tftexp.forecast.ingest.overrides import override
+from tftexp.forecast.ingest.parse.numbers import Numbers
+from tftexp.forecast.ingest.parse.timestamps import OTHER_PERIOD, Timestamps
+from tftexp.forecast.ingest.table import UNNAMED, Column, Table
+from tftexp.text import format_list, pluralize
+
+
+@dataclass(frozen=True)
+class Rows:
+    table: Table
+    """The ids, and the columns that may become covariates."""
+    ids: list[Column]
+    timestamps: Timestamps
+    target: np.ndarray
+    time_name: str
+    target_name: str
+    undated: dict[str, list[Any]]
+    """The ids of the series that are not among these rows, since none of theirs has a time."""
+
+
+def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
+    config = context.config
+    given = config.names("target") or []
+    if axis := find_header_axis(table, context):
+        table, parts, values = melt_header_axis(table, axis, numbers, context)
+        timestamps, targets = read_time(parts, table, context), []
+        context.inferred["layout"] = axis.layout
+    else:
+        parts, values = find_time(table, context), None
+        if not parts:
+            raise context.refuse(
+                f"No column of {table.source} holds dates or steps. Its columns: "
+                f"{format_list(list(table.columns), 20)}.{table.format_hint}",
+                "Name the time column with data.time, and add data.time_format if its spelling is unusual.",
+                "Add the time column.",
+            )
+        timestamps = read_time(parts, table, context)
+        context.inferred["time"] = [part.name for part in parts] if len(parts) > 1 else parts[0].name
+        names_values = config.layout == "columns" and len(given) == 1 and not table.get(given[0])
+        targets = [] if names_values else [table.find(name, "data.target") for name in dict.fromkeys(given)]
+        if clash := [column.name for column in targets if column in parts]:
+            raise InputError(f"{clash[0]!r} cannot be both the time and the target. Set data.time or data.target.")
+    # A part of the time, such as the hour, may also be declared a known covariate.
+    known = [table.get(name) for name in config.names("known") or []] if len(parts) > 1 else []
+    table = table.only(name for name, column in table.columns.items() if column not in parts or column in known)
+
+    if (undated := timestamps.codes < 0).all():
+        raise InputError(f"The time column {parts[0].name!r} of {table.source} is empty. Set data.time.")
+    if (timeless := undated & (timestamps.codes != OTHER_PERIOD)).any():
+        context.note(
+            f"Left out for having no time: {pluralize(np.count_nonzero(timeless), 'row')}, first "
+            f"{table.where(int(timeless.argmax()))}."
+        )
+    whole = table
+    if undated.any():
+        dated = np.flatnonzero(~undated)
+        table, timestamps = table.take(dated), replace(timestamps, codes=timestamps.codes[dated])
+        targets = [table.columns[column.name] for column in targets]
+        values = None if values is None else values[dated]
+
+    ids = _ids(table, targets, timestamps, context)
+    lost = only_in(whole, timeless, [column.name for column in ids])
+    simple = len(parts) == 1 and axis is None and not UNNAMED.fullmatch(parts[0].name)
+    time_name = parts[0].name if simple else table.only(column.name for column in ids).fresh_name("time")
+    target_name = given[0] if len(given) == 1 and not targets else "value"
+    if values is not None:
+        return Rows(table, ids, timestamps, values, time_name, target_name, lost)
+
+    targets = targets or _find_targets(table, ids, numbers, context)
+    covariates = table.only(name for name, column in table.columns.items() if column not in targets)
+    read = {column.name: numbers.read(column, table, strict=True) for column in targets}
+    if len(targets) == 1 and config.layout != "columns":
+        context.inferred |= {"layout": "long", "target": targets[0].name}
+        return Rows(covariates, ids, timestamps, read[targets[0].name], time_name, targets[0].name, lost)
+    if config.layout == "long":
+        raise InputError("data.layout=long takes one data.target. Remove data.layout to forecast several columns.")
+    empty = [name for name, cells in read.items() if np.isnan(cells).all()]
+    if empty and len(empty) < len(read):
+        context.note(f"Left out, as wholly empty: {format_list(empty)}.")
+        read = {name: cells for name, cells in read.items() if name not in empty}
+    context.inferred |= {"layout": "columns", "target": list(read) if target_name == "value" else target_name}
+    long, label = stack(covariates, list(read), covariates.fresh_name("series"))
+    long = replace(long, columns={**long.columns, label.name: label})
+    timestamps = replace(timestamps, codes=np.tile(timestamps.codes, len(read)))
+    ids = [*(long.columns[column.name] for column in ids), label]
+    return Rows(long, ids, timestamps, np.concatenate(list(read.values())), time_name, target_name, lost)
+
+
+def _ids(table: Table, targets: list[Column], timestamps: Timestamps, context: ReadContext) -> list[Column]:
+    config = context.config
+    if (names := config.names("ids")) is not None:
+        ids = list(dict.fromkeys(table.find(name, "data.ids") for name in names))
+        if clash := [column.name for column in ids if column in targets]:
+            raise InputError(f"{clash[0]!r} cannot be both an id and the target. Change data.ids or data.target.")
+    elif nixtla := table.get("unique_id"):
+        ids = [nixtla]
+    else:
+        taken = [
+            *targets,
+            *(table.get(name) for key in ("known", "past", "censored") for name in config.names(key) or []),
+        ]
+        columns = [column for column in table.columns.values() if column not in taken]
+        instants = timestamps.wall if timestamps.offsets is None else timestamps.wall - timestamps.offsets
+        ranks = np.unique(instants, return_inverse=True)[1].astype(np.int32)
+        ids = find_ids(columns, ranks[timestamps.codes])
+        for column in ids:
+            counts_up = sorted(column.texts, key=lambda text: (len(text), text)) in (
+                [str(number) for number in range(first, first + size)] for first in (0, 1) for size in (12, 24, 48)
+            )
+            if (counts_up and not is_named_as_id(column)) or part_of_time(column.name):
+                context.note(f"{column.name!r} is taken as an id. If it is part of the time, list it in data.time.")
+    context.inferred["ids"] = [column.name for column in ids]
+    return ids
+
+
+def _find_targets(table: Table, ids: list[Column], numbers: Numbers, context: ReadContext) -> list[Column]:
+    config = context.config
+    roles = ("static", "known", "past", "censored")
+    covariates = [table.get(name) for key in roles for name in config.names(key) or []]
+    unused = [table.get(name) for name in context.from_training("unused") or []]
+    columns = [column for column in table.columns.values() if column not in (*ids, *covariates, *unused)]
+    found = [column for column in columns if numbers.holds_numbers(column)]
+    found = [column for column in found if not is_named_as_id(column) or column.share(r"\d+") < 1] or found
+    found = [column for column in found if not UNNAMED.fullmatch(column.name)] or found
+    if config.layout != "columns":
+        found = [column for column in found if column.name.lower() in ("y", "target")] or found
+        found = [column for column in found if not part_of_time(column.name)] or found
+    if not found:
+        raise context.refuse(
+            f"No column of {table.source} holds numbers to forecast. Beside the time it has: "
+            f"{format_list(list(table.columns), 20) or 'nothing'}.",
+            "Name one with data.target, or check data.separator.",
+            "Add the series' values.",
+        )
+    if len(found) == 1 and config.layout != "columns":
+        return found
+    names = [column.name for column in found]
+    if config.layout is None and not any(len(column.texts) > 1 for column in ids):
+        context.note("With no data.target, each column of numbers is a series. Name one to make the others its inputs.")
+    elif config.layout != "columns":
+        raise InputError(
+            f"{table.source} has several columns of numbers: {format_list(names, 20)}. Name the one to forecast, "
+            "such as "
+            f"{override('target', names[0])}."
+        )
+    return [column for column in columns if column in found or not column.sample]

@@ -1,0 +1,167 @@
+"""A model family: how its models are configured, trained and loaded.
+
+The driver reads these classes, and it never imports torch. So a family imports its libraries inside its methods.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tftexp.config import read_group
+
+if TYPE_CHECKING:
+    from tftexp import Trial
+    from tftexp.forecast.data.panel import Panel
+    from tftexp.forecast.data.splits import Splits
+    from tftexp.forecast.evaluate.forecast import Forecast
+    from tftexp.forecast.evaluate.metrics import Actuals
+    from tftexp.forecast.features.preprocessor import Preprocessor
+    from tftexp.forecast.models.base import ForecastModel, LoadOptions
+    from tftexp.forecast.models.config import ModelConfig
+    from tftexp.forecast.models.network import Network, NetworkSpec
+    from tftexp.forecast.models.neural import NeuralModel
+    from tftexp.forecast.models.trainer_config import TrainerConfig
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    """What a family gets on every rank, to fit or refit a model."""
+
+    trial: Trial
+    panel: Panel
+    panel_dir: Path
+    splits: Splits
+    config: Any
+    """The family's own `ModelConfig`."""
+    trainer: TrainerConfig
+    callbacks: Mapping[str, Any]
+    """The `callbacks` config group."""
+    batch_size: int
+    objective: str
+    """The name of the validation loss, as `objective.losses` takes it."""
+    epochs_trained: float | None = None
+    """In a refit: how long the trial trained for the weights that it kept."""
+    optional: bool = False
+    """Whether the sweep can do without this model, which may then give up if the deadline is too near."""
+    deadline: float = math.inf
+    """The `time.time()` at which training must stop with the model that it has."""
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.time() >= self.deadline
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The result of a fit, as rank 0 returns it. Other ranks may return None instead."""
+
+    model: ForecastModel
+    validation_loss: float
+    parameter_count: int
+    validation_forecast: Forecast | None = None
+    """If it is given, finishing need not repeat it."""
+
+
+class Family:
+    name: str
+    config: type[ModelConfig]
+    title: str = "Your network"
+    """Its name in a table of scores."""
+    requirements: Sequence[str] = ()
+    """The distributions that loading and forecasting need, for an MLflow model."""
+    preload: Sequence[str] = ()
+    """Modules for the fork server to import once."""
+    refits = True
+    """Whether `refit` learns from more history."""
+    refit_cost = 0.45
+    """About how long a refit takes, as a share of a trial's time."""
+    explains = False
+    """Whether its models are `Explainable`."""
+    defers_to_linear = False
+    """Whether, on a small table, the linear forecast becomes the median unless the model clearly beats it."""
+    windows_per_chunk = 256
+    """The ranks share out the windows to forecast in chunks of this size."""
+    effect_windows = 32
+    """How many windows are forecast in each scenario of effects.csv."""
+
+    def read_config(self, values: Mapping[str, Any]) -> ModelConfig:
+        return read_group(self.config, "model", values)
+
+    def check(self, config: Any) -> None:
+        """In the driver, before launch: raise `InputError` if something that the family needs is missing."""
+
+    def prepare(self, config: Any) -> str | None:
+        """In the driver, once before the search. It may return a notice for the user."""
+        return None
+
+    def fit(self, run: TrainingRun, validation: Actuals) -> Fitted | None:
+        """On every rank: train on the training split, and report the validation loss to the trial on the way."""
+        raise NotImplementedError
+
+    def refit(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel | None:
+        """On every rank: train a fitted model on the steps before `ends[series]`. Rank 0's result is kept."""
+        raise NotImplementedError
+
+    def update(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel | None:
+        """As `refit`, for a model that has seen nearly all of those steps. It may take a quicker way."""
+        return self.refit(run, model, ends)
+
+    def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
+        raise NotImplementedError
+
+    def user_modules(self, manifest: dict[str, Any]) -> list[str]:
+        """The user's own modules that a saved model imports."""
+        return []
+
+
+class NeuralFamily(Family):
+    """A family whose models are a `Network`, trained by the shared Lightning module. It only has to build one."""
+
+    requirements: Sequence[str] = ("safetensors", "torch")
+    preload: Sequence[str] = ("lightning.pytorch", "tftexp.forecast.models.training")
+
+    def build_network(self, config: Any, spec: NetworkSpec) -> Network:
+        raise NotImplementedError
+
+    def model_class(self) -> type[NeuralModel]:
+        from tftexp.forecast.models.neural import NeuralModel
+
+        return NeuralModel
+
+    def attention_bytes(self, config: Any, asked: bool) -> int:
+        """For each step of the horizon and each that it attends to. `asked` is whether the weights are wanted."""
+        return 0
+
+    def new_model(self, config: Any, preprocessor: Preprocessor) -> NeuralModel:
+        """With random weights."""
+        return self.model_class().new(self, config, preprocessor)
+
+    def training_context(self, network: Network, run: TrainingRun) -> AbstractContextManager[None]:
+        """Entered around `Trainer.fit`."""
+        return nullcontext()
+
+    def fit(self, run: TrainingRun, validation: Actuals) -> Fitted:
+        from tftexp.forecast.models import training
+
+        return training.fit(self, run, validation)
+
+    def refit(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel:
+        from tftexp.forecast.models import training
+
+        return training.refit(run, model, ends)
+
+    def update(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel:
+        from tftexp.forecast.models import training
+
+        return training.update(run, model, ends)
+
+    def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
+        return self.model_class().load(self, folder, manifest, options)

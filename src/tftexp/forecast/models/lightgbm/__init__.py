@@ -1,0 +1,84 @@
+"""Gradient-boosted trees: one LightGBM model over all series and steps of the horizon."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tftexp.config import require
+from tftexp.forecast.models.config import CorrectingConfig
+from tftexp.forecast.models.family import Family, Fitted, TrainingRun
+
+if TYPE_CHECKING:
+    from tftexp.forecast.evaluate.metrics import Actuals
+    from tftexp.forecast.models.base import ForecastModel, LoadOptions
+
+
+@dataclass
+class LightGBMConfig(CorrectingConfig):
+    family: str = "lightgbm"
+    search: Any = "lightgbm"
+    num_iterations: int = 800
+    """The most boosting rounds. Validation chooses among all, a half, a quarter, an 8th and a 16th of them."""
+    learning_rate: float = 0.08
+    num_leaves: int = 63
+    min_data_in_leaf: int = 40
+    feature_fraction: float = 0.3
+    """The share of the features that each tree may use."""
+    lambda_l2: float = 0.0
+    extra_trees: bool = True
+    """Split at random thresholds, which makes it harder to memorise single periods."""
+    max_rows: int = 80_000
+    """The most training examples to draw. Each is one step of one window."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check = partial(require, "model", self)
+        for name in ("num_iterations", "min_data_in_leaf"):
+            check(name, getattr(self, name) >= 1, "1 or more")
+        check("learning_rate", 0 < self.learning_rate < math.inf, "a number above 0")
+        check("num_leaves", 2 <= self.num_leaves <= 131_072, "2 to 131072")
+        check("feature_fraction", 0 < self.feature_fraction <= 1, "a share above 0 and up to 1")
+        check("lambda_l2", 0 <= self.lambda_l2 < math.inf, "0 or more")
+        check("max_rows", self.max_rows >= 100, "100 or more")
+
+
+class LightGBMFamily(Family):
+    name, config, title = "lightgbm", LightGBMConfig, "LightGBM"
+    requirements = ("lightgbm",)
+    refit_cost = 1.1
+    preload = ("tftexp.forecast.models.lightgbm.training",)
+
+    def prepare(self, config: LightGBMConfig) -> str:
+        return (
+            "LightGBM trains in one process, so rank 0 gets the cores of the trial's other ranks on its node. "
+            "The trainer and callbacks settings do not apply to it."
+        )
+
+    def fit(self, run: TrainingRun, validation: Actuals) -> Fitted | None:
+        from tftexp.forecast.models.lightgbm import training
+
+        return training.fit(run, validation)
+
+    def refit(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel | None:
+        from tftexp.forecast.models.lightgbm import training
+
+        return training.refit(run, model, ends)
+
+    def update(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel | None:
+        from tftexp.forecast.models.lightgbm import training
+
+        return training.update(run, model, ends)
+
+    def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
+        from tftexp.forecast.models.lightgbm.model import LightGBMModel
+
+        return LightGBMModel.load(folder, manifest)
+
+
+FAMILY = LightGBMFamily()

@@ -1,0 +1,125 @@
+"""The mean of a quantile forecast, fitted by least squares.
+
+The average of the deciles leaves out both tails, and for spiky or mostly zero demand the upper tail holds most of the
+total. So the mean is that average plus a weighted sum of regressors that measure spread and skew. The weights minimise
+the squared error of the unclipped target. Fitting them after training keeps spikes away from the quantiles' gradients.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tftexp.forecast.base.profile import observe
+from tftexp.forecast.evaluate.bounds import bounded, lower_bounds
+from tftexp.forecast.evaluate.forecast import DECILES, Forecast
+from tftexp.forecast.windows.cycles import span
+from tftexp.forecast.windows.sampling import whole_windows
+
+if TYPE_CHECKING:
+    from tftexp.forecast.data.panel import Panel
+    from tftexp.forecast.models.base import ForecastModel
+
+_PRIOR_DEVIATION = 2.0
+"""Of each weight, around zero. With little data, the mean stays near the average of the deciles."""
+_HISTORY = 365
+"""The steps before the origin in which rare spikes are looked for."""
+_LARGE = 4
+"""In the fit, no series counts for much more than this many typical ones."""
+
+
+@dataclass(frozen=True)
+class MeanRegression:
+    weights: dict[str, float]
+    """By regressor."""
+
+    @classmethod
+    def fit(cls, model: ForecastModel, panel: Panel, ends: np.ndarray) -> MeanRegression:
+        """Fit to the model's forecasts of a fixed sample of the windows that lie before `ends[series]`."""
+        series, origins = whole_windows(panel, ends)
+        return cls.fit_to(panel, series, origins, model.predict(panel, series, origins))
+
+    @classmethod
+    def fit_to(cls, panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast) -> MeanRegression:
+        """Fit to a forecast of windows whose actual values may be read."""
+        centre, regressors = _regressors(panel, series, origins, forecast)
+        steps = origins[:, None] + np.arange(panel.schema.horizon)
+        residual = observe(panel, series, steps, panel.lengths[series]) - centre
+        x = np.stack(list(regressors.values()), axis=-1)
+        size = np.abs(x).sum(axis=-1)
+        usable = np.isfinite(residual) & (size > 0)
+        if not usable.any():
+            return cls(dict.fromkeys(regressors, 0.0))
+
+        # Weighting by 1 / size, as a Poisson regression does, makes the totals come out right. A series that is much
+        # larger than the typical one is weighted down, so that it cannot decide for all.
+        magnitude = _magnitude(panel, series, origins)[:, None]
+        typical = np.median(magnitude[usable.any(axis=1)]) or 1.0
+        weighted = x * (usable / np.where(usable, size, 1) / (magnitude + _LARGE * typical))[..., None]
+        normal = np.einsum("nhk,nhj->kj", weighted, x)
+        by_window = np.einsum("nhk,nh->nk", weighted, np.where(usable, residual, 0))
+        # Overlapping windows repeat the same evidence.
+        repeats = usable.sum() / len(np.unique((panel.offsets[series][:, None] + steps)[usable]))
+        noise = repeats * np.einsum("nk,nj->kj", by_window, by_window)
+        weights = _posterior_mean(normal, noise, by_window.sum(axis=0))
+        # Past spikes cannot lower the mean. A negative weight has picked up something else, such as a trend.
+        if weights[-1] < 0:
+            weights = np.append(_posterior_mean(normal[:-1, :-1], noise[:-1, :-1], by_window.sum(axis=0)[:-1]), 0.0)
+        return cls(dict(zip(regressors, weights.tolist(), strict=True)))
+
+    def apply(self, panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast) -> Forecast:
+        """The forecast with its mean."""
+        centre, regressors = _regressors(panel, np.asarray(series), np.asarray(origins), forecast)
+        return replace(forecast, mean=centre + sum(weight * regressors[name] for name, weight in self.weights.items()))
+
+
+def _posterior_mean(normal: np.ndarray, noise: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """Of the weights, given that `moments` is `normal @ weights` plus an error with the covariance `noise`."""
+    gain = _PRIOR_DEVIATION**2 * normal
+    return gain @ np.linalg.lstsq(normal @ gain + noise, moments, rcond=1e-12)[0]
+
+
+def _regressors(
+    panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The average of the deciles, and the regressors by their stored names. Each is [window, step]."""
+    uncertain = forecast.at(0.1) < forecast.at(0.9)
+    forecast = bounded(forecast, lower_bounds(panel, series, origins))
+    centre, at = forecast.deciles.mean(axis=-1), forecast.at
+    return centre, {
+        "spread": at(0.9) - at(0.1),
+        "skew": centre - forecast.median,
+        "tail skew": (at(0.9) - at(0.8)) - (at(0.2) - at(0.1)),
+        # Spikes that are too rare to reach the top decile show only in the history.
+        "past tails": _past_tails(panel, series, origins)[:, None] * uncertain,
+    }
+
+
+def _recent(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    return observe(
+        panel,
+        series,
+        origins[:, None] + np.arange(-max(span(panel.schema.season, panel.schema.horizon), _HISTORY), 0),
+        origins,
+    )
+
+
+def _quantiles(values: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
+    """Of each row, without its NaNs. `np.nanquantile` is slow for many short rows."""
+    counts = (~np.isnan(values)).sum(axis=1, keepdims=True)
+    return np.take_along_axis(np.sort(values, axis=1), (counts * np.array(levels)).astype(int), axis=1)
+
+
+def _past_tails(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """By how much the mean of the recent history exceeds the average of its deciles."""
+    past = _recent(panel, series, origins)
+    mean = np.nansum(past, axis=1) / np.maximum((~np.isnan(past)).sum(axis=1), 1)
+    return np.nan_to_num(mean - _quantiles(past, DECILES).mean(axis=1))
+
+
+def _magnitude(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """The median of the recent values that are not zero. A mean would weight down the series that had more spikes."""
+    past = np.abs(_recent(panel, series, origins))
+    return np.nan_to_num(_quantiles(np.where(past > 0, past, np.nan), (0.5,))[:, 0])

@@ -1,0 +1,103 @@
+"""The Temporal Fusion Transformer: the default family, and the one that explains its forecasts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tftexp.config import require
+from tftexp.forecast.models.config import NetworkConfig
+from tftexp.forecast.models.family import NeuralFamily, TrainingRun
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from tftexp.forecast.models.base import ForecastModel, LoadOptions
+    from tftexp.forecast.models.network import Network, NetworkSpec
+    from tftexp.forecast.models.neural import NeuralModel
+
+
+@dataclass
+class TFTConfig(NetworkConfig):
+    family: str = "tft"
+    search: Any = "tft"
+    hidden_size: int = 16
+    """Width of the LSTMs, the attention and the gated blocks."""
+    hidden_continuous_size: int = 8
+    """Width to which each numeric input is expanded."""
+    attention_head_size: int = 2
+    """Number of attention heads, at most `hidden_size`."""
+    lstm_layers: int = 1
+    dropout: float = 0.1
+    fused: bool = True
+    """Compute the network with tftexp's fused step. False runs pytorch-forecasting's: the same function, slower."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check = partial(require, "model", self)
+        for name in ("hidden_size", "hidden_continuous_size"):
+            # Layer norm maps a single feature to a constant, so a width of 1 would ignore every input.
+            check(name, getattr(self, name) >= 2, "2 or more")
+        heads_fit = 1 <= self.attention_head_size <= self.hidden_size
+        check("attention_head_size", heads_fit, f"1 to model.hidden_size ({self.hidden_size})")
+        check("lstm_layers", self.lstm_layers >= 1, "1 or more")
+        check("dropout", 0 <= self.dropout < 1, "at least 0 and below 1")
+
+
+class TFTFamily(NeuralFamily):
+    name, config, title = "tft", TFTConfig, "TFT"
+    requirements = (*NeuralFamily.requirements, "pytorch-forecasting")
+    preload = (*NeuralFamily.preload, "tftexp.forecast.models.tft.network", "tftexp.forecast.models.tft.explain")
+    explains = True
+    # A user who asks for another family by name wants that family's forecast.
+    defers_to_linear = True
+
+    def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
+        if not (options.forecast_only and manifest["config"].get("fused", True)):
+            return super().load(folder, manifest, options)
+        from tftexp.forecast.models.neural import NeuralModel
+        from tftexp.forecast.models.tft.frozen import FrozenTFT
+
+        return NeuralModel.read(self, folder, manifest, FrozenTFT)
+
+    def model_class(self) -> type[NeuralModel]:
+        from tftexp.forecast.models.tft.explain import TFTModel
+
+        return TFTModel
+
+    def attention_bytes(self, config: TFTConfig, asked: bool) -> int:
+        return 20 * config.attention_head_size if asked or not config.fused else 0
+
+    def build_network(self, config: TFTConfig, spec: NetworkSpec) -> Network:
+        from tftexp.forecast.models.tft.network import TFTNetwork
+
+        return TFTNetwork(spec, config)
+
+    @contextmanager
+    def training_context(self, network: Any, run: TrainingRun) -> Iterator[None]:
+        """Checkpoints hold one flat tensor while training. Afterwards the best one gets the upstream layer names."""
+        from optuna import TrialPruned
+
+        def expand_best() -> None:
+            if run.trial.rank == 0 and (best := run.trial.checkpoint_dir / "best.ckpt").exists():
+                network.tft.expand(best, best, optimizer=False)
+
+        # A callback may write checkpoints of its own, or copy the network, so it gets the plain step.
+        has_callbacks = any(run.callbacks.values()) or run.trainer.callbacks
+        try:
+            with (
+                nullcontext()
+                if has_callbacks
+                else network.tft.fitting(compact=True, cuda_graphs=run.trainer.cuda_graphs)
+            ):
+                yield
+        except TrialPruned:
+            expand_best()
+            raise
+        expand_best()
+
+
+FAMILY = TFTFamily()

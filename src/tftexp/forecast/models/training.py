@@ -1,0 +1,189 @@
+"""Train a network on every rank: a trial's fit, and the refit of a trained model on more history."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
+from torch.utils.data import DataLoader
+
+from tftexp.forecast.features.batches import Windows
+from tftexp.forecast.features.prefetch import KeptWindows, PrefetchedWindows
+from tftexp.forecast.features.prepared import extended, prepared
+from tftexp.forecast.features.resident import ResidentWindows
+from tftexp.forecast.models.cuda import configure_cuda
+from tftexp.forecast.models.distributed import predict_on_ranks
+from tftexp.forecast.models.family import Fitted, NeuralFamily, TrainingRun
+from tftexp.forecast.models.lightning_module import ForecastModule, Validation
+from tftexp.forecast.models.mean import MeanRegression
+from tftexp.forecast.models.neural import NeuralModel
+from tftexp.forecast.models.targets import built
+from tftexp.forecast.windows.sampling import WindowSampler, batches_per_epoch, default_batches, whole_windows
+
+if TYPE_CHECKING:
+    from tftexp.forecast.evaluate.metrics import Actuals
+
+_REFIT_LENGTH, _REFIT_RATE = 0.3, 0.3
+"""A refit starts from trained weights, so it takes these shares of a trial's length and of its learning rate."""
+_UPDATE_LENGTH = 0.4
+"""Of a refit's. An update trains twice, and is repeated on much the same rows month after month."""
+_RESIDENT_SHARE = 0.1
+"""Of a GPU's free memory, the most that the training windows may take. Other trials may be sharing it."""
+_NOT_IN_A_REFIT = (
+    "min_epochs",
+    "min_steps",
+    "max_steps",
+    "max_time",
+    "val_check_interval",
+    "check_val_every_n_epoch",
+    "profiler",
+)
+
+
+class _Deadline(Callback):
+    """Lightning's Timer would count the time before a resume too, and would displace `trainer.max_time`."""
+
+    def __init__(self, deadline: float) -> None:
+        self._deadline = deadline
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.is_global_zero and time.time() >= self._deadline:
+            trainer.should_stop = True
+
+
+def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
+    """Train on the training split. The model has the weights of the best validation."""
+    panel, ends, settings = run.panel, run.splits.train_end, run.trainer
+    preprocessor = prepared(panel, run.panel_dir, ends, run.config.effects).configured(
+        run.config.max_encoder_length, run.config.context_factor, run.config.inputs
+    )
+    model = family.new_model(run.config, preprocessor)
+
+    batches = _batches_per_epoch(run)
+    rows = panel.offsets[validation.series] + validation.origins
+    scored = Validation(validation, rows, run.objective)
+    arguments = _trainer_arguments(run)
+    # The user's own EarlyStopping takes the place of `trainer.patience`.
+    patience = None if any(isinstance(one, EarlyStopping) for one in arguments["callbacks"]) else settings.patience
+    trainer = run.trial.trainer(**arguments, monitor="val_loss", mode="min", patience=patience)
+    module = ForecastModule(model.network, run.config, run.trial, run.trainer.planned_steps(batches), scored)
+    training_loader = _training_loader(run, model, ends, batches, settings.epoch_limit or math.inf, run.trial.seed)
+    kept = KeptWindows(Windows(panel, preprocessor), run.trial.device)
+    validation_loader = _loader(kept, rows.tolist(), _even_batch_size(len(rows), model.batch_size()))
+    try:
+        with family.training_context(model.network, run):
+            trainer.fit(module, training_loader, validation_loader)
+    finally:  # A pruned trial counts against the search's budget too.
+        epochs = trainer.global_step / settings.steps_per_epoch(batches)
+        length = preprocessor.context_length + preprocessor.horizon
+        run.trial.set_user_attr("time_steps_trained", round(epochs * batches * run.batch_size * length))
+    run.trial.set_user_attr("best_epoch", trainer.best_epoch)
+    run.trial.set_user_attr("validation_seconds", round(module.validation_seconds, 3))
+    if panel.schema.recipe > 1 and trainer.best_path and trainer.best_epoch is not None:
+        # The epochs after the best one overfitted, so they must not lengthen the refit. If the first was the best, most
+        # of a long one may have overfitted too.
+        useful = (
+            trainer.best_epoch + 1 if trainer.best_epoch or epochs <= 1 else default_batches(panel, ends, 1) / batches
+        )
+        run.trial.set_user_attr("epochs_trained", min(epochs, trainer.best_epoch + 1, useful))
+    elif run.out_of_time or settings.max_seconds or run.trainer.planned_steps(batches) is None:
+        run.trial.set_user_attr("epochs_trained", epochs)
+    # Without a checkpoint to go back to, the weights are the last ones, and so the value must be too.
+    value = trainer.best_value if trainer.best_path else float(trainer.callback_metrics["val_loss"])
+    assert value is not None
+    model.network.to(run.trial.device)  # Lightning has moved it to the CPU.
+    forecast = predict_on_ranks(model, run.trial, panel, *run.splits.validation, family.windows_per_chunk)
+    if (model := _with_mean(run, model, ends)).mean is not None:
+        forecast = model.mean.apply(panel, *run.splits.validation, forecast)
+    return Fitted(model, value, model.parameter_count, forecast)
+
+
+def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
+    return _with_mean(run, _train_on(run, model, ends), ends)
+
+
+def update(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
+    """A shorter refit. The mean's few weights hardly move with one more month, so they stay."""
+    epochs = _UPDATE_LENGTH * (run.trainer.epoch_limit or 1)
+    trained = _train_on(replace(run, epochs_trained=epochs), model, ends)
+    return replace(trained, mean=model.mean) if model.mean else _with_mean(run, trained, ends)
+
+
+def _train_on(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
+    """Go on training on all steps before `ends[series]`, with the default schedule and no validation."""
+    model = model.with_preprocessor(extended(model.preprocessor, run.panel, run.panel_dir, ends))
+    config = replace(run.config, learning_rate=_REFIT_RATE * run.config.learning_rate, scheduler=None)
+
+    # Epochs are kept about as long as a trial's, so that an interrupted refit loses no more work.
+    per_epoch = _batches_per_epoch(run)
+    trained = run.epochs_trained or (run.trainer.planned_steps(per_epoch) or 1) / run.trainer.steps_per_epoch(per_epoch)
+    epochs = max(1, round(_REFIT_LENGTH * trained))
+    batches = math.ceil(_REFIT_LENGTH * trained * per_epoch / epochs)
+
+    arguments = {key: value for key, value in _trainer_arguments(run).items() if key not in _NOT_IN_A_REFIT}
+    arguments["callbacks"] = [one for one in arguments["callbacks"] if not getattr(one, "monitor", None)]
+    arguments["max_epochs"] = epochs
+    trainer = run.trial.trainer(**arguments, monitor=None)
+    with model.family.training_context(model.network, run):
+        trainer.fit(
+            ForecastModule(model.network, config, run.trial, epochs * run.trainer.steps_per_epoch(batches)),
+            _training_loader(run, model, ends, batches, epochs, run.trial.seed + 1),
+        )
+    if not all(parameter.isfinite().all() for parameter in model.network.parameters()):
+        raise FloatingPointError("The refit diverged: its weights are not finite. Lower model.learning_rate.")
+    model.network.to(run.trial.device)
+    return model
+
+
+def _with_mean(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
+    """Collective: all ranks forecast. Only rank 0's model is kept, so only that one gets a mean."""
+    windows = run.panel, *whole_windows(run.panel, ends)
+    forecast = predict_on_ranks(model, run.trial, *windows, model.batch_size(), " to fit the mean")
+    return model if run.trial.rank else replace(model, mean=MeanRegression.fit_to(*windows, forecast))
+
+
+def _batches_per_epoch(run: TrainingRun) -> int:
+    limit, factor = run.trainer.batch_limit, run.trainer.length_factor
+    return batches_per_epoch(run.panel, run.splits.train_end, run.batch_size, limit, factor)
+
+
+def _trainer_arguments(run: TrainingRun) -> dict[str, Any]:
+    settings = run.trainer
+    configure_cuda(run.trial.device, settings.lightning_precision, settings.tf32)
+    arguments = {key: built(f"trainer.{key}", value) for key, value in settings.lightning_arguments().items()}
+    listed = arguments.get("callbacks", [])
+    grouped = [built(f"callbacks.{name}", node) for name, node in run.callbacks.items() if node is not None]
+    callbacks = [*(listed if isinstance(listed, list) else [listed]), *grouped]
+    # Stopping within an epoch costs a collective in every step, so it is on only where it is needed.
+    if has_deadline := math.isfinite(run.deadline):
+        callbacks.append(_Deadline(run.deadline))
+    return arguments | {"callbacks": callbacks, "loggers": settings.loggers, "stop_within_epoch": has_deadline}
+
+
+def _even_batch_size(windows: int, most: int) -> int:
+    """Validation deals whole batches to the ranks, so their number should divide by the usual counts of ranks."""
+    return math.ceil(windows / (4 * math.ceil(windows / (4 * most))))
+
+
+def _training_loader(
+    run: TrainingRun, model: NeuralModel, ends: np.ndarray, batches: int, epochs: float, seed: int
+) -> DataLoader:
+    sampler = WindowSampler(run.panel, ends, batches * run.batch_size, seed, repeat=bool(run.trainer.overfit_batches))
+    windows, device = Windows(run.panel, model.preprocessor, ends), run.trial.device
+    # Making every window once is less work than making this rank's share of all draws.
+    if device.type == "cuda" and sampler.origin_count <= epochs * len(sampler) / run.trial.world_size:
+        free_bytes, _ = torch.cuda.mem_get_info(device)
+        if ResidentWindows.bytes_needed(windows, sampler) <= _RESIDENT_SHARE * free_bytes:
+            return _loader(ResidentWindows(windows, sampler, device), sampler, run.batch_size)
+    return _loader(PrefetchedWindows(windows, sampler, run.batch_size, device), sampler, run.batch_size)
+
+
+def _loader(windows: Any, keys: Iterable[int], batch_size: int) -> DataLoader:
+    return DataLoader(windows, batch_size, sampler=keys, collate_fn=lambda batch: batch)

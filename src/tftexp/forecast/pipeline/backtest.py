@@ -1,0 +1,69 @@
+"""Run the backtest: forecast the test split with the selected model, its candidates and the baselines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tftexp.errors import SweepError
+from tftexp.forecast.ensemble.calibration import Calibration
+from tftexp.forecast.ensemble.model import Ensemble
+from tftexp.forecast.ensemble.selection import ModelSelection, Selector
+from tftexp.forecast.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, LINEAR, SEARCHED, SEASONAL, UNTUNED, Backtest
+from tftexp.forecast.evaluate.metrics import Actuals
+from tftexp.forecast.models.naive import NaiveModel
+from tftexp.forecast.pipeline.candidates import Candidate, untuned_candidate
+
+if TYPE_CHECKING:
+    from tftexp.forecast.data.panel import Panel
+    from tftexp.forecast.evaluate.forecast import Forecast
+    from tftexp.forecast.models.base import ForecastModel
+    from tftexp.forecast.pipeline.cache import FinishCache, Until
+    from tftexp.forecast.pipeline.config import FinishConfig
+
+
+def baselines(panel: Panel) -> dict[str, ForecastModel]:
+    return {SEASONAL: NaiveModel(panel.schema.season), LAST: NaiveModel(1)}
+
+
+def run_backtest(
+    results: FinishCache,
+    settings: FinishConfig,
+    selector: Selector,
+    selection: ModelSelection,
+    rivals: Sequence[Candidate],
+) -> tuple[Backtest, Forecast | None]:
+    """Score the selection as it would have been made before the test split, and each of its candidates alone.
+
+    Also return its forecast before calibration, if calibration changes it.
+    """
+    panel, test, trained_until = results.panel, results.splits.test, results.trained_until("test")
+    until: Until | None = "test" if settings.refit else None
+
+    def alone(members: list[Candidate], until: Until | None) -> Ensemble:
+        return selector.calibrated(ModelSelection(members)).ensemble(until, trained_until)
+
+    chosen = selection.ensemble(until, trained_until)
+    # Neither of these two is averaged or refitted, so that only their settings differ.
+    singles = {}
+    if results.sweep.searched and settings.untuned and (untuned := untuned_candidate(results)):
+        singles = {BEST_TRIAL: alone(selection.members[:1], None), UNTUNED: alone([untuned], None)}
+    trials = [member for member in selection.members if member.trial]
+    parts = {SEARCHED: alone(trials, until), **{rival.key: alone([rival], until) for rival in rivals}} if rivals else {}
+
+    windows = chosen.windows(panel, *test)
+    every = [member for model in (chosen, *singles.values(), *parts.values()) for member in model.members]
+    results.prefetch(every, windows.series, windows.origins)
+    models = {CHOSEN: chosen, **singles, **baselines(panel), **parts}
+    families = {results.trial_model(member.trial).family.title for member in trials if member.trial}
+    titles = {SEARCHED: f"{' and '.join(sorted(families))} alone"}
+    titles |= {rival.key: f"{rival.name} alone" for rival in rivals if rival.key != LINEAR}
+    forecasts = {name: model.predict(panel, *test) for name, model in models.items()}
+    if not forecasts[CHOSEN].is_finite:
+        raise SweepError("The chosen model's test forecasts are not finite. Lower model.learning_rate.")
+    backtest = Backtest(Actuals.cut(panel, *test), forecasts, titles)
+    if chosen.calibration == Calibration() and not windows.updates:
+        return backtest, None
+    plain = replace(chosen, calibration=Calibration(), trained_until=None)
+    return backtest, plain.predict(panel, windows.series, windows.origins).take(windows.asked)

@@ -1,0 +1,113 @@
+"""The models that compete on validation. A candidate is usually a trial, but need not be one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from omegaconf import OmegaConf
+
+from tftexp.forecast.evaluate.backtest import LINEAR
+from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.features.prepared import prepared
+from tftexp.forecast.models.linear import LinearModel
+from tftexp.forecast.models.registry import get_family
+from tftexp.forecast.pipeline.settings import training_key
+from tftexp.forecast.pipeline.stored import digest
+
+if TYPE_CHECKING:
+    from tftexp import TrialRecord
+    from tftexp.forecast.data.panel import Panel
+    from tftexp.forecast.models.base import ForecastModel
+    from tftexp.forecast.models.config import ModelConfig
+    from tftexp.forecast.pipeline.cache import FinishCache, Until
+
+_CHUNK = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    name: str
+    """As a sentence would name it: "trial 3", or "the linear forecast"."""
+    model: ForecastModel
+    """Fitted on the training split."""
+    refit: Callable[[Until], ForecastModel]
+    """The same model, fitted on more history."""
+    trial: TrialRecord | None = None
+    key: str = ""
+    """Its name in the scores, unless it is a trial."""
+
+
+def trial_candidates(results: FinishCache, most: int) -> list[Candidate]:
+    kept = results.best[:most]
+    return [
+        Candidate(f"trial {trial.number}", results.trial_model(trial), cache(partial(results.refit, trial)), trial)
+        for trial in kept
+    ]
+
+
+def challenger_candidates(results: FinishCache, configs: Sequence[ModelConfig]) -> list[Candidate]:
+    """Those that could be fitted."""
+    candidates = []
+    for config in configs:
+        values, family = config.to_json(), get_family(config.family)
+        cfg = OmegaConf.create({**OmegaConf.to_container(results.cfg), "model": values})  # type: ignore[dict-item]
+        if model := results.train_challenger(cfg, family):
+            refit = cache(partial(results.refit_challenger, model, cfg))
+            candidates.append(Candidate(family.title, model, refit, key=family.name))
+    return candidates
+
+
+def linear_candidate(results: FinishCache) -> Candidate:
+    """With input recipe 1, it is a point forecast."""
+    panel, levels = results.panel, results.trial_model(results.best[0]).levels
+
+    def fitted(ends: np.ndarray, effects: str) -> RememberingModel:
+        baseline = prepared(panel, results.panel_dir, ends, effects).baseline
+        spread = panel.schema.recipe > 1
+        model = LinearModel.fit(baseline, panel, ends, levels) if spread else LinearModel(baseline)
+        return RememberingModel(model, results.sweep._show)
+
+    model = fitted(results.splits.train_end, results.cfg.model.get("effects", "auto"))
+    refit = cache(lambda until: fitted(results.ends(until), model.model.baseline.kind))
+    return Candidate("the linear forecast", model, refit, key=LINEAR)
+
+
+@dataclass(frozen=True, eq=False)
+class RememberingModel:
+    """The driver forecasts with the linear model itself, and needs each of its forecasts several times."""
+
+    model: LinearModel
+    show: Callable[[str, bool], None]
+    _forecasts: dict[str, Forecast] = field(default_factory=dict)
+
+    def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
+        if (key := digest(series, origins)) not in self._forecasts:
+            parts = []
+            for start in range(0, max(len(series), 1), _CHUNK):
+                self.show(f"the linear forecast: {start:,} of {len(series):,} forecasts", start > 0)
+                parts.append(self.model.predict(panel, series[start : start + _CHUNK], origins[start : start + _CHUNK]))
+            self._forecasts[key] = Forecast.concatenate(parts)
+        return self._forecasts[key]
+
+    def save(self, folder: Path) -> None:
+        self.model.save(folder)
+
+
+def untuned_candidate(results: FinishCache) -> Candidate | None:
+    """The model that the best trial's family gives without a search. It is trained unless a trial has done so."""
+    sweep, cfg = results.sweep, results.cfg
+    if "model" in sweep.searched:
+        # A search across families begins each one with its configured values.
+        family = results.best[0].params["model"]
+        cfg = sweep.config(next(trial for trial in sweep.trials if trial.params.get("model") == family))
+    key = training_key(cfg)
+    same = (results.trial_model(trial) for trial in sweep.best if training_key(sweep.config(trial)) == key)
+    model = next((one for one in same if one.folder.is_dir()), None) or results.train(
+        cfg, "untuned", "the default settings"
+    )
+    return None if model is None else Candidate("the default settings", model, lambda until: model)

@@ -1,0 +1,135 @@
+"""What the pipeline runs on the ranks: a trial, a refit, forecasts and explanations.
+
+The driver passes these functions to `Sweep.run`. Each family imports its own libraries when it is called.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.evaluate.metrics import Actuals
+from tftexp.forecast.evaluate.objective import SIZE, losses
+from tftexp.forecast.evaluate.what_if import covariate_effects
+from tftexp.forecast.models.base import Explainable, LoadOptions
+from tftexp.forecast.models.distributed import map_on_ranks, predict_on_ranks
+from tftexp.forecast.models.family import Family, TrainingRun
+from tftexp.forecast.models.registry import load_model
+from tftexp.forecast.pipeline.settings import Settings
+from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, StoredModel, write_forecast
+from tftexp.forecast.serving.bundle import Bundle
+from tftexp.forecast.serving.cold_start import forecast_newcomers
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from omegaconf import DictConfig
+
+    from tftexp import Trial
+
+
+def train(
+    cfg: DictConfig, trial: Trial, *, panel_dir: Path, deadline: float = math.inf, optional: bool = False
+) -> float | list[float] | None:
+    """Fit a model, leave it in the trial's checkpoint folder, and return a value for each objective."""
+    settings = Settings.read(cfg)
+    run, names = replace(_training_run(settings, trial, panel_dir, deadline), optional=optional), settings.objectives
+    actuals = Actuals.cut(run.panel, *run.splits.validation)
+    fitted = settings.family.fit(run, actuals)
+    if trial.rank != 0 or fitted is None:
+        return None
+    forecast = fitted.validation_forecast
+    if forecast is not None:
+        write_forecast(trial.checkpoint_dir / VALIDATION_FORECAST, forecast)
+    fitted.model.save(trial.checkpoint_dir / MODEL)
+
+    values = {SIZE: float(fitted.parameter_count)}
+    if set(names[1:]) - {SIZE}:
+        values |= losses(actuals, forecast or fitted.model.predict(run.panel, *run.splits.validation), *names)
+    values[names[0]] = fitted.validation_loss
+    return [values[name] for name in names] if len(names) > 1 else values[names[0]]
+
+
+def refit(
+    cfg: DictConfig,
+    trial: Trial,
+    *,
+    panel_dir: Path,
+    source: Path,
+    ends: np.ndarray,
+    deadline: float = math.inf,
+    epochs_trained: float | None = None,
+) -> None:
+    """Train the model in `source` on the steps before `ends[series]`."""
+    settings = Settings.read(cfg)
+    run = replace(_training_run(settings, trial, panel_dir, deadline), epochs_trained=epochs_trained)
+    model = settings.family.refit(run, load_model(source, LoadOptions(trust_code=True)), ends)
+    if trial.rank == 0 and model is not None:
+        model.save(trial.checkpoint_dir / MODEL)
+
+
+def forecast(
+    cfg: DictConfig, trial: Trial, *, panel_dir: Path, series: np.ndarray, origins: np.ndarray, files: dict[Path, Path]
+) -> None:
+    """Write the forecast of each model's folder to its file."""
+    panel = Panel.load(panel_dir)
+    for number, (file, folder) in enumerate(files.items(), start=1):
+        chunk = StoredModel(folder).family.windows_per_chunk
+        model = load_model(folder, _on_device(trial))
+        whole = predict_on_ranks(model, trial, panel, series, origins, chunk, f", model {number} of {len(files)}")
+        if trial.rank == 0:
+            write_forecast(file, whole)
+
+
+def forecast_new_series(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best: Path) -> pd.DataFrame | None:
+    """The rows of the series that have no history."""
+    if trial.rank != 0:
+        return None
+    return forecast_newcomers(Bundle.read(best).load(_on_device(trial)), Panel.load(panel_dir))
+
+
+def what_if(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best: Path) -> list[list[Any]]:
+    bundle = Bundle.read(best)
+    windows = min((family.effect_windows for family, _ in bundle.families()), default=Family.effect_windows)
+    model = replace(bundle.load(_on_device(trial)), trained_until=None)
+    return covariate_effects(model, Panel.load(panel_dir), windows, partial(map_on_ranks, trial))
+
+
+def explain(
+    cfg: DictConfig, trial: Trial, *, panel_dir: Path, series: np.ndarray, origins: np.ndarray, models: Sequence[Path]
+) -> list[dict[str, Any]]:
+    """Each model's `Explanation` as plain data."""
+    if trial.rank != 0:
+        return []
+    panel, loaded = Panel.load(panel_dir), (load_model(folder, _on_device(trial)) for folder in models)
+    return [asdict(model.explain(panel, series, origins)) for model in loaded if isinstance(model, Explainable)]
+
+
+def _on_device(trial: Trial) -> LoadOptions:
+    from tftexp.forecast.models.cuda import configure_cuda
+
+    configure_cuda(trial.device)
+    return LoadOptions(str(trial.device), trust_code=True)
+
+
+def _training_run(settings: Settings, trial: Trial, panel_dir: Path, deadline: float) -> TrainingRun:
+    panel = Panel.load(panel_dir)
+    return TrainingRun(
+        trial=trial,
+        panel=panel,
+        panel_dir=panel_dir,
+        splits=split_panel(panel, settings.data),
+        config=settings.model,
+        trainer=settings.trainer,
+        callbacks=settings.callbacks,
+        batch_size=settings.data.batch_size,
+        objective=settings.objectives[0],
+        deadline=deadline,
+    )

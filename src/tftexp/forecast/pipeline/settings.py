@@ -1,0 +1,118 @@
+"""A trial's config as checked dataclasses."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from omegaconf import DictConfig, OmegaConf
+
+from tftexp.config import read_group
+from tftexp.errors import InputError
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.evaluate.objective import objectives, stock_level
+from tftexp.forecast.models.config import ModelConfig
+from tftexp.forecast.models.family import Family
+from tftexp.forecast.models.registry import family_names, get_family, read_model_config
+from tftexp.forecast.models.targets import check_target, is_target
+from tftexp.forecast.models.trainer_config import LAUNCH_KEYS, TrainerConfig
+from tftexp.forecast.pipeline.config import FinishConfig
+
+_LATER_KEYS = {
+    "family": "tft",
+    "quantiles": [],
+    "check_val_every_n_epoch": 1,
+    "effects": "auto",
+    "inputs": "plain",
+    "context_factor": 1.0,
+    "length_factor": 1.0,
+}
+_NULLABLE_IN_VERSION_1 = ("max_encoder_length", "patience", "gradient_clip_val")
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: DataConfig
+    model: ModelConfig
+    trainer: TrainerConfig
+    callbacks: dict[str, Any]
+    finish: FinishConfig
+    objectives: list[str]
+
+    @classmethod
+    def read(cls, cfg: DictConfig) -> Settings:
+        callbacks = _plain(cfg, "callbacks")
+        for name, node in callbacks.items():
+            if node is not None and not is_target(node):
+                raise InputError(f"callbacks.{name} is no callback. Give it a _target_, or set it to null.")
+        finish = read_group(FinishConfig, "finish", cfg.finish)
+        if not (OmegaConf.select(cfg, "mlflow.enabled", default=True) or finish.register):
+            finish = replace(finish, log_model=False)  # So that time_limit keeps no time for it.
+        names, model = objectives(cfg), read_model_config(_plain(cfg, "model"))
+        if levels := [level for name in names if (level := stock_level(name)) and level not in model.levels.values]:
+            model = replace(model, quantiles=[*model.quantiles, *levels])
+        return cls(
+            read_group(DataConfig, "data", cfg.data),
+            model,
+            read_group(TrainerConfig, "trainer", cfg.trainer),
+            callbacks,
+            finish,
+            names,
+        )
+
+    @property
+    def family(self) -> Family:
+        return get_family(self.model.family)
+
+    def challengers(self) -> list[ModelConfig]:
+        """Each has its family's defaults, and the searched model's levels."""
+        configs = []
+        for entry in self.finish.challengers:
+            values = dict(entry) if isinstance(entry, Mapping) else {"family": entry}
+            if values.get("family") not in family_names():
+                raise InputError(
+                    f"finish.challengers has {entry!r}, which names no family. Use any of {', '.join(family_names())}, "
+                    "as in [lightgbm,chronos2], or [] for none."
+                )
+            try:
+                configs.append(read_model_config(values | {"quantiles": self.model.quantiles}))
+            except InputError as error:
+                raise InputError(f"In finish.challengers, for {values['family']}: {error}") from error
+        if len({config.family for config in configs}) < len(configs):
+            raise InputError("finish.challengers names a family twice. Remove one, or search that family with -m.")
+        return configs
+
+    def check_targets(self) -> None:
+        self.model.check_targets()
+        nodes = {f"trainer.{key}": value for key, value in self.trainer.lightning_arguments().items()}
+        for key, node in (nodes | {f"callbacks.{name}": node for name, node in self.callbacks.items()}).items():
+            check_target(key, node)
+
+
+def training_key(cfg: DictConfig) -> str:
+    """Text that stands for all that decides what a fit gives, on one panel.
+
+    A key that version 0.1.0 lacked is left out while it has the value that was implied then. So the refits that an
+    older sweep has stored under this text are found again.
+    """
+
+    def counts(key: str, value: Any) -> bool:
+        if key == "search" or key in LAUNCH_KEYS:
+            return False
+        return key in _NULLABLE_IN_VERSION_1 or value != _LATER_KEYS.get(key)
+
+    groups = {
+        name: {key: value for key, value in _plain(cfg, name).items() if counts(key, value)}
+        for name in ("model", "trainer", "callbacks")
+    }
+    groups = {name: group for name, group in groups.items() if group}
+    return json.dumps([groups, cfg.data.batch_size, cfg.seed], sort_keys=True)
+
+
+def _plain(cfg: DictConfig, group: str) -> dict[str, Any]:
+    node = cfg.get(group)
+    if node is not None and not isinstance(node, DictConfig):
+        raise InputError(f"{group} must be a config group, but it is {node!r}. Choose one with {group}=NAME.")
+    return {} if node is None else cast(dict[str, Any], OmegaConf.to_container(node, resolve=True))

@@ -1,0 +1,212 @@
+"""The task behind `python train.py`. The driver imports this module, so torch is imported only inside the ranks."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tftexp import Sweep, Task
+from tftexp.errors import InputError
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.features.prepared import prepared
+from tftexp.forecast.ingest.load import load_panel
+from tftexp.forecast.models.config import ModelConfig
+from tftexp.forecast.models.family import NeuralFamily
+from tftexp.forecast.models.registry import get_family
+from tftexp.forecast.pipeline import jobs
+from tftexp.forecast.pipeline.adaptation import (
+    COSTLY_CEILINGS,
+    has_default_length,
+    idle_keys,
+    is_costly,
+    only_noise_differs,
+    spent_budget,
+)
+from tftexp.forecast.pipeline.budget import (
+    CHALLENGER_FITS,
+    challenger_seconds,
+    count_windows,
+    estimate_costs,
+    seconds_to_reserve,
+)
+from tftexp.forecast.pipeline.limits import check_covariates, check_horizon
+from tftexp.forecast.pipeline.settings import Settings
+from tftexp.forecast.serving.bundle import PARTS
+from tftexp.forecast.windows.sampling import default_batches
+from tftexp.ownership import OwnedFolder
+from tftexp.runner.launch.devices import has_gpus
+from tftexp.runner.rank.lightning.loggers import check_loggers
+
+if TYPE_CHECKING:
+    from omegaconf import DictConfig
+
+    from tftexp import Trial
+
+_MANY_STEPS = 5_000_000
+
+
+class ForecastTask(Task):
+    preload: Sequence[str] = ("tftexp.forecast.pipeline.task",)
+    free_on_resume = ("finish", *(f"data.{field.name}" for field in fields(DataConfig) if field.name != "batch_size"))
+    panel_dir: Path
+
+    def __init__(self) -> None:
+        self._training_deadline = math.inf
+        self._models: dict[str, ModelConfig] = {}
+        """A config of each family that the search holds. `check` sees them all before anything starts."""
+
+    def check(self, cfg: DictConfig) -> None:
+        settings = Settings.read(cfg)
+        settings.check_targets()
+        check_horizon(settings)
+        settings.family.check(settings.model)
+        check_loggers(settings.trainer.loggers)
+        if settings.trainer.lightning_precision == "16-mixed" and (cfg.ddp.accelerator == "cpu" or not has_gpus()):
+            raise InputError(
+                f"trainer.precision={settings.trainer.precision} needs a GPU, and this run would use the CPU. "
+                "Set it to bf16-mixed or 32-true."
+            )
+        self._models.setdefault(settings.model.family, settings.model)
+        preload = [*self.preload, *settings.family.preload]
+        for config in settings.challengers():
+            config.check_targets()
+            get_family(config.family).check(config)
+            preload += get_family(config.family).preload
+        self.preload = tuple(dict.fromkeys(preload))
+
+    def result_files(self, cfg: DictConfig) -> Sequence[str]:
+        return [*(f"best/{part}" for part in PARTS), *Settings.read(cfg).finish.result_files()]
+
+    def recorded(self, config: dict[str, Any]) -> dict[str, Any]:
+        data = config["data"]
+        data |= {key: value for key, value in self._reading.items() if data[key] is None or key == "name"}
+        trains = isinstance(get_family(config["model"]["family"]), NeuralFamily)
+        return {name: group for name, group in config.items() if trains or name not in ("trainer", "callbacks")}
+
+    def prepare(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
+        OwnedFolder(sweep.dir).claim(["finish"])
+        _refuse_searching(key.lstrip("+") for key in sweep.searched)
+        settings = Settings.read(cfg)
+        names = settings.objectives
+        if [direction.name for direction in sweep.study.directions] != ["MINIMIZE"] * len(names):
+            wanted = "minimize" if len(names) == 1 else f"[{','.join(['minimize'] * len(names))}], with -m"
+            raise InputError(f"task.objective={cfg.task.objective} needs hydra.sweeper.direction={wanted}.")
+        self._scoring = _scoring_settings(settings)
+        sweep._show("reading the table")
+        panel = load_panel(settings.data)
+        sweep.say(panel.describe())
+        check_covariates(panel.schema)
+        sweep._show("preparing the data", len(panel.target) > _MANY_STEPS)
+        splits = split_panel(panel, settings.data)
+        facts = {
+            **panel.fingerprint(),
+            "validation steps": int((splits.test_start - splits.train_end).sum()),
+            "test steps": int((panel.lengths - splits.test_start).sum()),
+        }
+        # Named by its content, so that a resume with other data, which is refused later, overwrites nothing.
+        digest = hashlib.sha256(json.dumps([facts, panel.schema.to_json(), *panel.newcomers]).encode()).hexdigest()
+        self.panel_dir = sweep.dir.absolute() / "data" / digest[:12]
+        if not self.panel_dir.exists():
+            panel.save(self.panel_dir)
+        panel = Panel.load(self.panel_dir)  # Mapped, so that the ranks share the one copy.
+        source = str(Path(settings.data.path).expanduser().absolute() if settings.data.path else settings.data.name)
+        profile = {"num_rows": panel.facts["rows"], "series": len(panel), "target": panel.schema.target}
+        self._table = {"name": Path(source).name, "digest": digest[:8], "source": source, "profile": profile}
+        if settings.finish.forecast and (missing := panel.describe_missing()):
+            sweep.say(f"Warning: {missing} To forecast them, stop now and add those rows, or data.future=FILE.")
+        self._steps, self._windows = settings.finish, count_windows(panel, splits)
+        self._data, self._reading = settings.data, _reading(panel, settings.data)
+        self._rivals = [config for config in settings.challengers() if config.family not in self._models]
+        self._challenger_seconds = challenger_seconds(len(self._rivals), sweep.deadline - time.time())
+        preprocessor = prepared(panel, self.panel_dir, splits.train_end, getattr(settings.model, "effects", "auto"))
+        self._idle = idle_keys(settings, preprocessor, bool(panel.schema.declared_known or panel.schema.holidays))
+        self._is_costly = is_costly(panel, splits.train_end, preprocessor) and settings.trainer.length_factor == 1
+        # A user who sets a time limit, or the length of training, has chosen a budget of their own.
+        self._has_budget = self._is_costly and has_default_length(settings) and math.isinf(sweep.deadline)
+        for config in self._rivals:
+            get_family(config.family).prepare(config)
+        trainer = settings.trainer
+        if trainer.limit_train_batches is None:
+            trainer = replace(
+                trainer, limit_train_batches=default_batches(panel, splits.train_end, trainer.length_factor)
+            )
+        notices = [get_family(name).prepare(config) for name, config in self._models.items()]
+        for notice in filter(None, [*notices, trainer.notice]):
+            sweep.say(notice)
+        return {
+            **facts,
+            "task.objective": names,
+            "model.quantiles": list(settings.model.levels.extra),
+            "data.recipe": panel.schema.recipe,
+            "data.week_label": panel.schema.week_label,
+        }
+
+    def _dataset(self) -> Mapping[str, Any]:
+        return self._table
+
+    def _idle_keys(self) -> list[str]:
+        return self._idle
+
+    def _ceilings(self) -> Mapping[str, float]:
+        return COSTLY_CEILINGS if self._is_costly else {}
+
+    def _reason_to_stop(self, sweep: Sweep) -> str | None:
+        if self._has_budget and spent_budget(sweep.trials):
+            return "have used up the default budget for training"
+        panel = Panel.load(self.panel_dir)
+        is_noise = panel.schema.recipe > 1 and only_noise_differs(sweep, panel, self._data)
+        return "differ by no more than noise" if is_noise else None
+
+    def __call__(self, cfg: DictConfig, trial: Trial) -> float | list[float] | None:
+        # A space that is a function does not name its keys beforehand.
+        scoring = _scoring_settings(Settings.read(cfg))
+        _refuse_searching(key for key, value in scoring.items() if value != self._scoring[key])
+        return jobs.train(cfg, trial, panel_dir=self.panel_dir, deadline=self._training_deadline)
+
+    def seconds_to_finish(self, sweep: Sweep) -> float:
+        """It also fixes the time at which the next trial must stop training."""
+        seconds = self._challenger_seconds * CHALLENGER_FITS * len(self._rivals)
+        left = sweep.deadline - time.time() - seconds
+        seconds += seconds_to_reserve(self._steps, estimate_costs(sweep, self._windows), left)
+        self._training_deadline = sweep.deadline - seconds
+        return seconds
+
+    def finish(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
+        from tftexp.forecast.pipeline.finish import finish
+
+        return finish(cfg, sweep, self.panel_dir, self._rivals, self._challenger_seconds)
+
+
+def _reading(panel: Panel, data: DataConfig) -> dict[str, Any]:
+    """The `data` settings with which the table was really read."""
+    schema, keys = panel.schema, {field.name for field in fields(DataConfig)}
+    values = {"target": schema.target, "time": schema.time, "ids": schema.ids, "freq": schema.freq}
+    values |= {key: value for key, value in schema.reading.items() if key in keys and value is not None}
+    sizes = {"season": schema.season, "horizon": schema.horizon}
+    return {**values, **sizes, "name": None} if data.path else sizes
+
+
+def _scoring_settings(settings: Settings) -> dict[str, Any]:
+    data = {f"data.{key}": value for key, value in asdict(settings.data).items()}
+    return {"task.objective": settings.objectives, "model.quantiles": settings.model.levels, **data}
+
+
+def _refuse_searching(keys: Iterable[str]) -> None:
+    for key in keys:
+        if key.partition(".")[0] == "finish":
+            raise InputError(f"{key} cannot be searched, since finishing follows the search. Give it one value.")
+        if key == "model.quantiles":
+            raise InputError("model.quantiles must be the same in all trials, which may be averaged. Give it one list.")
+        if key.partition(".")[0] in ("data", "task") and key != "data.batch_size":
+            raise InputError(
+                f"{key} cannot be searched: all trials must be scored on the same points and the same scale. "
+                "Run one sweep for each value. Of the data and task settings, only data.batch_size can be searched."
+            )

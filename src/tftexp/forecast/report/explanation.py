@@ -1,0 +1,35 @@
+"""The networks' variable weights and attention as tables, averaged over the members of an ensemble."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tftexp.forecast.data.panel import Panel
+
+GROUPS = {"past": "From the past", "future": "Known in advance", "static": "Fixed for a series"}
+WINDOWS = 256
+
+
+def recent_windows(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+    """A fixed sample of series and origins from the later half of the history, where known covariates are all given."""
+    generator = np.random.default_rng(0)
+    series = generator.integers(len(panel), size=WINDOWS)
+    last = np.maximum(panel.lengths[series] - panel.schema.horizon, 1)
+    return series, generator.integers((last + 1) // 2, last, endpoint=True)
+
+
+def importance_table(explanations: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """`group`, `input` and `weight`, heaviest first within each group. A group's weights add up to 1."""
+    rows = []
+    for group in GROUPS:
+        weights = pd.DataFrame([explanation[group] for explanation in explanations]).fillna(0).mean()
+        rows += [(group, name, weight) for name, weight in weights.sort_values(ascending=False, kind="stable").items()]
+    return pd.DataFrame(rows, columns=["group", "input", "weight"])
+
+
+def attention_table(explanations: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """`lag` and `weight`; lag 1 is the last step of history. Beyond its own context, a member gives no weight."""
+    weights = pd.DataFrame([list(explanation["attention"]) for explanation in explanations]).fillna(0).mean()
+    return pd.DataFrame({"lag": np.arange(1, len(weights) + 1), "weight": weights.to_numpy()})

@@ -1,0 +1,116 @@
+"""Which windows a model trains on, and in which order. Both depend on the data and the seed alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tftexp.forecast.windows.cycles import Cycles
+
+if TYPE_CHECKING:
+    from tftexp.forecast.data.panel import Panel
+
+_BATCHES, _BATCH_RANGE = 4.0, (8, 50)
+FULL_HISTORY = 28
+"""From this many observations on, a history no longer counts as short."""
+_CUT_SHARE = 0.05
+_SAMPLE_POINTS, _SAMPLE_WINDOWS = 50_000, (256, 4096)
+"""`whole_windows` gives about this many points, within these numbers of windows."""
+
+
+class WindowSampler:
+    """Draws `count` windows an epoch, with replacement, whose origins lie before `ends[series]`.
+
+    A window is identified by the panel row of its origin. One whose horizon runs past the end is trained on up to
+    there, so the latest steps are used too. As a loader's sampler it yields `epoch * count + place in the draw`.
+    """
+
+    def __init__(self, panel: Panel, ends: np.ndarray, count: int, seed: int, repeat: bool = False) -> None:
+        """With `repeat`, every epoch has the same windows."""
+        self._count, self._seed, self._repeat, self._epoch = count, seed, repeat, 0
+        first, self._origin_counts = origin_range(panel, ends)
+        self._first_row = panel.offsets[:-1] + first
+
+        # MASE counts every series alike and WQL counts it by its size, so half of the draws follow each. A series much
+        # shorter than the others would be memorised at that rate, and is drawn less often.
+        share = np.minimum(self._origin_counts, np.median(self._origin_counts[self._origin_counts > 0]))
+        sized = share * np.array([np.nanmean(np.abs(panel.history(s)[: max(end, 1)])) for s, end in enumerate(ends)])
+        probabilities = share / share.sum() + (sized / sized.sum() if sized.any() else 0)
+        self._probabilities = probabilities / probabilities.sum()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self._epoch * self._count, (self._epoch + 1) * self._count))
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
+
+    @property
+    def origin_count(self) -> int:
+        return int(self._origin_counts.sum())
+
+    def rows(self) -> np.ndarray:
+        """Every window that can be drawn, in ascending order."""
+        counts = self._origin_counts
+        return np.repeat(self._first_row - (np.cumsum(counts) - counts), counts) + np.arange(self.origin_count)
+
+    def draw(self, epoch: int = 0) -> np.ndarray:
+        random = np.random.default_rng([self._seed % 2**63, 0 if self._repeat else epoch])
+        series = random.choice(len(self._probabilities), self._count, p=self._probabilities)
+        return self._first_row[series] + random.integers(self._origin_counts[series])
+
+
+def origin_range(panel: Panel, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each series' first training origin, one season after its start if possible, and its number of origins."""
+    season = panel.schema.season if panel.schema.recipe == 1 else Cycles.of(panel.schema).short
+    first = np.clip(ends // 2, 1, max(season, 4))
+    return first, np.maximum(ends - first, 0)
+
+
+def default_batches(panel: Panel, ends: np.ndarray, factor: float) -> int:
+    """The batches in an epoch, by how much there is to learn.
+
+    Series share their shocks, and a network soon memorises those. So more periods count for more than more series.
+    """
+    periods = max(float(np.median(ends)) / panel.schema.horizon, 1.0)
+    return max(1, round(factor * float(np.clip(_BATCHES * periods**0.35 * len(panel) ** 0.15, *_BATCH_RANGE))))
+
+
+def batches_per_epoch(panel: Panel, ends: np.ndarray, batch_size: int, limit: float | None, factor: float) -> int:
+    """`limit` is a number of batches, a share of all windows, or None for the default."""
+    if limit is None:
+        return default_batches(panel, ends, factor)
+    if isinstance(limit, int):
+        return limit
+    return math.ceil(limit * origin_range(panel, ends)[1].sum() / batch_size)
+
+
+def whole_windows(panel: Panel, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A fixed sample of series and origins whose horizons end by `ends[series]`, so that nothing later is read."""
+    horizon = panel.schema.horizon
+    first = np.minimum(origin_range(panel, ends)[0], np.maximum(ends - horizon, 1))
+    counts = np.maximum(ends - horizon + 1 - first, 0)
+    size = min(int(counts.sum()), int(np.clip(_SAMPLE_POINTS // horizon, *_SAMPLE_WINDOWS)))
+    drawn = np.sort(np.random.default_rng(0).choice(counts.sum(), size, replace=False))
+    series = np.searchsorted(np.cumsum(counts), drawn, side="right")
+    return series, first[series] + drawn - (np.cumsum(counts) - counts)[series]
+
+
+def cut_histories(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """The first step that each training window may read. A few get a short history, as a new series would have."""
+    # A multiplicative hash: a window is cut alike in any batch and on any rank.
+    share = (panel.offsets[series] + origins) * 0.6180339887498949 % 1 / _CUT_SHARE
+    firsts = np.maximum(origins - (FULL_HISTORY ** np.minimum(share, 1)).astype(np.int64), 0)
+    last_seen = ~np.isnan(panel.target[panel.offsets[series] + np.maximum(origins - 1, 0)])
+    return np.where((share < 1) & last_seen, firsts, 0)
+
+
+def locate(panel: Panel, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The series of each panel row, and its step within that series."""
+    series = np.searchsorted(panel.offsets, rows, side="right") - 1
+    return series, rows - panel.offsets[series]

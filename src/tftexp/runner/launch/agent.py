@@ -1,0 +1,72 @@
+"""One launch's torch elastic agent. The fork server forks it, and it starts this node's ranks."""
+
+import json
+import os
+from pathlib import Path
+
+from torch.distributed import TCPStore
+from torch.distributed import run as torchrun
+from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+from torch.distributed.launcher import LaunchConfig, elastic_launch
+
+from tftexp.runner.ipc.messages import Placement
+from tftexp.runner.launch.devices import visible_devices
+from tftexp.runner.launch.network import listen
+from tftexp.runner.rank.main import main as rank_main
+
+_POLL_S = 0.025
+
+
+def run_agent(placement: Placement, node_rank: int, start: str, scratch: Path) -> None:
+    os.environ["OMP_NUM_THREADS"] = str(placement.threads)
+    # A task's own trainer takes cuda:LOCAL_RANK, so the slot's devices must be the only ones.
+    os.environ.update(visible_devices(placement.gpus))
+    # The c10d rendezvous listens on every interface. The static one joins this store, which listens where we say.
+    store = _open_store(placement) if node_rank == 0 else None
+    endpoint = f"{placement.store_host}:{placement.store_port if store is None else store.port}"
+    try:
+        (_fork_ranks if start == "warm" else _exec_ranks)(placement, node_rank, endpoint, scratch)
+    except ChildFailedError as error:
+        codes = {rank: failure.exitcode for rank, failure in error.failures.items()}
+        (scratch / "exit_codes").write_text(json.dumps(codes))
+
+
+def _open_store(placement: Placement) -> TCPStore:
+    listener = listen(placement.store_host, placement.store_port)
+    port = listener.getsockname()[1]
+    return TCPStore(placement.store_host, port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach())
+
+
+def _fork_ranks(placement: Placement, node_rank: int, endpoint: str, scratch: Path) -> None:
+    config = LaunchConfig(
+        min_nodes=placement.nnodes,
+        max_nodes=placement.nnodes,
+        nproc_per_node=placement.nproc,
+        run_id="tftexp",
+        rdzv_backend="static",
+        rdzv_endpoint=endpoint,
+        rdzv_configs={"rank": node_rank},
+        max_restarts=0,  # Only the driver knows whether a failed trial should be retried.
+        monitor_interval=_POLL_S,
+        start_method="fork",
+        logs_specs=DefaultLogsSpecs(log_dir=str(scratch / "elastic")),
+    )
+    elastic_launch(config, rank_main)(str(scratch))
+
+
+def _exec_ranks(placement: Placement, node_rank: int, endpoint: str, scratch: Path) -> None:
+    options = {
+        "nnodes": placement.nnodes,
+        "nproc-per-node": placement.nproc,
+        "node-rank": node_rank,
+        "rdzv-id": "tftexp",
+        "rdzv-backend": "static",
+        "rdzv-endpoint": endpoint,
+        "max-restarts": 0,
+        "monitor-interval": _POLL_S,
+        "log-dir": scratch / "elastic",
+    }
+    torchrun.main(
+        [*(f"--{key}={value}" for key, value in options.items()), "-m", "tftexp.runner.rank.main", str(scratch)]
+    )

@@ -1,0 +1,150 @@
+"""Which node this is, and how its fork server starts."""
+
+import ipaddress
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from tftexp.errors import InputError, SweepError
+from tftexp.runner.launch import network
+from tftexp.runner.launch.config import DDPConfig
+from tftexp.runner.launch.devices import visible_devices
+
+_ALWAYS_PRELOADED = ("tftexp.runner.rank.trial", "tftexp.runner.rank.watchdog", "tftexp.runner.rank.patches")
+_PRELOADED_IF_USED = (
+    *("lightning", "pytorch_lightning", "pytorch_forecasting", "sklearn", "pandas", "torchvision"),
+    *("tftexp.runner.hydra.config", "tftexp.runner.hydra.hydra_app"),
+)
+_WITH_LIGHTNING = (
+    "tftexp.runner.rank.lightning.trainer",
+    "tftexp.runner.rank.lightning.stock",
+    "torch.distributed.algorithms.ddp_comm_hooks",
+)
+_SERVER_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # The numbers that nvidia-smi shows. CUDA would put the fastest GPU first.
+    # Keeps glibc from returning each large tensor to the kernel, only to fault it in again at the next step.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+}
+_SERVER_NEEDS = {
+    "OMP_NUM_THREADS": "1",  # No thread pool may exist at a fork; each rank sets its own count.
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # Counts GPUs without starting CUDA, which forks cannot use.
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONSAFEPATH": "1",  # A user's `queue.py` in the working folder must not shadow the library's.
+}
+
+
+@dataclass(frozen=True)
+class Topology:
+    nnodes: int = 1
+    node_rank: int = 0
+    endpoint: tuple[str, int] | None = None
+
+
+def find_topology(ddp: DDPConfig) -> Topology:
+    """From the config, and for what it leaves open from the Slurm step that this process is in."""
+    env = dict(os.environ)
+    if "SLURM_PTY_PORT" in env:  # `srun --pty` gives the terminal to one task, and the step's others run nothing.
+        env = {name: value for name, value in env.items() if not name.startswith("SLURM_STEP_NUM")}
+    if "TORCHELASTIC_RUN_ID" in env:
+        raise InputError(
+            "tftexp starts its own ranks, but this process is one already. Run it with python, not torchrun, "
+            "and do not start a sweep from a task or at the top of a module that a task imports."
+        )
+    if int(env.get("SLURM_STEP_NUM_TASKS", "1")) > int(env.get("SLURM_STEP_NUM_NODES", "1")) and ddp.nnodes is None:
+        raise InputError("tftexp starts its own ranks, so it needs one Slurm task a node. Use --ntasks-per-node=1.")
+    nnodes = ddp.nnodes or int(env.get("SLURM_STEP_NUM_NODES", "1"))
+    node_rank = ddp.node_rank
+    if node_rank is None and nnodes > 1:
+        if "SLURM_NODEID" not in env:
+            raise InputError(f"ddp.nnodes={nnodes} needs ddp.node_rank, from 0 to {nnodes - 1}, on each node.")
+        node_rank = int(env["SLURM_NODEID"])
+    if (node_rank or 0) >= nnodes:
+        raise InputError(f"ddp.node_rank={node_rank} must be below ddp.nnodes={nnodes}.")
+    if nnodes == 1:
+        return Topology()
+    host, _, port = (ddp.rdzv_endpoint or _slurm_endpoint()).rpartition(":")
+    if not host or not port.isdigit() or not 0 < int(port) < 65000:
+        raise InputError(f"ddp.nnodes={nnodes} needs ddp.rdzv_endpoint=HOST:PORT, with node 0's host and a free port.")
+    return Topology(nnodes, node_rank or 0, (host, int(port)))
+
+
+def _slurm_endpoint() -> str:
+    if "SLURM_STEP_NODELIST" not in os.environ:
+        return ""
+    command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
+    try:
+        first = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[0]
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise InputError(
+            f"Slurm's scontrol did not give node 0's name ({error}). Set ddp.rdzv_endpoint=HOST:PORT, with the first "
+            f"host of {os.environ['SLURM_STEP_NODELIST']} and a free port."
+        ) from None
+    return f"{first}:{20000 + int(os.environ['SLURM_JOB_ID']) % 1000 * 10}"
+
+
+def server_log(folder: Path, node_rank: int) -> Path:
+    return folder / "logs" / f"node{node_rank}.log"
+
+
+def start_server(
+    driver: Connection, ddp: DDPConfig, node_rank: int, address: str, folder: Path, preload: Sequence[str]
+) -> subprocess.Popen[bytes]:
+    """Start a fork server that takes its commands from `driver`, and whose ranks listen at `address` only."""
+    hidden = visible_devices([]) if ddp.accelerator == "cpu" else {}
+    modules = [*_ALWAYS_PRELOADED, *(name for name in _PRELOADED_IF_USED if name in sys.modules), *preload]
+    if any(module.startswith("lightning") for module in modules):
+        modules += _WITH_LIGHTNING
+    arguments = [str(driver.fileno()), str(node_rank), ddp.start, *modules]
+    log = server_log(folder, node_rank)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with driver, log.open("ab") as output:
+        return subprocess.Popen(
+            [sys.executable, "-m", "tftexp.runner.launch.server", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env={**_SERVER_DEFAULTS, **interfaces(address), **os.environ, **_SERVER_NEEDS, **hidden},
+            pass_fds=[driver.fileno()],
+            start_new_session=True,  # Ctrl-C then reaches the driver alone, which stops the rest in order.
+        )
+
+
+def interfaces(address: str) -> dict[str, str]:
+    """Between nodes, NCCL is left to its own choice: it prefers InfiniBand, and reads the site's nccl.conf."""
+    interface = network.interface_of(address)
+    if interface is None:
+        return {}
+    # Without the "=", NCCL takes every interface whose name starts so.
+    on_loopback = {"NCCL_SOCKET_IFNAME": f"={interface}"} if ipaddress.ip_address(address).is_loopback else {}
+    return {"GLOO_SOCKET_IFNAME": interface, **on_loopback}
+
+
+def stop_server(server: subprocess.Popen[bytes]) -> None:
+    server.terminate()
+    try:
+        server.wait(5)
+    except subprocess.TimeoutExpired:
+        server.kill()
+        server.wait()
+
+
+def follow(ddp: DDPConfig, topology: Topology, folder: Path, preload: Sequence[str]) -> None:
+    """Lend this node's devices to node 0 until its sweep ends."""
+    assert topology.endpoint is not None
+    connection, address = network.join(topology.endpoint, topology.node_rank, folder)
+    server = start_server(connection, ddp, topology.node_rank, address, folder, preload)
+    try:
+        code = server.wait()
+    finally:
+        stop_server(server)
+    if code:
+        raise SweepError(
+            f"The sweep stopped before its end: see node 0's output and {server_log(folder, topology.node_rank)}. "
+            "Run the same command on every node to resume."
+        )

@@ -1,0 +1,296 @@
+"""The search loop: fill each free slot with a trial, pass on the pruner's decisions, and end each trial once."""
+
+import functools
+import math
+import os
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+
+from tftexp.errors import InputError, SweepError
+from tftexp.redaction import redact_data
+from tftexp.runner.ipc.messages import Attribute, Notice, Placement, Report, Status
+from tftexp.runner.ipc.values import to_values
+from tftexp.runner.launch.attempt import Outcome
+from tftexp.runner.launch.pool import Event
+from tftexp.runner.sweep.adaptive import AdaptsSearch
+from tftexp.runner.sweep.execution import Execution, describe_work, pack_work
+from tftexp.runner.sweep.handle import SweepHandle
+from tftexp.runner.sweep.plan import Plan, Search
+from tftexp.runner.sweep.replicates import SEED
+from tftexp.runner.sweep.session import Session
+from tftexp.runner.sweep.tracking.metrics_file import read_reports
+from tftexp.runner.task import TrialRecord
+from tftexp.text import duration, format_params, format_value
+
+_SMALL_GPU_SHARE = 0.05
+_SAVE_SECONDS_EVERY = 5.0
+"""So that a killed driver loses little of a trial's duration."""
+
+
+class Loop:
+    def __init__(
+        self, plan: Plan, search: Search, session: Session, sweep: SweepHandle, on_change: Callable[[TrialRecord], None]
+    ) -> None:
+        self._plan, self._search, self._session = plan, search, session
+        self._sweep, self._store, self._on_change = sweep, sweep.store, on_change
+        self._announced: dict[int, TrialRecord] = {}
+        self._running: dict[Execution, optuna.Trial] = {}
+        self._seconds_before: dict[Execution, float] = {}
+        """How long each running trial had run before this command."""
+        self._ended = [record for record in sweep.trials if record.state in ("COMPLETE", "PRUNED", "FAIL")]
+        self._new_failures: list[TrialRecord] = []
+        self._reasons_to_stop: dict[int, str | None] = {}
+        """The task's answer, by the number of trials that had ended."""
+        self._total, self._n_jobs = search.n_trials, 1
+        if plan.single:  # The same command again retries a failed run.
+            self._total += sum(record.state == "FAIL" for record in self._ended)
+        self._deadline = time.monotonic() + (search.timeout or math.inf)
+
+    @property
+    def has_work(self) -> bool:
+        if len(self._ended) + len(self._running) >= self._total or self._store.stopped:
+            return False
+        if self._reason_to_stop():
+            return False
+        seconds_left = self._seconds_left()
+        if not (self._ended or self._running):
+            return True
+        # Under a time limit there must be a result. Once there is, a trial starts only if a typical one would fit.
+        if self._has_result:
+            fits = seconds_left >= statistics.mean(each.seconds for each in self._ended if each.state != "FAIL")
+        else:
+            fits = seconds_left > 0 or not self._running
+        return fits and time.monotonic() < self._deadline
+
+    def _reason_to_stop(self) -> str | None:
+        task, ended = self._plan.task, len(self._ended)
+        if self._search.open_ended and isinstance(task, AdaptsSearch) and ended not in self._reasons_to_stop:
+            self._reasons_to_stop[ended] = task._reason_to_stop(self._sweep)
+        return self._reasons_to_stop.get(ended)
+
+    @property
+    def _has_result(self) -> bool:
+        return any(record.state == "COMPLETE" for record in self._ended)
+
+    def _seconds_left(self) -> float:
+        """Of `time_limit`, for the search."""
+        if math.isinf(self._plan.deadline):
+            return math.inf
+        return self._plan.deadline - time.time() - self._plan.task.seconds_to_finish(self._sweep)
+
+    def run(self, slots: list[Placement]) -> None:
+        self._n_jobs = len(slots)
+        try:
+            while self._running or self.has_work:
+                self._session.interrupts.check()
+                free = [slot for slot in slots if all(slot is not busy.placement for busy in self._running)]
+                if free and self.has_work:
+                    self._start(free[0])
+                    continue
+                for launch, event in self._session.pool.events():
+                    self._handle(next(each for each in self._running if each.launch == launch), event)
+        finally:
+            for execution, trial in self._running.items():
+                with suppress(Exception):  # The storage may be what failed; a resume finds the trial either way.
+                    self._add_seconds(trial, execution)
+                    self._on_change(self._store.end(trial, TrialState.WAITING))
+        if len(self._ended) < self._total and not self._store.stopped:
+            after = f"after {len(self._ended)} of {self._total} trials"
+            self._session.console.print(
+                f"The search ends {after}, which {reason}. Set hydra.sweeper.n_trials to go on."
+                if (reason := self._reason_to_stop())
+                else f"The time budget is spent {after}."
+            )
+
+    def _start(self, slot: Placement) -> None:
+        plan, search = self._plan, self._search
+        trial, values, resumed = self._store.ask()
+        if values is None:
+            return self._end(trial, TrialState.PRUNED)
+        try:
+            job = plan.compose(trial.number, values)
+            if search.seeds:
+                job = replace(job, seed=values[SEED])
+            if resumed and "dir" in trial.user_attrs:  # Its checkpoint fits the settings that it began with.
+                job = plan.as_started(job, self._store.record(trial).dir)
+            plan.task.check(job.cfg)
+        except InputError as error:
+            return self._end(trial, TrialState.FAIL, failure=str(error))
+        if "dir" not in trial.user_attrs and not plan.single and job.dir.exists():
+            # Another study's trial of this number: its checkpoints must be neither resumed from nor lost.
+            job.dir.rename(job.dir.with_name(f"{job.dir.name}.before-{time.time_ns()}"))
+        elif resumed:
+            self._session.console.print(f"Continuing trial {trial.number}.")
+            earlier = self._store.record(trial).dir
+            if earlier != job.dir and earlier.exists() and not job.dir.exists():
+                job.dir.symlink_to(earlier)
+        if not plan.single:
+            self._sweep.owned.adopt([os.path.relpath(job.dir, plan.dir)], by_content=False)
+        trial.set_user_attr("dir", str(job.dir))
+        trial.set_user_attr("world_size", slot.world_size)
+        work = pack_work(plan.task, job, functools.partial(to_values, count=len(search.directions)))
+        execution = Execution(
+            self._session,
+            "the run" if plan.single else f"trial {trial.number}",
+            job,
+            work,
+            slot,
+            shards=plan.ddp.shards,
+            number=trial.number,
+            params=values,
+            direction=search.directions[0],
+            retries=search.retries,
+            recorded=plan.recorded(job),
+            tracking=self._sweep.tracker.for_ranks,
+        )
+        self._seconds_before[execution] = trial.user_attrs.get("seconds", 0.0)
+        self._running[execution] = trial
+        self._announce(trial)
+        self._show_status()
+
+    def _announce(self, trial: optuna.Trial) -> None:
+        self._announced[trial.number] = self._store.record(trial)
+        self._on_change(self._announced[trial.number])
+
+    def _handle(self, execution: Execution, event: Event) -> None:
+        trial = self._running[execution]
+        if isinstance(event, Outcome):
+            if not execution.relaunch(event):
+                self._conclude(execution, trial, event)
+        elif isinstance(event, Notice):
+            self._session.console.warn_once(event.text)
+        elif isinstance(event, Status):
+            execution.note(event)
+            self._show_status()
+        elif isinstance(event, Attribute) and event.is_param:
+            if event.key not in trial.params:
+                trial.suggest_float(event.key, event.value, event.value)
+        elif isinstance(event, Attribute):
+            is_path = event.key == "checkpoint" and os.path.exists(str(event.value))  # noqa: PTH110  It never raises.
+            trial.set_user_attr(event.key, event.value if is_path else redact_data(event.value, event.key))
+        elif isinstance(event, Report):
+            execution.note(event)
+            prune = self._store.report(trial, event.step, event.value)
+            if time.time() >= self._plan.deadline and self._has_result:
+                trial.set_user_attr("pruned_at", event.step)
+                prune = True
+            self._session.pool.answer(execution.launch, prune)
+            unsaved = self._seconds_before[execution] + execution.seconds - trial.user_attrs.get("seconds", 0)
+            if unsaved > _SAVE_SECONDS_EVERY:
+                self._add_seconds(trial, execution)
+            self._show_status(news=True)
+            self._announce(trial)
+        else:  # A task may log at every step, and the next pruning decision must not queue behind reads of the storage.
+            execution.note(event)
+            self._on_change(self._announced[trial.number])
+
+    def _conclude(self, execution: Execution, trial: optuna.Trial, outcome: Outcome) -> None:
+        self._add_seconds(trial, execution)
+        if outcome.ranks:
+            trial.set_user_attr("ranks", describe_work(outcome))
+        values: list[float] = []
+        failure = outcome.cause
+        # A task that swallows TrialPruned, as some trainers do with every exception, was pruned all the same.
+        pruned = outcome.state == "pruned" or "pruned_at" in trial.user_attrs
+        if outcome.state == "complete" and not pruned:
+            values = execution.result(outcome) or self._best_report(trial, execution)
+            if not values:
+                failure = "the task returned no value and reported none"
+            elif not all(map(math.isfinite, values)):
+                values, failure = [], f"training diverged: the task returned {format_value(tuple(values))}"
+        state = TrialState.PRUNED if pruned else TrialState.COMPLETE if values else TrialState.FAIL
+        del self._running[execution], self._seconds_before[execution]
+        execution.job.on_end(SweepError(failure) if state == TrialState.FAIL else _unwrapped(values))
+        self._end(trial, state, values or None, failure)
+        if state == TrialState.COMPLETE and not self._ended[-1].curve and self._expects_reports:
+            self._session.console.warn_once(
+                "the pruner has received no report, so it cannot stop a trial. Call trial.report(value, step), or give "
+                "a Lightning Trainer tftexp.PruningCallback(METRIC)."
+            )
+        if len(self._ended) == self._n_jobs == 1 and self._total > 1:
+            self._hint_at_idle_gpus(outcome)
+
+    def _best_report(self, trial: optuna.Trial, execution: Execution) -> list[float]:
+        """The study has only the first value of a step that was reported both before and after a resume."""
+        reports = [*self._store.record(trial).curve.items(), *read_reports(execution.job.dir)]
+        ranked = sorted((value for _, value in reports), reverse=self._search.directions[0] == "maximize")
+        return ranked[:1] if len(self._search.directions) == 1 else []
+
+    @property
+    def _expects_reports(self) -> bool:
+        """A task that adapts its search knows which of its models have nothing to report."""
+        prunes = not isinstance(self._store.study.pruner, optuna.pruners.NopPruner)
+        searches = self._total > 1 and len(self._search.directions) == 1
+        return prunes and searches and not isinstance(self._plan.task, AdaptsSearch)
+
+    def _hint_at_idle_gpus(self, outcome: Outcome) -> None:
+        share = max((done.gpu_memory_share or math.inf for done in outcome.ranks.values()), default=math.inf)
+        if share < _SMALL_GPU_SHARE and (count := min(self._session.pool.count_slots(), self._total)) > 1:
+            self._session.console.print(
+                f"Hint: a trial needs {share:.1%} of a GPU's memory, and one so small leaves it mostly idle. "
+                f"The sweeper's n_jobs=auto would run {count} side by side."
+            )
+
+    def _end(self, trial: optuna.Trial, state: TrialState, values: Any = None, failure: str = "") -> None:
+        if state == TrialState.FAIL:
+            trial.set_user_attr("failure", failure)
+        record = self._store.end(trial, state, values)
+        self._announced.pop(trial.number, None)
+        self._ended.append(record)
+        self._on_change(record)
+        self._session.console.print(self._describe(record))
+        if state == TrialState.FAIL:
+            self._new_failures.append(record)
+            self._check_failures()
+
+    def _check_failures(self) -> None:
+        failed = sum(record.state == "FAIL" for record in self._ended)
+        if failed == len(self._ended) and len(self._new_failures) >= self._search.max_initial_failures:
+            raise no_result(self._new_failures, f"The first {failed} trials all failed")
+        if failed > self._search.max_failure_rate * self._total:
+            raise no_result(self._new_failures, f"{failed} trials failed, more than max_failure_rate allows")
+
+    def _add_seconds(self, trial: optuna.Trial, execution: Execution) -> None:
+        trial.set_user_attr("seconds", round(self._seconds_before[execution] + execution.seconds, 3))
+
+    def _describe(self, record: TrialRecord) -> str:
+        name = "Run" if self._plan.single else f"Trial {record.number}"
+        if record.state == "FAIL":
+            return f"{name} failed: {record.attrs['failure']}"
+        when = f" at epoch {max(record.curve)}" if record.curve else ""
+        how = f"pruned{when}" if record.state == "PRUNED" else "complete"
+        value, params = format_value(record.values) or "no value", format_params(record.params)
+        line = f"{name} {how}: {value} in {duration(record.seconds)}  {params}".rstrip()
+        if len(self._ended) == 1:  # Once on the screen, to show that every device works; always in the logs and runs.
+            line += "".join(f"\n  rank {rank} on {text}" for rank, text in record.attrs.get("ranks", {}).items())
+        return line
+
+    def _show_status(self, news: bool = False) -> None:
+        parts = [execution.status for execution in self._running]
+        if not self._plan.single:
+            parts.append(f"{len(self._ended)}/{self._total} done")
+        if complete := [record.values[0] for record in self._ended if record.state == "COMPLETE"]:
+            if not self._search.seeds:  # The best single trial would be a lucky seed.
+                best = min if self._search.directions[0] == "minimize" else max
+                parts.append(f"best {format_value(best(complete))}")
+            each = sum(record.seconds for record in self._ended) / len(self._ended)
+            left = (each * (self._total - len(self._ended)) - sum(e.seconds for e in self._running)) / self._n_jobs
+            left = min(left, self._deadline - time.monotonic(), self._plan.deadline - time.time())
+            parts.append(f"{duration(max(0, left))} left")
+        self._session.console.status(" | ".join(parts), len(self._ended), self._total, news=news)
+
+
+def no_result(failures: list[TrialRecord], headline: str) -> SweepError:
+    first = failures[0]
+    return SweepError(f"{headline}. First cause: {first.attrs.get('failure', 'unknown')} (logs: {first.dir / 'logs'})")
+
+
+def _unwrapped(values: list[float]) -> Any:
+    return values[0] if len(values) == 1 else values or None

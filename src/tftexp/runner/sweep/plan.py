@@ -1,0 +1,175 @@
+"""What the driver is asked to do. `tune`, `run` and the Hydra plugins each build a plan; nothing else differs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from tftexp.errors import InputError
+from tftexp.runner.sweep.snapshot import restored, to_builtin
+from tftexp.runner.task import Task, TaskFunction
+
+if TYPE_CHECKING:
+    import optuna
+
+    from tftexp.runner.ipc.messages import OptionalSettings
+    from tftexp.runner.launch.config import DDPConfig
+    from tftexp.runner.rank.trial import Trial
+    from tftexp.runner.sweep.schedule import Share
+    from tftexp.runner.sweep.space import Space
+    from tftexp.runner.sweep.tracking.config import MLflowConfig
+
+
+@dataclass(frozen=True)
+class Job:
+    """One config, ready to run on all ranks."""
+
+    cfg: DictConfig
+    dir: Path
+    seed: int
+    env: dict[str, str] = field(default_factory=dict)
+    context: Callable[[], AbstractContextManager[Any]] = nullcontext
+    """Entered around the task in each rank."""
+    on_start: Callable[[], None] = lambda: None
+    on_end: Callable[[Any], None] = lambda outcome: None
+    """Given the job's value, or the exception that stands for its failure."""
+    files: Sequence[str] = ()
+    """What `on_start` writes in `dir`."""
+    logs: Sequence[str] = ()
+    """The log files in `dir` besides the ranks' own."""
+    optional: OptionalSettings | None = None
+
+    def with_config(self, cfg: DictConfig) -> Job:
+        """The ranks' seed follows the config's, if that is where it came from."""
+        before, after = (OmegaConf.select(each, "seed") for each in (self.cfg, cfg))
+        return replace(self, cfg=cfg, seed=after if before == self.seed and type(after) is int else self.seed)
+
+    @property
+    def optional_keys(self) -> frozenset[str]:
+        return self.optional.defaults | self.optional.chosen if self.optional else frozenset()
+
+
+@dataclass(frozen=True)
+class Search:
+    """How trials are chosen, judged and stored."""
+
+    space: Space
+    n_trials: int = 1
+    directions: Sequence[str] = ("minimize",)
+    sampler: optuna.samplers.BaseSampler | None = None
+    pruner: optuna.pruners.BasePruner | None = None
+    study: optuna.Study | None = None
+    storage: str | optuna.storages.BaseStorage | None = None
+    study_name: str | None = None
+    timeout: float | None = None
+    n_jobs: int | str = 1
+    retries: int = 0
+    keep_checkpoints: int | None = None
+    max_initial_failures: int = 3
+    max_failure_rate: float = 1.0
+    enqueue: Sequence[Mapping[str, Any]] = ()
+    callbacks: Sequence[Callable[[optuna.Study, optuna.trial.FrozenTrial], None]] = ()
+    shares: Sequence[Share] = ()
+    """With none, the sampler chooses every trial that `enqueue` does not."""
+    family_key: str | None = None
+    """A trial is pruned only against those with the same value of this parameter."""
+    seeds: Sequence[int] = ()
+    """The seeds on which every setting is repeated."""
+    default_space: bool = False
+    """The space is the family's own, so the task may narrow it."""
+    user_enqueued: bool = False
+    """`enqueue` is the user's, and not the default search's."""
+    open_ended: bool = False
+    """`n_trials` is a default too, so the task may end the search sooner."""
+
+    def __post_init__(self) -> None:
+        least = {"n_trials": 1, "retries": 0, "keep_checkpoints": 1, "max_initial_failures": 1}
+        for key, minimum in least.items():
+            value = getattr(self, key)
+            if not (type(value) is int and value >= minimum) and not (value is None and key == "keep_checkpoints"):
+                raise InputError(f"{key}={value} is not possible. Use a whole number of {minimum} or more.")
+        if self.n_jobs != "auto" and not (type(self.n_jobs) is int and self.n_jobs >= 1):
+            raise InputError(f"n_jobs={self.n_jobs} is not possible. Use auto, or a whole number of 1 or more.")
+        if self.timeout is not None and not self.timeout > 0:
+            raise InputError(f"timeout={self.timeout} is not possible. Give the budget in seconds, or leave it out.")
+        if not 0 <= self.max_failure_rate <= 1:
+            raise InputError(f"max_failure_rate={self.max_failure_rate} is not possible. Use a share from 0 to 1.")
+        if not self.directions or not set(self.directions) <= {"minimize", "maximize"}:
+            raise InputError(f"direction={list(self.directions)} is not possible. Use minimize, maximize or a list.")
+        if len(self.directions) > 1 and type(self.pruner).__name__ not in ("NoneType", "NopPruner"):
+            raise InputError(
+                "Optuna cannot prune a search with several objectives. "
+                "Add hydra/sweeper/pruner=none, or leave `pruner` out in Python."
+            )
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: Task
+    cfg: DictConfig
+    """The config before any searched value is set."""
+    dir: Path
+    ddp: DDPConfig
+    mlflow: MLflowConfig
+    compose: Callable[[int, Mapping[str, Any]], Job]
+    """The job for a trial number and its sampled values."""
+    resume_hint: str
+    single: bool = False
+    """One run, whose files lie in `dir` itself and which is one MLflow run."""
+    command: Callable[[Mapping[str, Any]], str] | None = None
+    verbose: bool = True
+    free_keys: Sequence[str] = ()
+    family_config: Mapping[str, Any] = field(default_factory=dict)
+    """The settings of each searched family as `FAMILY/KEY`, since `cfg` holds only the default family's."""
+    defaults: Mapping[str, Any] | None = None
+    """The built-in configs that the sweep began with, for the study to record."""
+    kept_defaults: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
+    """The sweep's own default and today's, for each key where they differ."""
+    deadline: float = math.inf
+    """The `time.time()` by which the whole command should end."""
+
+    def is_free(self, key: str) -> bool:
+        """Whether a resume may change this config key without a word, as it may where a sweep runs and is recorded."""
+        free = ("ddp", "mlflow", *self.free_keys, *self.task.free_on_resume)
+        return f"{key}.".startswith(tuple(f"{name}." for name in free))
+
+    def recorded(self, job: Job) -> dict[str, Any]:
+        """A job's config for the record, as plain data."""
+        return dict(to_builtin(self.task.recorded(to_builtin(job.cfg))))
+
+    def as_started(self, job: Job, folder: Path) -> Job:
+        """The job with the settings that its trial began with in `folder`, whatever a resume has changed since."""
+        return job.with_config(restored(job.cfg, folder, self.is_free))
+
+
+class FunctionTask(Task):
+    def __init__(self, function: TaskFunction, name: str | None = None) -> None:
+        self.function = function
+        self.name = name or getattr(function, "__name__", type(function).__name__)
+
+    def __call__(self, cfg: DictConfig, trial: Trial) -> Any:
+        return self.function(cfg, trial)
+
+
+def as_task(task: Any) -> Task:
+    if isinstance(task, type) and issubclass(task, Task):
+        return task()
+    if not callable(task):
+        raise InputError(f"The task must be a function task(cfg, trial) or a tftexp.Task; got {task!r}.")
+    return task if isinstance(task, Task) else FunctionTask(task)
+
+
+def task_name(task: Task) -> str:
+    return task.name if isinstance(task, FunctionTask) else type(task).__name__
+
+
+def check_seed(seed: Any) -> int:
+    if type(seed) is not int or not 0 <= seed < 2**32:
+        raise InputError(f"seed={seed} is not possible. Use a whole number from 0 to {2**32 - 1}.")
+    return seed

@@ -1,0 +1,45 @@
+"""What MLflow's UI shows of a sweep with no setting changed: the runs' names, and each metric's last value."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tftexp.runner.sweep.tracking.metrics_file import OBJECTIVE, REPORTED, Point
+from tftexp.runner.task import TrialRecord
+
+_STATES = {"PRUNED": "pruned", "FAIL": "failed", "WAITING": "interrupted"}
+_TRIAL_NAME = r"#\d+( (best|pruned|failed|interrupted))?( [-+\d.,einfa]+)*"
+
+
+def sweep_name(folder: Path, best: TrialRecord | None = None) -> str:
+    """The table of runs hides every metric and tag, and the trials until a click. It shows 17 letters of a name."""
+    return f"{folder.name}{'' if best is None else f': {trial_name(best, True)}'} (in {folder.parent.name})"
+
+
+def trial_name(trial: TrialRecord, is_best: bool = False) -> str:
+    state = "best" if is_best else _STATES.get(trial.state, "")
+    values = ", ".join(f"{value:.{3 if trial.state == 'PRUNED' else 4}g}" for value in trial.values)
+    return " ".join(filter(None, [f"#{trial.number}", state, values]))
+
+
+def looks_generated(text: str, folder: Path) -> bool:
+    """Whether a name or a description has the form that tftexp gives it."""
+    sweep = rf"{re.escape(folder.name)}(: {_TRIAL_NAME})? \(in {re.escape(folder.parent.name)}\)"
+    return bool(re.fullmatch(rf"{_TRIAL_NAME}|{sweep}|(    .*\n?)*", text))
+
+
+def shown_points(points: Sequence[Point], direction: str) -> list[Point]:
+    """Tables and bar charts show a metric's last value, but a trial is worth its best report."""
+    better, best, shown = min if direction == "minimize" else max, None, []
+    for key, step, value, time_ms in points:
+        if key == OBJECTIVE:
+            best = value if best is None else better(best, value)
+            shown += [(OBJECTIVE, step, best, time_ms), (REPORTED, step, value, time_ms)]
+        else:
+            shown.append((key, step, value, time_ms))
+    return shown
+
+
+def description(lines: Sequence[str]) -> str:
+    """Markdown in which every line is code, and so stays text."""
+    return "\n".join(f"    {line}" for line in "\n".join(lines).splitlines())
