@@ -5,8 +5,9 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -88,13 +89,17 @@ def to_json(content: dict[str, Any], *, version: int) -> str:
 
 def read_json(path: Path, *, version: int) -> dict[str, Any]:
     """Read what `write_json` wrote, and refuse a format newer than `version`."""
+    content = _read_marked(path)
+    check_version(str(path), content.pop("format_version"), version)
+    return content
+
+
+def _read_marked(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
-        found = int(content.pop("format_version"))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        return content | {"format_version": int(content["format_version"])}
+    except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged or was not written by tftexp. Restore it from a copy.") from error
-    check_version(str(path), found, version)
-    return content
 
 
 def check_version(what: str, found: int, supported: int) -> None:
@@ -102,6 +107,36 @@ def check_version(what: str, found: int, supported: int) -> None:
         raise InputError(
             f"{what} has format version {found}, but this tftexp reads versions up to {supported}. Upgrade tftexp."
         )
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of stored JSON. Its readers get today's version, whichever was written."""
+
+    what: str
+    migrations: Sequence[Callable[..., dict[str, Any]]] = ()
+    """The first takes version 1 to version 2, and so on. Each gets the content, and the reader's `context`."""
+
+    @property
+    def version(self) -> int:
+        return len(self.migrations) + 1
+
+    def marked(self, content: dict[str, Any]) -> dict[str, Any]:
+        return {"format_version": self.version, **content}
+
+    def upgraded(self, marked: dict[str, Any], *context: Any, where: str | None = None) -> dict[str, Any]:
+        content = dict(marked)
+        found = content.pop("format_version")
+        check_version(where or self.what, found, self.version)
+        for migrate in self.migrations[found - 1 :]:
+            content = migrate(content, *context)
+        return content
+
+    def write(self, path: Path, content: dict[str, Any]) -> None:
+        write_json(path, content, version=self.version)
+
+    def read(self, path: Path, *context: Any) -> dict[str, Any]:
+        return self.upgraded(_read_marked(path), *context, where=str(path))
 
 
 def table_columns(path: Path) -> list[str]:

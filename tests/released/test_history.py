@@ -58,7 +58,7 @@ def test_the_first_releases_sweep_gets_its_own_config_and_each_new_fact_has_its_
     assert all(old != new for old, new in plan.kept_defaults.values()), "A file writes a number unlike its dataclass."
 
     sweep = SimpleNamespace(dir=plan.dir, searched=[], say=print, study=optuna.create_study(), deadline=math.inf)
-    sweep._show = print
+    sweep.status = print
     found = json.loads(json.dumps(plan.task.prepare(plan.cfg, sweep)))
     stored = stored_record(plan.dir)["facts"]
     facts = read_history().added_facts | stored

@@ -73,6 +73,25 @@ class Sweep(Protocol):
             text: One or more lines. Secrets are removed.
         """
 
+    def status(self, text: str, slow: bool = False) -> None:
+        """Name the step that the driver is in, in the live status.
+
+        Args:
+            text: A few words, such as "reading the table".
+            slow: Print it too where there is no live status, as in a batch job's log.
+        """
+
+    def warn(self, text: str) -> None:
+        """Add a warning to the last screen and to summary.json.
+
+        Args:
+            text: What happened, and what to do about it.
+        """
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        """What `warn` has been given so far."""
+
     @property
     def study(self) -> optuna.Study:
         """The Optuna study. Read it, and leave the writing to tftexp."""
@@ -133,9 +152,6 @@ class Sweep(Protocol):
         Returns:
             A context with a path to fill with the file or the folder. It gets its name when the block ends.
         """
-
-    def _show(self, text: str, is_long: bool = False) -> None:
-        """Name the step that the driver is in. A long one is printed where there is no live status."""
 
     def log(
         self, metrics: Mapping[str, float] | None = None, artifacts: Sequence[Path] | Mapping[Path, str] = ()

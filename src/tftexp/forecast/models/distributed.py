@@ -28,7 +28,7 @@ def predict_on_ranks(
     for first in firsts:
         parts.append(model.predict(panel, series[first : first + chunk], origins[first : first + chunk]))
         trial.processed["windows"] += len(parts[-1])
-        trial._show(f"{(len(parts) - 1) / len(firsts):.0%} of {len(series):,} forecasts{of}")
+        trial.status(f"{(len(parts) - 1) / len(firsts):.0%} of {len(series):,} forecasts{of}")
     own = Forecast.concatenate(parts)
     mean = None if own.mean is None else trial.gather(own.mean).numpy()
     return Forecast(trial.gather(own.quantiles).numpy(), own.levels, mean)
@@ -39,5 +39,5 @@ def map_on_ranks(trial: Trial, function: Callable[[Any], float], scenarios: Sequ
     own, values = np.array_split(np.arange(len(scenarios)), trial.world_size)[trial.rank], []
     for index in own:
         values.append(function(scenarios[index]))
-        trial._show(f"{len(values) / len(own):.0%} of {len(scenarios)} scenarios")
+        trial.status(f"{len(values) / len(own):.0%} of {len(scenarios)} scenarios")
     return trial.gather(np.array(values, np.float64)).tolist()

@@ -1,7 +1,6 @@
 """Find a model family by name, without importing torch.
 
-The family NAME is the module `tftexp.forecast.models.NAME`, whose `FAMILY` describes it, and the file conf/model/NAME.yaml.
-Adding those two adds a family.
+The family NAME is the module NAME beside this one, whose `FAMILY` describes it, and the file conf/model/NAME.yaml.
 """
 
 from __future__ import annotations

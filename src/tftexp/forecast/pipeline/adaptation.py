@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tftexp.forecast.data.config import DataConfig
-from tftexp.forecast.data.splits import split_panel
 from tftexp.forecast.ensemble.selection import significantly_better
 from tftexp.forecast.evaluate.metrics import Actuals
+from tftexp.forecast.features.prepared import prepared
 from tftexp.forecast.models.trainer_config import TrainerConfig
 from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, StoredModel, read_forecast
 from tftexp.forecast.windows.sampling import default_batches
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import numpy as np
 
     from tftexp import Sweep, TrialRecord
     from tftexp.forecast.data.panel import Panel
+    from tftexp.forecast.data.splits import Splits
     from tftexp.forecast.features.preprocessor import Preprocessor
     from tftexp.forecast.pipeline.settings import Settings
 
@@ -29,6 +32,13 @@ COSTLY_CEILINGS = {"trainer.length_factor": 1.5}
 _BUDGET, _BUDGET_TRIALS = 3_000_000, 4
 """For a costly table: the time steps of all training windows, and the trials that run even if they take more. It is a
 count rather than a time, so that a slow machine runs the same trials as a quick one."""
+
+
+def survey(settings: Settings, panel: Panel, panel_dir: Path, ends: np.ndarray) -> tuple[list[str], bool]:
+    """The idle keys, and whether the table is costly."""
+    preprocessor = prepared(panel, panel_dir, ends, getattr(settings.model, "effects", "auto"))
+    idle = idle_keys(settings, preprocessor, bool(panel.schema.declared_known or panel.schema.holidays))
+    return idle, is_costly(panel, ends, preprocessor) and settings.trainer.length_factor == 1
 
 
 def idle_keys(settings: Settings, preprocessor: Preprocessor, has_known_covariates: bool) -> list[str]:
@@ -60,13 +70,13 @@ def spent_budget(trials: Sequence[TrialRecord]) -> bool:
     return len(ended) >= _BUDGET_TRIALS and trained >= _BUDGET and any(trial.state == "COMPLETE" for trial in ended)
 
 
-def only_noise_differs(sweep: Sweep, panel: Panel, data: DataConfig) -> bool:
+def only_noise_differs(sweep: Sweep, panel: Panel, splits: Splits) -> bool:
     """Whether enough trials have ended, and the best is not significantly better than any other that completed."""
     ended = _ended(sweep.trials)
     files = [trial.dir / "checkpoints" / VALIDATION_FORECAST for trial in sweep.best]
     if len(ended) < _LEAST_TRIALS or len(files) < _LEAST_COMPLETE or not all(file.exists() for file in files):
         return False
-    validation = Actuals.cut(panel, *split_panel(panel, data).validation)
+    validation = Actuals.cut(panel, *splits.validation)
     best, *others = (read_forecast(file, StoredModel(file.with_name(MODEL)).levels) for file in files)
     return not any(significantly_better(validation, best, other) for other in others)
 

@@ -70,7 +70,7 @@ def linear_candidate(results: FinishCache) -> Candidate:
         baseline = prepared(panel, results.panel_dir, ends, effects).baseline
         spread = panel.schema.recipe > 1
         model = LinearModel.fit(baseline, panel, ends, levels) if spread else LinearModel(baseline)
-        return RememberingModel(model, results.sweep._show)
+        return RememberingModel(model, results.sweep.status)
 
     model = fitted(results.splits.train_end, results.cfg.model.get("effects", "auto"))
     refit = cache(lambda until: fitted(results.ends(until), model.model.baseline.kind))

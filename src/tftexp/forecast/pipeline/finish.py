@@ -16,7 +16,7 @@ from omegaconf import DictConfig
 from tftexp import Sweep, TrialRecord
 from tftexp.errors import InputError
 from tftexp.forecast.data.panel import Panel
-from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.pipeline.data import open_data
 from tftexp.forecast.ensemble.calibration import MIN_POINTS
 from tftexp.forecast.ensemble.model import Ensemble
 from tftexp.forecast.ensemble.selection import ModelSelection, Selector, is_small_dataset
@@ -52,11 +52,12 @@ def finish(
     cfg: DictConfig, sweep: Sweep, panel_dir: Path, challengers: Sequence[ModelConfig], challenger_seconds: float
 ) -> dict[str, Any]:
     """Write the results into the sweep's folder. Return the entries of summary.json and the last screen's lines."""
-    settings, panel = Settings.read(cfg), Panel.load(panel_dir)
+    settings = Settings.read(cfg)
+    panel, splits = open_data(panel_dir, settings.data)
     steps, objective = settings.finish, settings.objectives[0]
     if SIZE in settings.objectives:  # An average of several models would undo a search for a small one.
         steps = replace(steps, ensemble=1)
-    mixes, splits = steps.ensemble > 1, split_panel(panel, settings.data)
+    mixes = steps.ensemble > 1
     cache = FinishCache(cfg, sweep, panel, panel_dir, splits, challenger_seconds=challenger_seconds)
     _do_without_deleted_trials(cache)
     earlier, best = earlier_summary(sweep.dir), sweep.dir / "best"
@@ -68,7 +69,7 @@ def finish(
     if earlier and set(left_out) - set(earlier.get("left_out", ())):
         return _keep_results(earlier, left_out)
 
-    sweep._show("choosing the model")
+    sweep.status("choosing the model")
     validation = Actuals.cut(panel, *splits.validation)
     periods = splits.validation_periods(panel.schema.horizon) if panel.schema.recipe > 1 else None
     selector = Selector(panel, validation, periods, objective, steps.calibrate, settings.data.limits())
@@ -84,7 +85,7 @@ def finish(
     dependence, totals = selector.dependence(selection), None
     if steps.backtest and len(cache.splits.test.series):
         backtest, uncalibrated = run_backtest(cache, steps, selector, selection, rivals)
-        sweep._show("scoring the backtest", len(splits.test.series) > _MANY_WINDOWS)
+        sweep.status("scoring the backtest", slow=len(splits.test.series) > _MANY_WINDOWS)
         verdict = compare_models(backtest, "mase" if objective in ("blend", "mase") else "wql")
         totals = score_totals(panel, backtest.actuals, backtest.forecasts[CHOSEN], dependence, selection.bounds)
         report = replace(report, backtest=backtest, verdict=verdict, uncalibrated=uncalibrated)
@@ -129,7 +130,7 @@ def finish(
         for name, value in (entries[group] or {}).items()
         if isinstance(value, float)
     }
-    sweep._show("logging the results")
+    sweep.status("logging the results")
     uris = {key: uri for key, uri in earlier.get("model", {}).items() if key in ("mlflow", "registered")}
     uris |= publish(cache, steps, best, figures, [sweep.dir / name for name in files])
     if keeps_scores:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tftexp.forecast.data.panel import Panel
-from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.pipeline.data import open_data
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.evaluate.objective import SIZE, losses
 from tftexp.forecast.evaluate.what_if import covariate_effects
@@ -120,12 +120,12 @@ def _on_device(trial: Trial) -> LoadOptions:
 
 
 def _training_run(settings: Settings, trial: Trial, panel_dir: Path, deadline: float) -> TrainingRun:
-    panel = Panel.load(panel_dir)
+    panel, splits = open_data(panel_dir, settings.data)
     return TrainingRun(
         trial=trial,
         panel=panel,
         panel_dir=panel_dir,
-        splits=split_panel(panel, settings.data),
+        splits=splits,
         config=settings.model,
         trainer=settings.trainer,
         callbacks=settings.callbacks,

@@ -35,12 +35,12 @@ def write_results(report: ReportData, totals: pd.DataFrame | None, sweep: Sweep,
             if (is_large := len(table) > _MANY_ROWS) and report.format == "csv" and not hinted:
                 sweep.say(f"Hint: {name} has {len(table):,} rows. finish.format=parquet is smaller and quicker.")
                 hinted = True
-            sweep._show(f"writing {name}", is_large)
+            sweep.status(f"writing {name}", slow=is_large)
             with sweep.replacing(name) as scratch:
                 tables.write_table(table, scratch, Path(name).suffix)
             written.append(name)
     if with_page:
-        sweep._show("writing report.html", hinted)
+        sweep.status("writing report.html", slow=hinted)
         page = render(replace(report, parameter_importances=parameter_importances(sweep.study)))
         with sweep.replacing("report.html") as scratch:
             scratch.write_text(page, encoding="utf-8")

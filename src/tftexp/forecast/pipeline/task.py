@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,10 +12,6 @@ from typing import TYPE_CHECKING, Any
 from tftexp import Sweep, Task
 from tftexp.errors import InputError
 from tftexp.forecast.data.config import DataConfig
-from tftexp.forecast.data.panel import Panel
-from tftexp.forecast.data.splits import split_panel
-from tftexp.forecast.features.prepared import prepared
-from tftexp.forecast.ingest.load import load_panel
 from tftexp.forecast.models.config import ModelConfig
 from tftexp.forecast.models.family import NeuralFamily
 from tftexp.forecast.models.registry import get_family
@@ -25,10 +19,9 @@ from tftexp.forecast.pipeline import jobs
 from tftexp.forecast.pipeline.adaptation import (
     COSTLY_CEILINGS,
     has_default_length,
-    idle_keys,
-    is_costly,
     only_noise_differs,
     spent_budget,
+    survey,
 )
 from tftexp.forecast.pipeline.budget import (
     CHALLENGER_FITS,
@@ -37,7 +30,8 @@ from tftexp.forecast.pipeline.budget import (
     estimate_costs,
     seconds_to_reserve,
 )
-from tftexp.forecast.pipeline.limits import check_covariates, check_horizon
+from tftexp.forecast.pipeline.data import open_data, prepare_data
+from tftexp.forecast.pipeline.limits import check_horizon
 from tftexp.forecast.pipeline.settings import Settings
 from tftexp.forecast.serving.bundle import PARTS
 from tftexp.forecast.windows.sampling import default_batches
@@ -49,8 +43,6 @@ if TYPE_CHECKING:
     from omegaconf import DictConfig
 
     from tftexp import Trial
-
-_MANY_STEPS = 5_000_000
 
 
 class ForecastTask(Task):
@@ -100,35 +92,16 @@ class ForecastTask(Task):
             wanted = "minimize" if len(names) == 1 else f"[{','.join(['minimize'] * len(names))}], with -m"
             raise InputError(f"task.objective={cfg.task.objective} needs hydra.sweeper.direction={wanted}.")
         self._scoring = _scoring_settings(settings)
-        sweep._show("reading the table")
-        panel = load_panel(settings.data)
-        sweep.say(panel.describe())
-        check_covariates(panel.schema)
-        sweep._show("preparing the data", len(panel.target) > _MANY_STEPS)
-        splits = split_panel(panel, settings.data)
-        facts = {
-            **panel.fingerprint(),
-            "validation steps": int((splits.test_start - splits.train_end).sum()),
-            "test steps": int((panel.lengths - splits.test_start).sum()),
-        }
-        # Named by its content, so that a resume with other data, which is refused later, overwrites nothing.
-        digest = hashlib.sha256(json.dumps([facts, panel.schema.to_json(), *panel.newcomers]).encode()).hexdigest()
-        self.panel_dir = sweep.dir.absolute() / "data" / digest[:12]
-        if not self.panel_dir.exists():
-            panel.save(self.panel_dir)
-        panel = Panel.load(self.panel_dir)  # Mapped, so that the ranks share the one copy.
-        source = str(Path(settings.data.path).expanduser().absolute() if settings.data.path else settings.data.name)
-        profile = {"num_rows": panel.facts["rows"], "series": len(panel), "target": panel.schema.target}
-        self._table = {"name": Path(source).name, "digest": digest[:8], "source": source, "profile": profile}
+        data = prepare_data(settings.data, sweep)
+        self.panel_dir, self._table, self._reading = data.folder, data.dataset, data.reading
+        panel, splits = open_data(self.panel_dir, settings.data)
         if settings.finish.forecast and (missing := panel.describe_missing()):
             sweep.say(f"Warning: {missing} To forecast them, stop now and add those rows, or data.future=FILE.")
         self._steps, self._windows = settings.finish, count_windows(panel, splits)
-        self._data, self._reading = settings.data, _reading(panel, settings.data)
+        self._data = settings.data
         self._rivals = [config for config in settings.challengers() if config.family not in self._models]
         self._challenger_seconds = challenger_seconds(len(self._rivals), sweep.deadline - time.time())
-        preprocessor = prepared(panel, self.panel_dir, splits.train_end, getattr(settings.model, "effects", "auto"))
-        self._idle = idle_keys(settings, preprocessor, bool(panel.schema.declared_known or panel.schema.holidays))
-        self._is_costly = is_costly(panel, splits.train_end, preprocessor) and settings.trainer.length_factor == 1
+        self._idle, self._is_costly = survey(settings, panel, self.panel_dir, splits.train_end)
         # A user who sets a time limit, or the length of training, has chosen a budget of their own.
         self._has_budget = self._is_costly and has_default_length(settings) and math.isinf(sweep.deadline)
         for config in self._rivals:
@@ -141,13 +114,7 @@ class ForecastTask(Task):
         notices = [get_family(name).prepare(config) for name, config in self._models.items()]
         for notice in filter(None, [*notices, trainer.notice]):
             sweep.say(notice)
-        return {
-            **facts,
-            "task.objective": names,
-            "model.quantiles": list(settings.model.levels.extra),
-            "data.recipe": panel.schema.recipe,
-            "data.week_label": panel.schema.week_label,
-        }
+        return {**data.facts, "task.objective": names, "model.quantiles": list(settings.model.levels.extra)}
 
     def _dataset(self) -> Mapping[str, Any]:
         return self._table
@@ -161,8 +128,7 @@ class ForecastTask(Task):
     def _reason_to_stop(self, sweep: Sweep) -> str | None:
         if self._has_budget and spent_budget(sweep.trials):
             return "have used up the default budget for training"
-        panel = Panel.load(self.panel_dir)
-        is_noise = panel.schema.recipe > 1 and only_noise_differs(sweep, panel, self._data)
+        is_noise = only_noise_differs(sweep, *open_data(self.panel_dir, self._data))
         return "differ by no more than noise" if is_noise else None
 
     def __call__(self, cfg: DictConfig, trial: Trial) -> float | list[float] | None:
@@ -183,15 +149,6 @@ class ForecastTask(Task):
         from tftexp.forecast.pipeline.finish import finish
 
         return finish(cfg, sweep, self.panel_dir, self._rivals, self._challenger_seconds)
-
-
-def _reading(panel: Panel, data: DataConfig) -> dict[str, Any]:
-    """The `data` settings with which the table was really read."""
-    schema, keys = panel.schema, {field.name for field in fields(DataConfig)}
-    values = {"target": schema.target, "time": schema.time, "ids": schema.ids, "freq": schema.freq}
-    values |= {key: value for key, value in schema.reading.items() if key in keys and value is not None}
-    sizes = {"season": schema.season, "horizon": schema.horizon}
-    return {**values, **sizes, "name": None} if data.path else sizes
 
 
 def _scoring_settings(settings: Settings) -> dict[str, Any]:

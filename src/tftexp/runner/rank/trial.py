@@ -347,8 +347,12 @@ class Trial:
     def _warn(self, text: str) -> None:
         self._send(Notice(text))
 
-    def _show(self, text: str) -> None:
-        """It also counts as progress, so that a long step does not look like a hang."""
+    def status(self, text: str) -> None:
+        """Name what the trial is doing, in the live status. It counts as progress, so a long step is not a hang.
+
+        Args:
+            text: A few words, such as "growing 300 trees".
+        """
         self._send(Status(text))
 
     def _send(self, message: Metrics | Attribute | Used | Notice | Status) -> None:

@@ -28,6 +28,7 @@ class SweepHandle:
         self._plan, self._search, self._session = plan, search, session
         self.dir, self.deadline = plan.dir, plan.deadline
         self.owned = OwnedFolder(plan.dir)
+        self.warnings: list[str] = []
         self.searched = search.space.keys
         self.base = plan.compose(0, next(search.space.extremes()))
         """Any job of this sweep, for what all have in common."""
@@ -35,8 +36,11 @@ class SweepHandle:
     def say(self, text: str) -> None:
         self._session.console.print(text)
 
-    def _show(self, text: str, is_long: bool = False) -> None:
-        self._session.console.status(text, news=is_long)
+    def status(self, text: str, slow: bool = False) -> None:
+        self._session.console.status(text, news=slow)
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
 
     @property
     def study(self) -> optuna.Study:

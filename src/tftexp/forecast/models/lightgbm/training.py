@@ -91,7 +91,7 @@ def refit(run: TrainingRun, fitted: LightGBMModel, ends: np.ndarray) -> LightGBM
     model = _with_spread(
         run, extended(fitted.preprocessor, run.panel, run.panel_dir, ends), ends, fitted.centre.num_trees()
     )
-    run.trial._show(f"growing {fitted.centre.num_trees():,} trees")
+    run.trial.status(f"growing {fitted.centre.num_trees():,} trees")
     _boost(model.centre, fitted.centre.num_trees(), run.deadline)
     if run.out_of_time:
         raise TimeoutError("time_limit did not leave time to grow all trees")
@@ -157,7 +157,7 @@ def _draw_examples(
         late = steps >= _LATE * ends[series, None]
         return table.features[kept], target[kept].clip(-_TARGET_LIMIT, _TARGET_LIMIT), late[kept]
 
-    run.trial._show("drawing examples for the trees")
+    run.trial.status("drawing examples for the trees")
     with ThreadPoolExecutor(_threads()) as pool:
         parts = list(pool.map(examples_from, range(0, size, _WINDOWS_PER_BATCH)))
     examples = _Examples(*map(np.concatenate, zip(*parts, strict=True)))
