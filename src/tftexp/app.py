@@ -181,8 +181,12 @@ def _own_config_dir(arguments: list[str]) -> list[str]:
 def _expand(arguments: list[str]) -> list[str]:
     """A template is a sweep even without -m, and `task=` takes a function as well as a config's name."""
     expanded = []
+    # Hydra first composes a searched group's default option, which may lack a key of the others.
+    searched = tuple(f"{found[1]}." for word in arguments if (found := re.match(r"(\w+)=.*[,(]", word)))
     for word in arguments:
-        if word.startswith("task=") and {".", ":"} & set(word):
+        if word.startswith(searched) and word.partition(".")[0] in SCHEMAS:
+            expanded.append(f"++{word}")
+        elif word.startswith("task=") and {".", ":"} & set(word):
             expanded += ["task=function", f"task.function={as_override_value(word.removeprefix('task='))}"]
         elif word.startswith(("+experiment=", "+callbacks=")):  # Hydra needs the + only for a group with no entry.
             expanded.append(word[1:])

@@ -16,7 +16,7 @@ from tftexp.forecast.models.trainer_config import LAUNCH_KEYS
 from tftexp.runner.ipc.messages import OptionalSettings
 from tftexp.runner.sweep.snapshot import flatten, to_plain
 
-_GROUPS = ("data", "model", "trainer", "callbacks", "finish")
+_GROUPS = ("data", "base", "scaler", "features", "model", "trainer", "callbacks", "finish")
 _NOT_FOR_THE_TRAINER = (*LAUNCH_KEYS, "length_factor", "tf32", "cuda_graphs")
 
 

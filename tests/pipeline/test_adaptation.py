@@ -12,14 +12,14 @@ from tftexp.forecast.pipeline.adaptation import has_default_length, spent_budget
 from tftexp.runner.sweep.adaptive import narrowed
 from tftexp.runner.sweep.plan import Search
 from tftexp.runner.sweep.schedule import Share
-from tftexp.runner.sweep.space import Space, parse_parameter
+from tftexp.runner.sweep.space import Space, of_option, parse_parameter
 from tftexp.runner.task import TrialRecord
 
 BASE = OmegaConf.create({})
 
 
-def space(prefix="", **specs):
-    return Space({key: parse_parameter(key, spec) for key, spec in specs.items()}, BASE, prefix=prefix)
+def space(**specs):
+    return Space({key: parse_parameter(key, spec) for key, spec in specs.items()}, BASE)
 
 
 @pytest.fixture
@@ -40,11 +40,11 @@ def test_a_trial_that_the_user_enqueued_is_never_shortened(search):
 
 
 def test_a_ceiling_reaches_each_family():
-    families = {"tft": space("tft/", length="choice(1.0, 3.0)")}
-    whole = Space({"model": parse_parameter("model", ["tft"])}, BASE, families=families)
+    own = of_option(space(length="choice(1.0, 3.0)").parameters, "model", "tft")
+    whole = Space({"model": parse_parameter("model", ["tft"]), **own}, BASE)
     found = narrowed(Search(whole, n_trials=2, shares=[Share(2, [{"tft/length": 3.0}])]), [], {"length": 1.5})
     assert found.shares[0].first == [{"tft/length": 1.5}]
-    assert found.space.families["tft"].grid() == {"length": (1.0, 1.5)}
+    assert found.space.grid()["tft/length"] == (1.0, 1.5)
 
 
 @pytest.mark.parametrize(

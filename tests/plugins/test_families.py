@@ -65,13 +65,13 @@ def test_a_model_without_a_search_gets_the_tfts(planned):
     assert search.enqueue[0] == {key: value for key, value in TFT_FIRST.items() if key != "model.hidden_size"}
 
 
-def test_the_sweepers_keys_adjust_the_default_search(planned):
+def test_overrides_adjust_the_default_search(planned):
     default, quick = planned(check=False), planned("template=quick", check=False)
     assert quick.enqueue == default.enqueue[:1] == [TFT_FIRST] and quick.space.describe() == default.space.describe()
     assert [trial["trainer.length_factor"] for trial in default.enqueue] == [1.0, 3.0, 0.4]
     assert (default.default_space, default.open_ended, quick.default_space) == (True, True, False)
     search = planned(
-        "hydra.sweeper.default_params={model.dropout:null,model.lstm_layers:'choice(1,2)'}",
+        "+model.search.params={model.dropout:null,model.lstm_layers:'choice(1,2)'}",
         *("hydra.sweeper.n_trials=3", "hydra.sweeper.enqueue=[{model.lstm_layers:2}]"),
     )
     assert search.space.keys == [*(key for key in TFT_FIRST if key != "model.dropout"), "model.lstm_layers"]

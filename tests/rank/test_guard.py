@@ -275,8 +275,11 @@ def test_a_trial_whose_ranks_differ_by_design_completes(endings, name):
 
 def test_the_screen_warns_once_of_separate_models_and_of_a_pruner_without_reports(endings):
     output = endings[1].getvalue()
-    assert output.count("Warning: the ranks' weights differ during training. Nothing combines") == 1
-    assert output.count("Warning: the pruner has received no report") == 1
+    assert (
+        output.partition("\nTrials: ")[0].count("Warning: the ranks' weights differ during training. Nothing combines")
+        == 1
+    )
+    assert output.partition("\nTrials: ")[0].count("Warning: the pruner has received no report") == 1
 
 
 def test_a_setting_turns_the_guard_off(tmp_path):

@@ -1,13 +1,16 @@
 """What `tune` and `run` make of their arguments, across a resume too."""
 
+import json
 import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 import cloudpickle
 import optuna
 import pytest
+from support import mlflow_runs
 
 import tftexp
 
@@ -76,3 +79,36 @@ def test_a_setting_may_follow_one_that_only_the_search_gives():
 def test_arguments_that_would_be_ignored_are_refused(function, arguments, message):
     with pytest.raises(tftexp.InputError, match=message):
         function(Finishing(), **arguments, **QUIET)
+
+
+class Adapting(tftexp.Task):
+    always_reports = False
+
+    def prepare(self, cfg, sweep):
+        self.ranks = sweep.run(lambda cfg, trial: trial.world_size, cfg, name="probe")
+        sweep.log({"ranks": self.ranks})
+        sweep.warn(f"GPUs: {sweep.uses_gpus}, run: {sweep.mlflow_run}")
+        return {}
+
+    def describe_dataset(self):
+        return {"name": "numbers", "digest": "abc", "source": "numbers.csv", "profile": {"rows": 3}}
+
+    def __call__(self, cfg, trial):
+        return cfg.x * self.ranks
+
+    def finish(self, cfg, sweep):
+        sweep.warn("at the end")
+        return {}
+
+
+@pytest.mark.slow
+def test_prepare_can_run_log_and_warn(new_store, tmp_path, capsys):
+    uri = new_store(tmp_path)
+    study = tftexp.tune(Adapting(), {"x": [3, 4]}, n_trials=2, nproc=2, ddp={"accelerator": "cpu"}, dir="sweep")
+    assert study.best_value == 2 * study.best_params["x"]
+    warnings = ["GPUs: False, run: None", "at the end"]
+    assert json.loads(Path("sweep/summary.json").read_text())["warnings"] == warnings
+    before, _, last_screen = capsys.readouterr().out.partition("Trials: ")
+    assert [text in before for text in warnings] == [True, False] and all(text in last_screen for text in warnings)
+    _, [parent], _ = mlflow_runs(uri)
+    assert parent.data.metrics["ranks"] == 2 and parent.inputs.dataset_inputs[0].dataset.name == "numbers"

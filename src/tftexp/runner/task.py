@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
+
+from tftexp.errors import InputError
 
 if TYPE_CHECKING:
     import optuna
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     from tftexp.runner.rank.trial import Trial
 
 TaskFunction = Callable[["DictConfig", "Trial"], Any]
+_LOGGER_PACKAGES = {"csv": None, "tensorboard": "tensorboard", "wandb": "wandb"}
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ class Sweep(Protocol):
         """
 
     def warn(self, text: str) -> None:
-        """Add a warning to the last screen and to summary.json.
+        """Add a warning to the last screen and to summary.json. Before `finish`, it is also shown at once.
 
         Args:
             text: What happened, and what to do about it.
@@ -90,7 +94,11 @@ class Sweep(Protocol):
 
     @property
     def warnings(self) -> Sequence[str]:
-        """What `warn` has been given so far."""
+        """This command's warnings so far: the task's and tftexp's own."""
+
+    @property
+    def uses_gpus(self) -> bool:
+        """Whether the ranks train on GPUs. On a machine that has some, it waits until they are counted."""
 
     @property
     def study(self) -> optuna.Study:
@@ -99,8 +107,6 @@ class Sweep(Protocol):
     @property
     def deadline(self) -> float:
         """The `time.time()` by which `time_limit` wants the whole command to end; infinite if there is no limit."""
-
-    # The rest is for `finish`.
 
     @property
     def trials(self) -> list[TrialRecord]:
@@ -115,7 +121,7 @@ class Sweep(Protocol):
 
     @property
     def mlflow_run(self) -> tuple[str, str] | None:
-        """The tracking URI and the id of the sweep's run; None when MLflow is off or out of reach."""
+        """The tracking URI and the id of the sweep's run; None in `prepare`, and when MLflow is off or out of reach."""
 
     def config(self, trial: TrialRecord) -> DictConfig:
         """The resolved config that a trial ran with.
@@ -188,6 +194,24 @@ class Task:
     free_on_resume: Sequence[str] = ()
     """Config keys and groups that a resume may change unasked: they change no trial, or `prepare` covers them."""
 
+    always_reports: bool = True
+    """False if some of its trials have nothing to report, which is then no cause for a warning."""
+
+    @staticmethod
+    def check_loggers(names: Iterable[str]) -> None:
+        """For `check`: raise `InputError` unless `Trial.trainer` can make these loggers.
+
+        Args:
+            names: Any of csv, tensorboard and wandb.
+        """
+        if isinstance(names, str):
+            raise InputError(f"loggers must be a list, such as [{names}].")
+        for name in names:
+            if name not in _LOGGER_PACKAGES:
+                raise InputError(f"There is no logger {name!r}. Choose from {', '.join(_LOGGER_PACKAGES)}.")
+            if (package := _LOGGER_PACKAGES[name]) and find_spec(package) is None:
+                raise InputError(f"The logger {name!r} needs a package that is missing: pip install {package}")
+
     def check(self, cfg: DictConfig) -> None:
         """Raise `InputError` if a config is unusable. It is called before the search and before each trial.
 
@@ -227,6 +251,36 @@ class Task:
         """
         return {}
 
+    def describe_dataset(self) -> Mapping[str, Any] | None:
+        """The data set that MLflow shows with each run. It is asked after `prepare`.
+
+        Returns:
+            `name`, `digest` (at most 36 characters), `source` (a path or URI) and `profile` (a dict of JSON values).
+        """
+        return None
+
+    def idle_keys(self) -> Collection[str]:
+        """The config keys whose value changes nothing on this data. A new sweep's default search leaves them out.
+
+        It is asked after `prepare`. Like `ceilings`, it never changes a space that the user gave.
+        """
+        return ()
+
+    def ceilings(self) -> Mapping[str, float]:
+        """By config key, the largest choice that is worth its cost. It replaces larger ones in a default search."""
+        return {}
+
+    def reason_to_stop(self, sweep: Sweep) -> str | None:
+        """Why a default search should end early, unless the user gave `n_trials`. It is asked before each trial.
+
+        Args:
+            sweep: The sweep. The answer must follow from its ended trials alone, so that a resume agrees.
+
+        Returns:
+            A clause about those trials, such as "differ by no more than noise"; None to go on.
+        """
+        return None
+
     def __call__(self, cfg: DictConfig, trial: Trial) -> Any:
         """Train one trial. It runs on every rank.
 
@@ -256,6 +310,6 @@ class Task:
 
         Returns:
             Further entries for summary.json; they cannot replace tftexp's own. The list under the key `lines` is
-            printed at the end instead.
+            printed at the end instead, and one under `warnings` joins those of `Sweep.warn`.
         """
         return {}

@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 from torch.utils.data import DataLoader
 
 import tftexp
-from tftexp.runner.rank.lightning.loggers import check_loggers
+from tftexp.runner.task import Task
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
@@ -107,4 +107,4 @@ def test_runs_that_share_a_folder_keep_each_others_configs(sweep):
 
 def test_an_unknown_logger_is_refused():
     with pytest.raises(tftexp.InputError, match="csv, tensorboard, wandb"):
-        check_loggers(["comet"])
+        Task.check_loggers(["comet"])

@@ -36,8 +36,6 @@ from tftexp.forecast.pipeline.settings import Settings
 from tftexp.forecast.serving.bundle import PARTS
 from tftexp.forecast.windows.sampling import default_batches
 from tftexp.ownership import OwnedFolder
-from tftexp.runner.launch.devices import has_gpus
-from tftexp.runner.rank.lightning.loggers import check_loggers
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
@@ -48,10 +46,13 @@ if TYPE_CHECKING:
 class ForecastTask(Task):
     preload: Sequence[str] = ("tftexp.forecast.pipeline.task",)
     free_on_resume = ("finish", *(f"data.{field.name}" for field in fields(DataConfig) if field.name != "batch_size"))
+    always_reports = False
     panel_dir: Path
 
     def __init__(self) -> None:
         self._training_deadline = math.inf
+        self._gpu_precision: str | None = None
+        """A precision of the search that only a GPU has."""
         self._models: dict[str, ModelConfig] = {}
         """A config of each family that the search holds. `check` sees them all before anything starts."""
 
@@ -60,12 +61,11 @@ class ForecastTask(Task):
         settings.check_targets()
         check_horizon(settings)
         settings.family.check(settings.model)
-        check_loggers(settings.trainer.loggers)
-        if settings.trainer.lightning_precision == "16-mixed" and (cfg.ddp.accelerator == "cpu" or not has_gpus()):
-            raise InputError(
-                f"trainer.precision={settings.trainer.precision} needs a GPU, and this run would use the CPU. "
-                "Set it to bf16-mixed or 32-true."
-            )
+        self.check_loggers(settings.trainer.loggers)
+        if settings.trainer.lightning_precision == "16-mixed":
+            self._gpu_precision = settings.trainer.precision
+            if cfg.ddp.accelerator == "cpu":
+                raise _needs_gpu(self._gpu_precision)
         self._models.setdefault(settings.model.family, settings.model)
         preload = [*self.preload, *settings.family.preload]
         for config in settings.challengers():
@@ -86,6 +86,8 @@ class ForecastTask(Task):
     def prepare(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
         OwnedFolder(sweep.dir).claim(["finish"])
         _refuse_searching(key.lstrip("+") for key in sweep.searched)
+        if self._gpu_precision and not sweep.uses_gpus:
+            raise _needs_gpu(self._gpu_precision)
         settings = Settings.read(cfg)
         names = settings.objectives
         if [direction.name for direction in sweep.study.directions] != ["MINIMIZE"] * len(names):
@@ -116,16 +118,16 @@ class ForecastTask(Task):
             sweep.say(notice)
         return {**data.facts, "task.objective": names, "model.quantiles": list(settings.model.levels.extra)}
 
-    def _dataset(self) -> Mapping[str, Any]:
+    def describe_dataset(self) -> Mapping[str, Any]:
         return self._table
 
-    def _idle_keys(self) -> list[str]:
+    def idle_keys(self) -> list[str]:
         return self._idle
 
-    def _ceilings(self) -> Mapping[str, float]:
+    def ceilings(self) -> Mapping[str, float]:
         return COSTLY_CEILINGS if self._is_costly else {}
 
-    def _reason_to_stop(self, sweep: Sweep) -> str | None:
+    def reason_to_stop(self, sweep: Sweep) -> str | None:
         if self._has_budget and spent_budget(sweep.trials):
             return "have used up the default budget for training"
         is_noise = only_noise_differs(sweep, *open_data(self.panel_dir, self._data))
@@ -149,6 +151,12 @@ class ForecastTask(Task):
         from tftexp.forecast.pipeline.finish import finish
 
         return finish(cfg, sweep, self.panel_dir, self._rivals, self._challenger_seconds)
+
+
+def _needs_gpu(precision: str) -> InputError:
+    return InputError(
+        f"trainer.precision={precision} needs a GPU, and this run would use the CPU. Set it to bf16-mixed or 32-true."
+    )
 
 
 def _scoring_settings(settings: Settings) -> dict[str, Any]:

@@ -26,8 +26,6 @@ class SweeperConfig:
     """Trials side by side, which may share a GPU. `auto` fills the devices with them."""
     params: Any = None
     """The search space by config key. Sweeps on the command line add to it."""
-    default_params: Any = None
-    """The space when neither `params` nor the command line gives one. It is laid over `default_search`'s."""
     default_search: str | None = None
     """The key, such as `model.search`, under which each option of a config group has its own search."""
     default_n_trials: int = 8

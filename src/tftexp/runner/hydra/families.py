@@ -1,7 +1,7 @@
 """Default searches. An option of a config group, such as a model, is a family: it brings a search of its own."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -18,10 +18,8 @@ class DefaultSearch:
     params: dict[str, Any]
     """By config key as it is written, perhaps with a `+`."""
     n_trials: int
-    configured: dict[str, Any]
-    """The config's own values of the keys that the family searches."""
     enqueue: Sequence[Mapping[str, Any]] = ()
-    """The trials after the first one, each as its changes to those values."""
+    """The trials after the first one, each as its changes to the configured values."""
 
 
 def entries(node: Any, prefix: str = "") -> dict[str, Any]:
@@ -48,7 +46,7 @@ def parse_all(declared: Mapping[str, Any]) -> dict[str, Parameter]:
 
 
 def default_search(config: DictConfig, load_option: Callable[[str], DictConfig]) -> DefaultSearch:
-    """The search of the family that `config` has chosen, with `hydra.sweeper.default_params` laid over it."""
+    """The search of the family that `config` has chosen."""
     settings = config.hydra.sweeper
     key = settings.default_search
     node = OmegaConf.select(config, key) if key else None
@@ -61,35 +59,23 @@ def default_search(config: DictConfig, load_option: Callable[[str], DictConfig])
     n_trials = node.get("n_trials", settings.default_n_trials)
     if type(n_trials) is not int or n_trials < 1:
         raise InputError(f"{key}.n_trials={n_trials} is not possible. Use a whole number of 1 or more.")
-    own = without_nulls(entries(node.get("params")))
-    params = without_nulls(own | entries(settings.default_params))
-    names = [name.lstrip("+") for name in own if name in params]
-    configured = {name: OmegaConf.select(config, name) for name in names}
-    return DefaultSearch(params, n_trials, configured, [entries(one) for one in node.get("enqueue") or ()])
+    return DefaultSearch(
+        without_nulls(entries(node.get("params"))), n_trials, [entries(one) for one in node.get("enqueue") or ()]
+    )
 
 
-def first_trials(space: Space, search: DefaultSearch, with_enqueued: bool = True) -> list[dict[str, Any]]:
-    """The configured values, and then the search's own suggestions. The sampler draws what the space cannot hold."""
-    trials = [
-        {
-            space.prefix + key: value
-            for key, value in {**search.configured, **changes}.items()
-            if key in space.parameters and space.parameters[key].holds(value)
-        }
-        for changes in ({}, *(search.enqueue if with_enqueued else ()))
-    ]
-    return [trial for place, trial in enumerate(trials) if trial not in trials[:place]]
-
-
-def share_of(
-    space: Space, search: DefaultSearch, firsts: Sequence[Mapping[str, Any]], fixed: Mapping[str, Any]
-) -> Share:
-    """A family whose space fits into its trials runs each setting once."""
-    if space.size() > search.n_trials:
-        return Share(search.n_trials, firsts, fixed=fixed)
+def share_of(space: Space, n_trials: int, firsts: Sequence[Mapping[str, Any]]) -> Share:
+    """A space that fits into its trials runs each setting once."""
+    if space.size() > n_trials:
+        return Share(n_trials, firsts)
     first = firsts[0] if firsts else {}
     cells = sorted(space.cells(), key=lambda cell: any(first.get(name, v) != v for name, v in cell.items()))
-    return Share(len(cells), cells, exhaustive=True, fixed=fixed)
+    return Share(len(cells), cells, exhaustive=True)
+
+
+def of_family(share: Share, group: str, option: str) -> Share:
+    first = [{f"{option}/{name}": value for name, value in params.items()} for params in share.first]
+    return replace(share, first=first, fixed={group: option})
 
 
 def total_trials(shares: Sequence[Share], asked: int | None) -> int:
@@ -97,8 +83,3 @@ def total_trials(shares: Sequence[Share], asked: int | None) -> int:
     if asked is None:
         return planned
     return min(asked, planned) if all(share.exhaustive for share in shares) else asked
-
-
-def unpinned(parameters: Mapping[str, Parameter], pinned: Collection[str]) -> dict[str, Parameter]:
-    """A value that is fixed on the command line takes its key out of the search."""
-    return {name: parameter for name, parameter in parameters.items() if name not in pinned}

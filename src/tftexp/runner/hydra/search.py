@@ -1,7 +1,8 @@
 """From the sweeper's config and the command line to a plan and a search."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -16,17 +17,19 @@ from tftexp.runner.hydra import families
 from tftexp.runner.hydra.commands import single_run_command
 from tftexp.runner.hydra.config import SweeperConfig
 from tftexp.runner.hydra.defaults import Defaults
-from tftexp.runner.hydra.families import DefaultSearch, entries, parse_all, unpinned, without_nulls
+from tftexp.runner.hydra.families import DefaultSearch, entries, parse_all, without_nulls
+from tftexp.runner.hydra.groups import Groups, key_of
 from tftexp.runner.hydra.hydra_app import HydraApp, explained, launch_seed
 from tftexp.runner.sweep.grammar import Parameter
 from tftexp.runner.sweep.plan import Job, Plan, Search
 from tftexp.runner.sweep.replicates import SEED, listed_seeds, replicated
 from tftexp.runner.sweep.snapshot import flatten, to_builtin
-from tftexp.runner.sweep.space import Space
+from tftexp.runner.sweep.space import Space, of_option
 from tftexp.runner.sweep.study import stored_record
 from tftexp.text import as_override_value
 
 _TRUSTED = ["optuna.samplers.*", "optuna.pruners.*", "optuna.storages.*", "hydra_plugins.hydra_optuna_sweeper.*"]
+_ABSENT: Any = object()
 _AS_THEY_ARE = ("study_name", "timeout", "n_jobs", "retries", "keep_checkpoints", "max_initial_failures")
 
 
@@ -34,7 +37,7 @@ def plan_search(app: HydraApp, arguments: Sequence[str]) -> tuple[Plan, Search]:
     with explained():
         planner = _Planner(app, arguments)
         search = planner.search()
-    return planner.plan, search
+        return planner.plan(), search
 
 
 class _Planner:
@@ -47,86 +50,126 @@ class _Planner:
         self._swept = {
             o.get_key_element(): str(o.input_line).split("=", 1)[1] for o in overrides if o.is_sweep_override()
         }
-        self._spelt: dict[str, str] = {}
+        self._spelt = {key.lstrip("+"): key for key in self._swept}
+        self._groups = Groups(app.context.config_loader, self._load_option)
 
         settings = app.config.hydra.sweeper
         refuse_unknown_keys("hydra.sweeper", settings, [field.name for field in fields(SweeperConfig)], only_near=True)
         self._storage = _built(settings.storage)
         self._stored = stored_record(app.dir, self._storage, settings.study_name)
         self._defaults = Defaults(app.context.config_loader, self._stored)
+        self._choices = dict(app.config.hydra.runtime.choices)
         self._base = self._load(self._fixed)
         self._settings = self._base.hydra.sweeper
-        self._group = (self._settings.default_search or "").partition(".")[0]
-        self.plan = app.plan(self._base, self._compose, self._defaults, command=self._command)
+        self._family = (self._settings.default_search or "").partition(".")[0]
 
     def search(self) -> Search:
         settings = self._settings
         given = {**without_nulls(entries(settings.params)), **self._swept}
-        if set(given) == {self._group} and self._group not in self._pinned and not settings.custom_search_space:
+        if set(given) == {self._family} and self._family not in self._pinned and not settings.custom_search_space:
             search = self._across_families(given)
         else:
             search = self._in_one_space(given)
-        if self._group in search.space.parameters:
-            search = replace(search, family_key=self._group)
-            self.plan = replace(self.plan, family_config=self._family_config(search.space.parameters[self._group]))
-        return search
+        return replace(search, family_key=self._family) if self._family in search.space.parameters else search
+
+    def plan(self) -> Plan:
+        """After `search`, which finds the searched groups."""
+        options: dict[str, Any] = {}
+        for group, names in self._groups.searched.items():
+            for name in names:
+                cfg = self._app.app_config(self._config({group: name}), partly=True)
+                options |= flatten({f"{name}/{group}": to_builtin(OmegaConf.select(cfg, group.replace("/", ".")))})
+        base = self._config({}) if self._groups.searched else self._base
+        return self._app.plan(base, self._compose, self._defaults, command=self._command, family_config=options)
 
     def _in_one_space(self, given: Mapping[str, Any]) -> Search:
         settings, default = self._settings, self._default_search(self._base)
         is_default = not given and not settings.custom_search_space
         declared = self._parse(default.params if is_default else given)
-        parameters = unpinned(declared, self._pinned)
-        space = Space(parameters, self.plan.cfg, _custom_space(settings.custom_search_space, self._base, parameters))
+        space = self._space(declared, self._base, settings.custom_search_space)
         usual = default.n_trials if is_default else settings.default_n_trials
         n_trials = usual if settings.n_trials is None else settings.n_trials
         if settings.enqueue is not None:
             first = self._enqueued(declared, space)
-        elif is_default or all(key in declared and declared[key].holds(v) for key, v in self._own(default).items()):
-            first = families.first_trials(space, default, with_enqueued=is_default)
-        else:  # A first trial that belongs to a replaced space goes with it.
-            first = []
+        elif is_default:
+            first = self._first_trials(space, default, {})
+        else:  # The first trial of the default space goes with it, unless the user's space holds it too.
+            configured = self._configured(parse_all(default.params).keys() - self._pinned, {})
+            params = space.by_name(configured)
+            first = [params] if len(params) == len(configured) else []
         first = [params for params in first if params]
 
         seeds = listed_seeds(space, self._stored)
-        if is_default and self._group and not seeds and Space(declared, self.plan.cfg).size() <= default.n_trials:
-            share = families.share_of(space, default, first, {})
+        if (
+            is_default
+            and self._family
+            and not seeds
+            and math.prod(p.size() for p in declared.values()) <= default.n_trials
+        ):
+            share = families.share_of(space, default.n_trials, first)
             return self._build(space, families.total_trials([share], settings.n_trials), shares=[share])
         # `-m a=1,2` reads as "these two", not as twenty draws from them.
-        only_typed = not parameters or (self._swept and len(given) == len(self._swept))
+        only_typed = not space.parameters or (self._swept and len(given) == len(self._swept))
         listed = only_typed and space.size(without=SEED if seeds else None) <= n_trials
         if listed and not self._typed & {"hydra.sweeper.n_trials", "hydra/sweeper/sampler"}:
-            grid = None if seeds else optuna.samplers.GridSampler(space.grid(), seed=self._seed)
-            search = self._build(space, int(space.size()), first, sampler=grid)
+            shares = [] if seeds else [families.share_of(space, n_trials, [])]
+            search = self._build(space, int(space.size()), first if seeds else [], shares=shares)
         else:
-            # A default space that the user has added to is theirs.
-            own = is_default and settings.default_params is None and not self._changes_default_search
+            own = is_default and not self._changes_default_search  # A default space that the user adds to is theirs.
             open_ended = own and settings.n_trials is None and not seeds
             search = self._build(space, n_trials, first, default_space=own, open_ended=open_ended)
         return replicated(search, seeds)
 
     def _across_families(self, given: Mapping[str, Any]) -> Search:
         """Each family is searched in its own default space."""
-        chosen, spaces, shares = self._parse(given), {}, []
-        for name in chosen[self._group].extremes():
-            config = self._load(self._overrides({self._group: name}))
+        chosen = self._parse(given)
+        parameters, shares = self._groups.split(chosen), []
+        for name in chosen[self._family].extremes():
+            config = self._config({self._family: name})
             default = self._default_search(config)
-            parameters = unpinned(self._parse(default.params), self._pinned)
-            spaces[name] = space = Space(parameters, self._app.app_config(config, partly=True), prefix=f"{name}/")
-            first = families.first_trials(space, default)
-            shares.append(families.share_of(space, default, first, {self._group: name}))
-        space = Space(chosen, self.plan.cfg, families=spaces)
+            own = self._space(self._parse(default.params), config)
+            parameters |= of_option(own.parameters, self._family, name)
+            share = families.share_of(own, default.n_trials, self._first_trials(own, default, {self._family: name}))
+            shares.append(families.of_family(share, self._family, name))
+        space = Space(parameters, self._base)
         first_trials = self._enqueued(chosen, space) if self._settings.enqueue else []
         n_trials = families.total_trials(shares, self._settings.n_trials)
         return self._build(space, n_trials, first_trials, shares=shares, default_space=not first_trials)
 
-    def _build(
-        self, space: Space, n_trials: int, first: Sequence[Mapping[str, Any]] = (), sampler: Any = None, **rest: Any
-    ) -> Search:
+    def _space(self, declared: Mapping[str, Parameter], config: DictConfig, function: str | None = None) -> Space:
+        """A key is not searched if the command line fixes it, or if a file lists it for another option."""
+        choices = {group: name for group, name in config.hydra.runtime.choices.items() if name}
+        parameters = {key: parameter for key, parameter in declared.items() if key not in self._pinned}
+        fixed_choices = {group: name for group, name in choices.items() if group not in parameters}
+        for key in list(parameters):
+            is_absent = OmegaConf.select(config, key, default=_ABSENT, throw_on_resolution_failure=False) is _ABSENT
+            is_listed = key not in self._swept and self._spelt[key] == key
+            if is_absent and is_listed and self._groups.is_for_other_options(key, fixed_choices):
+                del parameters[key]
+        cfg = self._app.app_config(config, partly=True)
+        return Space(self._groups.split(parameters), cfg, _custom_space(function, config, parameters))
+
+    def _first_trials(self, space: Space, default: DefaultSearch, family: Mapping[str, str]) -> list[dict[str, Any]]:
+        """The configured values, and then the search's own suggestions. The sampler draws the rest."""
+        trials = []
+        for changes in ({}, *default.enqueue):
+            options = {key: value for key, value in space.by_name(changes).items() if key in self._groups.searched}
+            trials.append(space.by_name(self._configured(space.keys, {**family, **options}) | dict(changes)))
+        return [trial for place, trial in enumerate(trials) if trial not in trials[:place]]
+
+    def _configured(self, keys: Iterable[str], options: Mapping[str, str]) -> dict[str, Any]:
+        """The values that these keys have without a search."""
+        config = self._config(options) if options else self._base
+        choices = config.hydra.runtime.choices
+        values = {
+            key: choices[key] if key in choices else OmegaConf.select(config, key, default=_ABSENT) for key in keys
+        }
+        return {key: value for key, value in values.items() if value is not _ABSENT}
+
+    def _build(self, space: Space, n_trials: int, first: Sequence[Mapping[str, Any]] = (), **rest: Any) -> Search:
         settings = self._settings
-        sampler = sampler or _sampler(settings.sampler, self._seed)
+        sampler = _sampler(settings.sampler, self._seed)
         if isinstance(sampler, functools.partial):
-            if space.families:
-                raise InputError(f"A grid needs one space for every {self._group}. List the values to search as well.")
             sampler = sampler(space.grid())
         if isinstance(sampler, optuna.samplers.GridSampler):
             n_trials, first, rest = int(min(n_trials, space.size())), (), {}
@@ -158,40 +201,31 @@ class _Planner:
     def _parse(self, declared: Mapping[str, Any]) -> dict[str, Parameter]:
         self._spelt |= {key.lstrip("+"): key for key in declared}
         parameters = parse_all(declared)
-        for name in unpinned(parameters, self._pinned):
+        for name in parameters.keys() - self._pinned:
             if name.split(".")[0] in ("ddp", "mlflow", "hydra") or name in self._app.hooks.sweep_wide_keys:
                 raise InputError(f"{name} holds for a whole sweep, so it cannot be searched. Use hydra/sweeper=basic.")
         return parameters
 
     def _default_search(self, config: DictConfig) -> DefaultSearch:
-        if "hydra.sweeper.default_params" in self._typed and self._settings.default_params is None:
-            return DefaultSearch({}, self._settings.default_n_trials, {})
-        others = [line for line in self._fixed if not line.lstrip("+~").startswith(f"{self._group}.")]
-        others = [line for line in others if not line.startswith(f"{self._group}=")]
-        return families.default_search(config, lambda name: self._load([*others, f"{self._group}={name}"]))
-
-    def _own(self, default: DefaultSearch) -> dict[str, Any]:
-        return {key: value for key, value in default.configured.items() if key not in self._pinned}
+        return families.default_search(config, functools.partial(self._load_option, self._family))
 
     def _enqueued(self, declared: Mapping[str, Parameter], space: Space) -> list[dict[str, Any]]:
         trials = []
         for entry in (without_nulls(entries(node)) for node in self._settings.enqueue):
-            family = space.families.get(entry.get(self._group))
-            known = {**declared, **(family.parameters if family else {})}
-            if all(key in known and known[key].holds(value) for key, value in entry.items()):
-                names = {key: key for key in space.parameters}
-                names |= {key: family.prefix + key for key in family.parameters} if family else {}
-                trials.append({names[key]: value for key, value in entry.items() if key in names})
+            params = space.by_name(entry)
+            unused = entry.keys() - space.by_key(params).keys()
+            if all(key in declared and declared[key].holds(entry[key]) for key in unused):
+                trials.append(params)
             elif "hydra.sweeper.enqueue" in self._typed:
                 raise InputError(f"hydra.sweeper.enqueue holds {entry}, which lies outside the search space.")
         return trials
 
-    def _family_config(self, chosen: Parameter) -> dict[str, Any]:
-        flat: dict[str, Any] = {}
-        for name in chosen.extremes():
-            cfg = self._app.app_config(self._load(self._overrides({self._group: name})), partly=True)
-            flat |= flatten(to_builtin(cfg[self._group]), f"{name}/{self._group}.")
-        return flat
+    def _load_option(self, group: str, option: str) -> DictConfig:
+        others = [line for line in self._fixed if not f"{key_of(line)}.".startswith(f"{group}.")]
+        return self._load([*others, self._override(group, option)])
+
+    def _config(self, values: Mapping[str, Any], number: int = 0) -> DictConfig:
+        return self._load(self._overrides(values), number)
 
     def _load(self, overrides: Sequence[str], number: int = 0) -> DictConfig:
         config = self._app.load(number, overrides)
@@ -199,11 +233,14 @@ class _Planner:
         return config
 
     def _overrides(self, values: Mapping[str, Any]) -> list[str]:
-        lines = [f"{self._spelt.get(key, key)}={as_override_value(value)}" for key, value in values.items()]
-        return [*self._fixed, *map(self._app.hooks.spell, lines)]
+        fixed = self._groups.applicable(self._fixed, {**self._choices, **values})
+        return [*fixed, *(self._override(key, value) for key, value in values.items())]
+
+    def _override(self, key: str, value: Any) -> str:
+        return self._app.hooks.spell(f"{self._spelt.get(key, key)}={as_override_value(value)}")
 
     def _compose(self, number: int, values: Mapping[str, Any]) -> Job:
-        config = self._load(self._overrides(values), number)
+        config = self._config(values, number)
         if self._app.has_tasks and config.ddp != self._base.ddp:
             raise InputError(f"The devices hold for a whole sweep, but {dict(values)} changes them.")
         return self._app.job(config)

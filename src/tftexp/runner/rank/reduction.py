@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable
 
 import torch
 import torch.distributed as dist
-from TFTEXP import torch_internals
 from torch import Tensor, nn
 
+from tftexp import torch_internals
 from tftexp.errors import InputError
 from tftexp.runner.rank.context import STOCK_ROUTE, RankContext
 from tftexp.runner.rank.overlap import OverlappedSums, Weight, check_dense, large_parameters, on_gradient, weighted_

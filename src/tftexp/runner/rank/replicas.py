@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from TFTEXP import torch_internals
 from torch import Tensor, nn
 from torch.optim import Optimizer
+
+from tftexp import torch_internals
 
 _LARGE = 1 << 14
 """Tensors with fewer elements are summed together, since a call for each would cost more than the copy."""

@@ -21,7 +21,9 @@ class Console:
             force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
         self._progress: Progress | None = None
-        self._warnings: set[str] = set()
+        self.warnings: list[str] = []
+        self.holds_warnings = False
+        """The last screen, which shows them all, is about to follow."""
         self._printed_at = -_PLAIN_STATUS_EVERY_S
         # A notebook claims to be a terminal for the sake of colours, but cannot redraw.
         if verbose and self._console.is_interactive and self._console.file.isatty():
@@ -37,10 +39,11 @@ class Console:
         if self._verbose:
             self._write(text)
 
-    def warn_once(self, text: str) -> None:
-        if text not in self._warnings:
-            self._warnings.add(text)
-            self.print(f"Warning: {text}")
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+            if not self.holds_warnings:
+                self.print(f"Warning: {text}")
 
     def status(self, text: str, done: int = 0, total: int | None = None, *, news: bool = False) -> None:
         """Without a terminal, only `news` is printed, and at most every few seconds."""

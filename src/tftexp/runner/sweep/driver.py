@@ -16,7 +16,7 @@ from tftexp.errors import SweepError
 from tftexp.redaction import redact
 from tftexp.runner.ipc.messages import Placement
 from tftexp.runner.sweep import results
-from tftexp.runner.sweep.adaptive import AdaptsSearch, narrowed
+from tftexp.runner.sweep.adaptive import narrowed
 from tftexp.runner.sweep.handle import SweepHandle
 from tftexp.runner.sweep.loop import Loop, no_result
 from tftexp.runner.sweep.plan import Plan, Search, task_name
@@ -26,7 +26,7 @@ from tftexp.runner.sweep.snapshot import flatten, read_config, to_builtin
 from tftexp.runner.sweep.study import open_study_store
 from tftexp.runner.sweep.tracking.config import MLflowConfig
 from tftexp.runner.sweep.tracking.display import description
-from tftexp.runner.sweep.tracking.provenance import Dataset, HasDataset
+from tftexp.runner.sweep.tracking.provenance import Dataset
 from tftexp.runner.sweep.tracking.runs import DESCRIPTION
 from tftexp.runner.sweep.tracking.store import is_server, tracker_settings, tracking_uri
 from tftexp.runner.sweep.tracking.tracker import Tracker
@@ -37,6 +37,7 @@ _SETTINGS_SHOWN = 10
 
 
 def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
+    session.console.warnings, session.console.holds_warnings = [], False  # A batch's jobs share the console.
     sweep = SweepHandle(plan, search, session)
     with open_study_store(search, plan.dir, seed=sweep.base.seed, single=plan.single) as store:
         sweep.store = store
@@ -45,17 +46,16 @@ def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
             "ddp.shards": plan.ddp.shards,
             **plan.task.prepare(plan.cfg, sweep),
         }
-        if search.default_space and isinstance(plan.task, AdaptsSearch):
-            search = narrowed(search, plan.task._idle_keys(), plan.task._ceilings())
+        if search.default_space:
+            search = narrowed(search, plan.task.idle_keys(), plan.task.ceilings())
             store.search, sweep.searched = search, search.space.keys
         changes = store.check_resume(fingerprint, bound_config(plan, search, sweep.base.seed), plan.defaults)
         if plan.kept_defaults:
             kept = [f"\n  {key}={then} (now {now})" for key, (then, now) in plan.kept_defaults.items()]
             sweep.say(f"This {'run' if plan.single else 'sweep'} keeps the defaults that it began with:{''.join(kept)}")
         for change in changes:
-            sweep.say(f"Warning: {change}, so earlier trials may not compare with later ones.")
-        with tracked(plan, session, store.sweep_id, bool(store.records()), search.directions[0]) as tracker:
-            sweep.tracker = tracker
+            sweep.warn(f"{change}, so earlier trials may not compare with later ones.")
+        with tracked(plan, sweep.tracker, store.sweep_id, bool(store.records()), search.directions[0]) as tracker:
             if not plan.single:
                 # Under a trial's own names, these texts would turn every numeric axis into one of categories.
                 ranges = {f"search.{key}": text for key, text in search.space.describe().items()}
@@ -92,20 +92,12 @@ def _with_seed(config: dict[str, Any], searched: Sequence[str], seed: int) -> di
 
 @contextmanager
 def tracked(
-    plan: Plan, session: Session, sweep_id: str, resumed: bool, direction: str = "minimize"
+    plan: Plan, tracker: Tracker, sweep_id: str, resumed: bool, direction: str = "minimize"
 ) -> Iterator[Tracker]:
-    dataset = Dataset(**plan.task._dataset()) if isinstance(plan.task, HasDataset) else None
+    described = plan.task.describe_dataset()
+    dataset = Dataset(**described) if described else None
     with tracker_settings() if plan.mlflow.enabled else nullcontext():
-        tracker = Tracker(
-            plan.mlflow,
-            sweep_id,
-            plan.dir,
-            session.console.print,
-            single=plan.single,
-            resumed=resumed,
-            dataset=dataset,
-            direction=direction,
-        )
+        tracker.open(sweep_id, plan.dir, single=plan.single, resumed=resumed, dataset=dataset, direction=direction)
         status, patience_s = "FAILED", 120.0
         try:
             yield tracker
@@ -194,14 +186,16 @@ def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHan
     front = [trial for trial in trials if trial.number in numbers]
     written.append(results.write_optimization_results(sweep.owned, best, front))
     session.console.status("finishing")
+    session.console.holds_warnings = True
     extra = dict(plan.task.finish(plan.cfg, sweep))
-    lines = extra.pop("lines", [])
+    lines = [*extra.pop("lines", ()), *(f"Warning: {warning}" for warning in sweep.warnings)]
+    extra["warnings"] = list(dict.fromkeys([*sweep.warnings, *extra.get("warnings", ())]))
     written.append(results.write_summary(sweep.owned, trials, best, extra))
     tags = {"best_trial": first.number, **{f"best.{key}": value for key, value in to_builtin(best.params).items()}}
     spread = {} if best.setting is None or best.setting.std is None else {"best_value_std": best.setting.std}
     sweep.tracker.log_sweep(metrics={"best_value": best.value, **spread}, tags=tags, files=written)
     if plan.single:
-        return list(lines)
+        return lines
     states = [trial.state for trial in trials]
     counts = f"{states.count('COMPLETE')} complete, {states.count('PRUNED')} pruned, {states.count('FAIL')} failed"
     ranking = _describe_settings(settings, len(search.seeds)) if settings else _describe_best(first, front)

@@ -126,13 +126,13 @@ class Execution:
         if outcome.state == "complete" and self.job.optional:
             self._warn_of_ignored(self.job.optional.chosen & self._unused)
         if outcome.warning:
-            self._session.console.warn_once(outcome.warning)
+            self._session.console.warn(outcome.warning)
         failed = outcome.state == "failed"
         if outcome.state == "disk full" or (failed and (names_a_full_disk(outcome.cause) or is_full(self.job.dir))):
             raise OSError(errno.ENOSPC, f"{self.name} found a disk full ({outcome.cause})")
         if deleted := not (self.job.dir / "config.yaml").exists():
             self._write_config()
-            self._session.console.warn_once(f"the folder of {self.name} was emptied while it ran: {self.job.dir}")
+            self._session.console.warn(f"the folder of {self.name} was emptied while it ran: {self.job.dir}")
         if deleted and failed and not self._losses:  # Only once, since the task itself may be what empties it.
             self._losses += 1
         elif outcome.state == "lost":
@@ -150,7 +150,7 @@ class Execution:
 
     def _warn_of_ignored(self, keys: Collection[str]) -> None:
         if keys:
-            self._session.console.warn_once(
+            self._session.console.warn(
                 f"the task made no use of {format_list(sorted(keys))}, so that had no effect and is not recorded."
             )
 
@@ -166,7 +166,7 @@ class Execution:
                         return event
                     continue
                 if isinstance(event, Notice):
-                    session.console.warn_once(event.text)
+                    session.console.warn(event.text)
                     continue
                 if isinstance(event, Report):
                     session.pool.answer(launch, prune=False)

@@ -19,6 +19,8 @@ _GRAMMAR = "Use choice(a, b), range(1, 9), interval(0.1, 0.9), int(interval(1, 8
 
 @dataclass(frozen=True)
 class Parameter:
+    key: str
+    """The config key that it sets. Its name in the study may have options in front, as in `tft/model.dropout`."""
     distribution: CategoricalDistribution | FloatDistribution | IntDistribution
     when: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """It is searched only while each of these keys has one of its values."""
@@ -26,6 +28,9 @@ class Parameter:
     """Choices that are lists or dicts, by the text that stands for them in the study."""
     listed: bool = False
     """Its values were listed, as choices or as a range, and not given as an interval to draw from."""
+
+    def applies(self, values: Mapping[str, Any]) -> bool:
+        return all(key in values and values[key] in wanted for key, wanted in self.when.items())
 
     def suggest(self, trial: optuna.trial.BaseTrial, name: str) -> Any:
         d = self.distribution
@@ -80,19 +85,19 @@ def parse_parameter(name: str, spec: Any) -> Parameter:
         when = {key: want if isinstance(want, list) else [want] for key, want in spec.get("when", {}).items()}
         return replace(parse_parameter(name, spec["space"]), when=when)
     if isinstance(spec, CategoricalDistribution | FloatDistribution | IntDistribution):
-        return Parameter(spec, listed=isinstance(spec, CategoricalDistribution))
+        return Parameter(name, spec, listed=isinstance(spec, CategoricalDistribution))
     try:
         if isinstance(spec, list | tuple):
-            return _choices(spec, [str(choice) for choice in spec])
+            return _choices(name, spec, [str(choice) for choice in spec])
         override = OverridesParser.create().parse_override(f"key={spec}")
         sweep = override.value()
         if not override.is_sweep_override():
-            return _choices([sweep], [override.get_value_element_as_str()])
+            return _choices(name, [sweep], [override.get_value_element_as_str()])
         if isinstance(sweep, IntervalSweep):
-            return _interval(sweep)
+            return _interval(name, sweep)
         if isinstance(sweep, RangeSweep) and not (sweep.shuffle or sweep.transformers):
-            return _range(sweep)
-        return _choices(list(override.sweep_iterator()), list(override.sweep_iterator(Transformer.str)))
+            return _range(name, sweep)
+        return _choices(name, list(override.sweep_iterator()), list(override.sweep_iterator(Transformer.str)))
     except (HydraException, ValueError) as error:
         reason = (str(error).splitlines() or ["it is no search"])[0].rstrip(".")
         raise InputError(f"Cannot search {name}={spec}: {reason}. {_GRAMMAR}") from error
@@ -107,31 +112,31 @@ def describe(d: BaseDistribution) -> str:
     return f"{scale}interval({d.low}, {d.high}){step}"
 
 
-def _interval(sweep: IntervalSweep) -> Parameter:
+def _interval(key: str, sweep: IntervalSweep) -> Parameter:
     assert sweep.start is not None and sweep.end is not None
     if isinstance(sweep.start, int) and isinstance(sweep.end, int):
-        return Parameter(IntDistribution(sweep.start, sweep.end, log="log" in sweep.tags))
-    return Parameter(FloatDistribution(sweep.start, sweep.end, log="log" in sweep.tags))
+        return Parameter(key, IntDistribution(sweep.start, sweep.end, log="log" in sweep.tags))
+    return Parameter(key, FloatDistribution(sweep.start, sweep.end, log="log" in sweep.tags))
 
 
-def _range(sweep: RangeSweep) -> Parameter:
+def _range(key: str, sweep: RangeSweep) -> Parameter:
     """Hydra's range leaves out its end, and Optuna's distributions include theirs."""
     start, stop, step = (Decimal(str(number)) for number in (sweep.start, sweep.stop, sweep.step))
     if step == 0 or (count := math.ceil((stop - start) / step)) < 1:
         raise ValueError("the range holds no value")
     low, high = sorted((start, start + (count - 1) * step))
     if isinstance(sweep.range(), range):
-        return Parameter(IntDistribution(int(low), int(high), step=int(abs(step))), listed=True)
-    return Parameter(FloatDistribution(float(low), float(high), step=float(abs(step))), listed=True)
+        return Parameter(key, IntDistribution(int(low), int(high), step=int(abs(step))), listed=True)
+    return Parameter(key, FloatDistribution(float(low), float(high), step=float(abs(step))), listed=True)
 
 
-def _choices(values: Sequence[Any], texts: Sequence[Any]) -> Parameter:
+def _choices(key: str, values: Sequence[Any], texts: Sequence[Any]) -> Parameter:
     pairs = [
         (text if isinstance(value, list | tuple | dict) else value, value)
         for text, value in zip(texts, map(_unquoted, values), strict=True)
     ]
     containers = {stored: value for stored, value in pairs if stored is not value}
-    return Parameter(CategoricalDistribution([stored for stored, _ in pairs]), containers=containers, listed=True)
+    return Parameter(key, CategoricalDistribution([stored for stored, _ in pairs]), containers=containers, listed=True)
 
 
 def _unquoted(value: Any) -> Any:

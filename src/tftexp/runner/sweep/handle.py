@@ -10,6 +10,7 @@ import optuna
 from omegaconf import DictConfig
 
 from tftexp.ownership import OwnedFolder
+from tftexp.runner.launch.devices import has_gpus
 from tftexp.runner.sweep.execution import Execution, pack_work
 from tftexp.runner.sweep.folder import JOB_FILES
 from tftexp.runner.sweep.plan import Plan, Search
@@ -22,13 +23,13 @@ from tftexp.runner.task import TaskFunction, TrialRecord
 
 class SweepHandle:
     store: StudyStore
-    tracker: Tracker
 
     def __init__(self, plan: Plan, search: Search, session: Session) -> None:
         self._plan, self._search, self._session = plan, search, session
         self.dir, self.deadline = plan.dir, plan.deadline
         self.owned = OwnedFolder(plan.dir)
-        self.warnings: list[str] = []
+        self.warnings = session.console.warnings
+        self.tracker = Tracker(plan.mlflow, session.console.print)
         self.searched = search.space.keys
         self.base = plan.compose(0, next(search.space.extremes()))
         """Any job of this sweep, for what all have in common."""
@@ -40,7 +41,11 @@ class SweepHandle:
         self._session.console.status(text, news=slow)
 
     def warn(self, text: str) -> None:
-        self.warnings.append(text)
+        self._session.console.warn(text)
+
+    @property
+    def uses_gpus(self) -> bool:
+        return self._plan.ddp.accelerator != "cpu" and has_gpus() and bool(self._session.pool.slots(1)[0].gpus)
 
     @property
     def study(self) -> optuna.Study:

@@ -19,7 +19,6 @@ from tftexp.runner.ipc.messages import Attribute, Notice, Placement, Report, Sta
 from tftexp.runner.ipc.values import to_values
 from tftexp.runner.launch.attempt import Outcome
 from tftexp.runner.launch.pool import Event
-from tftexp.runner.sweep.adaptive import AdaptsSearch
 from tftexp.runner.sweep.execution import Execution, describe_work, pack_work
 from tftexp.runner.sweep.handle import SweepHandle
 from tftexp.runner.sweep.plan import Plan, Search
@@ -71,8 +70,8 @@ class Loop:
 
     def _reason_to_stop(self) -> str | None:
         task, ended = self._plan.task, len(self._ended)
-        if self._search.open_ended and isinstance(task, AdaptsSearch) and ended not in self._reasons_to_stop:
-            self._reasons_to_stop[ended] = task._reason_to_stop(self._sweep)
+        if self._search.open_ended and ended not in self._reasons_to_stop:
+            self._reasons_to_stop[ended] = task.reason_to_stop(self._sweep)
         return self._reasons_to_stop.get(ended)
 
     @property
@@ -165,7 +164,7 @@ class Loop:
             if not execution.relaunch(event):
                 self._conclude(execution, trial, event)
         elif isinstance(event, Notice):
-            self._session.console.warn_once(event.text)
+            self._session.console.warn(event.text)
         elif isinstance(event, Status):
             execution.note(event)
             self._show_status()
@@ -210,7 +209,7 @@ class Loop:
         execution.job.on_end(SweepError(failure) if state == TrialState.FAIL else _unwrapped(values))
         self._end(trial, state, values or None, failure)
         if state == TrialState.COMPLETE and not self._ended[-1].curve and self._expects_reports:
-            self._session.console.warn_once(
+            self._session.console.warn(
                 "the pruner has received no report, so it cannot stop a trial. Call trial.report(value, step), or give "
                 "a Lightning Trainer tftexp.PruningCallback(METRIC)."
             )
@@ -225,10 +224,9 @@ class Loop:
 
     @property
     def _expects_reports(self) -> bool:
-        """A task that adapts its search knows which of its models have nothing to report."""
         prunes = not isinstance(self._store.study.pruner, optuna.pruners.NopPruner)
         searches = self._total > 1 and len(self._search.directions) == 1
-        return prunes and searches and not isinstance(self._plan.task, AdaptsSearch)
+        return prunes and searches and self._plan.task.always_reports
 
     def _hint_at_idle_gpus(self, outcome: Outcome) -> None:
         share = max((done.gpu_memory_share or math.inf for done in outcome.ranks.values()), default=math.inf)

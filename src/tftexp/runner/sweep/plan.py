@@ -126,7 +126,7 @@ class Plan:
     verbose: bool = True
     free_keys: Sequence[str] = ()
     family_config: Mapping[str, Any] = field(default_factory=dict)
-    """The settings of each searched family as `FAMILY/KEY`, since `cfg` holds only the default family's."""
+    """The settings of each option of a searched group as `OPTION/KEY`, since `cfg` holds only the default option's."""
     defaults: Mapping[str, Any] | None = None
     """The built-in configs that the sweep began with, for the study to record."""
     kept_defaults: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)

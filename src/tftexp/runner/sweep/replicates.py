@@ -99,5 +99,6 @@ def rank_settings(search: Search, trials: Sequence[TrialRecord]) -> list[Setting
 
 
 def _setting_of(space: Space, params: Params) -> tuple[tuple[str, Any], ...]:
-    names = sorted(params) if space.function else [name for name in space.parameters if name in params]
+    known = dict.fromkeys([*space.parameters, *space.keys])  # A record has keys where the study has names.
+    names = sorted(params) if space.function else [name for name in known if name in params]
     return tuple((name, params[name]) for name in names if name != SEED)

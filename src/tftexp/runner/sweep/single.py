@@ -12,6 +12,7 @@ from tftexp.runner.sweep.execution import Execution, describe_work, pack_work
 from tftexp.runner.sweep.plan import Plan
 from tftexp.runner.sweep.session import Session
 from tftexp.runner.sweep.snapshot import to_yaml
+from tftexp.runner.sweep.tracking.tracker import Tracker
 from tftexp.runner.task import TrialRecord
 from tftexp.text import duration
 
@@ -29,7 +30,7 @@ def run_once(plan: Plan, session: Session) -> Any:
     if not resumed:
         (job.dir / "metrics.jsonl").unlink(missing_ok=True)
         files.write_json(marker, {"id": run_id, "config": config}, version=_FORMAT_VERSION)
-    with tracked(plan, session, run_id, resumed) as tracker:
+    with tracked(plan, Tracker(plan.mlflow, session.console.print), run_id, resumed) as tracker:
         slots = session.pool.slots(1)
         session.console.print(f"One run on {describe_devices(slots)}")
         execution = Execution(

@@ -1,8 +1,8 @@
 """The search space: parameters with conditions, or a function of an Optuna trial."""
 
-import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import optuna
@@ -11,61 +11,58 @@ from omegaconf import DictConfig, OmegaConf
 from tftexp.errors import InputError
 from tftexp.runner.sweep.grammar import Parameter, describe, parse_parameter
 
-__all__ = ["Space", "parse_parameter"]
+__all__ = ["Space", "of_option", "parse_parameter"]
+
+
+def of_option(parameters: Mapping[str, Parameter], group: str, option: str) -> dict[str, Parameter]:
+    """The parameters as those of one option of a group. Optuna allows a name one range, so each gets its own name."""
+    return {f"{option}/{name}": replace(p, when={group: [option], **p.when}) for name, p in parameters.items()}
 
 
 class Space:
+    """Parameters go by their names in the study, and a trial's values by their config keys."""
+
     def __init__(
         self,
         parameters: Mapping[str, Parameter],
         base: DictConfig,
         function: Callable[[Any], Mapping[str, Any]] | None = None,
-        *,
-        prefix: str = "",
-        families: Mapping[Any, "Space"] | None = None,
     ) -> None:
-        """`base` gives the value of a key that a condition names and that is not searched.
-
-        `families` has a further space for each choice of this space's only parameter. Optuna allows a name one
-        distribution, so each of those puts its own `prefix` before the config key.
-        """
-        self.parameters = _in_condition_order(parameters, base)
-        self.function, self.prefix, self.families = function, prefix, families or {}
-        self._base = base
-        self._named = {prefix + key: (key, parameter) for key, parameter in self.parameters.items()}
-        for family in self.families.values():
-            self._named |= family._named
+        """`base` gives the value of a key that a condition names and that is not searched."""
+        self.parameters = _in_condition_order(_settle_conditions(parameters, base))
+        self.function, self._base = function, base
 
     @property
     def keys(self) -> list[str]:
         """The config keys that it sets, apart from a function's."""
-        return list(dict.fromkeys(key for key, _ in self._named.values()))
+        return list(dict.fromkeys(parameter.key for parameter in self.parameters.values()))
 
     def narrowed(self, without: Collection[str], ceilings: Mapping[str, float]) -> "Space":
+        conditions = self._conditions
         parameters = {
-            key: parameter.capped(ceilings[key]) if key in ceilings else parameter
-            for key, parameter in self.parameters.items()
-            if key not in without
+            name: parameter.capped(ceilings[parameter.key]) if parameter.key in ceilings else parameter
+            for name, parameter in self.parameters.items()
+            if parameter.key not in without or parameter.key in conditions
         }
-        families = {name: family.narrowed(without, ceilings) for name, family in self.families.items()}
-        return Space(parameters, self._base, self.function, prefix=self.prefix, families=families)
+        return Space(parameters, self._base, self.function)
 
     def by_key(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """An Optuna trial's parameters under their config keys."""
-        return {self._named[name][0] if name in self._named else name: value for name, value in params.items()}
+        return {self.parameters[name].key if name in self.parameters else name: one for name, one in params.items()}
 
-    def holds(self, name: str, value: Any) -> bool:
-        """Whether the Optuna parameter of this name can have the value."""
-        return self._named[name][1].holds(value)
+    def by_name(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of the values that one trial can have, as its parameters."""
+        params: dict[str, Any] = {}
+        for name, parameter in self.parameters.items():
+            is_given = parameter.key in values and parameter.holds(values[parameter.key])
+            if is_given and parameter.applies(self.by_key(params)):
+                params[name] = values[parameter.key]
+        return params
 
     def sample(self, trial: optuna.trial.BaseTrial) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for name, parameter in self.parameters.items():
-            if all(self._value(key, values) in wanted for key, wanted in parameter.when.items()):
-                values[name] = parameter.suggest(trial, self.prefix + name)
-        if self.families:
-            (choice,) = values.values()
-            values |= self.families[choice].sample(trial)
+            if parameter.applies(values):
+                values[parameter.key] = parameter.suggest(trial, name)
         if self.function is not None:
             extra = self.function(trial)
             if not isinstance(extra, Mapping):
@@ -75,32 +72,47 @@ class Space:
 
     def extremes(self) -> Iterator[dict[str, Any]]:
         """A few sets of values that between them hold each choice and each end of each range."""
-        if self.families:
-            (key,) = self.parameters
-            for choice, family in self.families.items():
-                yield from ({key: choice, **values} for values in family.extremes())
-            return
-        ends = {name: parameter.extremes() for name, parameter in self.parameters.items() if not parameter.when}
-        for index in range(max(map(len, ends.values()), default=1)):
-            yield {name: values[min(index, len(values) - 1)] for name, values in ends.items()}
-        for name, parameter in self.parameters.items():
-            for value in parameter.extremes() if parameter.when else ():
-                met = {key: wanted[0] for key, wanted in parameter.when.items()}
-                yield {**{other: values[0] for other, values in ends.items()}, **met, name: value}
+        if not self.parameters:
+            yield {}
+        unseen = {name: parameter.extremes() for name, parameter in self.parameters.items()}
+        for target, left in zip(self.parameters.values(), unseen.values(), strict=True):
+            needed = self._needed_by(target)
+            for _ in range(len(left)):
+                values: dict[str, Any] = {}
+                for name, parameter in self.parameters.items():
+                    if parameter.applies(values):
+                        fitting = filter(parameter.holds, needed.get(parameter.key, ()))
+                        values[parameter.key] = value = [*fitting, *unseen[name], *parameter.extremes()][0]
+                        if value in unseen[name]:
+                            unseen[name].remove(value)
+                yield values
 
     def size(self, without: str | None = None) -> float:
-        """The number of cells in the full grid; infinite if a range is continuous."""
-        sizes = [parameter.size() for key, parameter in self.parameters.items() if key != without]
-        return math.inf if self.function else math.prod(sizes)
+        """The number of distinct settings; infinite if a range is continuous."""
+        conditions = self._conditions
+
+        def count(parameters: Sequence[Parameter], values: Mapping[str, Any]) -> float:
+            if not parameters:
+                return 1
+            first, *rest = parameters
+            if first.key == without or not first.applies(values):
+                return count(rest, values)
+            if first.key in conditions and first.size() < math.inf:
+                return sum(count(rest, {**values, first.key: choice}) for choice in first.choices())
+            return first.size() * count(rest, values)
+
+        return math.inf if self.function else count(list(self.parameters.values()), {})
 
     def cells(self, without: str | None = None) -> list[dict[str, Any]]:
         """Each distinct set of parameters of a finite space, in the order of Hydra's basic sweeper."""
-        axes = {self.prefix + key: p.choices()[: 1 if key == without else None] for key, p in self.parameters.items()}
-        cells = []
-        for combination in itertools.product(*axes.values()):
-            self.sample(trial := optuna.trial.FixedTrial(dict(zip(axes, combination, strict=True))))
-            cells.append(tuple((name, value) for name, value in trial.params.items() if name != without))
-        return [dict(cell) for cell in dict.fromkeys(cells)]
+        cells: list[dict[str, Any]] = [{}]
+        for name, parameter in self.parameters.items():
+            grown = []
+            for cell in cells:
+                applies = parameter.key != without and parameter.applies(self.by_key(cell))
+                grown += [{**cell, name: choice} for choice in parameter.choices()] if applies else [cell]
+            cells = grown
+        return cells
 
     def grid(self) -> dict[str, Any]:
         for name, parameter in self.parameters.items():
@@ -109,17 +121,44 @@ class Space:
         return {name: parameter.choices() for name, parameter in self.parameters.items()}
 
     def describe(self) -> dict[str, str]:
-        """Text that changes exactly when a parameter's range, choices or condition does."""
-        return {
-            name: describe(p.distribution) + (f" when {p.when}" if p.when else "")
-            for name, (_, p) in self._named.items()
-        }
+        """Each parameter's range or choices, and the conditions that its name does not show."""
+        texts = {}
+        for name, parameter in self.parameters.items():
+            when = dict(list(parameter.when.items())[name.removesuffix(parameter.key).count("/") :])
+            texts[name] = describe(parameter.distribution) + (f" when {when}" if when else "")
+        return texts
 
-    def _value(self, key: str, sampled: Mapping[str, Any]) -> Any:
-        return sampled.get(key) if key in self.parameters else OmegaConf.select(self._base, key)
+    @property
+    def _conditions(self) -> set[str]:
+        return {key for parameter in self.parameters.values() for key in parameter.when}
+
+    def _needed_by(self, target: Parameter) -> dict[str, Sequence[Any]]:
+        """The values under which a parameter is drawn: its conditions, and those of the keys that they name."""
+        needed = dict(target.when)
+        for other in reversed(self.parameters.values()):
+            agrees = all(any(one in wanted for one in needed.get(key, wanted)) for key, wanted in other.when.items())
+            if other.key in needed and agrees:
+                needed = {**other.when, **needed}
+        return needed
 
 
-def _in_condition_order(parameters: Mapping[str, Parameter], base: DictConfig) -> dict[str, Parameter]:
+def _settle_conditions(parameters: Mapping[str, Parameter], base: DictConfig) -> dict[str, Parameter]:
+    """A condition on a key that is not searched holds in every trial, or in none."""
+    searched, settled = {parameter.key for parameter in parameters.values()}, {}
+    for name, parameter in parameters.items():
+        fixed = {key: OmegaConf.select(base, key, default=...) for key in parameter.when if key not in searched}
+        if unknown := [key for key, value in fixed.items() if value is ...]:
+            raise InputError(
+                f"The condition of {name} names {unknown[0]}, which is neither searched nor in the config."
+            )
+        if all(value in parameter.when[key] for key, value in fixed.items()):
+            settled[name] = replace(
+                parameter, when={k: wanted for k, wanted in parameter.when.items() if k in searched}
+            )
+    return settled if len(settled) == len(parameters) else _settle_conditions(settled, base)
+
+
+def _in_condition_order(parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
     """As written, since the order decides what a seeded sampler draws, but each after those its condition names."""
     ordered: dict[str, Parameter] = {}
 
@@ -127,12 +166,11 @@ def _in_condition_order(parameters: Mapping[str, Parameter], base: DictConfig) -
         if name in waiting:
             raise InputError(f"The conditions of {' and '.join(waiting)} depend on each other. Remove one.")
         for key, wanted in parameters[name].when.items():
-            if key in parameters:
-                if not any(map(parameters[key].holds, wanted)):
-                    raise InputError(f"The condition of {name} never holds: {key} is never one of {list(wanted)}.")
-                place(key, (*waiting, name))
-            elif OmegaConf.select(base, key, default=...) is ...:
-                raise InputError(f"The condition of {name} names {key}, which is neither searched nor in the config.")
+            setters = [other for other, p in parameters.items() if p.key == key and any(map(p.holds, wanted))]
+            if not setters:
+                raise InputError(f"The condition of {name} never holds: {key} is never one of {list(wanted)}.")
+            for other in setters:
+                place(other, (*waiting, name))
         ordered.setdefault(name, parameters[name])
 
     for name in parameters:

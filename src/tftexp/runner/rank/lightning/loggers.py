@@ -6,38 +6,25 @@ import itertools
 import os
 import sys
 from collections.abc import Iterable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from omegaconf import OmegaConf
 
-from tftexp.errors import InputError
 from tftexp.files import write_text
+from tftexp.runner.task import Task
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
 
     from tftexp.runner.rank.context import RankContext
 
-_PACKAGES = {"csv": None, "tensorboard": "tensorboard", "wandb": "wandb"}
-
-
-def check_loggers(names: Iterable[str]) -> None:
-    if isinstance(names, str):
-        raise InputError(f"loggers must be a list, such as [{names}].")
-    for name in names:
-        if name not in _PACKAGES:
-            raise InputError(f"There is no logger {name!r}. Choose from {', '.join(_PACKAGES)}.")
-        if (package := _PACKAGES[name]) and find_spec(package) is None:
-            raise InputError(f"The logger {name!r} needs a package that is missing: pip install {package}")
-
 
 def make_loggers(trial: RankContext, names: Iterable[str]) -> list[Logger]:
     """Loggers that write under the trial's folder. Each fit, and each resume, gets a run folder of its own."""
     from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
 
-    check_loggers(names)
+    Task.check_loggers(names)
     loggers: list[Logger] = []
     for name in dict.fromkeys(names):
         if name == "csv":

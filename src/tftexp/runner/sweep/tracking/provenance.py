@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -17,12 +17,6 @@ class Dataset:
     source: str
     """A path, or the name of a built-in set."""
     profile: Mapping[str, Any]
-
-
-@runtime_checkable
-class HasDataset(Protocol):
-    def _dataset(self) -> Mapping[str, Any]:
-        """After `prepare`: the fields of `Dataset`."""
 
 
 def source_tags() -> dict[str, str]:

@@ -20,20 +20,12 @@ _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 2.0, 10.0
 
 
 class Tracker:
-    def __init__(
-        self,
-        config: MLflowConfig,
-        sweep_id: str,
-        folder: Path,
-        notify: Callable[[str], None],
-        *,
-        single: bool,
-        resumed: bool,
-        dataset: Dataset | None = None,
-        direction: str = "minimize",
-    ) -> None:
+    """It takes updates from the start, and sends them once it is opened."""
+
+    def __init__(self, config: MLflowConfig, notify: Callable[[str], None]) -> None:
         self.uri = tracking_uri(config) if config.enabled else None
-        self.for_ranks = Tracking(self.uri, config.experiment, sweep_id) if self.uri else None
+        self.for_ranks: Tracking | None = None
+        self._config = config
         self._notify = notify
         self._runs: Runs | None = None
         self._pending: dict[object, Callable[[Runs], None]] = {}
@@ -42,9 +34,15 @@ class Tracker:
         self._failing = self._warned_of_monitor = False
         self._monitors: dict[str, Any] = {}
         self._thread = threading.Thread(target=self._work, name="tftexp-mlflow", daemon=True)
+
+    def open(
+        self, sweep_id: str, folder: Path, *, single: bool, resumed: bool, dataset: Dataset | None, direction: str
+    ) -> None:
         if (uri := self.uri) is None:
             return
+        config, notify = self._config, self._notify
         check_experiment(config, uri)
+        self.for_ranks = Tracking(uri, config.experiment, sweep_id)
         self._connect = lambda: Runs(
             *open_experiment(config, uri, notify), sweep_id, folder, single, dataset, direction
         )
@@ -65,9 +63,9 @@ class Tracker:
 
     @property
     def run(self) -> tuple[str, str] | None:
-        if self.uri is None or not self._flush() or self._runs is None:
+        if self.for_ranks is None or not self._flush() or self._runs is None:
             return None
-        return self.uri, self._runs.parent_id
+        return self.for_ranks.uri, self._runs.parent_id
 
     def log_trial(self, trial: TrialRecord, searched: Sequence[str] = (), started_ms: int | None = None) -> None:
         self._queue(trial.number, lambda runs: runs.log_trial(trial, searched, started_ms))
