@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from lightning.pytorch import Trainer
 from pytorch_forecasting import MultiLoss, QuantileLoss, TemporalFusionTransformer
-from TFTEXP import torch_internals
 from torch import nn
 from torch.utils.data import DataLoader
 
+from tftexp import torch_internals
 from tftexp.forecast.models.tft.fused import blocks, continuous, replay, tape
 from tftexp.forecast.models.tft.fused.model import FusableTFT
 from tftexp.forecast.models.tft.fused.replay import StepCache

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 import torch
-from TFTEXP import torch_internals
 from torch import Tensor
 from torch.nn import functional as F
 
+from tftexp import torch_internals
 from tftexp.forecast.models.tft.fused.flat_params import Weights
 
 EPSILON = 1e-5

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import torch
 from pytorch_forecasting import TemporalFusionTransformer
-from TFTEXP import torch_internals
 from torch import Tensor, nn
 
+from tftexp import torch_internals
 from tftexp.files import atomic
 from tftexp.forecast.models.tft.fused.flat_params import FlatLayout
 from tftexp.forecast.models.tft.fused.layers import INPUTS, SELECTIONS, Layers

@@ -14,8 +14,9 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
-from TFTEXP import torch_internals
 from torch import Tensor
+
+from tftexp import torch_internals
 
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _ONLY_ALLOCATES = ("empty", "empty_like", "new_empty", "new_empty_strided", "empty_strided")
