@@ -43,7 +43,15 @@ max_steps: null           # replaces the built-in limit on the steps of all seri
 
 # Training and scoring
 batch_size: 64            # windows in a training step, over all devices together
-test_origins: null        # horizons held out at the end of each series
+split: null               # cut all series at the same times (date), or each from its own end (series)
+test_origins: null        # horizons held out at the end
 test_start: null          # or the date on which the test begins, for all series
 validation_origins: null  # horizons before the test period, on which trials are scored
-recipe: 2                 # the version of the rules for inputs and splits; 1 is that of tftexp 0.1.0
+
+# The size of validation and of the test, where their origins are not given
+held_out_share: 0.15          # the most of a typical series that each takes
+held_out_year_share: 0.21     # or a whole year, if that is at most this share
+split_windows: 120            # about how many windows each gets when there are few series
+split_points: 20000           # fewer, if those would hold more steps than this
+max_validation_windows: 2048  # of more, validation takes a sample
+max_test_points: 1000000      # further test origins only within this many steps

@@ -89,7 +89,7 @@ def test_too_little_history_or_no_horizon_is_refused():
     with pytest.raises(InputError, match=r"s1, has 15 steps, but data\.horizon=6 needs 18"):
         load_panel(DataConfig(target="units", horizon=6), of_lengths(9, 15))
     with pytest.raises(InputError, match=r"data\.horizon is not set"):
-        load_panel(DataConfig(name="tourism_monthly", target="units"), sales())
+        load_panel(DataConfig(target="units"), sales())
 
 
 def test_later_values_change_nothing_earlier():
@@ -151,5 +151,5 @@ def test_seasonal_naive_scores_the_published_mase_on_the_built_in_sets(name, ser
 
 
 def test_table_settings_without_a_path_are_refused():
-    with pytest.raises(InputError, match=r"data\.target cannot apply.*data\.path"):
+    with pytest.raises(InputError, match=r"tourism_monthly has no column 'units'.*set data\.path"):
         load_panel(DataConfig(name="tourism_monthly", target="units"))

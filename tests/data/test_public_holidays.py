@@ -52,7 +52,3 @@ def test_each_holiday_has_its_name_and_its_days_around_it_also_in_a_later_table(
     assert names(panel)["2023-11-20":"2023-11-25"].tolist() == around
     later = load_like(panel.schema, DAILY.assign(date=DAYS + pd.Timedelta(days=3640)))
     assert names(later)["2032-11-22":"2032-11-27"].tolist() == around
-
-
-def test_the_first_recipe_has_only_the_count():
-    assert [kind for kind in read(DAILY, recipe=1).schema.calendar if "holiday" in kind] == ["public holidays"]

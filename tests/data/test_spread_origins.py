@@ -28,7 +28,7 @@ def test_five_years_of_hours_are_judged_on_every_month_and_weekday():
         splits.train_end[0] <= splits.validation.origin[0] and splits.validation.origin[-1] + 24 <= splits.test_start[0]
     )
     assert splits.test_start[0] <= splits.test.origin[0] and splits.test.origin[-1] + 24 == panel.lengths[0]
-    assert "122 origins spread over 8,736 steps" in splits.summary
+    assert "(122 forecasts)" in splits.summary
 
 
 def test_many_series_take_turns_so_that_every_period_is_validated():
@@ -38,14 +38,11 @@ def test_many_series_take_turns_so_that_every_period_is_validated():
     assert np.unique(panel.lengths[splits.test.series] - splits.test.origin).tolist() == [7, 14, 21]
 
 
-@pytest.mark.parametrize(
-    ("settings", "counts"), [({"test_origins": 20, "validation_origins": 30}, (20, 30)), ({"recipe": 1}, (12, 24))]
-)
-def test_counts_that_were_given_and_the_first_recipe_are_back_to_back(settings, counts):
-    panel, splits = split(1, 5 * 8760, "h", horizon=24, **settings)
+def test_counts_that_were_given_are_back_to_back():
+    panel, splits = split(1, 5 * 8760, "h", horizon=24, test_origins=20, validation_origins=30)
     origins = np.append(splits.validation.origin, splits.test.origin)
-    assert len(splits.test.origin) == counts[0]
-    assert origins.tolist() == list(range(panel.lengths[0] - 24 * sum(counts), panel.lengths[0], 24))
+    assert len(splits.test.origin) == 20
+    assert origins.tolist() == list(range(panel.lengths[0] - 24 * 50, panel.lengths[0], 24))
 
 
 def test_bounds_that_the_history_breaks_are_pointed_out_and_refused_if_most_values_do():

@@ -15,7 +15,7 @@ _POSITION = "position in season"
 
 
 def choose_calendar(
-    timeline: Timeline, season: int, typical_steps: float, holidays: str | None, taken: Collection[str], recipe: int
+    timeline: Timeline, season: int, typical_steps: float, holidays: str | None, taken: Collection[str]
 ) -> dict[str, str]:
     """Name the covariates that suit the frequency. A cycle seen less than twice is left out, as it would overfit."""
     span = typical_steps * timeline.days
@@ -32,7 +32,7 @@ def choose_calendar(
         "quarter of year": monthly and timeline.stride in (3, 6),
         HOLIDAYS: holidays is not None,
         # Every month has the same holidays each year, apart from Easter.
-        HOLIDAY_NAME: holidays is not None and recipe > 1 and timeline.unit != "month",
+        HOLIDAY_NAME: holidays is not None and timeline.unit != "month",
     }
     if holidays and timeline.unit == "step":
         raise InputError("data.holidays needs dates, but this table's time is a count of steps. Remove it.")

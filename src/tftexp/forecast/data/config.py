@@ -7,18 +7,19 @@ from typing import Any
 
 from tftexp.errors import InputError
 
-BUILT_IN = ("tourism_monthly", "tourism_quarterly", "m3_monthly")
+BUILT_IN = {"tourism_monthly": (24, 12), "tourism_quarterly": (8, 4), "m3_monthly": (18, 12)}
+"""Each set's horizon and season in its competition."""
 LISTS = ("target", "time", "ids", "static", "known", "past", "na_values")
 """The fields that take one value or a list."""
 _CHOICES = {
-    "name": BUILT_IN,
+    "name": tuple(BUILT_IN),
     "layout": ("long", "columns", "rows", "grid"),
     "fill": ("mask", "zero"),
     "duplicates": ("error", "sum", "mean", "last"),
     "decimal": ("point", "comma"),
     "week_label": ("start", "end"),
     "week_numbering": ("iso", "us"),
-    "recipe": (1, 2),
+    "split": ("date", "series"),
 }
 _LEAST = {
     "horizon": 1,
@@ -27,7 +28,8 @@ _LEAST = {
     "test_origins": 0,
     "validation_origins": 1,
     "header_row": 0,
-    "max_steps": 1,
+    **dict.fromkeys(("max_steps", "split_windows", "split_points", "max_validation_windows", "max_test_points"), 1),
+    **dict.fromkeys(("held_out_share", "held_out_year_share"), 0),
 }
 
 
@@ -94,12 +96,26 @@ class DataConfig:
 
     batch_size: int = 64
     """Windows in a training step, over all devices together."""
+    split: str | None = None
+    """`date` cuts all series at the same times, and `series` counts back from each one's own end."""
     test_origins: int | None = None
-    """Back-to-back horizons held out at the end of each series. By default several, or 1 for a built-in set."""
+    """Back-to-back horizons held out at the end. By default several, or 1 for a built-in set."""
     test_start: Any = None
     """The first time of the test period, for all series. It runs to the table's end, or for `test_origins` horizons."""
     validation_origins: int | None = None
     """Back-to-back horizons before the test split. By default, origins spread over up to a year."""
+    held_out_share: float = 0.15
+    """The most of a typical series that validation takes by default, and the test too. Each has a horizon or more."""
+    held_out_year_share: float = 0.21
+    """Each takes a whole year instead, if that is at most this share."""
+    split_windows: int = 120
+    """About how many windows each of the two gets when there are few series."""
+    split_points: int = 20_000
+    """They get fewer if those would hold more steps than this."""
+    max_validation_windows: int = 2048
+    """Of more, validation takes a sample."""
+    max_test_points: int = 1_000_000
+    """Every series is tested, but on further origins only within this many steps."""
 
     bounds: Any = None
     """The least and the greatest possible target, such as [0,100] or [null,100]. Forecasts keep within them."""
@@ -107,8 +123,6 @@ class DataConfig:
     """Whether the date of a week is its start or its end, for `holidays`. By default, guessed from the weekday."""
     week_numbering: str | None = None
     """How a year's weeks are numbered: iso, or us for MMWR weeks. By default iso, unless a week 53 rules it out."""
-    recipe: int = 2
-    """The version of the rules that make the inputs and the splits. 1 is that of tftexp 0.1.0."""
 
     def __post_init__(self) -> None:
         for key, choices in _CHOICES.items():
@@ -124,6 +138,13 @@ class DataConfig:
         self.limits()
         if self.test_start is not None and self.test_origins == 0:
             raise InputError("data.test_start sets a test period, but data.test_origins=0 skips it. Remove one.")
+        if self.test_start is not None and self.split == "series":
+            raise InputError("data.test_start cuts all series at one time, but data.split=series does not. Remove one.")
+        if self.name is not None and self.path is None:
+            horizon, season = BUILT_IN[self.name]
+            self.horizon, self.season = self.horizon or horizon, self.season or season
+            if self.test_origins is None and self.test_start is None:
+                self.test_origins = 1
 
     def limits(self) -> tuple[float | None, float | None]:
         """`bounds` as a pair."""

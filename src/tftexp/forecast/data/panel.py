@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tftexp.files import atomic, read_json, write_json
+from tftexp.files import Format, atomic
 from tftexp.forecast.data.public_holidays import HOLIDAY_NAME
 from tftexp.forecast.data.schema import BLOCKS, Schema
 from tftexp.forecast.data.summary import describe
+from tftexp.migrations.data import panel_1_to_2
 from tftexp.text import format_list, pluralize
 
-VERSION = 2
-"""Version 1 has no `newcomers`, and nothing `censored`."""
+_FORMAT = Format("The prepared data", [panel_1_to_2])
 _ARRAYS = ("offsets", "lengths", "starts", "target", *BLOCKS)
 _NAMELESS = ("series", "unique_id")
 """Id columns whose name says nothing."""
@@ -206,12 +206,12 @@ class Panel:
             if len(self.censored):
                 np.save(scratch / "censored.npy", self.censored)
             content = {"schema": self.schema.to_json(), "ids": self.ids, "facts": self.facts, "notices": self.notices}
-            write_json(scratch / "panel.json", {**content, "newcomers": self.newcomers}, version=VERSION)
+            _FORMAT.write(scratch / "panel.json", {**content, "newcomers": self.newcomers})
 
     @classmethod
     def load(cls, folder: Path) -> "Panel":
         """Map a saved panel read-only, so that all processes share one copy."""
-        content = read_json(Path(folder) / "panel.json", version=VERSION)
+        content = _FORMAT.read(Path(folder) / "panel.json")
         # Plain views index faster than numpy's memmap subclass.
         arrays: dict[str, Any] = {
             name: np.asarray(np.load(Path(folder) / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS

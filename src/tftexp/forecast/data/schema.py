@@ -3,11 +3,11 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from tftexp.files import check_version
+from tftexp.files import Format
 from tftexp.forecast.data.timeline import Timeline
+from tftexp.migrations.data import schema_1_to_2, schema_2_to_3
 
-VERSION = 2
-"""Version 1 has neither `recipe` nor `week_label`."""
+_FORMAT = Format("The data schema", [schema_1_to_2, schema_2_to_3])
 BLOCKS = ("static_real", "static_cat", "known_real", "known_cat", "past_real", "past_cat")
 
 
@@ -36,7 +36,7 @@ class Schema:
     holidays: str | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     """How the table was read: `DataConfig` fields, and what else `load_like` needs to read another the same way."""
-    recipe: int = 1
+    recipe: int = 2
     """The version of the rules by which the calendar, the splits and the models' inputs are made."""
     week_label: str | None = None
     """`start` or `end`: which day of a week its date is. Only holidays depend on it."""
@@ -45,6 +45,11 @@ class Schema:
     def freq(self) -> str:
         """A pandas alias, or `step` for whole-number steps."""
         return self.timeline.freq
+
+    @property
+    def shares_calendar(self) -> bool:
+        """Whether a point of the timeline is the same time in all series, so that they are split there together."""
+        return self.reading.get("split") == "date"
 
     @property
     def declared_known(self) -> list[str]:
@@ -76,15 +81,9 @@ class Schema:
         return len(self.categories[name]) + 1
 
     def to_json(self) -> dict[str, Any]:
-        content = {"format_version": VERSION, **vars(self), "timeline": asdict(self.timeline)}
-        if (self.recipe, self.week_label) != (1, None):
-            return content
-        # A stored sweep finds its refits under a digest of this.
-        del content["recipe"], content["week_label"]
-        return content | {"format_version": 1}
+        return _FORMAT.marked({**vars(self), "timeline": asdict(self.timeline)})
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Schema":
-        fields = dict(content)
-        check_version("The data schema", fields.pop("format_version"), VERSION)
+        fields = _FORMAT.upgraded(content)
         return cls(timeline=Timeline(**fields.pop("timeline")), **fields)

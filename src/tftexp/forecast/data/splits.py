@@ -1,6 +1,7 @@
-"""The train, validation and test splits, cut from the end of each series or at a common date."""
+"""The train, validation and test splits, cut at common dates or from the end of each series."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,16 +11,6 @@ from tftexp.errors import InputError
 from tftexp.forecast.data.config import DataConfig
 from tftexp.forecast.data.panel import Panel
 from tftexp.text import format_list, pluralize
-
-# By default, each held-out split takes at most this share of a typical series, and at least one horizon.
-_HELD_OUT = 0.15
-_HELD_OUT_FOR_A_YEAR = 0.21
-"""It may take this share if it then covers a whole year."""
-_WINDOWS, _POINTS = 120, 20_000
-"""A split of few series gets about this many windows, or fewer if they would hold more than this many points."""
-_MAX_VALIDATION_WINDOWS = 2048
-_MAX_TEST_POINTS = 1_000_000
-"""Every series is tested, but on further origins only within this many points."""
 
 
 class Origins(NamedTuple):
@@ -40,67 +31,58 @@ class Splits:
     test: Origins
     summary: str
     notices: list[str]
-    """Names the series too short for a split. `load_panel` has already put these among the panel's notices."""
+    """Names the series that a split lacks. `load_panel` has put these and the summary into the panel already."""
+    ends_before_test: np.ndarray | int = 0
+    """The steps from each series' end to a later test date."""
 
     def validation_periods(self, horizon: int) -> np.ndarray:
-        """For each validation window, how many horizons before its series' test split it begins."""
-        return (self.test_start[self.validation.series] - self.validation.origin) // horizon
+        """For each validation window, how many horizons before the test split it begins."""
+        return ((self.test_start + self.ends_before_test)[self.validation.series] - self.validation.origin) // horizon
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {name: np.asarray(value) for name, value in vars(self).items() if name not in ("summary", "notices")}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Splits":
+        validation, test = Origins(*arrays["validation"]), Origins(*arrays["test"])
+        return cls(arrays["train_end"], arrays["test_start"], validation, test, "", [], arrays["ends_before_test"])
+
+
+class _Span(NamedTuple):
+    horizons: int
+    """How many horizons a held-out split covers."""
+    stride: int = 1
+    """Every how many of them are forecast."""
 
 
 def split_panel(panel: Panel, config: DataConfig) -> Splits:
-    """Split each series. The cutoffs depend on its length, the horizon and the counts of origins, not on a model."""
+    """The cutoffs depend on where the series begin and end, on the horizon and on `config`, but not on a model."""
     horizon, lengths = panel.schema.horizon, np.asarray(panel.lengths)
-    if config.test_start is not None:
-        return _split_by_date(panel, config)
-    most_origins = max(1, int(_HELD_OUT * np.median(lengths) / horizon))
-    built_in = panel.facts.get("built_in", False)
-    # Few series need more origins for a steady score.
-    n_test = 1 if built_in else min(most_origins, max(3, 12 // len(panel)))
-    n_test = n_test if config.test_origins is None else config.test_origins
-    n_validation = config.validation_origins or min(most_origins, max(2, 24 // len(panel)))
-
-    if panel.schema.recipe > 1 and config.test_origins is None:
-        n_test = min(n_test, max(1, _MAX_TEST_POINTS // (len(panel) * horizon)))
-
-    # From here on these count the horizons that a split spans. Only every so many of them is forecast.
-    test_stride = validation_stride = 1
-    if (spread := panel.schema.recipe > 1 and not built_in) and config.test_origins is None:
-        n_test, test_stride = _spread(panel, n_test, least_origins=8)
-    if spread and config.validation_origins is None:
-        n_validation, validation_stride = _spread(panel, n_validation, least_origins=0)
-
-    least_train = max(horizon, 2)
-    spare = np.maximum(lengths - least_train, 0) // horizon
-    # Unless the user sets the counts, origins beyond the first of each split take at most half of a series.
-    optional = np.minimum(spare, lengths // 2 // horizon)
-    tests = np.minimum(
-        n_test, spare - 1 if config.test_origins else np.maximum(optional - 1, np.where(spare > 1, 1, 0))
-    ).clip(0)
-    validations = np.minimum(
-        n_validation,
-        spare - tests if config.validation_origins else np.maximum(optional - tests, np.where(spare > 0, 1, 0)),
-    )
-
-    asked_test, asked_validation = min(n_test, config.test_origins or 1), config.validation_origins or 1
-    needed = least_train + (asked_test + asked_validation) * horizon
-    if lengths.max() < needed:
+    n_test, n_validation = 1 if config.test_origins is None else config.test_origins, config.validation_origins or 1
+    needed = _least_history(panel) + (n_test + n_validation) * horizon
+    if lengths.max() < needed and config.test_start is None:
         raise InputError(
             f"The longest series, {panel.labels[lengths.argmax()]}, has {pluralize(lengths.max(), 'step')}, but "
-            f"data.horizon={horizon} needs {needed}: {least_train} to train, {asked_validation * horizon} to validate "
-            f"and {asked_test * horizon} to test. Lower data.horizon, data.validation_origins or data.test_origins "
-            "(0 skips the test)."
+            f"data.horizon={horizon} needs {needed}: {_least_history(panel)} to train, {n_validation * horizon} to "
+            f"validate and {n_test * horizon} to test. Lower data.horizon, data.validation_origins or "
+            "data.test_origins (0 skips the test)."
         )
+    if panel.schema.shares_calendar or config.test_start is not None:
+        return _split_by_date(panel, config)
+    return _split_by_series(panel, config, needed)
+
+
+def _split_by_series(panel: Panel, config: DataConfig, needed: int) -> Splits:
+    horizon, lengths = panel.schema.horizon, np.asarray(panel.lengths)
+    test_span, validation_span = _spans(panel, config, float(np.median(lengths)))
+    tests, validations = _horizons_that_fit(panel, config, lengths, test_span, validation_span)
     test_start = lengths - tests * horizon
     train_end = test_start - validations * horizon
-    test = _origins(panel, test_start, tests, test_stride, staggered=False)
-    validation = _origins(panel, train_end, validations, validation_stride, staggered=True)
-    if spread and config.validation_origins is None:
-        validation = thinned(validation)
+    test = _origins(panel, test_start, tests, test_span.stride, 1)
+    validation = _origins(panel, train_end, validations, validation_span.stride, _least_history(panel), staggered=True)
     if not len(validation.series):
-        raise InputError(
-            "The validation period holds no observed target. Raise data.validation_origins, or set data.fill=zero "
-            "if absent steps are zeros."
-        )
+        raise InputError("The validation period holds no observed target. Raise data.validation_origins.")
+    validation = validation if config.validation_origins else thinned(validation, config.max_validation_windows)
 
     notices = []
     if len(short := np.flatnonzero(lengths < needed)):
@@ -109,66 +91,145 @@ def split_panel(panel: Panel, config: DataConfig) -> Splits:
             f"Too short to be scored in full, with {needed} steps needed: {pluralize(len(short), 'series')}, "
             f"still trained on and forecast. Steps found: {names}."
         )
-
-    def describe(origins: Origins, horizons: np.ndarray, forecasts: str) -> str:
-        most = np.bincount(origins.series, minlength=1).max()
-        over = (
-            f" spread over {horizons.max() * horizon:,} steps"
-            if test_stride + validation_stride > 2 and most < horizons.max()
-            else ""
-        )
-        return f"up to {pluralize(most if over else horizons.max(), 'origin')}{over} ({forecasts})"
-
-    summary = (
-        f"horizon {horizon}; from each series' end, test on "
-        f"{describe(test, tests, pluralize(len(test.series), 'forecast'))}, validate on "
-        f"{describe(validation, validations, f'{len(validation.series):,}')}, "
-        f"train on the {pluralize(train_end.sum(), 'step')} before"
+    test_period, validation_period = (f"{pluralize(one.max() * horizon, 'step')}" for one in (tests, validations))
+    summary = _summary(
+        panel, f"on each series' last {test_period}", test, f"on the {validation_period} before", validation, train_end
     )
     return Splits(train_end, test_start, validation, test, summary, notices)
 
 
 def _split_by_date(panel: Panel, config: DataConfig) -> Splits:
     """All series share the dates of each split, so none trains on a date on which another is scored."""
-    horizon, timeline, starts = panel.schema.horizon, panel.schema.timeline, np.asarray(panel.starts)
-    cutoff, end = timeline.point(config.test_start, "data.test_start"), int((starts + panel.lengths).max())
-    n_test, least_train = config.test_origins or (end - cutoff) // horizon, max(horizon, 2)
-    earliest = int(starts.min()) + least_train + (config.validation_origins or 1) * horizon
-    latest = end - max(n_test if config.test_origins else 1, 1) * horizon
+    horizon, label, least = panel.schema.horizon, panel.schema.timeline.label, _least_history(panel)
+    starts, lengths = np.asarray(panel.starts), np.asarray(panel.lengths)
+    begin, end = int(starts.min()), int((starts + lengths).max())
+    if config.test_start is None:
+        test_span, validation_span = _spans(panel, config, float(np.median(lengths)))
+        tests, validations = _horizons_that_fit(panel, config, np.array(end - begin), test_span, validation_span)
+        test_span, validation_span = (
+            _Span(int(tests), test_span.stride),
+            _Span(int(validations), validation_span.stride),
+        )
+        if config.test_origins is None:
+            test_span = _widened(panel, config, test_span, end)
+        cutoff = end - test_span.horizons * horizon
+    else:
+        cutoff = _given_cutoff(panel, config, begin, end)
+        test_span = _Span(config.test_origins or (end - cutoff) // horizon)
+        validation_span = _spans(
+            panel, config, float(np.median(np.minimum(cutoff - starts, lengths)[starts < cutoff]))
+        )[1]
+    if config.validation_origins is None:
+        validation_span = _widened(panel, config, validation_span, cutoff)
+    first = cutoff - validation_span.horizons * horizon
+
+    every = np.ones(len(panel), np.int64)
+    test = _origins(panel, cutoff - starts, every * test_span.horizons, test_span.stride, 1)
+    # A user who names the date gets whole periods, each with every series.
+    counts, staggered = every * validation_span.horizons, config.test_start is None
+    validation = _origins(panel, first - starts, counts, validation_span.stride, least, staggered=staggered)
+    validation = validation if config.validation_origins else thinned(validation, config.max_validation_windows)
+    if not len(validation.series) or (test_span.horizons and not len(test.series)):
+        period = (
+            f"test period from {label(cutoff)}" if len(validation.series) else f"validation period from {label(first)}"
+        )
+        raise InputError(
+            f"No series has both a history and a target in the {period}. Choose another data.test_start, or set "
+            "data.split=series if the series share no calendar."
+        )
+    train_end, notices = np.clip(first - starts, 0, lengths), []
+    if len(late := np.flatnonzero(train_end == 0)):
+        notices.append(
+            f"Starting after the training period, so forecast as new series until the refit: "
+            f"{pluralize(len(late), 'series')} ({format_list([panel.labels[one] for one in late])})."
+        )
+    summary = _summary(panel, f"from {label(cutoff)}", test, f"from {label(first)}", validation, train_end)
+    test_start, ends_before_test = np.clip(cutoff - starts, 0, lengths), np.maximum(cutoff - starts - lengths, 0)
+    return Splits(train_end, test_start, validation, test, summary, notices, ends_before_test)
+
+
+def _given_cutoff(panel: Panel, config: DataConfig, begin: int, end: int) -> int:
+    horizon, timeline = panel.schema.horizon, panel.schema.timeline
+    cutoff = timeline.point(config.test_start, "data.test_start")
+    earliest = begin + _least_history(panel) + (config.validation_origins or 1) * horizon
+    latest = end - (config.test_origins or 1) * horizon
     if not earliest <= cutoff <= latest:
         room = f"Give a time from {timeline.label(earliest)} to {timeline.label(latest)}, or lower"
         raise InputError(
             f"data.test_start={config.test_start} leaves too few steps {'before' if cutoff < earliest else 'after'} "
             f"it. {room if earliest <= latest else 'Lower'} data.horizon, data.test_origins or data.validation_origins."
         )
-    test_start = np.clip(cutoff - starts, 0, panel.lengths)
-    typical, stride = float(np.median(test_start[test_start > 0])), 1
-    n_validation = config.validation_origins or min(
-        max(1, int(_HELD_OUT * typical / horizon)), max(2, 24 // len(panel))
+    return cutoff
+
+
+def _least_history(panel: Panel) -> int:
+    return max(panel.schema.horizon, 2)
+
+
+def _spans(panel: Panel, config: DataConfig, typical_length: float) -> tuple[_Span, _Span]:
+    """Of the test and of validation. Few series get more origins, for a steady score."""
+    horizon, days, size = panel.schema.horizon, panel.schema.timeline.days, len(panel)
+    most = whole_span = max(1, int(config.held_out_share * typical_length / horizon))
+    if days and (year := math.ceil(364 / (days * horizon))) * horizon <= config.held_out_year_share * typical_length:
+        whole_span = year
+
+    def spread(back_to_back: int, least_origins: int) -> _Span:
+        origins = max(back_to_back, _wanted_windows(panel, config) // size)
+        if whole_span <= back_to_back or origins < least_origins:
+            return _Span(back_to_back)
+        stride = max(1, round(whole_span / origins))
+        # Origins that are whole weeks apart would all fall on the same weekday.
+        whole_weeks = days and round(stride * horizon * days, 6) % 7 == 0 and round(horizon * days, 6) % 7 != 0
+        return _Span(whole_span, stride + bool(whole_weeks))
+
+    tests = min(most, max(3, 12 // size), max(1, config.max_test_points // (size * horizon)))
+    test = spread(tests, least_origins=8) if config.test_origins is None else _Span(config.test_origins)
+    if config.validation_origins:
+        return test, _Span(config.validation_origins)
+    return test, spread(min(most, max(2, 24 // size)), least_origins=0)
+
+
+def _wanted_windows(panel: Panel, config: DataConfig) -> int:
+    return min(config.split_windows, config.split_points // panel.schema.horizon)
+
+
+def _horizons_that_fit(
+    panel: Panel, config: DataConfig, lengths: np.ndarray, test: _Span, validation: _Span
+) -> tuple[np.ndarray, np.ndarray]:
+    """Unless the user sets the counts, origins beyond the first of each split take at most half of a length."""
+    horizon = panel.schema.horizon
+    spare = np.maximum(lengths - _least_history(panel), 0) // horizon
+    optional = np.minimum(spare, lengths // 2 // horizon)
+    tests = np.minimum(test.horizons, spare - 1 if config.test_origins else np.maximum(optional - 1, spare > 1)).clip(0)
+    room = spare - tests if config.validation_origins else np.maximum(optional - tests, spare > 0)
+    return tests, np.minimum(validation.horizons, room)
+
+
+def _widened(panel: Panel, config: DataConfig, span: _Span, end: int) -> _Span:
+    """Where few series run in the span before `end`, go further back until it has the windows that all would give.
+
+    That stops at `data.split_windows`, and before the split holds more than its share of all observed steps.
+    """
+    horizon, begin = panel.schema.horizon, int(panel.starts.min())
+    periods = max((end - begin - _least_history(panel)) // horizon - 1, span.horizons)
+    windows = origins_at(panel, end - horizon * np.arange(periods, 0, -1), _least_history(panel))
+    back = (end - panel.starts[windows.series] - windows.origin) // horizon
+    held = np.cumsum(np.bincount(back, minlength=periods + 1))  # The windows in the last n horizons.
+    wanted = min(span.horizons * len(panel), _wanted_windows(panel, config) * span.stride)
+    allowed = config.held_out_share * panel.lengths.sum() / horizon
+    enough, most = np.searchsorted(held, wanted), np.searchsorted(held, allowed, side="right") - 1
+    with_a_window = np.searchsorted(held, 1)
+    return _Span(int(max(span.horizons, min(periods, max(with_a_window, min(enough, most))))), span.stride)
+
+
+def _summary(
+    panel: Panel, test_period: str, test: Origins, validation_period: str, validation: Origins, train_end: np.ndarray
+) -> str:
+    tested = f"test {test_period} ({pluralize(len(test.series), 'forecast')})" if len(test.series) else "no test"
+    return (
+        f"horizon {panel.schema.horizon}; {tested}, validate {validation_period} ({len(validation.series):,}), "
+        f"train on the {pluralize(train_end.sum(), 'step')} before"
     )
-    if config.validation_origins is None:
-        n_validation, stride = _spread(panel, n_validation, least_origins=0, typical=typical)
-    first = cutoff - n_validation * horizon
-    # Whole periods are skipped, and not single series, so that each has every series for the totals.
-    validation = origins_at(panel, np.arange(cutoff - horizon, first - 1, -stride * horizon)[::-1], least_train)
-    validation = validation if config.validation_origins else thinned(validation)
-    test = origins_at(panel, cutoff + horizon * np.arange(n_test), 1)
-    for name, origins in (("validation", validation), ("test", test)):
-        if not len(origins.series):
-            raise InputError(f"With data.test_start={config.test_start}, the {name} period has no target. Move it.")
-    train_end = np.clip(first - starts, 0, panel.lengths)
-    notices = []
-    if len(late := np.flatnonzero(train_end == 0)):
-        notices.append(
-            f"Starting after the training period, so forecast as new series until the refit: "
-            f"{pluralize(len(late), 'series')} ({format_list([panel.labels[one] for one in late])})."
-        )
-    summary = (
-        f"horizon {horizon}; test from {timeline.label(cutoff)} on {pluralize(n_test, 'origin')} "
-        f"({pluralize(len(test.series), 'forecast')}), validate from {timeline.label(first)} "
-        f"({len(validation.series):,}), train on the {pluralize(train_end.sum(), 'step')} before"
-    )
-    return Splits(train_end, test_start, validation, test, summary, notices)
 
 
 def origins_at(panel: Panel, points: np.ndarray, least_history: int) -> Origins:
@@ -178,41 +239,25 @@ def origins_at(panel: Panel, points: np.ndarray, least_history: int) -> Origins:
     return _scored(panel, series, steps[series, place])
 
 
-def thinned(origins: Origins) -> Origins:
+def thinned(origins: Origins, most: int = DataConfig.max_validation_windows) -> Origins:
     """A fixed sample, if there are more windows than validation needs."""
-    kept = np.sort(np.random.default_rng(0).permutation(len(origins.series))[:_MAX_VALIDATION_WINDOWS])
+    kept = np.sort(np.random.default_rng(0).permutation(len(origins.series))[:most])
     return Origins(origins.series[kept], origins.origin[kept])
 
 
-def _spread(panel: Panel, least: int, least_origins: int, typical: float | None = None) -> tuple[int, int]:
-    """The horizons in a split that covers the seasons if it can, and every how many of them to forecast.
-
-    It has `least` back-to-back horizons instead if a series would get fewer origins than `least_origins`.
-    """
-    horizon, days, typical = panel.schema.horizon, panel.schema.timeline.days, typical or np.median(panel.lengths)
-    horizons = int(_HELD_OUT * typical / horizon)
-    if days and (year := math.ceil(364 / (days * horizon))) * horizon <= _HELD_OUT_FOR_A_YEAR * typical:
-        horizons = year
-    origins = max(least, min(_WINDOWS, _POINTS // horizon) // len(panel))
-    if horizons <= least or origins < least_origins:
-        return least, 1
-    stride = max(1, round(horizons / origins))
-    # Origins that are whole weeks apart would all fall on the same weekday.
-    whole_weeks = days and round(stride * horizon * days, 6) % 7 == 0 and round(horizon * days, 6) % 7 != 0
-    return horizons, stride + bool(whole_weeks)
-
-
-def _origins(panel: Panel, first: np.ndarray, counts: np.ndarray, stride: int, staggered: bool) -> Origins:
-    """Of `counts` back-to-back origins from `first`, every `stride`-th, without those whose whole horizon is a gap.
+def _origins(
+    panel: Panel, first: np.ndarray, counts: np.ndarray, stride: int, least_history: int, staggered: bool = False
+) -> Origins:
+    """Of `counts` back-to-back origins from `first`, every `stride`-th that has a history and something to score.
 
     They include each series' last one. If `staggered`, the series take turns, so that every period has some.
     """
-    horizon = panel.schema.horizon
     series = np.repeat(np.arange(len(panel)), counts)
     from_last = np.cumsum(counts)[series] - 1 - np.arange(len(series))
+    origin = first[series] + (counts[series] - 1 - from_last) * panel.schema.horizon
     chosen = (from_last - staggered * series) % np.minimum(stride, counts[series]) == 0
-    series, origin = series[chosen], (first[series] + (counts[series] - 1 - from_last) * horizon)[chosen]
-    return _scored(panel, series, origin)
+    chosen &= (origin >= least_history) & (origin < panel.lengths[series])
+    return _scored(panel, series[chosen], origin[chosen])
 
 
 def _scored(panel: Panel, series: np.ndarray, origin: np.ndarray) -> Origins:

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from tftexp.forecast.data.config import BUILT_IN
+
 _SETS = {
     "tourism_monthly": ("Tourism", "monthly"),
     "tourism_quarterly": ("Tourism", "quarterly"),
@@ -24,4 +26,4 @@ def built_in_table(name: str) -> tuple[pd.DataFrame, int, int]:
             "value": np.concatenate([one.y for one in series]).astype(np.float64),
         }
     )
-    return frame, int(series[0].h), int(series[0].period)
+    return frame, *BUILT_IN[name]

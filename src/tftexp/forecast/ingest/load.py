@@ -18,20 +18,7 @@ from tftexp.forecast.ingest.infer.time_column import trained_time
 from tftexp.forecast.ingest.table import Table, coded_column
 from tftexp.text import format_list, pluralize
 
-# With a built-in set these could only be left over from a command that lost its data.path.
-_TABLE_SETTINGS = (
-    "target",
-    "time",
-    "ids",
-    "static",
-    "known",
-    "past",
-    "future",
-    "freq",
-    "layout",
-    "holidays",
-    "censored",
-)
+_FILE_SETTINGS = ("name", "separator", "encoding", "header_row", "sheet", "decimal", "dayfirst")
 
 
 def load_panel(config: DataConfig, frame: pd.DataFrame | None = None) -> Panel:
@@ -43,12 +30,8 @@ def load_panel(config: DataConfig, frame: pd.DataFrame | None = None) -> Panel:
 
 def inspect_table(config: DataConfig, frame: pd.DataFrame | None = None) -> Panel:
     """As `load_panel`, but a horizon is optional. Without one the panel has no future rows and no splits."""
-    source = config.path if frame is None else frame
-    if source is None:
-        panel = _built_in(config)
-    else:
-        context = ReadContext(config)
-        panel = assemble(read_table(source, context), config.future, context)
+    context = ReadContext(config)
+    panel = assemble(_table(config.path if frame is None else frame, context), config.future, context)
     panel = replace(panel, notices=panel.notices + _outside_bounds(panel, config))
     if not panel.schema.horizon:
         return panel
@@ -64,13 +47,24 @@ def load_like(
     The table has the layout trained on, or is long with the columns that results have. Its format may differ.
     With an `origin`, every history ends at that time. To `learn` is to add new categories to the schema.
     """
-    inferred, covariates = schema.reading, schema.inputs
-    kept = {key: inferred[key] for key in (*KEPT_SETTINGS, "censored") if key in inferred}
-    config = DataConfig(known=covariates, target=schema.target, **kept)
-    context = ReadContext(config, schema, learn=learn, origin=origin)
-    table = read_table(source, context)
+    context = ReadContext(_settings_of(schema), schema, learn=learn, origin=origin)
+    return _assemble_like(schema, read_table(source, context), future, context)
 
-    layout = inferred.get("layout", "long")
+
+def load_again(schema: Schema, config: DataConfig) -> Panel:
+    """Read the table that `config` names, as it was read when it gave `schema`."""
+    settings = replace(_settings_of(schema), **{key: getattr(config, key) for key in _FILE_SETTINGS})
+    context = ReadContext(settings, schema)
+    return _assemble_like(schema, _table(config.path, context), config.future, context)
+
+
+def _settings_of(schema: Schema) -> DataConfig:
+    kept = {key: schema.reading[key] for key in (*KEPT_SETTINGS, "censored") if key in schema.reading}
+    return DataConfig(known=schema.inputs, target=schema.target, **kept)
+
+
+def _assemble_like(schema: Schema, table: Table, future: Source | None, context: ReadContext) -> Panel:
+    config, covariates, layout = context.config, schema.inputs, schema.reading.get("layout", "long")
     if table.get(schema.target) and all(map(table.get, schema.ids)):
         layout = "long"
     ids = schema.ids[:-1] if layout == "columns" else schema.ids
@@ -115,18 +109,14 @@ def _with_constant_ids(table: Table, ids: list[str], schema: Schema) -> Table:
     return replace(table, columns={**table.columns, **added})
 
 
-def _built_in(config: DataConfig) -> Panel:
+def _table(source: Source | None, context: ReadContext) -> Table:
+    """`source`, or else the built-in set."""
+    config = context.config
+    if source is not None:
+        return read_table(source, context)
     if config.name is None:
         raise InputError(
             "There is no data. Set data.path to a table, or choose a built-in set such as data=m3_monthly."
         )
-    if stray := [f"data.{key}" for key in _TABLE_SETTINGS if getattr(config, key) is not None]:
-        raise InputError(
-            f"{format_list(stray)} cannot apply to the built-in set {config.name}. Add data.path, or remove that."
-        )
-    frame, horizon, season = built_in_table(config.name)
-    settings = DataConfig(time="step", ids="series", target="value", freq="step", recipe=config.recipe)
-    context = ReadContext(replace(settings, horizon=config.horizon or horizon, season=config.season or season))
-    # A competition's series names carry no information, and an embedding for each would only overfit.
-    panel = assemble(replace(read_table(frame, context), source=config.name), None, context, ids_are_covariates=False)
-    return replace(panel, facts={**panel.facts, "built_in": True, "guessed": [], "pin": []})
+    hint = " To read a table of your own, set data.path."
+    return replace(read_table(built_in_table(config.name)[0], context), source=config.name, format_hint=hint)

@@ -29,7 +29,7 @@ def pinning_overrides(context: ReadContext) -> dict[str, Any]:
         value = inferred.get(key, given)
         if key == "na_values" and given is not None:
             value = [int(text) if re.fullmatch(r"-?[1-9]\d*", text) else text for text in config.names(key) or []]
-        elif not isinstance(value, str | int | list | None):
+        elif not isinstance(value, str | int | float | list | None):
             value = str(value) if key in ("path", "future") else config.names(key)
         # A long inferred list, such as the columns of a wide table, is left out to keep the line readable.
         if value != getattr(default, key) and not (isinstance(value, list) and len(value) > 40 and given is None):

@@ -1,23 +1,32 @@
-"""A sweep's data: read and split once by the driver, and stored for the ranks."""
+"""A sweep's data: read and split once by the driver, and stored for the ranks and for every resume."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from tftexp.errors import InputError
+from tftexp.files import Format, atomic
 from tftexp.forecast.data.config import DataConfig
 from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.data.splits import Splits, split_panel
-from tftexp.forecast.ingest.load import load_panel
+from tftexp.forecast.ingest.load import load_again, load_panel
 from tftexp.forecast.pipeline.limits import check_covariates
+from tftexp.migrations import data as migrations
 
 if TYPE_CHECKING:
     from tftexp import Sweep
 
 _MANY_STEPS = 5_000_000
+_SPLITS, _SETTINGS, _SETTINGS_FORMAT = "splits.npz", "settings.json", Format("The data settings")
+_FREE_SETTINGS = ("name", "path", "future", "batch_size", "bounds")
+"""These say where the table is, or change neither the panel nor its splits."""
 
 
 @dataclass(frozen=True)
@@ -32,38 +41,116 @@ class PreparedData:
 
 
 def prepare_data(data: DataConfig, sweep: Sweep) -> PreparedData:
+    """A resume keeps the panel and the splits that its trials had, whatever today's defaults are."""
     sweep.status("reading the table")
-    panel = load_panel(data)
+    begun = sweep.study.user_attrs.get("tftexp", {}).get("facts", {})
+    folder = _stored_folder(sweep.dir.absolute(), begun, data)
+    panel, splits = (folder and _still_current(folder, data)) or _read(data)
     sweep.say(panel.describe())
     check_covariates(panel.schema)
     sweep.status("preparing the data", slow=len(panel.target) > _MANY_STEPS)
-    splits = split_panel(panel, data)
-    facts = {
-        **panel.fingerprint(),
-        "validation steps": int((splits.test_start - splits.train_end).sum()),
-        "test steps": int((panel.lengths - splits.test_start).sum()),
-    }
-    # Named by its content, so that a resume with other data, which is refused later, overwrites nothing.
-    digest = hashlib.sha256(json.dumps([facts, panel.schema.to_json(), *panel.newcomers]).encode()).hexdigest()
-    folder = sweep.dir.absolute() / "data" / digest[:12]
-    if not folder.exists():
-        panel.save(folder)
+    facts = _facts(panel, splits)
+    if folder and _agree(facts, begun):
+        splits = open_data(folder)[1]
+    if not (folder and _agree(facts, begun) and Panel.load(folder).newcomers == panel.newcomers):
+        # Named by its content, so that a resume with other data, which is refused later, overwrites nothing.
+        digest = hashlib.sha256(json.dumps([facts, panel.schema.to_json(), *panel.newcomers]).encode()).hexdigest()
+        folder = sweep.dir.absolute() / "data" / digest[:12]
+        if not folder.exists():
+            store_data(folder, panel, splits, data)
     source = str(Path(data.path).expanduser().absolute() if data.path else data.name)
     profile = {"num_rows": panel.facts["rows"], "series": len(panel), "target": panel.schema.target}
-    dataset = {"name": Path(source).name, "digest": digest[:8], "source": source, "profile": profile}
-    facts |= {"data.recipe": panel.schema.recipe, "data.week_label": panel.schema.week_label}
+    dataset = {"name": Path(source).name, "digest": folder.name[:8], "source": source, "profile": profile}
     return PreparedData(folder, facts, dataset, _reading(panel, data))
 
 
-def open_data(folder: Path, data: DataConfig) -> tuple[Panel, Splits]:
-    """The arrays are mapped, so that the ranks share one copy."""
+def store_data(folder: Path, panel: Panel, splits: Splits, data: DataConfig) -> None:
+    with atomic(folder) as scratch:
+        panel.save(scratch)
+        _store_splits(scratch, splits.to_arrays(), _settings(data))
+
+
+def open_data(folder: Path, data: DataConfig | None = None) -> tuple[Panel, Splits]:
+    """The arrays are mapped, so that the ranks share one copy. A panel that was stored alone is split by `data`."""
     panel = Panel.load(folder)
+    if data is not None and not (folder / _SPLITS).exists():
+        return panel, split_panel(panel, data)
+    with np.load(folder / _SPLITS) as arrays:
+        return panel, Splits.from_arrays(arrays)
+
+
+def _read(data: DataConfig) -> tuple[Panel, Splits]:
+    panel = load_panel(data)
     return panel, split_panel(panel, data)
+
+
+def _stored_folder(sweep: Path, begun: Mapping[str, Any], data: DataConfig) -> Path | None:
+    """The one with the facts that the study has. Any other is from a command that was refused."""
+    for folder in sorted(file.parent for file in sweep.glob("data/[!.]*/panel.json")) if begun else ():
+        panel = Panel.load(folder)
+        if _agree(panel.fingerprint(), begun):
+            if not (folder / _SPLITS).exists():
+                _add_splits(folder, panel, migrations.data_settings(sweep) or _settings(data))
+            if _agree(_split_facts(*open_data(folder)), begun):
+                return folder
+    return None
+
+
+def _still_current(folder: Path, data: DataConfig) -> tuple[Panel, Splits] | None:
+    """What is stored, unless a setting or the table has changed. The plan may have other new series."""
+    (panel, splits), given = open_data(folder), _SETTINGS_FORMAT.read(folder / _SETTINGS)
+    pinned = _reading(panel, data)
+    for key, value in _settings(data).items():
+        if value != given.get(key, getattr(DataConfig, key)) and (key not in pinned or value != pinned[key]):
+            return None
+    try:
+        again = load_again(panel.schema, data)
+    except InputError:
+        return None
+    if again.fingerprint() != panel.fingerprint():
+        return None
+    return replace(panel, newcomers=again.newcomers, facts=panel.facts | {"source": again.facts["source"]}), splits
+
+
+def _add_splits(folder: Path, panel: Panel, settings: dict[str, Any]) -> None:
+    timeline, start = panel.schema.timeline, settings.get("test_start")
+    arrays = {name: getattr(panel, name) for name in ("starts", "lengths", "offsets")}
+    arrays["scored"] = ~np.isnan(panel.actual(np.arange(len(panel.target))))
+    cutoff = None if start is None else timeline.point(start, "data.test_start")
+    splits = migrations.split_arrays(folder, arrays, settings, timeline.days, cutoff)
+    _store_splits(folder, splits, {key: value for key, value in settings.items() if key not in _FREE_SETTINGS})
+
+
+def _store_splits(folder: Path, arrays: Mapping[str, Any], settings: dict[str, Any]) -> None:
+    _SETTINGS_FORMAT.write(folder / _SETTINGS, settings)
+    with atomic(folder / _SPLITS) as scratch, scratch.open("wb") as stream:
+        np.savez(stream, **arrays)
+
+
+def _settings(data: DataConfig) -> dict[str, Any]:
+    values = json.loads(json.dumps(asdict(data), default=str))
+    return {key: value for key, value in values.items() if key not in _FREE_SETTINGS}
+
+
+def _facts(panel: Panel, splits: Splits) -> dict[str, Any]:
+    return {**panel.fingerprint(), **_split_facts(panel, splits), "data.week_label": panel.schema.week_label}
+
+
+def _split_facts(panel: Panel, splits: Splits) -> dict[str, int]:
+    return {
+        "validation steps": int((splits.test_start - splits.train_end).sum()),
+        "test steps": int((panel.lengths - splits.test_start).sum()),
+        "validation windows": len(splits.validation.series),
+        "test windows": len(splits.test.series),
+    }
+
+
+def _agree(facts: Mapping[str, Any], begun: Mapping[str, Any]) -> bool:
+    return all(begun.get(key, value) == value for key, value in facts.items())
 
 
 def _reading(panel: Panel, data: DataConfig) -> dict[str, Any]:
     schema, keys = panel.schema, {field.name for field in fields(DataConfig)}
     values = {"target": schema.target, "time": schema.time, "ids": schema.ids, "freq": schema.freq}
     values |= {key: value for key, value in schema.reading.items() if key in keys and value is not None}
-    sizes = {"season": schema.season, "horizon": schema.horizon}
-    return {**values, **sizes, "name": None} if data.path else sizes
+    return {**values, "season": schema.season, "horizon": schema.horizon, "name": None if data.path else data.name}

@@ -31,7 +31,7 @@ KEPT_SETTINGS = ("na_values", "fill", "duplicates", "time_format", "timezone", "
 """The settings that a saved model applies to later tables just as they were given."""
 
 
-def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_are_covariates: bool = True) -> Panel:
+def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel:
     config, trained = context.config, context.trained
     numbers = Numbers(table, context)
     rows = read_rows(table, numbers, context)
@@ -84,7 +84,7 @@ def assemble(table: Table, future: Source | None, context: ReadContext, *, ids_a
             reading = schema.reading | {"lone_ids": _lone_ids(ids)}
             schema = replace(schema, categories=extended_categories(schema, rows.table), reading=reading)
     else:
-        roles = assign_roles(rows, series, points, labels, numbers, context) if ids_are_covariates else Roles()
+        roles = assign_roles(rows, series, points, labels, numbers, context)
         schema = _schema(rows, ids, roles, timeline, row_index, off_grid, context)
     left_out, ids = (
         {name: [values[one] for one in some] for name, values in ids.items()} for some in (empty, row_index.kept)
@@ -172,7 +172,7 @@ def _schema(
     elif config.season is None and timeline.unit == "step":
         context.note("Steps have no calendar. If the series have a cycle, give its length in data.season.")
     context.inferred |= {"freq": timeline.freq, "season": season}
-    calendar = choose_calendar(timeline, season, typical, config.holidays, rows.table.columns, config.recipe)
+    calendar = choose_calendar(timeline, season, typical, config.holidays, rows.table.columns)
     categories = calendar_categories(calendar, season)
     for name in (name for name, kind in calendar.items() if kind == HOLIDAY_NAME):
         categories[name] = holiday_names(str(config.holidays), timeline, row_index.first_point, row_index.last_point)
@@ -199,11 +199,11 @@ def _schema(
             **context.inferred,
             **kept,
             **given,
+            "split": config.split or ("series" if config.test_start is None else "date"),
             "unused": roles.unused,
             "off_grid": off_grid,
             "lone_ids": _lone_ids(ids),
         },
-        recipe=config.recipe,
         week_label=week_label,
     )
 
@@ -216,7 +216,7 @@ def _week_label(timeline: Timeline, context: ReadContext) -> str | None:
     config = context.config
     if config.week_label and not has_week_steps(timeline):
         raise InputError(f"data.week_label is for weekly data, but the frequency is {timeline.freq}. Remove it.")
-    if config.week_label or not (config.holidays and has_week_steps(timeline) and config.recipe > 1):
+    if config.week_label or not (config.holidays and has_week_steps(timeline)):
         return config.week_label
     # A frequency such as W-SAT has already put the rows into weeks that end on that day.
     label = "end" if timeline.reach == timeline.stride - 1 else guess_week_label(timeline)

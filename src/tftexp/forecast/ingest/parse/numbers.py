@@ -49,7 +49,7 @@ class Numbers:
         # Taken now, since columns are released as they are used.
         self._samples = [column.sample for column in table.columns.values() if column.is_text]
         self._parsed: dict[Column, _Parsed] = {}
-        self._reads_marks = (context.trained or context.config).recipe > 1
+        self._reads_marks = context.from_training("number_marks") is not False
 
     def holds_numbers(self, column: Column) -> bool:
         """Whether it is a column of numbers, a few stray cells aside."""
