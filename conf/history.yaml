@@ -64,6 +64,13 @@ added_keys:
   task.cost_ratio: null
   data.week_numbering: null
   finish.format: csv
+  data.split: null
+  data.held_out_share: 0.15
+  data.held_out_year_share: 0.21
+  data.split_windows: 120
+  data.split_points: 20000
+  data.max_validation_windows: 2048
+  data.max_test_points: 1000000
 
 # A new fact of the forecaster's `prepare`, with the value that those sweeps had.
 added_facts:

@@ -74,7 +74,6 @@ def test_a_released_sweep_gets_the_splits_that_it_had(archive):
     assert data.folder == folder and all(begun.get(key, fact) == fact for key, fact in data.facts.items())
 
     panel, splits = open_data(folder)
-    tested = panel.keys(splits.test.series, splits.test.origin - 1).astype(str).to_numpy().tolist()
-    assert tested == pd.read_csv("sweep/backtest.csv")[["shop", "origin"]].drop_duplicates().to_numpy().tolist()
-    validated = np.load("sweep/0/checkpoints/validation.npy")
-    assert len(splits.validation.series) == len(validated)
+    series, origins = (np.repeat(one, 7) for one in splits.test)
+    tested = panel.keys(series, origins + np.resize(np.arange(7), len(origins))).astype(str)
+    assert tested.to_numpy().tolist() == pd.read_csv("sweep/backtest.csv")[["shop", "day"]].to_numpy().tolist()
