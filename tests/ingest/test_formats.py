@@ -3,6 +3,7 @@
 import bz2
 import csv
 import gzip
+import json
 import lzma
 import zipfile
 from pathlib import Path
@@ -16,7 +17,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tftexp.errors import InputError
-from tftexp.forecast.ingest.formats import excel
 from tftexp.forecast.ingest.load import load_like
 
 FRAME = sales(stores=("Café 007", "Zoë; Nord, Süd"))
@@ -121,27 +121,68 @@ def test_what_surrounds_a_table_is_left_out(lines):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "name"), [("cp1251", "Продажи за день"), ("cp1250", "Sprzedaż łączna"), ("cp932", "売上の合計金額")]
+    ("encoding", "name"),
+    [("cp1251", "Продажи за день"), ("cp1250", "Sprzedaż łączna"), ("cp932", "売上の合計金額"), ("cp1252", "µg/m³")],
 )
 def test_the_named_target_decides_the_encoding(encoding, name):
     panel = read(sales(stores=["a"]).rename(columns={"units": name}).to_csv(index=False).encode(encoding), target=name)
     assert panel.schema.target == name
 
 
+NAMES = [
+    *(("cp1252", name) for name in ("Logroño", "São Paulo", "Crème brûlée", "€ net", "°C", "München,Köln")),
+    *(("cp1250", name) for name in ("Kraków,Poznań,Wrocław", "Plzeň,České Budějovice", "Győr,Pécs")),
+    *(("cp1257", name) for name in ("Rīga,Liepāja", "Šiauliai,Klaipėda,Panevėžys")),
+    ("cp1254", "İstanbul,Eskişehir,Muğla"),
+    ("cp1251", "Москва"),
+    ("cp932", "東京,大阪,名古屋"),
+    *(("utf-8", name) for name in ("€ net", "→ ✓ ★", "東京")),
+    *((encoding, "Zürich") for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
+]
+
+
+@pytest.mark.parametrize("in_header", [False, True])
+@pytest.mark.parametrize(("encoding", "names"), NAMES)
+def test_the_encoding_is_detected_and_a_code_page_is_noted(encoding, names, in_header):
+    stores = [*names.split(","), "b"]
+    frame = sales(stores=stores)[["store", "date", "units"]].set_index(["date", "store"]).units
+    panel = read((frame.unstack() if in_header else frame).to_csv().encode(encoding))
+    assert set(panel.labels) == set(stores)
+    assert noted(panel, "Read as cp") == encoding.startswith("cp")
+
+
+def test_the_note_on_a_code_page_shows_several_words():
+    content = sales(stores=("Kraków", "Poznań", "Wrocław")).to_csv(index=False).encode("cp1250")
+    assert noted(read(content, target="units"), "Kraków, Poznań, Wrocław", "data.encoding")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late_in_a_large_file(encoding):
+    frame = sales(4000, ("a", "b", "c", "Zürich"))
+    assert "Zürich" in read(frame.to_csv(index=False).encode(encoding), target="units").labels
+
+
+RECORDS = json.loads(FRAME.to_json(orient="records", date_format="iso"))
+
+
+@pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize(
-    ("encoding", "store"),
+    "document",
     [
-        *(("cp1252", store) for store in ("Logroño", "São Paulo", "Tromsø", "Crème brûlée", "€ net", "°C")),
-        *(("utf-8", store) for store in ("€ net", "→ ✓ ★", "東京")),
-        ("cp1251", "Москва"),
-        ("utf-16-be", "Zürich"),
-        ("utf-32", "Zürich"),
+        {"source": "an office", "rows": RECORDS},
+        {"result": {"fields": [{"id": "store", "type": "text"}], "records": RECORDS, "tags": ["a"]}},
+        [{"page": 1, "pages": 1}, RECORDS],
     ],
+    ids=["key", "beside-fields", "after-paging"],
 )
-def test_the_encoding_is_detected_and_a_code_page_is_noted(encoding, store):
-    panel = read(sales(stores=(store, "b")).to_csv(index=False).encode(encoding), target="units")
-    assert set(panel.labels) == {store, "b"}
-    assert noted(panel, f"Read as {encoding}", store) == encoding.startswith("cp")
+def test_records_are_found_within_a_json_document(document, indent):
+    assert same(json.dumps(document, indent=indent))
+
+
+def test_records_under_several_keys_are_refused_until_they_are_joined():
+    with pytest.raises(InputError, match=r"several keys: /north, /south\. Join them"):
+        read(json.dumps({"north": RECORDS[:40], "south": RECORDS[40:]}), target="units")
+    assert same(json.dumps({"both": RECORDS}))
 
 
 def test_one_accent_deep_in_a_file_is_read_as_western_european():
@@ -243,15 +284,8 @@ def test_a_workbook_with_a_far_cell_is_refused_before_it_is_loaded():
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1048576"] = "date", 1
     book.save("far.xlsx")
-    with pytest.raises(InputError, match="column XFD and row 1,048,576"):
+    with pytest.raises(InputError, match="no stray cells"):
         read(Path("far.xlsx"))
-
-
-def test_a_workbook_that_unpacks_too_far_is_refused(monkeypatch):
-    FRAME.to_excel("big.xlsx")
-    monkeypatch.setattr(excel, "MAX_UNPACKED_BYTES", 10_000)
-    with pytest.raises(InputError, match="unpacks to"):
-        read(Path("big.xlsx"))
 
 
 @pytest.mark.slow

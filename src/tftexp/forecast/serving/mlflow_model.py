@@ -44,7 +44,7 @@ _VERSIONS = "mlflow.modelVersions"
 _UNSET: dict[str, Any] = {"origin": "", "by": [""], "over": 0}
 """MLflow's parameters cannot be None."""
 REQUIREMENTS = (
-    *("charset-normalizer", "clevercsv", "holidays", "numpy", "omegaconf", "pandas", "pyarrow", "python-calamine"),
+    *("chardet", "clevercsv", "holidays", "numpy", "omegaconf", "pandas", "pyarrow", "python-calamine"),
     *("scipy", "xopen"),
 )
 """What every model imports; each family adds its own. tftexp travels with the model, so pip never looks for it."""

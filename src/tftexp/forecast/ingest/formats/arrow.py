@@ -1,7 +1,5 @@
-"""Tables whose cells have types already: Parquet, DataFrames and JSON."""
+"""Tables whose cells have types already: Parquet and DataFrames."""
 
-import json
-import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -10,7 +8,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tftexp.errors import InputError
 from tftexp.forecast.ingest.table import Table, as_text, name_columns
 
 
@@ -54,11 +51,11 @@ def from_frame(frame: pd.DataFrame, source: str) -> Table:
         if level.name is None or level.name not in frame.columns
     ]
     series += [(" ".join(map(str, name)) if isinstance(name, tuple) else name, cells) for name, cells in frame.items()]
-    columns = name_columns([name for name, _ in series], [_to_arrow(cells) for _, cells in series], typed=True)
+    columns = name_columns([name for name, _ in series], [to_arrow(cells) for _, cells in series], typed=True)
     return Table(source, columns, range(1, len(frame) + 1))
 
 
-def _to_arrow(cells: pd.Series | pd.Index | list[Any]) -> pa.Array | pa.ChunkedArray:
+def to_arrow(cells: pd.Series | pd.Index | list[Any]) -> pa.Array | pa.ChunkedArray:
     if not isinstance(cells, list) and isinstance(cells.dtype, pd.PeriodDtype):
         cells = pd.PeriodIndex(cells).to_timestamp()
     try:
@@ -81,27 +78,3 @@ def _plain(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     if any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_temporal)):
         return cells.cast(kind) if pa.types.is_temporal(kind) else cells
     return cells if kind in (pa.string(), pa.large_string()) else cells.cast(pa.string())
-
-
-def from_json(text: str, source: str) -> Table:
-    text = re.sub(r"(?m)^[ \t]*(//|```).*", "", text)
-    line = 0
-    try:
-        if text.lstrip().startswith("["):
-            records = json.loads(text)
-        else:
-            records = []
-            for line, record in enumerate(re.split(r"\r\n?|\n", text)):  # noqa: B007
-                if record := record.strip().removesuffix(","):
-                    records.append(json.loads(record))
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"Line {line + error.lineno:,} of {source} is not valid JSON: {error.msg}. Give one object for each row."
-        ) from error
-    if not all(isinstance(record, dict) for record in records) or (
-        len(records) == 1 and any(isinstance(value, list | dict) for value in records[0].values())
-    ):
-        raise InputError(f"{source} must hold one flat JSON object for each row, as orient='records' writes in pandas.")
-    names = list(dict.fromkeys(name for record in records for name in record))
-    cells = [_to_arrow([record.get(name) for record in records]) for name in names]
-    return Table(source, name_columns(names, cells, typed=True), range(1, len(records) + 1), "record")

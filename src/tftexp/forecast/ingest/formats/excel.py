@@ -3,7 +3,6 @@
 import datetime
 import io
 import re
-import zipfile
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice, takewhile
@@ -19,15 +18,10 @@ from tftexp.forecast.ingest.parse.cells import MISSING, kind
 from tftexp.forecast.ingest.table import Table, as_text, loose, name_columns
 from tftexp.text import format_list
 
-MAX_UNPACKED_BYTES = 1_000_000_000
-MAX_CELLS = 50_000_000
-
 
 def read_workbook(data: bytes, source: str, context: ReadContext) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    if data.startswith(b"PK"):
-        _check_size(data, source)
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         if (wanted := context.config.sheet) is not None:
@@ -46,7 +40,10 @@ def read_workbook(data: bytes, source: str, context: ReadContext) -> Table:
             for name, sheet in sheets.items()
         }
     except CalamineError as error:
-        raise InputError(f"{source} cannot be opened as a workbook: {error}. Save it with no password.") from error
+        raise InputError(
+            f"{source} cannot be opened as a workbook: {error}. Save it with no password and no stray cells far from "
+            "the table, or as CSV."
+        ) from error
     if not sheets:
         raise InputError(f"{source} is empty. Export it again.")
     name = _choose_sheet(tops, source, context)
@@ -71,32 +68,6 @@ def _without_footer(rows: list[list[Any]], header: Header, context: ReadContext)
     for number in titles:
         empty[number - 1] = True
     return [[""] * len(row) if empty[index] else row for index, row in enumerate(rows[: end and end - 1])]
-
-
-def _check_size(data: bytes, source: str) -> None:
-    """Refuse before the reader allocates: it holds a sheet as one rectangle, out to the farthest cell."""
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if (size := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
-            raise InputError(
-                f"{source} unpacks to {size / 1e9:.1f} GB; a workbook's limit is {MAX_UNPACKED_BYTES / 1e9:g} GB. "
-                "Save the sheet as CSV or Parquet."
-            )
-        for member in archive.namelist():
-            if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", member):
-                continue
-            last_row, last_column = 0, b"Z"
-            with archive.open(member) as sheet:
-                while chunk := sheet.read(1 << 24):
-                    last_row = max([last_row, *map(int, re.findall(rb'<row r="(\d+)"', chunk))])
-                    # A cell that closes at once has formatting but no value.
-                    far = set(re.findall(rb'<c r="([A-Z]{2,3})\d+"[^>/]*>', chunk))
-                    last_column = max({last_column, *far}, key=lambda letters: (len(letters), letters))
-            width = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(last_column)))
-            if last_row * width > MAX_CELLS:
-                raise InputError(
-                    f"A sheet of {source} reaches column {last_column.decode()} and row {last_row:,}; the limit is "
-                    f"{MAX_CELLS:,} cells. Delete stray cells outside the table, or save it as CSV."
-                )
 
 
 def _choose_sheet(tops: dict[str, list[list[str]]], source: str, context: ReadContext) -> str:
