@@ -2,6 +2,10 @@
 defaults:
   - _self_
   - data: tourism_monthly
+  # A model corrects a base forecast, in a scaler's units, from these features.
+  - base: linear
+  - scaler: error
+  - features: default
   - model: tft
   - trainer: default
   - callbacks: none

@@ -144,7 +144,6 @@ CASES = {
     "nhits": partial(forecaster, model={"family": "nhits"}, finish=True),
     "custom": partial(forecaster, model={"family": "custom"}, finish=True),
     "lightgbm": partial(forecaster, model={"family": "lightgbm"}, finish=True),
-    "resident windows": partial(forecaster, model={"family": "custom"}, trainer={"limit_train_batches": 80}),
     "fp16": partial(forecaster, trainer=FP16),
     "bf16": partial(forecaster, trainer={"precision": "bf16-mixed"}),
     "tf32 and graphs": partial(forecaster, trainer={"tf32": True, "cuda_graphs": True}),

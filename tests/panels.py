@@ -1,11 +1,12 @@
 """Small seeded tables for the model's tests, and their panels."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
 
 from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.features.preprocessor import Preprocessor, Stages
 from tftexp.forecast.ingest.load import load_panel
 from tftexp.forecast.models.registry import get_family
 from tftexp.forecast.models.trainer_config import TrainerConfig
@@ -68,11 +69,17 @@ def panel_of(frame: pd.DataFrame, **settings):
     return load_panel(data_config(**settings), frame)
 
 
+def fit_preprocessor(panel, ends, effects="auto", **groups):
+    stages = Stages.read(groups, effects)
+    return Preprocessor.fit(panel, ends, replace(stages, base=stages.base.fitted_to(panel, ends)))
+
+
 SMALL_MODELS = {
     "tft": {"hidden_size": 8, "hidden_continuous_size": 4},
     "nhits": {"hidden_size": 16},
     "lightgbm": {"num_iterations": 20, "num_leaves": 7},
     "chronos2": {},
+    "none": {},
     "custom": {"_target_": "examples.custom_network.Perceptron", "width": 8},
 }
 
@@ -81,13 +88,14 @@ def model_config(family="tft", **settings) -> dict:
     return get_family(family).read_config({"family": family, **SMALL_MODELS[family], **settings}).to_json()
 
 
-def config(data=(), model=(), trainer=(), objective="blend", callbacks=()) -> dict:
+def config(data=(), model=(), trainer=(), objective="blend", callbacks=(), **stages) -> dict:
     """A whole config for a fit of a few steps."""
     return {
         "data": asdict(data_config(**dict(data))),
         "model": model_config(**dict(model)),
         "trainer": asdict(TrainerConfig(**{"max_epochs": 2, "limit_train_batches": 3, **dict(trainer)})),
         "callbacks": dict(callbacks),
+        **stages,
         "finish": {},
         "task": {"objective": objective},
     }

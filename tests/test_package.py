@@ -15,9 +15,8 @@ from support import ROOT, free_port, read_trials, started, wait_for
 
 
 def test_the_config_reference_is_up_to_date():
-    assert (
-        runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["page"]() == (ROOT / "docs/reference.md").read_text()
-    )
+    for path, text in runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["files"]().items():
+        assert path.read_text() == text, path
 
 
 def test_the_manuals_links_lead_somewhere():

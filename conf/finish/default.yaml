@@ -15,3 +15,50 @@ report: true     # write report.html
 format: csv      # of the backtest and the forecast; parquet suits large tables
 log_model: true  # log best/ as an MLflow model
 register: null   # the name under which that model enters MLflow's registry
+
+# docs/make_reference.py writes the rest of this file.
+# The numbers behind the weights and the calibration. The saved model keeps them.
+rules:
+  # Which models are averaged, and with which weights.
+  weights:
+    # The share of the validation loss that a further trial must save. Each costs two refits and slows forecasts.
+    least_gain: 0.002
+    # A squared distance from equal weights costs this share of the loss, over the number of periods in validation.
+    shrinkage: 0.3
+    # Even many periods are one stretch of time, so no more than these count.
+    most_periods: 20
+    # Weights move in steps of this size, and a smaller one is not worth its model's time.
+    step: 0.05
+    # The base's part of equal weights, against 1 for each model. The models already hold the base.
+    base_share: 0.5
+    # With fewer horizons than this to train on, the base gives the TFT's median unless it is clearly beaten.
+    small_table: 500
+  # How the intervals are fitted to the validation period.
+  calibration:
+    # With fewer validation points, a factor is mostly noise.
+    least_points: 20
+    # Ties, as in sales that are mostly zero, can ask for a factor of 0 or infinity.
+    least_factor: 0.25
+    most_factor: 10.0
+    # Times the root of the number of periods. One unusual period must not set every width.
+    most_log_factor: 0.25
+    # Neighbouring periods are alike, so more are joined into this many.
+    most_periods: 12
+    # The slope and the skew are shrunk as if this many more periods had shown none.
+    shape_prior: 3
+    # How much a factor's logarithm is assumed to vary between periods, where there is only one.
+    period_noise: 0.15
+  # How a saved model follows its own errors on rows that it has not trained on.
+  updating:
+    # How many earlier forecasts of each series are made, to learn from their errors. 0 switches this off.
+    windows: 8
+    # Each has this share of the weight of the one after it.
+    decay: 0.9
+    # A window with this many points counts as half of a long one.
+    half_weight_points: 12
+    # A member whose loss on a long window is a tenth above the others' loses a tenth of this from its log weight.
+    learning_rate: 4.0
+    # The calibration on validation counts as this many long windows.
+    prior_windows: 3.0
+    # How much the share of misses varies by chance from one long window to the next.
+    noise: 0.15

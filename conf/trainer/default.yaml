@@ -1,4 +1,4 @@
-# How a network trains: every argument of Lightning's Trainer, and five of tftexp's. Null leaves the default.
+# How a network trains: every argument of Lightning's Trainer, and six of tftexp's. Null leaves the default.
 defaults:
   - base_trainer
   - _self_
@@ -62,3 +62,26 @@ limit_test_batches: null
 limit_predict_batches: null
 use_distributed_sampler: null
 barebones: null                  # Only false is possible.
+
+# docs/make_reference.py writes the rest of this file.
+# The default length of an epoch and of a refit, and the course of the learning rate.
+schedule:
+  # A default epoch has this many batches, times the horizons in a series and the number of series to the powers below.
+  # Series share their shocks, so more periods count for more than more series.
+  batches: 4.0
+  period_power: 0.35
+  series_power: 0.15
+  least_batches: 8
+  most_batches: 50
+  # The learning rate rises over this share of the steps, and then falls linearly.
+  warm_up: 0.1
+  # It rises over this many steps if the number of steps is not known.
+  warm_up_steps: 30
+  # It ends at this share of its peak.
+  final_rate: 0.02
+  # A refit starts from trained weights, so it takes this share of its trial's length.
+  refit_length: 0.3
+  # And this share of its learning rate.
+  refit_rate: 0.3
+  # Of a refit's. An update trains twice, and is repeated on much the same rows month after month.
+  update_length: 0.4

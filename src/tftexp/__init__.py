@@ -16,10 +16,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tftexp.dropin.optimize import optimize_hyperparameters
     from tftexp.errors import InputError, SweepError
+    from tftexp.forecast.base import Base
     from tftexp.forecast.features.batches import Batch
+    from tftexp.forecast.features.settings import Features
     from tftexp.forecast.models.network import Network, NetworkSpec
     from tftexp.forecast.pipeline.fit import fit
     from tftexp.forecast.pipeline.result import FitResult
+    from tftexp.forecast.scaling import Scaler
     from tftexp.forecast.serving.forecaster import Forecaster
     from tftexp.runner.api import run, tune
     from tftexp.runner.rank.lightning.portable import Trainer
@@ -30,13 +33,16 @@ if TYPE_CHECKING:
 __version__ = "0.3.0.dev0"
 
 __all__ = [
+    "Base",
     "Batch",
+    "Features",
     "FitResult",
     "Forecaster",
     "InputError",
     "Network",
     "NetworkSpec",
     "PruningCallback",
+    "Scaler",
     "Sweep",
     "SweepError",
     "Task",
@@ -51,13 +57,16 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Base": "forecast.base",
     "Batch": "forecast.features.batches",
+    "Features": "forecast.features.settings",
     "FitResult": "forecast.pipeline.result",
     "Forecaster": "forecast.serving.forecaster",
     "InputError": "errors",
     "Network": "forecast.models.network",
     "NetworkSpec": "forecast.models.network",
     "PruningCallback": "runner.rank.lightning.pruning",
+    "Scaler": "forecast.scaling",
     "Sweep": "runner.task",
     "SweepError": "errors",
     "Task": "runner.task",

@@ -19,14 +19,18 @@ _STAND_IN = "\0{"
 def read_group(schema: type[Group], name: str, values: Mapping[Any, Any] | None) -> Group:
     if not isinstance(values, Mapping | None):
         raise InputError(f"{name} must be a group of settings, but it is {values!r}.")
-    refuse_unknown_keys(name, values or {}, [field.name for field in fields(cast(Any, schema))])
+    refuse_unknown_keys(name, values or {}, setting_names(schema))
     try:
         given = dict(values or {})
         if OmegaConf.is_config(values):  # Reading it has resolved its text once already.
             given = {key: without_interpolation(one) if isinstance(one, str) else one for key, one in given.items()}
         return cast(Group, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), given)))
     except OmegaConfBaseException as error:
-        raise InputError(f"{name}.{error.key}: {str(error).splitlines()[0]}") from error
+        raise InputError(f"{name}.{error.full_key or error.key}: {str(error).splitlines()[0]}") from error
+
+
+def setting_names(schema: Any) -> list[str]:
+    return [field.name for field in fields(schema) if not field.metadata.get("omegaconf_ignore")]
 
 
 def resolve(cfg: DictConfig) -> None:

@@ -128,8 +128,11 @@ class Format:
         content = dict(marked)
         found = content.pop("format_version")
         check_version(where or self.what, found, self.version)
-        for migrate in self.migrations[found - 1 :]:
-            content = migrate(content, *context)
+        try:
+            for migrate in self.migrations[found - 1 :]:
+                content = migrate(content, *context)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{where or self.what} is damaged ({error!r}). Restore it from a copy.") from error
         return content
 
     def write(self, path: Path, content: dict[str, Any]) -> None:

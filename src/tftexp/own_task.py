@@ -11,13 +11,13 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from tftexp.forecast.models.targets import built
 from tftexp.forecast.models.trainer_config import LAUNCH_KEYS
+from tftexp.forecast.targets import built
 from tftexp.runner.ipc.messages import OptionalSettings
 from tftexp.runner.sweep.snapshot import flatten, to_plain
 
 _GROUPS = ("data", "base", "scaler", "features", "model", "trainer", "callbacks", "finish")
-_NOT_FOR_THE_TRAINER = (*LAUNCH_KEYS, "length_factor", "tf32", "cuda_graphs")
+_NOT_FOR_THE_TRAINER = (*LAUNCH_KEYS, "length_factor", "schedule", "tf32", "cuda_graphs")
 
 
 def forecaster_settings(cfg: DictConfig, hydra: DictConfig, loader: ConfigLoader) -> OptionalSettings:

@@ -90,7 +90,7 @@ def test_a_resumed_fit_ends_where_an_unbroken_one_does(trials):
     assert resumed.value == pytest.approx(trials["lightning in fp16"].value, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["tft", "custom", "resident windows", "bf16", "wrap", "lightning"])
+@pytest.mark.parametrize("name", ["tft", "custom", "bf16", "wrap", "lightning"])
 def test_a_step_has_one_collective_and_never_waits(devices, trials, name):
     step = counted_step(devices, trials, name)
     assert (step["waits"], step["nccl"]) == ({}, 1)
@@ -101,7 +101,7 @@ def test_any_wait_in_a_step_is_a_librarys(devices, trials, name):
     assert [line for line in counted_step(devices, trials, name)["waits"] if line.startswith(SOURCE)] == []
 
 
-@pytest.mark.parametrize("name", ["tft", "resident windows"])
+@pytest.mark.parametrize("name", ["tft"])
 def test_a_step_uploads_nothing(devices, trials, name):
     assert "upload" not in counted_step(devices, trials, name)
 

@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from panels import data_config, panel_of, weekly
+from panels import data_config, fit_preprocessor, panel_of, weekly
 
 from tftexp import InputError
 from tftexp.forecast.data.splits import split_panel
 from tftexp.forecast.data.timeline import HOUR, Timeline
-from tftexp.forecast.features.prepared import fit_preprocessor
 from tftexp.forecast.ingest.load import load_like
 
 BY_DATE = {"test_start": "2021-05-03", "test_origins": None, "validation_origins": None}
@@ -29,7 +28,7 @@ def test_no_series_trains_on_a_date_on_which_another_is_scored():
     assert sorted(set(tested - cutoff)) == [0, 6, 12, 18, 24]
     assert np.bincount(splits.test.series).tolist() == [5, 0, 2, 4]
     assert "1 series (s3)" in splits.notices[0] and splits.train_end[3] == 0
-    assert np.isfinite(fit_preprocessor(panel, splits.train_end).baseline.weights).all()
+    assert np.isfinite(fit_preprocessor(panel, splits.train_end).stages.base.learnt.weights).all()
 
 
 @pytest.mark.parametrize(

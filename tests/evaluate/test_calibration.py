@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from tftexp.forecast.ensemble.calibration import Calibration, fit_calibration
+from tftexp.forecast.ensemble.calibration import Calibration, Calibrator
 from tftexp.forecast.evaluate.bounds import lower_bounds
 from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS, Forecast, Levels
 from tftexp.forecast.evaluate.metrics import Actuals, coverages
+
+
+def fit_calibration(actuals, forecast, periods=None):
+    return Calibrator().fit(actuals, forecast, actuals.origins if periods is None else periods)
 
 
 def actuals_of(values):

@@ -7,18 +7,18 @@ import pandas as pd
 import pytest
 from panels import WEEK, hard_series, panel_of, table
 
-from tftexp.forecast.base.linear import Baseline
-from tftexp.forecast.base.linear_fit import fit_baseline
-from tftexp.forecast.evaluate.forecast import Levels
+from tftexp.forecast.base import Base, Linear
 from tftexp.forecast.ingest.load import load_like
-from tftexp.forecast.models.linear import LinearModel
+from tftexp.forecast.models.none import BaseModel, BaseOnlyConfig
 
 HORIZON, DAYS = 7, 210
 
 
 def fitted(frame, effects="auto", **roles):
     panel = panel_of(frame, **{"horizon": HORIZON} | roles)
-    return panel, LinearModel.fit(fit_baseline(panel, panel.lengths, effects), panel, panel.lengths, Levels())
+    return panel, BaseModel.fit(
+        BaseOnlyConfig(), Linear(kind=effects).fitted_to(panel, panel.lengths), panel, panel.lengths
+    )
 
 
 def forecast(panel, model, frame=None):
@@ -55,7 +55,7 @@ def against_truth(shops, frame):
 def test_a_plan_moves_the_forecast_of_cheap_and_dear_products_as_it_moves_their_sales(shops, column, factor, added):
     frame = shops[0].copy()
     frame.loc[frame["ahead"] >= 0, column] = frame[column] * factor + added
-    assert shops[2].baseline.kind == "multiplicative"
+    assert shops[2].base.learnt.kind == "multiplicative"
     assert against_truth(shops, frame) == pytest.approx(1, abs=0.1)
 
 
@@ -105,9 +105,9 @@ def test_a_signed_target_gets_an_added_and_bent_effect_that_survives_saving():
     frame = table({"s": truth + 0.3 * random.normal(size=len(heat))}).assign(heat=heat)
     frame.loc[600:, "sales"] = np.nan
     panel, model = fitted(frame, known=["heat"])
-    assert model.baseline.kind == "additive"
+    assert model.base.learnt.kind == "additive"
     assert forecast(panel, model).median[0] == pytest.approx(truth[600:], abs=3.5)
-    assert Baseline.from_json(json.loads(json.dumps(model.baseline.to_json()))) == model.baseline
+    assert Base.from_json(json.loads(json.dumps(model.base.to_json()))) == model.base
 
 
 def test_a_covariate_that_is_only_noise_costs_little():

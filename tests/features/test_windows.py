@@ -3,14 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from panels import WEEK, data_config, every_kind, panel_of, table, weekly
+from panels import WEEK, data_config, every_kind, fit_preprocessor, panel_of, table, weekly
 
-from tftexp.forecast.base.theta import theta_forecast
+from tftexp.forecast.base.theta import Theta
 from tftexp.forecast.data.splits import split_panel
 from tftexp.forecast.features.batches import Windows, variables
 from tftexp.forecast.features.prefetch import PrefetchedWindows
-from tftexp.forecast.features.prepared import fit_preprocessor
-from tftexp.forecast.features.resident import ResidentWindows
 from tftexp.forecast.windows.sampling import WindowSampler, locate
 from tftexp.runner.rank.batches import cut
 
@@ -105,7 +103,7 @@ def test_a_category_first_met_after_training_is_unknown_until_a_refit():
     preprocessor = fit_preprocessor(panel, panel.lengths - 12)
     codes = [
         Windows(panel, one)[154].categoricals[0, -6:, column(preprocessor, "event")].tolist()
-        for one in (preprocessor, preprocessor.extended(panel, panel.lengths, preprocessor.baseline))
+        for one in (preprocessor, preprocessor.extended(panel, panel.lengths, preprocessor.stages.base))
     ]
     assert [code == 0 for code in codes[0]] == [False, True, False, False, False, False]
     assert codes[1] == [code or 3 for code in codes[0]]
@@ -157,7 +155,7 @@ def test_cutting_ahead_gives_each_rank_the_windows_that_were_drawn(ranks):
 def test_smoothing_tells_noise_from_a_walk_and_a_season_from_none():
     noise = np.random.default_rng(0).normal(size=(50, 96))
     plain, walk, seasonal = (
-        theta_forecast(values, np.ones(noise.shape, dtype=bool), season=12, horizon=12)
+        Theta().forecast(values, np.ones(noise.shape, dtype=bool), season=12, horizon=12)
         for values in (100 + noise, 100 + noise.cumsum(axis=1), 100 + noise + np.resize(np.arange(12.0), 96))
     )
     assert np.abs(walk[:, 0] - 100 - noise.sum(axis=1)).mean() < 0.5
@@ -169,20 +167,6 @@ def test_smoothing_tells_noise_from_a_walk_and_a_season_from_none():
 def test_smoothing_carries_a_line_on_and_keeps_a_constant(season):
     steps = np.arange(8.0 * 12 * season)
     values = np.stack([5 + 0 * steps, 0 * steps, steps - 40])
-    forecast = theta_forecast(values, np.ones(values.shape, dtype=bool), season, horizon=3)
+    forecast = Theta().forecast(values, np.ones(values.shape, dtype=bool), season, horizon=3)
     assert forecast[:2] == pytest.approx(values[:2, :3], abs=1e-12)
     assert forecast[2] - values[2, -1] == pytest.approx([0.7, 1.4, 2.1], abs=0.3)
-
-
-def test_windows_that_stay_on_a_device_are_those_made_for_each_batch():
-    frame, roles = every_kind()
-    panel = panel_of(frame, **roles)
-    ends = panel.lengths - 12
-    windows, sampler = Windows(panel, fit_preprocessor(panel, ends), ends), WindowSampler(panel, ends, 32, seed=0)
-    resident, prefetched = (
-        ResidentWindows(windows, sampler, torch.device("cpu")),
-        PrefetchedWindows(windows, sampler, 8),
-    )
-    for first in (4, 12, 36):
-        indices = range(first, first + 4)
-        torch.testing.assert_close(resident.__getitems__(indices), prefetched.__getitems__(indices))

@@ -9,15 +9,11 @@ from omegaconf import OmegaConf
 from panels import SMALL_MODELS, config, every_kind, hard_series, panel_of, table
 
 import tftexp
-from tftexp.forecast.base.linear_fit import fit_baseline
-from tftexp.forecast.data.config import DataConfig
-from tftexp.forecast.data.splits import split_panel
 from tftexp.forecast.ensemble.calibration import Calibration
 from tftexp.forecast.ensemble.model import Ensemble
-from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS, Levels
+from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS
 from tftexp.forecast.ingest.load import load_like
 from tftexp.forecast.models.base import Explainable, LoadOptions
-from tftexp.forecast.models.linear import LinearModel
 from tftexp.forecast.models.naive import NaiveModel
 from tftexp.forecast.models.registry import family_names, get_family, load_model
 
@@ -54,29 +50,18 @@ def folders(panel, tmp_path_factory, family_settings):
                 jobs.refit(OmegaConf.create(own), trial, panel_dir=home / "panel", source=source, ends=lengths)
 
     tftexp.run(task, nproc=2, dir=home / "run", mlflow={"enabled": False}, verbose=False)
-    ends = split_panel(panel, DataConfig(**configs["tft"]["data"])).train_end
-    linear = LinearModel.fit(fit_baseline(panel, ends), panel, ends, Levels.including(EXTRA_LEVELS))
-    calibration = Calibration(dict.fromkeys(INTERVALS, 1.5), {0.99: 2.0}, slope=0.1, skew=-0.1, keeps_bounds=True)
-    members = [load_model(home / name / "model", TRUSTED) for name in family_names()]
-    others = {
-        "linear": linear,
-        "seasonal naive": NaiveModel(7),
-        "last value": NaiveModel(1),
-        "ensemble": Ensemble(members, calibration, linear, [0.6, *[0.1] * 4], trained_until=int(panel.starts[0]) + 80),
-    }
-    for name, model in others.items():
-        model.save(home / name / "model")
     return lambda name: home / name / "model"
 
 
-@pytest.fixture(scope="module", params=[*family_names(), "linear", "seasonal naive", "last value", "ensemble"])
-def folder(request, folders):
-    return folders(request.param)
-
-
-@pytest.fixture(scope="module")
-def model(folder):
-    return load_model(folder, TRUSTED)
+@pytest.fixture(scope="module", params=[*family_names(), "seasonal naive", "last value", "ensemble"])
+def model(request, folders, panel):
+    if request.param in family_names():
+        return load_model(folders(request.param), TRUSTED)
+    calibration = Calibration(dict.fromkeys(INTERVALS, 1.5), {0.99: 2.0}, slope=0.1, skew=-0.1, keeps_bounds=True)
+    members = [load_model(folders(name), TRUSTED) for name in family_names()]
+    median, weights = load_model(folders("none")), np.full(len(members), 1 / len(members)).tolist()
+    ensemble = Ensemble(members, calibration, median, weights, trained_until=int(panel.starts[0]) + 80)
+    return {"seasonal naive": NaiveModel(7), "last value": NaiveModel(1), "ensemble": ensemble}[request.param]
 
 
 def windows(origin=100):
@@ -129,7 +114,9 @@ def test_new_and_hard_series_get_finite_ordered_forecasts_from_any_origin(model,
     assert forecast.is_finite and (np.diff(forecast.quantiles) >= 0).all()
 
 
-def test_a_saved_and_moved_model_forecasts_the_same_and_holds_no_pickle(model, panel, tmp_path):
+@each_family
+def test_a_saved_and_moved_model_forecasts_the_same_and_holds_no_pickle(name, folders, panel, tmp_path):
+    model = load_model(folders(name), TRUSTED)
     model.save(tmp_path / "saved")
     moved = (tmp_path / "saved").rename(tmp_path / "moved")
     assert {file.suffix for file in moved.rglob("*") if file.is_file()} <= {".json", ".safetensors", ".txt"}
@@ -137,8 +124,9 @@ def test_a_saved_and_moved_model_forecasts_the_same_and_holds_no_pickle(model, p
     assert np.array_equal(values(again), values(model.predict(panel, *windows())))
 
 
-def test_a_newer_or_damaged_model_is_refused(folder, tmp_path):
-    copy = shutil.copytree(folder, tmp_path / "copy")
+@each_family
+def test_a_newer_or_damaged_model_is_refused(name, folders, tmp_path):
+    copy = shutil.copytree(folders(name), tmp_path / "copy")
     manifest = json.loads((copy / "model.json").read_text())
     for file in [path for path in copy.rglob("*") if path.is_file() and path != copy / "model.json"]:
         content = file.read_bytes()
@@ -168,4 +156,6 @@ def test_a_family_responds_to_a_known_covariate(name, folders, panel):
     model, changed = load_model(folders(name), TRUSTED), FRAME.copy()
     changed.loc[FRAME.groupby("shop").cumcount() >= 100, "promo.depth"] += 2
     found = model.predict(load_like(panel.schema, changed), *windows())
-    assert not np.array_equal(found.median, model.predict(panel, *windows()).median)
+    rise = (found.median - model.predict(panel, *windows()).median).mean(axis=1)
+    # Of the true rise. The tiny Chronos has random weights.
+    assert rise.all() if name == "chronos2" else rise == pytest.approx(8 * np.arange(1, 5), rel=0.5)

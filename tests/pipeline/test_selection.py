@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from tftexp.forecast.ensemble.calibration import FACTOR_RANGE, Calibration
+from tftexp.forecast.ensemble.calibration import Calibration
 from tftexp.forecast.ensemble.model import Ensemble
 from tftexp.forecast.ensemble.selection import ModelSelection, Selector, choose_members, significantly_better
-from tftexp.forecast.ensemble.weights import choose_weights
+from tftexp.forecast.ensemble.weights import Weighting
 from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS, Forecast, Levels
 from tftexp.forecast.evaluate.metrics import Actuals, coverages
 from tftexp.forecast.pipeline.candidates import Candidate
@@ -64,8 +64,6 @@ def test_a_refit_keeps_half_of_a_small_correction_and_most_of_a_large_one():
     assert used(changed, "end").intervals == pytest.approx({0.8: 1.1, 0.6: 0.9, 0.4: 1.0, 0.2: 1.721}, abs=1e-3)
     assert used(changed, "end").levels == pytest.approx({0.99: 0.581}, abs=1e-3)
     assert used(changed, None) == used(same, "end") == fitted
-    of_recipe_1 = replace(fitted, keeps_bounds=False)
-    assert used(changed, "end", of_recipe_1) == of_recipe_1
 
 
 def test_rivals_get_weight_by_merit_and_the_search_always_keeps_some(validation):
@@ -80,9 +78,9 @@ def test_the_fewer_the_periods_the_nearer_the_weights_are_to_equal():
     def loss(weights):
         return 1 + 0.6 * (weights[0] - 0.9) ** 2
 
-    firsts = [choose_weights(loss, [1, 1], periods, kept=[0])[0] for periods in (1, 3, 20)]
+    firsts = [Weighting().choose(loss, [1, 1], periods, kept=[0])[0] for periods in (1, 3, 20)]
     assert firsts == pytest.approx([0.7, 0.8, 0.9])
-    assert choose_weights(lambda weights: 1.0, [1, 1, 0.5], 20, kept=[0]) == pytest.approx([0.4, 0.4, 0.2])
+    assert Weighting().choose(lambda weights: 1.0, [1, 1, 0.5], 20, kept=[0]) == pytest.approx([0.4, 0.4, 0.2])
 
 
 @pytest.mark.parametrize(("simpler", "median"), [(100.0, 100.0), (103.0, 100.1)])
@@ -102,7 +100,7 @@ def test_an_ensembles_quantiles_never_cross_keep_their_median_and_respect_the_bo
     panel = make_panel({f"s{i}": [-(i % 2), 1.0] for i in range(50)}, horizon=4)
     windows, never_negative = (panel, np.arange(50), panel.lengths), np.arange(50) % 2 == 0
     members = [Given(Forecast(one, mean=one[..., 0])) for one in random.normal(size=(3, 50, 4, 9))]
-    calibration = Calibration(dict(zip(INTERVALS, random.uniform(*FACTOR_RANGE, size=4), strict=True)))
+    calibration = Calibration(dict(zip(INTERVALS, random.uniform(0.25, 10, size=4), strict=True)))
     forecast = Ensemble(members, calibration).predict(*windows)
     assert (np.diff(forecast.quantiles) >= 0).all()
     for values in (forecast.quantiles, forecast.mean):
@@ -140,9 +138,9 @@ def test_a_trial_joins_the_ensemble_only_if_it_helps():
     def loss(members):
         return abs(np.mean([errors[member] for member in members]))
 
-    assert choose_members(list(errors), loss, most=4) == [7, 5, 3]
-    assert choose_members(list(errors), loss, most=2) == [7, 5]
-    assert choose_members([7, 3, 9], loss, most=3) == [7]
+    assert choose_members(list(errors), loss, most=4, least_gain=0.002) == [7, 5, 3]
+    assert choose_members(list(errors), loss, most=2, least_gain=0.002) == [7, 5]
+    assert choose_members([7, 3, 9], loss, most=3, least_gain=0.002) == [7]
 
 
 def test_only_a_gain_beyond_the_noise_is_significant():

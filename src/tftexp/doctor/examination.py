@@ -17,7 +17,6 @@ from tftexp.forecast.data.splits import split_panel
 from tftexp.forecast.features.prepared import prepared
 from tftexp.forecast.ingest.load import load_panel
 from tftexp.forecast.pipeline.settings import Settings
-from tftexp.forecast.windows.sampling import batches_per_epoch
 from tftexp.runner.ipc.messages import Placement, Report
 from tftexp.runner.launch.attempt import Outcome
 from tftexp.runner.launch.devices import plan_slots
@@ -81,9 +80,9 @@ class Examination:
         ends = split_panel(panel, settings.data).train_end
         shutil.rmtree(self._panel_dir, ignore_errors=True)
         panel.save(self._panel_dir)
-        prepared(panel, self._panel_dir, ends, getattr(settings.model, "effects", "auto"))
+        prepared(panel, self._panel_dir, ends, settings.stages)
         trainer = settings.trainer
-        batches = batches_per_epoch(panel, ends, settings.data.batch_size, trainer.batch_limit, trainer.length_factor)
+        batches = trainer.batches_per_epoch(panel, ends, settings.data.batch_size)
         self._trial_steps = trainer.planned_steps(batches) or batches
 
     def _check_devices(self) -> Placement | None:

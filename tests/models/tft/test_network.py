@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from panels import every_kind, hard_series, panel_of, table
+from panels import every_kind, fit_preprocessor, hard_series, panel_of, table
 from pytorch_forecasting import TemporalFusionTransformer
 
 from tftexp.forecast.features.batches import Windows
-from tftexp.forecast.features.prepared import fit_preprocessor
 from tftexp.forecast.models.base import LoadOptions
 from tftexp.forecast.models.network import masked_mean, pinball
 from tftexp.forecast.models.partwise import loss_in_parts

@@ -1,1 +1,8 @@
-"""The base forecast, which a model corrects."""
+"""The base forecast, which a model corrects. Importing this package registers the options of the `base` group."""
+
+from tftexp.forecast.base.contract import Base, Lookback, Summary
+from tftexp.forecast.base.linear import Linear
+from tftexp.forecast.base.linear_v1 import LinearV1
+from tftexp.forecast.base.naive import NoBase, SeasonalNaive
+
+__all__ = ["Base", "Linear", "LinearV1", "Lookback", "NoBase", "SeasonalNaive", "Summary"]

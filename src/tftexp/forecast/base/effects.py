@@ -13,12 +13,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tftexp.forecast.base.closures import holds_for_window
+from tftexp.forecast.base.closures import Closures, holds_for_window
 from tftexp.forecast.base.overlaps import map_overlapping
 
 if TYPE_CHECKING:
@@ -27,12 +27,53 @@ if TYPE_CHECKING:
 
 EFFECTS = ("auto", "multiplicative", "additive", "none")
 """The values of `model.effects`."""
-MAX_LOG_FACTOR = 3.0
-_STRENGTH_PRIOR, _SLOPE_PRIOR = 0.4, 0.25
-"""How far a series is expected to differ from the others: in the share of a covariate's effect, and in the slope of
-that covariate, measured in the series' noise for one standard deviation."""
-_MEMORY = 0.35
-"""A pair's weight falls by a factor of e over this share of the history that is read."""
+
+
+@dataclass
+class EffectPriors:
+    """The expected size of each kind of coefficient, in units of a pair's noise."""
+
+    slope: float = 1.0
+    """Of a number's straight line."""
+    knot: float = 0.5
+    """Of its bends."""
+    flag: float = 2.0
+    """Of a flag or a category."""
+    near: float = 0.2
+    """A factor on those, for the steps before and after."""
+    wave: float = 0.5
+    """A factor on those, for the part that varies over the season."""
+    weight: float = 3.0
+    """These sizes count as much as this many fitted coefficients."""
+
+
+@dataclass
+class EffectRules:
+    most_log_factor: float = 3.0
+    """The largest effect that multiplies, as a logarithm."""
+    strength_prior: float = 0.4
+    """How far a series is expected to differ from the others, as a share of a covariate's effect."""
+    slope_prior: float = 0.25
+    """The same for its slope, in the series' noise for one standard deviation of the covariate."""
+    memory: float = 0.35
+    """In a window's own fit, a pair's weight falls by a factor of e over this share of its history."""
+    points: int = 100_000
+    """The shared fit reads about this many steps."""
+    stretch: int = 16
+    """It reads them in stretches of this many seasons."""
+    knots: int = 7
+    """Of a number's curve."""
+    few_values: int = 8
+    """A number with at most this many values gets a knot at each, and effects on the steps around it."""
+    most_categories: int = 200
+    """A covariate with more categories gets no effect."""
+    unit_lag: int = 13
+    """A covariate's unit is its change over a season or this many steps, so that a slow trend is not magnified."""
+    averages: bool = True
+    """Whether a number in sub-daily data also acts through its mean over the last hours and the last day."""
+    priors: EffectPriors = field(default_factory=EffectPriors)
+    closures: Closures = field(default_factory=Closures)
+    """Values at which the target is zero, such as `open=0`."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +165,13 @@ class Effects:
     covariates: list[Covariate]
 
     def estimate(
-        self, panel: Panel, series: np.ndarray, steps: np.ndarray, known: np.ndarray, history: np.ndarray
+        self,
+        rules: EffectRules,
+        panel: Panel,
+        series: np.ndarray,
+        steps: np.ndarray,
+        known: np.ndarray,
+        history: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The effect at `steps[window, step]`, as a logarithm or in the target's units, and where the target is zero.
 
@@ -145,7 +192,7 @@ class Effects:
         if not parts:
             return np.zeros(steps.shape), closed
         history = np.where(closed[:, : history.shape[1]], np.nan, history)
-        return self._adapted(history, np.stack([*parts, *slopes], axis=1), len(parts)), closed
+        return self._adapted(rules, history, np.stack([*parts, *slopes], axis=1), len(parts)), closed
 
     def sizes(self, panel: Panel, series: np.ndarray, steps: np.ndarray) -> dict[str, float]:
         """By covariate: how far its shared effect usually lies from its mean over `steps[window, step]`."""
@@ -164,12 +211,12 @@ class Effects:
         cycle = np.arange(self.season + steps.shape[1]) % self.season
         return sliding_window_view(cycle, steps.shape[1])[(panel.starts[series] + steps[:, 0]) % self.season]
 
-    def _adapted(self, history: np.ndarray, columns: np.ndarray, shared: int) -> np.ndarray:
+    def _adapted(self, rules: EffectRules, history: np.ndarray, columns: np.ndarray, shared: int) -> np.ndarray:
         """Ridge regression of each window's pairs on `columns[window, k, step]`, whose first are the shared effects."""
         lag, length = self.season, history.shape[1]
         later, earlier = history[:, lag:], history[:, :-lag]
         usable = ~np.isnan(later - earlier)
-        recency = usable * np.exp(np.arange(lag - length, 0) / (_MEMORY * length))
+        recency = usable * np.exp(np.arange(lag - length, 0) / (rules.memory * length))
         later, earlier = np.where(usable, later, 0), np.where(usable, earlier, 0)
         changes = columns[..., lag:length] - columns[..., : length - lag]
         unit = np.ones((len(history), 1)) if self.multiplicative else _mean(np.abs(later - earlier), recency)
@@ -179,20 +226,13 @@ class Effects:
 
         repeats = repeated_evidence(lag)
         weights = recency * size * huber_weights(residual, noise) / repeats
-        prior = np.where(np.arange(columns.shape[1]) < shared, noise / _STRENGTH_PRIOR, 1 / _SLOPE_PRIOR) ** 2 + 1e-9
+        is_shared = np.arange(columns.shape[1]) < shared
+        prior = np.where(is_shared, noise / rules.strength_prior, 1 / rules.slope_prior) ** 2 + 1e-9
         weighted = changes * weights[:, None]
         normal = (weighted * slope[:, None]) @ changes.transpose(0, 2, 1) + prior[..., None] * np.eye(len(prior.T))
         strengths = np.linalg.solve(normal, weighted @ residual[..., None])
         strengths[:, :shared] += 1
         return unit * (strengths.transpose(0, 2, 1) @ columns)[:, 0]
-
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Effects:
-        covariates = [
-            Covariate(**one | {"limits": tuple(one["limits"]), "curves": [Curve(**c) for c in one["curves"]]})
-            for one in content["covariates"]
-        ]
-        return cls(content["multiplicative"], content["season"], covariates)
 
 
 def wave(number: int, season: int, phases: np.ndarray) -> np.ndarray:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from tftexp.forecast.base.closures import find_closures
 from tftexp.forecast.base.effects import (
     Covariate,
     Curve,
+    EffectPriors,
+    EffectRules,
     Effects,
     huber_weights,
     pair_residuals,
@@ -21,23 +22,12 @@ from tftexp.forecast.base.effects import (
 )
 from tftexp.forecast.base.profile import observe
 from tftexp.forecast.data.public_holidays import HOLIDAY_KINDS
-from tftexp.forecast.windows.cycles import Cycles
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
 
-_POINTS, _STRETCH = 100_000, 16
-"""The fit reads about this many steps, in stretches of this many seasons."""
-_KNOTS, _FEW_VALUES = 7, 8
-_MAX_CATEGORIES = 200
-_PRIOR = {"slope": 1.0, "knot": 0.5, "flag": 2.0, "near": 0.2, "wave": 0.5}
-"""The expected size of each kind of coefficient, in units of a pair's noise. The last two are factors."""
-_PRIOR_WEIGHT = 3
-"""Those sizes count as much as this many fitted coefficients."""
 _PAIRS_PER_STEP = 4
 """Each step is in this many pairs."""
-_UNIT_LAG = 13
-"""A covariate's unit is its change over a season, or over this many steps, so that a slow trend is not magnified."""
 _ITERATIONS, _PRIOR_ITERATIONS = 5, 3
 _DENSE_SHARE, _DENSE_ROWS = 0.1, 2048
 """From this share of entries on, dense products of this many rows at a time are quicker than a sparse one."""
@@ -54,14 +44,13 @@ class _Stretches:
     target: np.ndarray
 
 
-def fit_effects(panel: Panel, ends: np.ndarray, kind: str) -> Effects | None:
+def fit_effects(panel: Panel, ends: np.ndarray, season: int, kind: str, rules: EffectRules) -> Effects | None:
     """Fit on the steps of each series before `ends[series]`. None if there is no known covariate to use.
 
     The kind `none` still finds the values at which the target is zero.
     """
-    season, multiplicative = Cycles.of(panel.schema).short, kind == "multiplicative"
-    data = _draw(panel, ends, season)
-    covariates = _covariates(panel, data, season, multiplicative)
+    multiplicative, data = kind == "multiplicative", _draw(panel, ends, season, rules)
+    covariates = _covariates(panel, data, season, multiplicative, rules)
     covariates = [replace(one, curves=[]) if kind == "none" else one for one in covariates]
     covariates = [one for one in covariates if one.curves or one.closed]
     if not covariates:
@@ -72,12 +61,12 @@ def fit_effects(panel: Panel, ends: np.ndarray, kind: str) -> Effects | None:
         values, closed, _ = covariate.read(panel, data.rows, data.inside)
         target = np.where(closed, np.nan, target)
         for curve, read in covariate.inputs(values, data.inside):
-            basis, prior = _basis(covariate, curve, read.ravel())
+            basis, prior = _basis(covariate, curve, read.ravel(), rules.priors)
             columns.append(sparse.diags(wave(curve.wave, season, phases).ravel()) @ basis if curve.wave else basis)
             priors.append(prior)
     if not columns:
         return effects
-    found = _regress(sparse.hstack(columns, format="csr"), priors, target, panel, data, effects)
+    found = _regress(sparse.hstack(columns, format="csr"), priors, target, panel, data, effects, rules.priors.weight)
     parts = iter(np.split(found, np.cumsum([len(prior) for prior in priors])))
 
     def fitted(curve: Curve) -> Curve:
@@ -87,11 +76,11 @@ def fit_effects(panel: Panel, ends: np.ndarray, kind: str) -> Effects | None:
     return replace(effects, covariates=[replace(one, curves=[*map(fitted, one.curves)]) for one in covariates])
 
 
-def _draw(panel: Panel, ends: np.ndarray, season: int) -> _Stretches:
+def _draw(panel: Panel, ends: np.ndarray, season: int, rules: EffectRules) -> _Stretches:
     """Stretches that lie back to back from each series' end, or a fixed sample of them."""
-    length = int(min(_STRETCH * max(season, 4), max(ends.max(), season + 1)))
+    length = int(min(rules.stretch * max(season, 4), max(ends.max(), season + 1)))
     counts = -(-ends // length)
-    chosen = np.sort(np.random.default_rng(0).permutation(counts.sum())[: max(_POINTS // length, 8)])
+    chosen = np.sort(np.random.default_rng(0).permutation(counts.sum())[: max(rules.points // length, 8)])
     series = np.searchsorted(np.cumsum(counts), chosen, side="right")
     last = ends[series] - length * (chosen - (np.cumsum(counts) - counts)[series])
     steps = last[:, None] + np.arange(-length - 2 * season, 0)
@@ -99,7 +88,9 @@ def _draw(panel: Panel, ends: np.ndarray, season: int) -> _Stretches:
     return _Stretches(series, steps, rows, steps >= 0, observe(panel, series, steps, ends[series]))
 
 
-def _covariates(panel: Panel, data: _Stretches, season: int, multiplicative: bool) -> list[Covariate]:
+def _covariates(
+    panel: Panel, data: _Stretches, season: int, multiplicative: bool, rules: EffectRules
+) -> list[Covariate]:
     schema, seen = panel.schema, ~np.isnan(data.target)
     columns = {
         (block, column, schema.calendar.get(name)): getattr(panel, block)[:, column][data.rows]
@@ -109,7 +100,7 @@ def _covariates(panel: Panel, data: _Stretches, season: int, multiplicative: boo
     }
     found, days = [], schema.timeline.days
     for ((block, column, kind), raw), closed in zip(
-        columns.items(), find_closures([*columns.values()], data.target), strict=True
+        columns.items(), rules.closures.find([*columns.values()], data.target), strict=True
     ):
         used = seen & np.isfinite(raw) & ~np.isin(raw, closed)
         values = np.unique(raw[used])
@@ -118,13 +109,17 @@ def _covariates(panel: Panel, data: _Stretches, season: int, multiplicative: boo
             curves = [replace(curve, values=[0.0, 0.0]) for curve in _around(days, season) if closed]
             covariate = Covariate(block, column, [], of_closure=True, curves=curves)
         elif block == "known_cat":
-            curves = _category_curves(kind, days, season) if len(values) <= _MAX_CATEGORIES else []
+            curves = _category_curves(kind, days, season) if len(values) <= rules.most_categories else []
             zeros = [0.0] * (int(values[-1]) + 1)
             covariate = Covariate(block, column, [], curves=[replace(curve, values=zeros) for curve in curves])
         else:
-            covariate = _numeric(column, raw, used, values, season, multiplicative, kind)
+            covariate = _numeric(column, raw, used, values, season, multiplicative, kind, rules)
             bent = [0.0] * len(covariate.knots) if len(values) > 2 else []
-            more = _number_curves(bent, len(values) <= _FEW_VALUES, days, season) if kind is None else []
+            more = (
+                _number_curves(bent, len(values) <= rules.few_values, days, season, rules.averages)
+                if kind is None
+                else []
+            )
             covariate = replace(covariate, curves=[Curve(values=bent), *more])
         found.append(replace(covariate, closed=closed))
     return found
@@ -140,12 +135,12 @@ def _category_curves(kind: str | None, days: float, season: int) -> list[Curve]:
     return [Curve(), *(_around(days, season) if kind is None else by_hour)]
 
 
-def _number_curves(bent: list[float], few_values: bool, days: float, season: int) -> list[Curve]:
+def _number_curves(bent: list[float], few_values: bool, days: float, season: int, averages: bool) -> list[Curve]:
     """Those of a user's numeric covariate, besides the one at the step itself."""
     if few_values:
         curves = _around(days, season)
     elif 0 < days < 1:  # A building answers to the temperature of the last hours, and of the last day.
-        curves = [Curve(average=count, values=bent) for count in (season // 6, season) if season >= 12]
+        curves = [Curve(average=count, values=bent) for count in (season // 6, season) if averages and season >= 12]
     else:
         curves = [Curve(-1)]
     return [*curves, *(Curve(wave=one, values=[] if few_values else bent) for one in (1, 2) if season >= 5)]
@@ -159,6 +154,7 @@ def _numeric(
     season: int,
     multiplicative: bool,
     kind: str | None,
+    rules: EffectRules,
 ) -> Covariate:
     low, high = float(distinct[0]), float(distinct[-1])
     # A constant elasticity holds for all products, whatever their prices.
@@ -166,27 +162,29 @@ def _numeric(
     limits = (low / 2, high * 2) if logarithmic else (low - (high - low) / 2, high + (high - low) / 2)
     scaled = np.where(seen & np.isfinite(raw), raw, np.nan).astype(np.float64)
     scaled = np.log(scaled) if logarithmic else scaled
-    lag = min(max(season, _UNIT_LAG), scaled.shape[1] // 2)
+    lag = min(max(season, rules.unit_lag), scaled.shape[1] // 2)
     changes = np.abs(scaled[:, lag:] - scaled[:, :-lag])
     changes = changes[changes > 0]
     centre, unit = float(np.nanmean(scaled)), float(np.sqrt(np.mean(changes**2))) if len(changes) else 1.0
     present = (scaled[~np.isnan(scaled)] - centre) / unit
-    if kind == "day of month" or len(distinct) <= _FEW_VALUES:
+    if kind == "day of month" or len(distinct) <= rules.few_values:
         knots = np.unique(present)
     else:
-        knots = np.unique(np.quantile(present, [0.001, *np.linspace(0.04, 0.96, _KNOTS - 2), 0.999]))
+        knots = np.unique(np.quantile(present, [0.001, *np.linspace(0.04, 0.96, rules.knots - 2), 0.999]))
     return Covariate("known_real", column, knots.tolist(), logarithmic, limits, centre, unit)
 
 
-def _basis(covariate: Covariate, curve: Curve, read: np.ndarray) -> tuple[sparse.csr_matrix, np.ndarray]:
+def _basis(
+    covariate: Covariate, curve: Curve, read: np.ndarray, priors: EffectPriors
+) -> tuple[sparse.csr_matrix, np.ndarray]:
     """The columns that a curve's slope and values multiply, and the expected size of each."""
     count, size = len(read), len(curve.values)
     if not covariate.knots:
         places, weights = (read + 1).clip(0, size)[:, None], (read < size)[:, None] * 1.0
-        prior = np.full(size + 1, _PRIOR["flag"])
+        prior = np.full(size + 1, priors.flag)
     else:
         places, weights = np.zeros((count, 1), int), read[:, None]
-        prior = np.array([_PRIOR["flag" if len(covariate.knots) == 2 else "slope"], *[_PRIOR["knot"]] * size])
+        prior = np.array([priors.flag if len(covariate.knots) == 2 else priors.slope, *[priors.knot] * size])
         if size > 1:
             place = np.interp(read, covariate.knots, np.arange(size))
             left = np.minimum(place.astype(int), size - 2)
@@ -194,7 +192,7 @@ def _basis(covariate: Covariate, curve: Curve, read: np.ndarray) -> tuple[sparse
             weights = np.column_stack([weights, 1 - (place - left), place - left])
     starts = np.arange(count + 1) * places.shape[1]
     basis = sparse.csr_matrix((weights.ravel(), places.ravel(), starts), shape=(count, size + 1))
-    return basis, prior * (_PRIOR["wave"] if curve.wave else _PRIOR["near"] if curve.shift else 1)
+    return basis, prior * (priors.wave if curve.wave else priors.near if curve.shift else 1)
 
 
 def _regress(
@@ -204,6 +202,7 @@ def _regress(
     panel: Panel,
     data: _Stretches,
     effects: Effects,
+    prior_weight: float,
 ) -> np.ndarray:
     """Robust ridge regression of the pairs that lie one or two seasons apart."""
     prior = np.concatenate(priors)
@@ -247,7 +246,7 @@ def _regress(
             # MacKay's update: each curve gets the prior that its own evidence supports.
             determined = np.bincount(curves, 1 - np.diag(covariance) / variance)[curves]
             squares = np.bincount(curves, (found / noise) ** 2)[curves]
-            variance = (squares + _PRIOR_WEIGHT * prior**2) / (determined + _PRIOR_WEIGHT)
+            variance = (squares + prior_weight * prior**2) / (determined + prior_weight)
     return found
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tftexp.forecast.base.effects import MAX_LOG_FACTOR, Effects
+from tftexp.forecast.base.effects import EffectRules, Effects
 from tftexp.forecast.base.profile import observe
 from tftexp.forecast.windows.cycles import clock_offsets
 
@@ -43,6 +43,7 @@ def read_history(
     length: int,
     *,
     effects: Effects | None,
+    rules: EffectRules,
     recent: int,
     firsts: np.ndarray,
     known_ends: np.ndarray,
@@ -59,14 +60,14 @@ def read_history(
         return History(values, np.ones(steps.shape), np.zeros(steps.shape), clock)
 
     known = (steps >= firsts[:, None]) & (steps < known_ends[:, None])
-    effect, closed = effects.estimate(panel, series, steps, known, values)
+    effect, closed = effects.estimate(rules, panel, series, steps, known, values)
     values = np.where(closed[:, :length], np.nan, values)
     # Older steps count a little, so that there is a mean even after a long gap.
     weights = ~np.isnan(values) * np.where(np.arange(-length, 0) >= -recent, 1, 1e-6)
     usual = (effect[:, :length] * weights).sum(axis=1) / np.maximum(weights.sum(axis=1), 1e-300)
     effect = np.where(known & weights.any(axis=1, keepdims=True), effect - usual[:, None], 0)
     if effects.multiplicative:
-        factor, offset = np.exp(effect.clip(-MAX_LOG_FACTOR, MAX_LOG_FACTOR)), np.zeros(steps.shape)
+        factor, offset = np.exp(effect.clip(-rules.most_log_factor, rules.most_log_factor)), np.zeros(steps.shape)
     else:
         factor, offset = np.ones(steps.shape), effect
     adjusted = (values - offset[:, :length]) / factor[:, :length]

@@ -1,36 +1,19 @@
-"""Statistics of the history before each window's origin: its level, its scales and the linear forecast's regressors.
+"""Statistics of the history before each window's origin: its level, its seasonal profile and its scales.
 
 They are computed over a span that depends on the season and the horizon, but not on the context length. So every window
-is on its own scale, and a series that the model has never seen needs no fitted scaler. Saved models depend on every
-constant here; see `Schema.recipe`.
+is on its own scale, and a series that the model has never seen needs no fitted scaler.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tftexp.forecast.base.theta import theta_forecast
-
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
-
-_SEASON_DECAY = 0.7
-"""In the seasonal profile, each season has this share of the weight of the one after it."""
-_MIN_RECENT_STEPS = 12
-"""The deviation from the level is measured over two seasons, or over this many steps if that is more."""
-_ASSUMED_CHANGE = 0.05
-"""As a share of the level: the change over one season that is assumed when no two observations are a season apart."""
-_SCALE_FLOOR = 1e-6
-"""As a share of the largest value. It keeps both scales above zero on a flat stretch."""
-_SEASONAL_SHARE, _NON_SEASONAL_SHARE = 0.02, 0.5
-"""How much of the input scale is added to the output scale. Without a season, the seasonal change is that of one step,
-which understates the error over a whole horizon."""
-_GROWTH_LIMIT = 5
-"""In output scales: the largest level to which growth is taken to be proportional."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +28,11 @@ class WindowStats:
     """The typical error of a seasonal forecast: the unit of a network's output. Zero only if the past is all zeros."""
     seasonal_profile: np.ndarray
     """[n, season]: a typical season at the current level. Column 0 is the origin's place in the season."""
-    regressors: dict[str, np.ndarray]
+    raw: np.ndarray
+    """[n, span]: the values that were summarised, in whole seasons, with NaN for gaps."""
+    by_season: np.ndarray
+    """[n, seasons, season]: the same, with the gaps filled."""
+    regressors: dict[str, np.ndarray] = field(default_factory=dict)
     """Each is [n, horizon] or [n, 1]. Their weighted sum corrects the profile. Weights are stored in this order."""
 
     def stacked_regressors(self) -> np.ndarray:
@@ -63,47 +50,44 @@ def observe(panel: Panel, series: np.ndarray, steps: np.ndarray, ends: np.ndarra
     return np.where(inside, panel.target[panel.offsets[series][:, None] + np.where(inside, steps, 0)], np.nan)
 
 
-def summarise_values(
-    raw: np.ndarray, by_season: np.ndarray, horizon: int, estimate_change: Callable[..., np.ndarray] | None = None
-) -> WindowStats:
-    """`raw[window, step]` has whole seasons, with NaN for gaps. `by_season[window, season, step]` has them filled."""
-    _, seasons, season = by_season.shape
-    filled, levels = by_season.reshape(raw.shape), by_season.mean(axis=2)
-    level = levels[:, -1:]
+@dataclass
+class Profile:
+    season_decay: float = 0.7
+    """In the seasonal profile, each season has this share of the weight of the one after it."""
+    recent_steps: int = 12
+    """The deviation from the level is measured over two seasons, or over this many steps if that is more."""
+    assumed_change: float = 0.05
+    """The change over one season, as a share of the level, when no two observations are a season apart."""
+    scale_floor: float = 1e-6
+    """As a share of the largest value. It keeps both scales above zero on a flat stretch."""
+    flat_share: float = 0.1
+    """After a flat stretch, the output scale is this share of the mean change in all the earlier history."""
+    seasonal_share: float = 0.02
+    """How much of the input scale is added to the output scale."""
+    non_seasonal_share: float = 0.5
+    """The same without a season, where the change of one step understates the error over a whole horizon."""
 
-    decay = _SEASON_DECAY ** np.arange(seasons)[::-1]
-    shape = (by_season * decay[:, None]).sum(axis=1) / decay.sum()
-    shape_level = shape.mean(axis=1, keepdims=True)
-    # The seasonal swing of a quantity grows with its level. That of a signed value, such as a temperature, does not.
-    grows = (filled.min(axis=1, keepdims=True) >= 0) & (shape_level > 0)
-    profile = np.where(grows, shape * (level / np.where(grows, shape_level, 1)), shape - shape_level + level)
+    def statistics(
+        self, raw: np.ndarray, by_season: np.ndarray, estimate_change: Callable[..., np.ndarray] | None = None
+    ) -> WindowStats:
+        _, seasons, season = by_season.shape
+        filled, level = by_season.reshape(raw.shape), by_season.mean(axis=2)[:, -1:]
 
-    deviation = np.abs(filled[:, -max(2 * season, _MIN_RECENT_STEPS) :] - level).mean(axis=1, keepdims=True)
-    half = seasons // 2 * season
-    assumed_change = deviation + _ASSUMED_CHANGE * np.abs(level)
-    changes = np.abs(raw[:, season - half :] - raw[:, -half:-season])
-    change = estimate_change(changes, level, assumed_change) if estimate_change else _mean(changes, assumed_change)
-    input_scale = deviation + change + _SCALE_FLOOR * np.abs(filled).max(axis=1, keepdims=True)
-    output_scale = 2 * change + (_SEASONAL_SHARE if season > 1 else _NON_SEASONAL_SHARE) * input_scale
+        decay = self.season_decay ** np.arange(seasons)[::-1]
+        shape = (by_season * decay[:, None]).sum(axis=1) / decay.sum()
+        shape_level = shape.mean(axis=1, keepdims=True)
+        # The seasonal swing of a quantity grows with its level. That of a signed value, as a temperature, does not.
+        grows = (filled.min(axis=1, keepdims=True) >= 0) & (shape_level > 0)
+        profile = np.where(grows, shape * (level / np.where(grows, shape_level, 1)), shape - shape_level + level)
 
-    ahead, recent = np.arange(horizon), np.arange(-max(3, season // 4), 0)
-    expected = profile[:, ahead % season]
-    first, second, third = (by_season[:, back, ahead % season] for back in (-1, -2, -3))
-    regressors = {
-        "Theta forecast": theta_forecast(filled, ~np.isnan(raw), season, horizon) - expected,
-        "last season": first - expected,
-        "median of three seasons": np.clip(third, np.minimum(first, second), np.maximum(first, second)) - expected,
-        "level without season": level - expected,
-        "recent residual": (filled[:, recent] - profile[:, recent % season]).mean(axis=1, keepdims=True),
-        "last value": filled[:, -1:] - level,
-        "trend over one season": level - levels[:, -2:-1],
-        "long-run mean": filled[:, -half:].mean(axis=1, keepdims=True) - level,
-        # Growth that all series share. Without these two, each series' own trend would be extrapolated too far.
-        "constant growth": output_scale,
-        "proportional growth": np.clip(level, -_GROWTH_LIMIT * output_scale, _GROWTH_LIMIT * output_scale)
-        / _GROWTH_LIMIT,
-    }
-    return WindowStats(level, input_scale, output_scale, profile, regressors)
+        deviation = np.abs(filled[:, -max(2 * season, self.recent_steps) :] - level).mean(axis=1, keepdims=True)
+        half = seasons // 2 * season
+        assumed = deviation + self.assumed_change * np.abs(level)
+        changes = np.abs(raw[:, season - half :] - raw[:, -half:-season])
+        change = estimate_change(changes, level, assumed) if estimate_change else _mean(changes, assumed)
+        input_scale = deviation + change + self.scale_floor * np.abs(filled).max(axis=1, keepdims=True)
+        output_scale = 2 * change + (self.seasonal_share if season > 1 else self.non_seasonal_share) * input_scale
+        return WindowStats(level, input_scale, output_scale, profile, raw, by_season)
 
 
 def nan_mean(values: np.ndarray, axis: int) -> np.ndarray:

@@ -21,16 +21,6 @@ import numpy as np
 from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS, Forecast
 from tftexp.forecast.evaluate.metrics import Actuals
 
-MIN_POINTS = 20
-"""With fewer validation points, a factor is mostly noise."""
-FACTOR_RANGE = (0.25, 10.0)
-"""Ties, as in sales that are mostly zero, can ask for a factor of 0 or infinity."""
-_MAX_PERIODS, _SHAPE_PRIOR_PERIODS = 12, 3
-_MAX_LOG_FACTOR = 0.25
-"""Times the root of the number of periods. One unusual period, such as a first Christmas, must not set every width."""
-PERIOD_NOISE = 0.15
-"""Assumed for a lone validation origin: how much the log factor varies between the built-in sets' pre-test periods."""
-
 
 @dataclass(frozen=True)
 class Calibration:
@@ -59,20 +49,6 @@ class Calibration:
         # An inner quantile may be stretched past an outer one, so they are sorted again.
         return replace(forecast, quantiles=np.sort(median + factors * (forecast.quantiles - median), axis=-1))
 
-    def for_refit(self) -> Calibration:
-        """With factors nearer to 1: a refitted model, in a later period, has only part of the same fault.
-
-        Each loses half of its logarithm, but a large one, which is no accident of the period, only `PERIOD_NOISE`.
-        """
-        if not self.keeps_bounds:  # Input recipe 1, whose sweeps must finish as they began.
-            return self
-
-        def nearer(factors: Mapping[float, float]) -> dict[float, float]:
-            most = math.exp(PERIOD_NOISE)
-            return {key: factor / min(max(math.sqrt(factor), 1 / most), most) for key, factor in factors.items()}
-
-        return replace(self, intervals=nearer(self.intervals), levels=nearer(self.levels))
-
     def then(self, further: Calibration) -> Calibration:
         """This one, followed by one that was fitted to its results."""
         return Calibration(
@@ -92,98 +68,133 @@ class Calibration:
     def from_json(cls, content: dict[str, Any]) -> Calibration:
         levels = {float(key[1:]): float(factor) for key, factor in content.items() if key.startswith("q")}
         intervals = {coverage: float(content[str(coverage)]) for coverage in INTERVALS}
-        slope, skew = (float(content.get(key, 0)) for key in ("slope", "skew"))
-        return cls(intervals, levels, slope, skew, bool(content.get("keeps_bounds")))
+        return cls(intervals, levels, float(content["slope"]), float(content["skew"]), bool(content["keeps_bounds"]))
 
 
-def fit_calibration(actuals: Actuals, forecast: Forecast, periods: np.ndarray | None = None) -> Calibration:
-    """From an uncalibrated forecast of the validation period.
+@dataclass
+class Calibrator:
+    least_points: int = 20
+    """With fewer validation points, a factor is mostly noise."""
+    least_factor: float = 0.25
+    """Ties, as in sales that are mostly zero, can ask for a factor of 0 or infinity."""
+    most_factor: float = 10.0
+    most_log_factor: float = 0.25
+    """Times the root of the number of periods. One unusual period must not set every width."""
+    most_periods: int = 12
+    """Neighbouring periods are alike, so more are joined into this many."""
+    shape_prior: int = 3
+    """The slope and the skew are shrunk as if this many more periods had shown none."""
+    period_noise: float = 0.15
+    """How much a factor's logarithm is assumed to vary between periods, where there is only one."""
 
-    `periods` numbers the stretch of time of each window. Without it, the factors get no slope and no skew.
-    """
-    if actuals.observed.sum() < MIN_POINTS:
-        return Calibration()
-    if periods is None:
-        return _fit_factors(actuals, forecast, actuals.observed, _periods(actuals))
-    # A forecast that is certain and right, as for a closed day, says nothing about the width of the others.
-    counted = actuals.observed & ((forecast.at(0.1) < forecast.at(0.9)) | (actuals.values != forecast.median))
-    if counted.sum() < MIN_POINTS:
-        return Calibration()
-    # Neighbouring periods are alike, so many are joined into a few.
-    ranks = np.unique(periods, return_inverse=True)[1]
-    count = min(_MAX_PERIODS, ranks.max() + 1)
-    periods = ranks * count // (ranks.max() + 1)
-    shape = _fit_shape(actuals, forecast, counted, periods)
-    found = _fit_factors(actuals, shape.apply(forecast), counted, periods)
+    def for_refit(self, calibration: Calibration) -> Calibration:
+        """With factors nearer to 1: a refitted model, in a later period, has only part of the same fault.
 
-    def limited(factors: Mapping[float, float]) -> dict[float, float]:
-        most = math.exp(_MAX_LOG_FACTOR * math.sqrt(count))
-        return {key: min(max(factor, 1 / most), most) for key, factor in factors.items()}
+        Each loses half of its logarithm, but a large one, which is no accident of the period, only `period_noise`.
+        """
 
-    return Calibration(limited(found.intervals), limited(found.levels), shape.slope, shape.skew, keeps_bounds=True)
+        def nearer(factors: Mapping[float, float]) -> dict[float, float]:
+            most = math.exp(self.period_noise)
+            return {key: factor / min(max(math.sqrt(factor), 1 / most), most) for key, factor in factors.items()}
 
+        return replace(calibration, intervals=nearer(calibration.intervals), levels=nearer(calibration.levels))
 
-def _fit_shape(actuals: Actuals, forecast: Forecast, counted: np.ndarray, periods: np.ndarray) -> Calibration:
-    error = (actuals.values - forecast.median)[counted]
-    above, below = ((forecast.at(level) - forecast.median)[counted] for level in (0.9, 0.1))
-    periods = np.broadcast_to(periods[:, None], counted.shape)[counted]
-    places = np.broadcast_to(_places(counted.shape[1]), counted.shape)[counted]
-    needed = _needed(np.abs(error), np.where(error > 0, above, -below))
+    def fit(self, actuals: Actuals, forecast: Forecast, periods: np.ndarray) -> Calibration:
+        """From an uncalibrated forecast of validation. `periods` numbers the stretch of time of each window."""
+        # A forecast that is certain and right, as for a closed day, says nothing about the width of the others.
+        counted = actuals.observed & ((forecast.at(0.1) < forecast.at(0.9)) | (actuals.values != forecast.median))
+        if counted.sum() < self.least_points:
+            return Calibration()
+        ranks = np.unique(periods, return_inverse=True)[1]
+        count = min(self.most_periods, ranks.max() + 1)
+        periods = ranks * count // (ranks.max() + 1)
+        shape = self._fit_shape(actuals, forecast, counted, periods)
+        found = self._fit_factors(actuals, shape.apply(forecast), counted, periods)
 
-    def difference(one: np.ndarray, other: np.ndarray, coverage: float) -> float:
-        enough = min(len(one), len(other)) >= MIN_POINTS
-        return _log_factor(one, coverage) - _log_factor(other, coverage) if enough else 0.0
+        def limited(factors: Mapping[float, float]) -> dict[float, float]:
+            most = math.exp(self.most_log_factor * math.sqrt(count))
+            return {key: min(max(factor, 1 / most), most) for key, factor in factors.items()}
 
-    def slope(kept: np.ndarray) -> float:
-        return difference(needed[kept & (places > 0)], needed[kept & (places < 0)], 0.8)
+        return Calibration(limited(found.intervals), limited(found.levels), shape.slope, shape.skew, keeps_bounds=True)
 
-    def skew(kept: np.ndarray) -> float:
-        # Each side is judged by its own errors alone, so a bias of the period moves neither much. A side that the
-        # bound has cut off cannot be judged.
-        return difference(needed[kept & (error > 0) & (below < 0)], needed[kept & (error < 0) & (above > 0)], 0.8) / 2
+    def _fit_shape(self, actuals: Actuals, forecast: Forecast, counted: np.ndarray, periods: np.ndarray) -> Calibration:
+        error = (actuals.values - forecast.median)[counted]
+        above, below = ((forecast.at(level) - forecast.median)[counted] for level in (0.9, 0.1))
+        periods = np.broadcast_to(periods[:, None], counted.shape)[counted]
+        places = np.broadcast_to(_places(counted.shape[1]), counted.shape)[counted]
+        needed = _needed(np.abs(error), np.where(error > 0, above, -below))
 
-    found, names = [], np.unique(periods)
-    for statistic in (slope, skew):
-        jackknife = (len(names) - 1) * np.var([statistic(periods != name) for name in names])
-        estimate = _shrunk(statistic(periods >= 0), math.sqrt(jackknife + PERIOD_NOISE**2 / len(names)))
-        # In a single period, a trend or one event looks just like a slope or a skew.
-        found.append(estimate * (len(names) - 1) / (len(names) + _SHAPE_PRIOR_PERIODS))
-    return Calibration(slope=found[0], skew=found[1])
+        def difference(one: np.ndarray, other: np.ndarray, coverage: float) -> float:
+            if min(len(one), len(other)) < self.least_points:
+                return 0.0
+            return self._log_factor(one, coverage) - self._log_factor(other, coverage)
+
+        def slope(kept: np.ndarray) -> float:
+            return difference(needed[kept & (places > 0)], needed[kept & (places < 0)], 0.8)
+
+        def skew(kept: np.ndarray) -> float:
+            # Each side is judged by its own errors alone, so a bias of the period moves neither much. A side
+            # that the bound has cut off cannot be judged.
+            over, under = kept & (error > 0) & (below < 0), kept & (error < 0) & (above > 0)
+            return difference(needed[over], needed[under], 0.8) / 2
+
+        found, names = [], np.unique(periods)
+        for statistic in (slope, skew):
+            jackknife = (len(names) - 1) * np.var([statistic(periods != name) for name in names])
+            estimate = _shrunk(statistic(periods >= 0), math.sqrt(jackknife + self.period_noise**2 / len(names)))
+            # In a single period, a trend or one event looks just like a slope or a skew.
+            found.append(estimate * (len(names) - 1) / (len(names) + self.shape_prior))
+        return Calibration(slope=found[0], skew=found[1])
+
+    def _fit_factors(
+        self, actuals: Actuals, forecast: Forecast, observed: np.ndarray, periods: np.ndarray
+    ) -> Calibration:
+        periods = np.repeat(periods, observed.sum(axis=1))
+        median = forecast.median[observed]
+        error = actuals.values[observed] - median
+
+        def distance(level: float) -> np.ndarray:
+            return np.abs(forecast.at(level)[observed] - median)
+
+        intervals = {}
+        for coverage, (lower, upper) in INTERVALS.items():
+            half_width = np.where(error > 0, distance(upper), distance(lower))
+            intervals[coverage] = self._fit_factor(np.abs(error), half_width, coverage, periods, prior=1.0)
+        # An extra level has no partner on the other side of the median, so it is calibrated one-sidedly. Few
+        # points lie beyond it, so it is shrunk towards the factor of the nearest decile.
+        levels = {}
+        for level in forecast.levels.extra:
+            side = 1 if level > 0.5 else -1
+            nearest = min((abs(decile - level), decile) for decile in DECILES if decile != 0.5)[1]
+            prior = Calibration(intervals).factor(nearest)
+            levels[level] = self._fit_factor(side * error, distance(level), max(level, 1 - level), periods, prior)
+        return Calibration(intervals, levels)
+
+    def _fit_factor(
+        self, error: np.ndarray, width: np.ndarray, coverage: float, periods: np.ndarray, prior: float
+    ) -> float:
+        """The factor with which `error <= factor * width` holds for the share `coverage` of the points."""
+        needed = _needed(error, width)
+        log_scale = self._log_factor(needed, coverage) - math.log(prior)
+        return prior * math.exp(_shrunk(log_scale, self._standard_error(needed, coverage, periods)))
+
+    def _log_factor(self, needed: np.ndarray, coverage: float) -> float:
+        rank = min(math.ceil((len(needed) + 1) * coverage), len(needed)) - 1
+        return math.log(np.clip(np.partition(needed, rank)[rank], self.least_factor, self.most_factor))
+
+    def _standard_error(self, needed: np.ndarray, coverage: float, periods: np.ndarray) -> float:
+        """The standard error of the log factor, estimated from its variation between periods."""
+        names, points = np.unique(periods, return_counts=True)
+        if len(names) == 1:
+            return self.period_noise
+        logs = np.array([self._log_factor(needed[periods == name], coverage) for name in names])
+        shares = points / points.sum()
+        return math.sqrt(np.sum((shares * (logs - shares @ logs)) ** 2) * len(names) / (len(names) - 1))
 
 
 def _places(horizon: int) -> np.ndarray:
     """Of each step in the horizon, from about -1 to 1."""
     return (2 * np.arange(horizon) + 1) / horizon - 1
-
-
-def _fit_factors(actuals: Actuals, forecast: Forecast, observed: np.ndarray, periods: np.ndarray) -> Calibration:
-    periods = np.repeat(periods, observed.sum(axis=1))
-    median = forecast.median[observed]
-    error = actuals.values[observed] - median
-
-    def distance(level: float) -> np.ndarray:
-        return np.abs(forecast.at(level)[observed] - median)
-
-    intervals = {}
-    for coverage, (lower, upper) in INTERVALS.items():
-        half_width = np.where(error > 0, distance(upper), distance(lower))
-        intervals[coverage] = _fit_factor(np.abs(error), half_width, coverage, periods, prior=1.0)
-    # An extra level has no partner on the other side of the median, so it is calibrated one-sidedly. Few points lie
-    # beyond it, so it is shrunk towards the factor of the nearest decile.
-    levels = {}
-    for level in forecast.levels.extra:
-        side = 1 if level > 0.5 else -1
-        nearest = min((abs(decile - level), decile) for decile in DECILES if decile != 0.5)[1]
-        prior = Calibration(intervals).factor(nearest)
-        levels[level] = _fit_factor(side * error, distance(level), max(level, 1 - level), periods, prior)
-    return Calibration(intervals, levels)
-
-
-def _fit_factor(error: np.ndarray, width: np.ndarray, coverage: float, periods: np.ndarray, prior: float) -> float:
-    """The factor with which `error <= factor * width` holds for the share `coverage` of the points."""
-    needed = _needed(error, width)
-    log_scale = _log_factor(needed, coverage) - math.log(prior)
-    return prior * math.exp(_shrunk(log_scale, _standard_error(needed, coverage, periods)))
 
 
 def _needed(error: np.ndarray, width: np.ndarray) -> np.ndarray:
@@ -193,24 +204,3 @@ def _needed(error: np.ndarray, width: np.ndarray) -> np.ndarray:
 def _shrunk(estimate: float, noise: float) -> float:
     """The positive-part James-Stein rule keeps most of a clear correction, and drops one that is within the noise."""
     return estimate - noise**2 / estimate if abs(estimate) > noise else 0.0
-
-
-def _periods(actuals: Actuals) -> np.ndarray:
-    """For each window, how many horizons it lies before the last one of its series."""
-    last = np.zeros(actuals.series.max() + 1, dtype=np.int64)
-    np.maximum.at(last, actuals.series, actuals.origins)
-    return (last[actuals.series] - actuals.origins) // actuals.values.shape[1]
-
-
-def _log_factor(needed: np.ndarray, coverage: float) -> float:
-    rank = min(math.ceil((len(needed) + 1) * coverage), len(needed)) - 1
-    return math.log(np.clip(np.partition(needed, rank)[rank], *FACTOR_RANGE))
-
-
-def _standard_error(needed: np.ndarray, coverage: float, periods: np.ndarray) -> float:
-    """The standard error of the log factor, estimated from its variation between periods."""
-    names, points = np.unique(periods, return_counts=True)
-    if len(names) == 1:
-        return PERIOD_NOISE
-    logs, shares = np.array([_log_factor(needed[periods == name], coverage) for name in names]), points / points.sum()
-    return math.sqrt(np.sum((shares * (logs - shares @ logs)) ** 2) * len(names) / (len(names) - 1))

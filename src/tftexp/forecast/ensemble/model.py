@@ -13,17 +13,28 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tftexp.files import atomic, write_json
-from tftexp.forecast.ensemble.calibration import Calibration
+from tftexp.forecast.ensemble.calibration import Calibration, Calibrator
 from tftexp.forecast.ensemble.dependence import Dependence
-from tftexp.forecast.ensemble.updating import WindowSet
+from tftexp.forecast.ensemble.updating import Updating, WindowSet
+from tftexp.forecast.ensemble.weights import Weighting
 from tftexp.forecast.evaluate.bounds import Bounds, bounded, lower_bounds
 from tftexp.forecast.evaluate.forecast import Forecast
-from tftexp.forecast.models.base import MANIFEST, VERSION, ForecastModel, LoadOptions
+from tftexp.forecast.models.base import ForecastModel, LoadOptions
 from tftexp.forecast.models.registry import load_model
+from tftexp.forecast.stage import from_data, to_data
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
+
+
+@dataclass
+class Rules:
+    weights: Weighting = field(default_factory=Weighting)
+    """Which models are averaged, and with which weights."""
+    calibration: Calibrator = field(default_factory=Calibrator)
+    """How the intervals are fitted to the validation period."""
+    updating: Updating = field(default_factory=Updating)
+    """How a saved model follows its own errors on rows that it has not trained on."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,7 @@ class Ensemble:
     """The first point of the timeline that no member has trained on. Errors from there on update weights and widths."""
     dependence: Dependence | None = None
     """The errors from which totals get their intervals."""
+    rules: Rules = field(default_factory=Rules)
 
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
         windows = self.windows(panel, series, origins)
@@ -71,11 +83,7 @@ class Ensemble:
 
     def windows(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> WindowSet:
         """The windows that the members must forecast for these."""
-        return WindowSet.of(panel, series, origins, self.trained_until)
-
-    def save(self, folder: Path) -> None:
-        with atomic(folder) as scratch:
-            write_json(scratch / MANIFEST, {"family": "ensemble", **self.save_parts(scratch)}, version=VERSION)
+        return WindowSet.of(panel, series, origins, self.trained_until, self.rules.updating)
 
     def save_parts(self, folder: Path) -> dict[str, Any]:
         """Save each model into a subfolder, and return the manifest that `load` needs."""
@@ -87,12 +95,13 @@ class Ensemble:
             self.dependence.save(folder / "errors")
         return {
             "members": len(self.members),
-            "median": self.median is not None,
+            "median": None if self.median is None else "median",
             "calibration": self.calibration.to_json(),
             "weights": self.weights and list(self.weights),
             "bounds": list(self.bounds),
             "trained_until": self.trained_until,
             "errors": self.dependence is not None,
+            "rules": to_data(self.rules),
         }
 
 
@@ -102,11 +111,16 @@ def member_folders(folder: Path, manifest: dict[str, Any]) -> list[Path]:
 
 def load(folder: Path, manifest: dict[str, Any], options: LoadOptions) -> Ensemble:
     members = [load_model(member, options) for member in member_folders(folder, manifest)]
-    median = load_model(folder / "median", options) if manifest["median"] else None
-    calibration, (low, high) = Calibration.from_json(manifest["calibration"]), manifest.get("bounds", (None, None))
-    dependence = Dependence.load(folder / "errors") if manifest.get("errors") else None
-    weights, trained_until = manifest.get("weights"), manifest.get("trained_until")
-    return Ensemble(members, calibration, median, weights, (low, high), trained_until, dependence)
+    return Ensemble(
+        members,
+        Calibration.from_json(manifest["calibration"]),
+        manifest["median"] and load_model(folder / manifest["median"], options, family="none"),
+        manifest["weights"],
+        tuple(manifest["bounds"]),
+        manifest["trained_until"],
+        Dependence.load(folder / "errors") if manifest["errors"] else None,
+        from_data(Rules, manifest["rules"]),
+    )
 
 
 def _average(forecasts: Sequence[Forecast], weights: np.ndarray) -> Forecast:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tftexp.forecast.ensemble.calibration import MIN_POINTS, Calibration, fit_calibration
+from tftexp.forecast.ensemble.calibration import Calibration
 from tftexp.forecast.ensemble.dependence import Dependence
-from tftexp.forecast.ensemble.model import Ensemble
-from tftexp.forecast.ensemble.weights import choose_weights
-from tftexp.forecast.evaluate.backtest import LINEAR
+from tftexp.forecast.ensemble.model import Ensemble, Rules
 from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.evaluate.metrics import Actuals, terms
 from tftexp.forecast.evaluate.objective import losses
@@ -25,11 +23,6 @@ if TYPE_CHECKING:
     from tftexp.forecast.pipeline.cache import Until
     from tftexp.forecast.pipeline.candidates import Candidate
 
-MIN_GAIN = 0.002
-"""The share of the validation loss that a member must save: each one costs two refits and slows every forecast."""
-SMALL_DATASET = 500
-"""Back-to-back horizons in the training split, over all series."""
-
 
 @dataclass(frozen=True)
 class ModelSelection:
@@ -38,10 +31,11 @@ class ModelSelection:
     gain: float = 0.0
     """The share of that trial's validation loss that averaging saved."""
     median: Candidate | None = None
-    """As in `Ensemble`, and so are the rest."""
+    """Its median replaces that of the members."""
     calibration: Calibration | None = None
     weights: list[float] | None = None
     bounds: Bounds = (None, None)
+    rules: Rules = field(default_factory=Rules)
 
     def ensemble(self, until: Until | None = None, trained_until: int | None = None) -> Ensemble:
         """With its models refitted up to `until`; with None, as they were validated."""
@@ -51,10 +45,10 @@ class ModelSelection:
 
         members, median = [*map(fitted, self.members)], None if self.median is None else fitted(self.median)
         if self.calibration is None:
-            return Ensemble(members, Calibration(), median, self.weights, self.bounds)
+            return Ensemble(members, Calibration(), median, self.weights, self.bounds, rules=self.rules)
         is_refitted = members != [member.model for member in self.members]
-        calibration = self.calibration.for_refit() if is_refitted else self.calibration
-        return Ensemble(members, calibration, median, self.weights, self.bounds, trained_until)
+        calibration = self.rules.calibration.for_refit(self.calibration) if is_refitted else self.calibration
+        return Ensemble(members, calibration, median, self.weights, self.bounds, trained_until, rules=self.rules)
 
     def describe(self, refitted: bool) -> str:
         trials = [member for member in self.members if member.trial]
@@ -85,11 +79,12 @@ class Selector:
 
     panel: Panel
     validation: Actuals
-    periods: np.ndarray | None
-    """The stretch of time of each validation window, as `fit_calibration` takes it."""
+    periods: np.ndarray
+    """The stretch of time of each validation window."""
     objective: str
     calibrate: bool = True
     bounds: Bounds = (None, None)
+    rules: Rules = field(default_factory=Rules)
 
     def select(
         self, trials: Sequence[Candidate], most: int, rivals: Sequence[Candidate] = (), simpler: Candidate | None = None
@@ -102,7 +97,8 @@ class Selector:
         def loss(members: Sequence[int]) -> float:
             return self._loss(ModelSelection([trials[member] for member in members]))
 
-        selection = ModelSelection([trials[member] for member in choose_members(range(len(trials)), loss, most)])
+        chosen = choose_members(range(len(trials)), loss, most, self.rules.weights.least_gain)
+        selection = ModelSelection([trials[member] for member in chosen])
         if rivals := [rival for rival in rivals if self._forecast(ModelSelection([rival])).is_finite]:
             selection = self._weighted(selection.members, rivals)
         if len(selection.members) > 1 and (alone := loss([0])):
@@ -117,10 +113,10 @@ class Selector:
         return Dependence.fit(self.panel, self.validation, self._forecast(selection))
 
     def calibrated(self, selection: ModelSelection) -> ModelSelection:
-        selection = replace(selection, bounds=self.bounds)
-        if not self.calibrate or self.validation.observed.sum() < MIN_POINTS:
+        selection, calibrator = replace(selection, bounds=self.bounds, rules=self.rules), self.rules.calibration
+        if not self.calibrate or self.validation.observed.sum() < calibrator.least_points:
             return selection
-        return replace(selection, calibration=fit_calibration(self.validation, self._forecast(selection), self.periods))
+        return replace(selection, calibration=calibrator.fit(self.validation, self._forecast(selection), self.periods))
 
     def _weighted(self, trials: list[Candidate], rivals: Sequence[Candidate]) -> ModelSelection:
         """The trials count as one candidate, since they make much the same errors."""
@@ -138,12 +134,10 @@ class Selector:
             )
             return losses(self.validation, mixed, self.objective)[self.objective]
 
-        # The other models correct the linear forecast, so it already has a part in theirs.
-        shares = [1.0, *(0.5 if rival.key == LINEAR else 1.0 for rival in rivals)]
-        # It costs little, and with some weight it can gain more once the others meet what they were not trained on.
-        always = [0, *(place for place, rival in enumerate(rivals, 1) if rival.key == LINEAR)]
-        periods = 1 if self.periods is None else len(set(self.periods))
-        own, *theirs = choose_weights(loss, shares, periods, always).tolist()
+        shares = [1.0, *(self.rules.weights.base_share if rival.is_base else 1.0 for rival in rivals)]
+        # The base costs little, and can gain weight once the others meet what they were not trained on.
+        always = [0, *(place for place, rival in enumerate(rivals, 1) if rival.is_base)]
+        own, *theirs = self.rules.weights.choose(loss, shares, len(set(self.periods)), always).tolist()
         kept = {rival: weight for rival, weight in zip(rivals, theirs, strict=True) if weight > 0}
         weights = [*[own / len(trials)] * len(trials), *kept.values()]
         return ModelSelection([*trials, *kept], weights=weights if kept else None)
@@ -160,13 +154,15 @@ def _listed(parts: Sequence[str]) -> str:
     return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
-def choose_members(candidates: Sequence[int], loss: Callable[[Sequence[int]], float], most: int) -> list[int]:
+def choose_members(
+    candidates: Sequence[int], loss: Callable[[Sequence[int]], float], most: int, least_gain: float
+) -> list[int]:
     """Forward selection: start from the first candidate, and keep adding the one that lowers `loss` most."""
     chosen, rest = [candidates[0]], list(candidates[1:])
     lowest = loss(chosen) if rest else math.inf
     while rest and len(chosen) < most:
         value, candidate = min((loss([*chosen, candidate]), candidate) for candidate in rest)
-        if not value < lowest * (1 - MIN_GAIN):
+        if not value < lowest * (1 - least_gain):
             break
         chosen.append(candidate)
         rest.remove(candidate)
@@ -174,14 +170,14 @@ def choose_members(candidates: Sequence[int], loss: Callable[[Sequence[int]], fl
     return chosen
 
 
-def is_small_dataset(panel: Panel, train_end: np.ndarray) -> bool:
-    """Whether a network's win over the linear forecast is likely to be luck.
+def is_small_dataset(panel: Panel, train_end: np.ndarray, horizons: int) -> bool:
+    """Whether a network's win over its base is likely to be luck.
 
     A network memorises a small table within a few hundred steps, and the best of many epochs and trials then looks
     good on validation by chance. Known covariates change that, since they give a network more to learn.
     """
     schema = panel.schema
-    return not (schema.declared_known or schema.holidays) and bool(train_end.sum() < SMALL_DATASET * schema.horizon)
+    return not (schema.declared_known or schema.holidays) and bool(train_end.sum() < horizons * schema.horizon)
 
 
 def significantly_better(actuals: Actuals, forecast: Forecast, rival: Forecast) -> bool:

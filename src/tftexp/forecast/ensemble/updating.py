@@ -18,15 +18,24 @@ from tftexp.forecast.evaluate.forecast import DECILES, Forecast
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
 
-EARLIER_WINDOWS = 8
-_DECAY = 0.9
-"""Each earlier window has this share of the weight of the one after it."""
-_PRIOR_WINDOWS, _HALF_WEIGHT_POINTS = 3.0, 12
-"""The calibration on validation counts as this many long windows. One with so many points counts as half of one."""
-_LEARNING_RATE = 4.0
-"""A member whose loss on a long window is a tenth above the others' keeps e to the -0.4 of its weight."""
-_MISSES, _NOISE = 0.2, 0.15
-"""The share of misses that is promised, and how much it varies from one long window to the next by chance."""
+_MISSES = 0.2
+"""The share of points that the 80% interval promises to miss."""
+
+
+@dataclass
+class Updating:
+    windows: int = 8
+    """How many earlier forecasts of each series are made, to learn from their errors. 0 switches this off."""
+    decay: float = 0.9
+    """Each has this share of the weight of the one after it."""
+    half_weight_points: int = 12
+    """A window with this many points counts as half of a long one."""
+    learning_rate: float = 4.0
+    """A member whose loss on a long window is a tenth above the others' loses a tenth of this from its log weight."""
+    prior_windows: float = 3.0
+    """The calibration on validation counts as this many long windows."""
+    noise: float = 0.15
+    """How much the share of misses varies by chance from one long window to the next."""
 
 
 @dataclass(frozen=True)
@@ -38,24 +47,27 @@ class WindowSet:
     asked: np.ndarray
     """int[window]: the place of each window that was asked for."""
     earlier: np.ndarray
-    """int[window, EARLIER_WINDOWS]: the places of those before it, the latest first; -1 where there is none."""
+    """int[window, back]: the places of those before it, the latest first; -1 where there is none."""
+    rules: Updating
 
     @classmethod
-    def of(cls, panel: Panel, series: np.ndarray, origins: np.ndarray, trained_until: int | None) -> WindowSet:
+    def of(
+        cls, panel: Panel, series: np.ndarray, origins: np.ndarray, trained_until: int | None, rules: Updating
+    ) -> WindowSet:
         """Only windows that begin at the point `trained_until` or later show an honest error."""
         series, origins = np.asarray(series, dtype=np.int64), np.asarray(origins, dtype=np.int64)
-        back = origins[:, None] - panel.schema.horizon * np.arange(1, EARLIER_WINDOWS + 1)
+        back = origins[:, None] - panel.schema.horizon * np.arange(1, rules.windows + 1)
         # The earlier forecast needs some history of its own.
         usable = back >= panel.schema.horizon
         usable &= trained_until is not None and panel.starts[series, None] + back >= trained_until
         earlier = np.full(back.shape, -1)
         if not usable.any():
-            return cls(series, origins, np.arange(len(series)), earlier)
+            return cls(series, origins, np.arange(len(series)), earlier, rules)
         first = panel.offsets[series]
         rows, places = np.unique(np.append(first + origins, (first[:, None] + back)[usable]), return_inverse=True)
         earlier[usable] = places[len(series) :]
         owners = np.searchsorted(panel.offsets, rows, side="right") - 1
-        return cls(owners, rows - panel.offsets[owners], places[: len(series)], earlier)
+        return cls(owners, rows - panel.offsets[owners], places[: len(series)], earlier, rules)
 
     @property
     def updates(self) -> bool:
@@ -69,7 +81,7 @@ class WindowSet:
         usual = losses.mean(axis=0)
         shares = losses / np.where(usual > 0, usual, np.inf)
         regret = (shares[:, self.earlier] * self._evidence(~np.isnan(actual[..., 0]))).sum(axis=2)
-        updated = np.array(weights)[:, None] * np.exp(-_LEARNING_RATE * (regret - regret.min(axis=0)))
+        updated = np.array(weights)[:, None] * np.exp(-self.rules.learning_rate * (regret - regret.min(axis=0)))
         return updated / updated.sum(axis=0)
 
     def width_factors(self, panel: Panel, forecast: Forecast) -> np.ndarray:
@@ -79,10 +91,10 @@ class WindowSet:
         counted = ~np.isnan(actual) & (high > low)
         missed = (counted & ((actual < low) | (actual > high))).sum(axis=1) / np.maximum(counted.sum(axis=1), 1)
         evidence = self._evidence(counted)
-        total = evidence.sum(axis=1)
-        excess = (evidence * (missed[self.earlier] - _MISSES)).sum(axis=1) / (total + _PRIOR_WINDOWS)
+        total, prior = evidence.sum(axis=1), self.rules.prior_windows
+        excess = (evidence * (missed[self.earlier] - _MISSES)).sum(axis=1) / (total + prior)
         # As in `calibration`, an excess that is within its noise is dropped.
-        noise = _NOISE**2 * total / (total + _PRIOR_WINDOWS) ** 2
+        noise = self.rules.noise**2 * total / (total + prior) ** 2
         share = _MISSES + excess * np.maximum(1 - noise / np.maximum(excess**2, 1e-12), 0)
         # With errors whose tails fall exponentially, this factor brings the share of misses back to its promise.
         return np.log(_MISSES) / np.log(share)
@@ -93,5 +105,5 @@ class WindowSet:
     def _evidence(self, counted: np.ndarray) -> np.ndarray:
         """The weight of each of `earlier`, given the points `counted[window, step]`."""
         points = counted.sum(axis=1)
-        weights = (points / (points + _HALF_WEIGHT_POINTS))[self.earlier] * (self.earlier >= 0)
-        return weights * _DECAY ** np.arange(EARLIER_WINDOWS)
+        weights = (points / (points + self.rules.half_weight_points))[self.earlier] * (self.earlier >= 0)
+        return weights * self.rules.decay ** np.arange(self.rules.windows)

@@ -15,12 +15,13 @@ from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.evaluate.metrics import Actuals
 
 CHOSEN, BEST_TRIAL, UNTUNED, SEASONAL, LAST = "chosen", "best_trial", "untuned", "seasonal_naive", "last_value"
-SEARCHED, LINEAR = "searched", "linear"
+SEARCHED, LINEAR, BASE = "searched", "linear", "base"
 _TITLES = {
     CHOSEN: "Chosen model",
     BEST_TRIAL: "Best trial, no refit",
     UNTUNED: "Untuned, no refit",
     LINEAR: "Linear forecast",
+    BASE: "Base forecast",
     SEASONAL: "Seasonal naive",
     LAST: "Last value",
 }

@@ -11,7 +11,7 @@ import numpy as np
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.data.schema import Schema
-    from tftexp.forecast.models.base import ForecastModel
+    from tftexp.forecast.models.base import Predictor
 
 COLUMNS = ["input", "from", "to", "change", "relative_change"]
 _MOST_INPUTS, _MOST_CATEGORIES, _RECENT_STEPS = 12, 3, 1000
@@ -32,7 +32,7 @@ def count_scenarios(schema: Schema) -> int:
 
 
 def covariate_effects(
-    model: ForecastModel, panel: Panel, windows: int, map_scenarios: Callable[..., Iterable[float]] = map
+    model: Predictor, panel: Panel, windows: int, map_scenarios: Callable[..., Iterable[float]] = map
 ) -> list[list[Any]]:
     """Rows of `COLUMNS`. `change` is that of the mean for one step of one series, on average."""
     schema, generator = panel.schema, np.random.default_rng(0)

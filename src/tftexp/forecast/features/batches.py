@@ -12,19 +12,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 
-from tftexp.forecast.base.linear import Baseline, Summary
+from tftexp.forecast.base import Lookback, Summary
 from tftexp.forecast.base.profile import nan_mean, observe
-from tftexp.forecast.features.preprocessor import EFFECT, HISTORY, LAGS, LONG_CYCLE, Preprocessor
-from tftexp.forecast.windows.cycles import Cycles
-from tftexp.forecast.windows.sampling import FULL_HISTORY, cut_histories, locate
+from tftexp.forecast.features.preprocessor import Preprocessor
+from tftexp.forecast.windows.sampling import locate
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
 
-# Scaled inputs are cut off here, so that a spike can neither overflow half precision nor swamp the other inputs.
-_LIMIT = 10.0
-_TARGET_LIMIT = 100.0
-_SEASONS_BACK = 7
+EFFECT = "effect of known inputs"
+_LAGS = ("last value", "last season", "mean of recent seasons", "least of recent seasons")
 
 
 class Variable(NamedTuple):
@@ -51,7 +48,7 @@ class Batch(NamedTuple):
     categoricals: torch.Tensor
     """int64[window, context length + horizon, variable], in the order of `NetworkSpec.categoricals`."""
     base: torch.Tensor
-    """float64[window, horizon]: the linear forecast."""
+    """float64[window, horizon]: the base forecast."""
     scale: torch.Tensor
     """float64[window, horizon]: the typical error of that forecast; 0 where it is certain, as for a closed shop."""
     target: torch.Tensor
@@ -64,14 +61,22 @@ class Batch(NamedTuple):
 
 def variables(preprocessor: Preprocessor) -> tuple[tuple[Variable, ...], tuple[Variable, ...]]:
     """The real and the categorical variables, in the order in which `Windows.make_batch` fills them."""
-    target = preprocessor.target
+    target, derived = preprocessor.target, preprocessor.derived
+
+    def of_target(key: str, *labels: str, role: str = "known") -> list[Variable]:
+        return [Variable(f"{target}, {label}", role) for label in labels if key in derived]
+
     reals = (
         Variable(target, "past"),
-        Variable(f"{target}, linear forecast", "known"),
-        Variable(f"{target}, a season earlier", "known"),
+        *of_target("base", preprocessor.stages.base.title),
+        *of_target("season_earlier", "a season earlier"),
         Variable("steps from the origin", "known"),
         Variable(f"{target}, noise against level", "static"),
-        *(Variable(f"{target}, {name}", "static" if name == HISTORY else "known") for name in preprocessor.derived),
+        *of_target("effect", EFFECT),
+        *of_target("long_cycle", "in earlier cycles"),
+        *of_target("history", "length of history", role="static"),
+        *of_target("lags", *_LAGS),
+        *(Variable(name, "known") for name in preprocessor.extra),
         *(Variable(real.name, real.role) for real in preprocessor.reals for _ in real.views),
     )
     categoricals = (
@@ -91,9 +96,9 @@ class Windows:
 
     def __init__(self, panel: Panel, preprocessor: Preprocessor, ends: np.ndarray | None = None) -> None:
         self._panel, self._preprocessor, self._ends = panel, preprocessor, ends
-        cycles = Cycles.of(panel.schema)
-        self._season = cycles.short if isinstance(preprocessor.baseline, Baseline) else panel.schema.season
-        self.steps_read = cycles.span + preprocessor.context_length + preprocessor.horizon
+        base = preprocessor.stages.base
+        self._season = base.season_of(panel.schema)
+        self.steps_read = base.cycles.of(panel.schema).span + preprocessor.context_length + preprocessor.horizon
         """How many steps of the panel one window reads."""
 
     def __len__(self) -> int:
@@ -108,57 +113,59 @@ class Windows:
     def make_batch(self, series: np.ndarray, origins: np.ndarray) -> Batch:
         panel, preprocessor, season = self._panel, self._preprocessor, self._season
         context, horizon = preprocessor.context_length, preprocessor.horizon
-        relative = np.arange(-context, horizon)
-        steps = origins[:, None] + relative
-        known_ends, firsts = origins + horizon, np.zeros_like(origins)
-        if self._ends is not None:
-            known_ends = np.minimum(known_ends, self._ends[series])
-            firsts = cut_histories(panel, series, origins) if HISTORY in preprocessor.derived else firsts
-        summary = preprocessor.baseline.summarise(panel, series, origins, known_ends, firsts, context + season)
-        stats, history = summary.stats, summary.history
-        adjusted = preprocessor.baseline.adjusted_forecast(summary)
+        steps = origins[:, None] + np.arange(-context, horizon)
+        windows = Lookback.whole(panel, series, origins, self._ends)
+        if self._ends is not None and "history" in preprocessor.derived:
+            windows = preprocessor.cut_histories(windows)
+        summary = preprocessor.summarise(windows, context + season)
+        numbers, codes = self._covariates(windows, steps)
+        own, missing = self._from_target(summary)
+        reals = _stack([*own, *preprocessor.extra_inputs(summary, season), *numbers])
 
-        values = history.by_clock()
-        ahead = relative[context:] + (0 if history.clock is None else history.clock[:, -horizon:])
-        last_season = np.take_along_axis(values, np.broadcast_to(ahead % season - season, adjusted.shape), axis=1)
-        earlier = np.concatenate([values[:, -context - season : -season], last_season], axis=1)
-        values = np.pad(values[:, -context:], ((0, 0), (0, horizon)), constant_values=np.nan)
-        expected = np.concatenate([stats.seasonal(relative[:context]), adjusted], axis=1)
-        input_scale = np.where(stats.input_scale > 0, stats.input_scale, np.inf)
-        numbers, codes = self._covariates(series, steps, origins, known_ends, firsts)
-        derived = _derived(summary, input_scale, context) if preprocessor.derived else {}
-        derived |= _lags(summary, adjusted, season, context) if LAGS[0] in preprocessor.derived else {}
-        reals = [
-            *(
-                (np.where(np.isnan(one), expected, one) - stats.level) / input_scale
-                for one in (values, expected, earlier)
-            ),
-            relative / len(relative) * 2,
-            np.log(stats.output_scale / np.maximum(np.abs(stats.level) + stats.output_scale, 1e-300) + 0.01) / 2 + 1,
-            *(derived[name] for name in preprocessor.derived),
-            *numbers,
-        ]
-
-        base, scale = summary.factor * adjusted + summary.offset, summary.scale
+        base, scale, scaler = summary.base, summary.scale, preprocessor.stages.scaler
         ends = origins if self._ends is None else self._ends[series]
         target = (observe(panel, series, steps[:, context:], ends) - base) / np.where(scale > 0, scale, np.nan)
         arrays = (
-            _stack(reals).clip(-_LIMIT, _LIMIT).astype(np.float32),
-            _stack([np.isnan(values), *codes]).astype(np.int64),
+            _limited(reals, scaler.input_limit),
+            _stack([missing, *codes]).astype(np.int64),
             base,
             scale,
-            # Clipping does not change the quantile loss's gradient, which depends only on the sign of the error.
-            np.nan_to_num(target).clip(-_TARGET_LIMIT, _TARGET_LIMIT).astype(np.float32),
+            _limited(np.nan_to_num(target), scaler.target_limit),
             ~np.isnan(target),
             panel.offsets[series] + origins,
         )
         return Batch(*map(torch.from_numpy, arrays))
 
-    def _covariates(
-        self, series: np.ndarray, steps: np.ndarray, origins: np.ndarray, known_ends: np.ndarray, firsts: np.ndarray
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def _from_target(self, summary: Summary) -> tuple[list[np.ndarray], np.ndarray]:
+        """The inputs that come from the target, in the order of `variables`, and where it is not observed."""
+        preprocessor, season, stats, history = self._preprocessor, self._season, summary.stats, summary.history
+        context, horizon, derived = preprocessor.context_length, preprocessor.horizon, preprocessor.derived
+        features, relative, values = preprocessor.stages.features, np.arange(-context, horizon), history.by_clock()
+        ahead = relative[context:] + (0 if history.clock is None else history.clock[:, -horizon:])
+        places = np.broadcast_to(ahead % season - season, summary.adjusted.shape)
+        earlier = np.hstack([values[:, -context - season : -season], np.take_along_axis(values, places, axis=1)])
+        target = np.pad(values[:, -context:], ((0, 0), (0, horizon)), constant_values=np.nan)
+        expected = np.hstack([stats.seasonal(relative[:context]), summary.adjusted])
+        unit = np.where(summary.input_scale > 0, summary.input_scale, np.inf)
+
+        curves = [target, *(one for key, one in (("base", expected), ("season_earlier", earlier)) if key in derived)]
+        inputs = [(np.where(np.isnan(curve), expected, curve) - summary.centre) / unit for curve in curves]
+        noise = stats.output_scale / np.maximum(np.abs(stats.level) + stats.output_scale, 1e-300)
+        inputs += [relative / len(relative) * 2, np.log(noise + 0.01) / 2 + 1]
+        if "effect" in derived:
+            factor, offset = history.factor[:, -len(relative) :], history.offset[:, -len(relative) :]
+            inputs.append(np.arcsinh(((factor - 1) * stats.level + offset) / unit))
+        if "long_cycle" in derived:
+            inputs.append(np.pad(summary.long_cycle / unit, ((0, 0), (context, 0))))
+        if "history" in derived:
+            inputs.append(np.log(np.minimum(summary.observations / features.full_history, 1) + 1e-3) / 2)
+        if "lags" in derived:
+            inputs += [np.pad(lag, ((0, 0), (context, 0))) for lag in _lags(summary, season, features.seasons_back)]
+        return inputs, np.isnan(target)
+
+    def _covariates(self, windows: Lookback, steps: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The table's covariates: scaled numbers, then missing-value flags and embedding rows."""
-        panel = self._panel
+        panel, series, origins, known_ends, firsts = windows
         blocks = {
             "static_real": panel.static_real[series, None],
             "static_cat": panel.static_cat[series, None],
@@ -181,26 +188,20 @@ class Windows:
         return numbers, codes
 
 
-def _derived(summary: Summary, input_scale: np.ndarray, context: int) -> dict[str, np.ndarray]:
-    history, length = summary.history, context + summary.expected.shape[1]
-    factor, offset = history.factor[:, -length:], history.offset[:, -length:]
-    return {
-        HISTORY: np.log(np.minimum(summary.observations / FULL_HISTORY, 1) + 1e-3) / 2,
-        LONG_CYCLE: np.pad(summary.long_cycle / input_scale, ((0, 0), (context, 0))),
-        EFFECT: np.arcsinh(((factor - 1) * summary.stats.level + offset) / input_scale),
-    }
-
-
-def _lags(summary: Summary, adjusted: np.ndarray, season: int, context: int) -> dict[str, np.ndarray]:
-    """Earlier actual values against the linear forecast, in the unit of the output, so that it can copy them."""
-    history, horizon = summary.history, adjusted.shape[1]
+def _lags(summary: Summary, season: int, seasons_back: int) -> list[np.ndarray]:
+    """Earlier actual values against the base forecast, in the unit of the output, so that it can copy them."""
+    history, horizon = summary.history, summary.adjusted.shape[1]
     actual = history.adjusted * history.factor[:, :-horizon] + history.offset[:, :-horizon]
-    same_phase = actual[:, (np.arange(horizon) % season)[:, None] - season * np.arange(1, _SEASONS_BACK + 1)]
+    back = season * np.arange(1, min(seasons_back, actual.shape[1] // season) + 1)
+    same_phase = actual[:, (np.arange(horizon) % season)[:, None] - back]
     values = (actual[:, -1:], same_phase[..., 0], nan_mean(same_phase, axis=-1), np.fmin.reduce(same_phase, axis=-1))
-    base = summary.factor * adjusted + history.offset[:, -horizon:]
+    base = summary.factor * summary.adjusted + history.offset[:, -horizon:]
     unit = np.where(summary.scale > 0, summary.scale, np.inf)
-    distances = (np.arcsinh(2 * np.nan_to_num((one - base) / unit)) for one in values)
-    return {name: np.pad(one, ((0, 0), (context, 0))) for name, one in zip(LAGS, distances, strict=True)}
+    return [np.arcsinh(2 * np.nan_to_num((one - base) / unit)) for one in values]
+
+
+def _limited(values: np.ndarray, limit: float | None) -> np.ndarray:
+    return (values if limit is None else values.clip(-limit, limit)).astype(np.float32)
 
 
 def _stack(columns: list[np.ndarray]) -> np.ndarray:

@@ -1,41 +1,52 @@
-"""Fit each preprocessor once a sweep. It is kept beside the panel, for all trials, refits and ranks."""
+"""Fit each base and each preprocessor once a sweep. They are kept beside the panel, for all trials and ranks."""
 
 from __future__ import annotations
 
 import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from filelock import FileLock
 
-from tftexp.files import read_json, write_json
-from tftexp.forecast.base.linear_fit import fit_baseline
-from tftexp.forecast.base.linear_v1 import PlainBaseline, fit_linear_weights
-from tftexp.forecast.features.preprocessor import Preprocessor
+from tftexp.files import Format
+from tftexp.forecast.base import Base
+from tftexp.forecast.features.preprocessor import Preprocessor, Stages
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
 
-_VERSION = 2
+_FORMAT = Format("A fitted stage")
 
 
-def fit_preprocessor(panel: Panel, ends: np.ndarray, effects: str = "auto") -> Preprocessor:
-    """Fit on the steps of each series before `ends[series]`, by the panel's recipe."""
-    if panel.schema.recipe == 1:
-        return Preprocessor.fit(panel, ends, PlainBaseline(fit_linear_weights(panel, ends)))
-    return Preprocessor.fit(panel, ends, fit_baseline(panel, ends, effects))
+def fitted_base(panel: Panel, panel_dir: Path, ends: np.ndarray, base: Base) -> Base:
+    """Fitted on the steps of each series before `ends[series]`. One that was fitted before keeps its kind."""
+    base = base.for_fit()
+    return Base.from_json(_kept(panel_dir, "base", base.to_json(), ends, lambda: base.fitted_to(panel, ends).to_json()))
 
 
-def prepared(panel: Panel, panel_dir: Path, ends: np.ndarray, effects: str) -> Preprocessor:
-    file = panel_dir / f"preprocessor-{effects}-{hashlib.sha256(ends.tobytes()).hexdigest()[:12]}.json"
-    if not file.exists():
-        with FileLock(file.with_suffix(".lock")):
-            if not file.exists():
-                write_json(file, fit_preprocessor(panel, ends, effects).to_json(), version=_VERSION)
-    return Preprocessor.from_json(read_json(file, version=_VERSION))
+def prepared(panel: Panel, panel_dir: Path, ends: np.ndarray, stages: Stages) -> Preprocessor:
+    def fit() -> dict[str, Any]:
+        base = fitted_base(panel, panel_dir, ends, stages.base)
+        return Preprocessor.fit(panel, ends, replace(stages, base=base)).to_json()
+
+    return Preprocessor.from_json(_kept(panel_dir, "inputs", stages.to_json(), ends, fit))
 
 
 def extended(preprocessor: Preprocessor, panel: Panel, panel_dir: Path, ends: np.ndarray) -> Preprocessor:
-    """For a refit up to these later ends. The covariates keep the kind of effect that was validated."""
-    return preprocessor.extended(panel, ends, prepared(panel, panel_dir, ends, preprocessor.baseline.kind).baseline)
+    """For a refit up to these later ends."""
+    return preprocessor.extended(panel, ends, fitted_base(panel, panel_dir, ends, preprocessor.stages.base))
+
+
+def _kept(folder: Path, what: str, settings: Any, ends: np.ndarray, fit: Callable[[], Any]) -> dict[str, Any]:
+    key = hashlib.sha256(json.dumps(settings).encode() + ends.tobytes()).hexdigest()
+    file = folder / f"{what}-{key[:12]}.json"
+    if not file.exists():
+        from filelock import FileLock  # A served model does without it.
+
+        with FileLock(file.with_suffix(".lock")):
+            if not file.exists():
+                _FORMAT.write(file, fit())
+    return _FORMAT.read(file)

@@ -1,49 +1,74 @@
-"""All that is fitted to the training period besides the network's weights: scalers, categories, the linear forecast."""
+"""All that is fitted to the training period besides a model's weights: the stages, and the covariates' encodings."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tftexp.forecast.base.linear import Baseline, LinearForecast
-from tftexp.forecast.base.linear_v1 import PlainBaseline
+from tftexp.forecast.base import Base, Linear, Lookback, Summary
 from tftexp.forecast.features.covariates import INPUTS, LAGGED, CategoricalFeature, RealFeature
-from tftexp.forecast.windows.cycles import Cycles
+from tftexp.forecast.features.settings import DefaultFeatures, Features
+from tftexp.forecast.scaling import ErrorScaler, Scaler
+from tftexp.forecast.stage import from_data, to_data
+from tftexp.forecast.windows.sampling import cut_histories
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
 
 ROLES = ("static", "known", "past")
-EFFECT, LONG_CYCLE, HISTORY = "effect of known inputs", "in earlier cycles", "length of history"
-LAGS = ("last value", "last season", "mean of recent seasons", "least of recent seasons")
-_LEAST_DAYS = {"time of year (sine)": 365, "time of year (cosine)": 365, "day of month": 180}
-"""Over a shorter training split, these only tell one date from another. A model memorises each date's shock by them,
-the more the longer it trains, and then meets values that it has never seen."""
+STAGES: dict[str, Any] = {"base": Base, "scaler": Scaler, "features": Features}
+"""By config group."""
 _SAMPLE = 200
 """The series on which a covariate's variation within a series is measured."""
 
 
 @dataclass(frozen=True)
+class Stages:
+    base: Base = field(default_factory=Linear)
+    scaler: Scaler = field(default_factory=ErrorScaler)
+    features: Features = field(default_factory=DefaultFeatures)
+
+    @classmethod
+    def read(cls, groups: Mapping[str, Mapping[str, Any]], effects: str) -> Stages:
+        """From their config groups, and `model.effects`. A group that is left out has its default."""
+        stages = cls(**{name: kind.read(groups[name]) for name, kind in STAGES.items() if groups.get(name)})
+        return replace(stages, base=stages.base.for_fit(effects))
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name).to_json() for name in STAGES}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Stages:
+        return cls(**{name: kind.from_json(content[name]) for name, kind in STAGES.items()})
+
+
+@dataclass(frozen=True)
 class Preprocessor:
+    stages: Stages
+    """With a fitted base."""
     context_length: int
     horizon: int
     target: str
     reals: list[RealFeature]
     categoricals: list[CategoricalFeature]
-    baseline: LinearForecast
-    derived: list[str] = field(default_factory=list)
-    """Further inputs that come from the linear forecast's summary. Those that training could not show are left out."""
+    derived: list[str]
+    """Those of `features.inputs` that training could show."""
+    extra: list[str]
+    """The names that `Features.extra` gives."""
 
     @classmethod
-    def fit(cls, panel: Panel, ends: np.ndarray, baseline: LinearForecast) -> Preprocessor:
-        """Fit on the steps of each series before `ends[series]`."""
-        schema, rows = panel.schema, _rows_before(panel, ends)
+    def fit(cls, panel: Panel, ends: np.ndarray, stages: Stages) -> Preprocessor:
+        """Fit on the steps of each series before `ends[series]`. The base has been fitted to them."""
+        schema, rows, features = panel.schema, _rows_before(panel, ends), stages.features
         reals, categories, days = [], [], np.median(ends[ends > 0]) * schema.timeline.days
+        least_days = {f"time of year ({wave})": features.days_for_year for wave in ("sine", "cosine")}
+        least_days["day of month"] = features.days_for_month
         for role in ROLES:
             for column, name in enumerate(getattr(schema, f"{role}_real")):
-                if isinstance(baseline, Baseline) and days < _LEAST_DAYS.get(schema.calendar.get(name, ""), 0):
+                if days < least_days.get(schema.calendar.get(name, ""), 0):
                     continue
                 values = getattr(panel, f"{role}_real")[rows[role], column].astype(np.float64)
                 found = values[np.isfinite(values)]
@@ -53,65 +78,61 @@ class Preprocessor:
                 reals.append(_with_own_deviation(real, panel, ends, found) if varies else real)
             for column, name in enumerate(getattr(schema, f"{role}_cat")):
                 codes = _codes(getattr(panel, f"{role}_cat")[rows[role], column])
-                # pytorch-forecasting's embedding size, but wide enough to tell values apart after a layer norm.
-                categories.append(
-                    CategoricalFeature(name, role, column, codes, max(4, round(1.6 * len(codes) ** 0.56)))
-                )
-        cycles, derived, season = Cycles.of(schema), [], schema.season
-        if isinstance(baseline, Baseline):
-            shown = {
-                EFFECT: baseline.kind != "none",
-                LONG_CYCLE: baseline.learnt_long_cycle,
-                HISTORY: len(panel) > 1,
-                # Longer steps give fewer examples, which these may overfit. There `model.inputs` decides.
-                **dict.fromkeys(LAGS, 0 < schema.timeline.days < 1),
-            }
-            derived, season = [name for name, is_shown in shown.items() if is_shown], cycles.short
-        # Two seasons or one horizon, within bounds. The seasonal profile already summarises what lies further back.
-        context_length = int(np.clip(max(2 * season, schema.horizon), 12, 96))
-        return cls(context_length, schema.horizon, schema.target, reals, categories, baseline, derived)
+                width = round(features.embedding_factor * len(codes) ** features.embedding_power)
+                categories.append(CategoricalFeature(name, role, column, codes, max(features.least_embedding, width)))
+        # Longer steps than a day's parts give fewer examples, which lags may overfit. There `model.inputs` decides.
+        shown = {"season_earlier": True, "history": len(panel) > 1, "lags": 0 < schema.timeline.days < 1}
+        derived = [name for name in features.inputs if shown.get(name, name in stages.base.shown_inputs())]
+        season = stages.base.season_of(schema)
+        length = max(features.context_seasons * season, schema.horizon)
+        length = int(np.clip(length, features.least_context, features.most_context))
+        extra = list(features.extra(np.zeros((1, length)), schema.horizon, season))
+        return cls(stages, length, schema.horizon, schema.target, reals, categories, derived, extra)
+
+    def summarise(self, windows: Lookback, length: int) -> Summary:
+        """As the base gives it, in the scaler's units."""
+        base = self.stages.base
+        summary = base.summarise(windows, max(length, self.context_length))
+        return self.stages.scaler.apply(summary, base, self.context_length)
+
+    def cut_histories(self, windows: Lookback) -> Lookback:
+        features = self.stages.features
+        return windows._replace(firsts=cut_histories(*windows[:3], features.cut_share, features.full_history))
+
+    def extra_inputs(self, summary: Summary, season: int) -> list[np.ndarray]:
+        """Each is [window, context length + horizon]."""
+        if not self.extra:
+            return []
+        context, unit = summary.history.by_clock()[:, -self.context_length :], summary.input_scale
+        scaled = np.nan_to_num((context - summary.centre) / np.where(unit > 0, unit, np.inf))
+        inputs, shape = self.stages.features.extra(scaled, self.horizon, season), self.context_length + self.horizon
+        return [np.broadcast_to(np.nan_to_num(inputs[name]), (len(scaled), shape)) for name in self.extra]
 
     def configured(self, context_length: int | None, context_factor: float, inputs: str) -> Preprocessor:
         """With a network's own settings. Nothing that was fitted depends on them."""
         reals = [replace(real, views=INPUTS[inputs]) if real.own_deviation else real for real in self.reals]
         length = context_length or max(round(context_factor * self.context_length), 2)
-        derived = list(dict.fromkeys([*self.derived, *(LAGS if inputs == LAGGED else ())]))
+        derived = list(dict.fromkeys([*self.derived, *(["lags"] if inputs == LAGGED else [])]))
         return replace(self, context_length=length, reals=reals, derived=derived)
 
-    def extended(self, panel: Panel, ends: np.ndarray, baseline: LinearForecast) -> Preprocessor:
-        """Add the categories met before these later ends, and take their linear forecast. The scalers stay."""
+    def extended(self, panel: Panel, ends: np.ndarray, base: Base) -> Preprocessor:
+        """Add the categories met before these later ends, and take this base. The covariates' scales stay."""
         rows, categories = _rows_before(panel, ends), []
         for category in self.categoricals:
             met = _codes(getattr(panel, f"{category.role}_cat")[rows[category.role], category.column])
             categories.append(replace(category, codes=[*category.codes, *sorted(set(met) - set(category.codes))]))
-        return replace(self, categoricals=categories, baseline=baseline)
+        return replace(self, categoricals=categories, stages=replace(self.stages, base=base))
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "encoder_length": self.context_length,
-            "horizon": self.horizon,
-            "target": self.target,
-            "numbers": [asdict(feature) for feature in self.reals],
-            "categories": [asdict(feature) for feature in self.categoricals],
-            "derived": self.derived,
-            **self.baseline.to_json(),
-        }
+        return {name: to_data(value) for name, value in vars(self).items() if name != "stages"} | self.stages.to_json()
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Preprocessor:
-        return cls(
-            content["encoder_length"],
-            content["horizon"],
-            content["target"],
-            [RealFeature(**feature) for feature in content["numbers"]],
-            [CategoricalFeature(**feature) for feature in content["categories"]],
-            read_baseline(content),
-            content.get("derived", []),
-        )
-
-
-def read_baseline(content: dict[str, Any]) -> LinearForecast:
-    return Baseline.from_json(content) if "effects" in content else PlainBaseline(content["weights"])
+    def from_json(cls, content: Mapping[str, Any]) -> Preprocessor:
+        values: dict[str, Any] = {name: value for name, value in content.items() if name not in STAGES} | {
+            "reals": from_data(list[RealFeature], content["reals"]),
+            "categoricals": from_data(list[CategoricalFeature], content["categoricals"]),
+        }
+        return cls(Stages.from_json(content), **values)
 
 
 def _with_own_deviation(real: RealFeature, panel: Panel, ends: np.ndarray, values: np.ndarray) -> RealFeature:

@@ -11,25 +11,26 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import numpy as np
 
 from tftexp.errors import InputError
-from tftexp.files import atomic, read_json, write_json
+from tftexp.files import atomic
+from tftexp.migrations.models import MODEL
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.evaluate.forecast import Forecast
 
 MANIFEST = "model.json"
-VERSION = 2
-"""Of model.json. Version 1 is always a TFT, has no mean, and has input recipe 1."""
 
 
-class ForecastModel(Protocol):
-    """All that selection, the backtest and serving see of a model. `registry.load_model` undoes `save`."""
-
+class Predictor(Protocol):
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
         """Forecast one horizon of series `series[i]` from step `origins[i]` on.
 
         A window's forecast must depend only on that series' past and known covariates, and not on the other windows.
         """
+
+
+class ForecastModel(Predictor, Protocol):
+    """All that selection, the backtest and serving see of a model. `registry.load_model` undoes `save`."""
 
     def save(self, folder: Path) -> None:
         """Write the whole model to a new folder, without pickles."""
@@ -68,10 +69,10 @@ def saving(folder: Path, family: str, **content: Any) -> Iterator[Path]:
     with atomic(Path(folder)) as scratch:
         scratch.mkdir()
         yield scratch
-        write_json(scratch / MANIFEST, {"family": family, **content}, version=VERSION)
+        MODEL.write(scratch / MANIFEST, {"family": family, **content})
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{folder} is not a whole tftexp model: it has no {MANIFEST}. Restore it from a copy.")
-    return {"family": "tft", **read_json(folder / MANIFEST, version=VERSION)}
+    return MODEL.read(folder / MANIFEST)

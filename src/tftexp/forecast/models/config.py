@@ -12,7 +12,8 @@ from tftexp.errors import InputError
 from tftexp.forecast.base.effects import EFFECTS
 from tftexp.forecast.evaluate.forecast import Levels
 from tftexp.forecast.features.covariates import INPUTS
-from tftexp.forecast.models.targets import check_target, is_target
+from tftexp.forecast.models.mean import MeanRules
+from tftexp.forecast.targets import check_target, is_target
 
 OPTIMIZERS = ("adam", "adamw", "sgd")
 MAX_CONTEXT_LENGTH = 10_000
@@ -27,6 +28,8 @@ class ModelConfig:
     """The family that reads these keys. Choose another with `model=NAME`."""
     quantiles: list[float] = field(default_factory=list)
     """Quantile levels to forecast besides the deciles, such as [0.95,0.99]."""
+    mean: MeanRules = field(default_factory=MeanRules)
+    """How the mean is fitted to the quantiles."""
     search: Any = None
     """What `-m` searches by default: `n_trials` and `params`, or the name of the model whose search to use."""
 
@@ -49,10 +52,10 @@ class ModelConfig:
 
 @dataclass
 class CorrectingConfig(ModelConfig):
-    """What every family has whose models correct the linear forecast."""
+    """What every family has whose models have a base."""
 
     effects: str = "auto"
-    """How the linear forecast takes known covariates to act: multiplicative, additive, none, or auto to choose."""
+    """How `base=linear` takes known covariates to act: multiplicative, additive, none, or auto to choose."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

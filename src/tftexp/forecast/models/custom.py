@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tftexp.config import read_group
 from tftexp.errors import InputError
 from tftexp.forecast.models.config import NetworkConfig
 from tftexp.forecast.models.family import NeuralFamily
-from tftexp.forecast.models.targets import check_target, factory, packages
+from tftexp.forecast.targets import check_target, factory
 from tftexp.redaction import MASK, redact_data
-from tftexp.text import printable
 
 if TYPE_CHECKING:
-    from tftexp.forecast.models.base import ForecastModel, LoadOptions
     from tftexp.forecast.models.network import Network, NetworkSpec
 
 
@@ -67,17 +64,6 @@ class CustomFamily(NeuralFamily):
         if not isinstance(network, Network) or not hasattr(network, "spec"):
             raise InputError(f"{name} must be a subclass of tftexp.Network, and call super().__init__(spec).")
         return network
-
-    def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
-        if not options.trust_code:
-            raise InputError(
-                f"{folder} would import and run {printable(str(manifest['config']['_target_']))}. If you trust this "
-                "model, pass --trust-code, or trust_code=True in Python."
-            )
-        return super().load(folder, manifest, options)
-
-    def user_modules(self, manifest: dict[str, Any]) -> list[str]:
-        return sorted(set(packages(self.read_config(manifest["config"])._network)))
 
 
 FAMILY = CustomFamily()

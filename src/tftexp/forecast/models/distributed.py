@@ -12,11 +12,11 @@ from tftexp.forecast.evaluate.forecast import Forecast
 if TYPE_CHECKING:
     from tftexp import Trial
     from tftexp.forecast.data.panel import Panel
-    from tftexp.forecast.models.base import ForecastModel
+    from tftexp.forecast.models.base import Predictor
 
 
 def predict_on_ranks(
-    model: ForecastModel, trial: Trial, panel: Panel, series: np.ndarray, origins: np.ndarray, chunk: int, of: str = ""
+    model: Predictor, trial: Trial, panel: Panel, series: np.ndarray, origins: np.ndarray, chunk: int, of: str = ""
 ) -> Forecast:
     """Collective: every rank gets the whole forecast.
 

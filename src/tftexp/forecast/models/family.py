@@ -9,13 +9,15 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tftexp.config import read_group
+from tftexp.forecast.evaluate.objective import losses
+from tftexp.forecast.features.preprocessor import STAGES, Stages
 
 if TYPE_CHECKING:
     from tftexp import Trial
@@ -47,6 +49,8 @@ class TrainingRun:
     batch_size: int
     objective: str
     """The name of the validation loss, as `objective.losses` takes it."""
+    stages: Stages = field(default_factory=Stages)
+    """For a fit. A refit goes on with those of its model."""
     epochs_trained: float | None = None
     """In a refit: how long the trial trained for the weights that it kept."""
     optional: bool = False
@@ -57,6 +61,12 @@ class TrainingRun:
     @property
     def out_of_time(self) -> bool:
         return time.time() >= self.deadline
+
+    def logged_loss(self, validation: Actuals, forecast: Forecast, step: int = 0) -> float:
+        """The objective's value on validation. It is logged, but not reported to the pruner."""
+        scores = losses(validation, forecast, self.objective)
+        self.trial.log({"val_loss": scores[self.objective], "val_mase": scores["mase"], "val_wql": scores["wql"]}, step)
+        return scores[self.objective]
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,8 @@ class Family:
     """The distributions that loading and forecasting need, for an MLflow model."""
     preload: Sequence[str] = ()
     """Modules for the fork server to import once."""
+    stages: Sequence[str] = tuple(STAGES)
+    """The stages' config groups that it reads."""
     refits = True
     """Whether `refit` learns from more history."""
     refit_cost = 0.45
@@ -92,7 +104,7 @@ class Family:
     effect_windows = 32
     """How many windows are forecast in each scenario of effects.csv."""
 
-    def read_config(self, values: Mapping[str, Any]) -> ModelConfig:
+    def read_config(self, values: Mapping[str, Any]) -> Any:
         return read_group(self.config, "model", values)
 
     def check(self, config: Any) -> None:
@@ -116,10 +128,6 @@ class Family:
 
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         raise NotImplementedError
-
-    def user_modules(self, manifest: dict[str, Any]) -> list[str]:
-        """The user's own modules that a saved model imports."""
-        return []
 
 
 class NeuralFamily(Family):

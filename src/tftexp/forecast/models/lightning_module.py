@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tftexp import Trial
     from tftexp.forecast.features.batches import Batch
     from tftexp.forecast.models.config import NetworkConfig
+    from tftexp.forecast.models.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,13 @@ class ForecastModule(LightningModule):
         network: Network,
         config: NetworkConfig,
         trial: Trial,
+        schedule: Schedule,
         steps: int | None,
         validation: Validation | None = None,
     ) -> None:
         super().__init__()
         self.network = network
-        self._config, self._steps, self._validation = config, steps, validation
+        self._config, self._schedule, self._steps, self._validation = config, schedule, steps, validation
         # Callbacks such as weight averaging deep-copy the module. A function is shared, where a trial would be copied.
         self._gather = lambda tensor: trial.gather(tensor)
         self._loss = config.loss and ConfiguredLoss(config.loss, config.levels.values)
@@ -93,7 +95,10 @@ class ForecastModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         optimizer = make_optimizer(self._config, self.parameters(), self.trainer.precision)
-        return {"optimizer": optimizer, "lr_scheduler": make_scheduler(self._config, optimizer, self._steps)}
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": make_scheduler(self._config, optimizer, self._schedule, self._steps),
+        }
 
     # Checkpoints hold the network's weights under their own names, with no prefix.
 

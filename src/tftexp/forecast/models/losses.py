@@ -12,7 +12,7 @@ from torch import nn
 from tftexp.errors import InputError
 from tftexp.forecast.features.batches import Batch
 from tftexp.forecast.models.network import Network, checked_forecast, masked_mean, pinball
-from tftexp.forecast.models.targets import factory
+from tftexp.forecast.targets import factory
 
 
 class ConfiguredLoss:

@@ -7,103 +7,115 @@ the squared error of the unclipped target. Fitting them after training keeps spi
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tftexp.forecast.base.profile import observe
 from tftexp.forecast.evaluate.bounds import bounded, lower_bounds
 from tftexp.forecast.evaluate.forecast import DECILES, Forecast
-from tftexp.forecast.windows.cycles import span
+from tftexp.forecast.stage import from_data
 from tftexp.forecast.windows.sampling import whole_windows
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
-    from tftexp.forecast.models.base import ForecastModel
+    from tftexp.forecast.models.base import Predictor
 
-_PRIOR_DEVIATION = 2.0
-"""Of each weight, around zero. With little data, the mean stays near the average of the deciles."""
-_HISTORY = 365
-"""The steps before the origin in which rare spikes are looked for."""
-_LARGE = 4
-"""In the fit, no series counts for much more than this many typical ones."""
+
+@dataclass
+class MeanRules:
+    prior_deviation: float = 2.0
+    """Of each weight, around zero. With little data, the mean stays near the average of the deciles."""
+    large_series: float = 4.0
+    """In the fit, no series counts for much more than this many typical ones."""
+    steps: int = 365
+    """Rare spikes are looked for in at least this many steps before the origin."""
+    seasons: int = 8
+    """And in at least this many seasons."""
+    horizons: int = 2
+    """And in at least this many horizons."""
+
+    def recent(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+        season, horizon = panel.schema.season, panel.schema.horizon
+        length = max(self.steps, season * max(self.seasons, math.ceil(self.horizons * horizon / season)))
+        return observe(panel, series, origins[:, None] + np.arange(-length, 0), origins)
 
 
 @dataclass(frozen=True)
 class MeanRegression:
     weights: dict[str, float]
     """By regressor."""
+    rules: MeanRules
 
     @classmethod
-    def fit(cls, model: ForecastModel, panel: Panel, ends: np.ndarray) -> MeanRegression:
+    def from_json(cls, content: dict[str, Any] | None) -> MeanRegression | None:
+        return None if content is None else from_data(cls, content)
+
+    @classmethod
+    def fit(cls, model: Predictor, panel: Panel, ends: np.ndarray, rules: MeanRules) -> MeanRegression:
         """Fit to the model's forecasts of a fixed sample of the windows that lie before `ends[series]`."""
         series, origins = whole_windows(panel, ends)
-        return cls.fit_to(panel, series, origins, model.predict(panel, series, origins))
+        return cls.fit_to(panel, series, origins, model.predict(panel, series, origins), rules)
 
     @classmethod
-    def fit_to(cls, panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast) -> MeanRegression:
+    def fit_to(
+        cls, panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast, rules: MeanRules
+    ) -> MeanRegression:
         """Fit to a forecast of windows whose actual values may be read."""
-        centre, regressors = _regressors(panel, series, origins, forecast)
+        past = rules.recent(panel, series, origins)
+        centre, regressors = _regressors(past, lower_bounds(panel, series, origins), forecast)
         steps = origins[:, None] + np.arange(panel.schema.horizon)
         residual = observe(panel, series, steps, panel.lengths[series]) - centre
         x = np.stack(list(regressors.values()), axis=-1)
         size = np.abs(x).sum(axis=-1)
         usable = np.isfinite(residual) & (size > 0)
         if not usable.any():
-            return cls(dict.fromkeys(regressors, 0.0))
+            return cls(dict.fromkeys(regressors, 0.0), rules)
 
         # Weighting by 1 / size, as a Poisson regression does, makes the totals come out right. A series that is much
         # larger than the typical one is weighted down, so that it cannot decide for all.
-        magnitude = _magnitude(panel, series, origins)[:, None]
+        magnitude = _magnitude(past)[:, None]
         typical = np.median(magnitude[usable.any(axis=1)]) or 1.0
-        weighted = x * (usable / np.where(usable, size, 1) / (magnitude + _LARGE * typical))[..., None]
+        weighted = x * (usable / np.where(usable, size, 1) / (magnitude + rules.large_series * typical))[..., None]
         normal = np.einsum("nhk,nhj->kj", weighted, x)
         by_window = np.einsum("nhk,nh->nk", weighted, np.where(usable, residual, 0))
         # Overlapping windows repeat the same evidence.
         repeats = usable.sum() / len(np.unique((panel.offsets[series][:, None] + steps)[usable]))
         noise = repeats * np.einsum("nk,nj->kj", by_window, by_window)
-        weights = _posterior_mean(normal, noise, by_window.sum(axis=0))
+        moments, prior = by_window.sum(axis=0), rules.prior_deviation
+        weights = _posterior_mean(normal, noise, moments, prior)
         # Past spikes cannot lower the mean. A negative weight has picked up something else, such as a trend.
         if weights[-1] < 0:
-            weights = np.append(_posterior_mean(normal[:-1, :-1], noise[:-1, :-1], by_window.sum(axis=0)[:-1]), 0.0)
-        return cls(dict(zip(regressors, weights.tolist(), strict=True)))
+            weights = np.append(_posterior_mean(normal[:-1, :-1], noise[:-1, :-1], moments[:-1], prior), 0.0)
+        return cls(dict(zip(regressors, weights.tolist(), strict=True)), rules)
 
     def apply(self, panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast) -> Forecast:
         """The forecast with its mean."""
-        centre, regressors = _regressors(panel, np.asarray(series), np.asarray(origins), forecast)
+        windows = panel, np.asarray(series), np.asarray(origins)
+        centre, regressors = _regressors(self.rules.recent(*windows), lower_bounds(*windows), forecast)
         return replace(forecast, mean=centre + sum(weight * regressors[name] for name, weight in self.weights.items()))
 
 
-def _posterior_mean(normal: np.ndarray, noise: np.ndarray, moments: np.ndarray) -> np.ndarray:
+def _posterior_mean(normal: np.ndarray, noise: np.ndarray, moments: np.ndarray, prior_deviation: float) -> np.ndarray:
     """Of the weights, given that `moments` is `normal @ weights` plus an error with the covariance `noise`."""
-    gain = _PRIOR_DEVIATION**2 * normal
+    gain = prior_deviation**2 * normal
     return gain @ np.linalg.lstsq(normal @ gain + noise, moments, rcond=1e-12)[0]
 
 
-def _regressors(
-    panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _regressors(past: np.ndarray, lower: np.ndarray, forecast: Forecast) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The average of the deciles, and the regressors by their stored names. Each is [window, step]."""
     uncertain = forecast.at(0.1) < forecast.at(0.9)
-    forecast = bounded(forecast, lower_bounds(panel, series, origins))
+    forecast = bounded(forecast, lower)
     centre, at = forecast.deciles.mean(axis=-1), forecast.at
     return centre, {
         "spread": at(0.9) - at(0.1),
         "skew": centre - forecast.median,
         "tail skew": (at(0.9) - at(0.8)) - (at(0.2) - at(0.1)),
         # Spikes that are too rare to reach the top decile show only in the history.
-        "past tails": _past_tails(panel, series, origins)[:, None] * uncertain,
+        "past tails": _past_tails(past)[:, None] * uncertain,
     }
-
-
-def _recent(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
-    return observe(
-        panel,
-        series,
-        origins[:, None] + np.arange(-max(span(panel.schema.season, panel.schema.horizon), _HISTORY), 0),
-        origins,
-    )
 
 
 def _quantiles(values: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
@@ -112,14 +124,13 @@ def _quantiles(values: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
     return np.take_along_axis(np.sort(values, axis=1), (counts * np.array(levels)).astype(int), axis=1)
 
 
-def _past_tails(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+def _past_tails(past: np.ndarray) -> np.ndarray:
     """By how much the mean of the recent history exceeds the average of its deciles."""
-    past = _recent(panel, series, origins)
     mean = np.nansum(past, axis=1) / np.maximum((~np.isnan(past)).sum(axis=1), 1)
     return np.nan_to_num(mean - _quantiles(past, DECILES).mean(axis=1))
 
 
-def _magnitude(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+def _magnitude(past: np.ndarray) -> np.ndarray:
     """The median of the recent values that are not zero. A mean would weight down the series that had more spikes."""
-    past = np.abs(_recent(panel, series, origins))
+    past = np.abs(past)
     return np.nan_to_num(_quantiles(np.where(past > 0, past, np.nan), (0.5,))[:, 0])

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tftexp.forecast.evaluate.forecast import Forecast
-from tftexp.forecast.models.base import LoadOptions, saving
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
@@ -33,11 +31,3 @@ class NaiveModel:
             one_season[phases] = history[newest_first[first]]
             points[row] = one_season[np.arange(horizon) % season]
         return Forecast.point(points)
-
-    def save(self, folder: Path) -> None:
-        with saving(folder, "naive", season=self.season):
-            pass
-
-
-def load(folder: Path, manifest: dict[str, Any], options: LoadOptions) -> NaiveModel:
-    return NaiveModel(manifest["season"])

@@ -54,7 +54,7 @@ class Network(nn.Module):
         self.register_buffer("_levels", torch.tensor(spec.levels), persistent=False)
 
     def forecast(self, batch: Batch) -> torch.Tensor:
-        """The quantiles, [window, horizon, level], on the scale of `batch.target`. Zero is the linear forecast."""
+        """The quantiles, [window, horizon, level], on the scale of `batch.target`. Zero is the base forecast."""
         raise NotImplementedError(f"{type(self).__name__} must define forecast(self, batch).")
 
     def loss(self, batch: Batch) -> torch.Tensor:
@@ -89,7 +89,7 @@ def masked_mean(losses: torch.Tensor, batch: Batch) -> torch.Tensor:
 
 
 def initial_quantiles(levels: tuple[float, ...]) -> torch.Tensor:
-    """A plausible spread around the linear forecast, for an output layer's bias, so that even a short run is usable."""
+    """A plausible spread around the base forecast, for an output layer's bias, so that even a short run is usable."""
     values = torch.tensor(levels)
     # Linear between the outer deciles, and beyond them with the tails of a logistic distribution.
     tails = 0.4 * values.logit() / torch.tensor(0.9).logit()

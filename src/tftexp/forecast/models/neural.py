@@ -17,6 +17,7 @@ from tftexp.forecast.features.preprocessor import Preprocessor
 from tftexp.forecast.models.base import LoadOptions, saving
 from tftexp.forecast.models.mean import MeanRegression
 from tftexp.forecast.models.network import Network, NetworkSpec, unscaled_forecast
+from tftexp.forecast.stage import to_data
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
@@ -86,7 +87,7 @@ class NeuralModel:
         # safetensors refuses shared memory, and the TFT has some layers under two names, so each tensor is copied.
         weights = {name: tensor.cpu().clone().contiguous() for name, tensor in self.network.state_dict().items()}
         content = {"config": self.config.to_json(), "encoding": self.preprocessor.to_json()}
-        with saving(folder, self.family.name, **content, mean=self.mean and self.mean.weights) as scratch:
+        with saving(folder, self.family.name, **content, mean=to_data(self.mean)) as scratch:
             (scratch / _WEIGHTS).write_bytes(safetensors.torch.save(weights))
 
     @classmethod
@@ -105,8 +106,7 @@ class NeuralModel:
         """With the network that `build(spec, config, weights)` makes."""
         config, preprocessor = family.read_config(manifest["config"]), Preprocessor.from_json(manifest["encoding"])
         network = build(_spec(config, preprocessor), config, safetensors.torch.load((folder / _WEIGHTS).read_bytes()))
-        mean = MeanRegression(manifest["mean"]) if manifest.get("mean") else None
-        return cls(family, config, preprocessor, network, mean)
+        return cls(family, config, preprocessor, network, MeanRegression.from_json(manifest["mean"]))
 
 
 def _spec(config: ModelConfig, preprocessor: Preprocessor) -> NetworkSpec:

@@ -10,14 +10,11 @@ import torch
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
 from tftexp.errors import InputError
-from tftexp.forecast.models.targets import factory, is_target
+from tftexp.forecast.targets import factory, is_target
 
 if TYPE_CHECKING:
     from tftexp.forecast.models.config import NetworkConfig
-
-_WARM_UP, _FINAL_RATE = 0.1, 0.02
-"""Shares of the planned steps, and of the peak learning rate."""
-_OPEN_ENDED_WARM_UP_STEPS = 30
+    from tftexp.forecast.models.schedule import Schedule
 
 
 def make_optimizer(config: NetworkConfig, parameters: Iterable[torch.Tensor], precision: str) -> torch.optim.Optimizer:
@@ -34,10 +31,12 @@ def make_optimizer(config: NetworkConfig, parameters: Iterable[torch.Tensor], pr
     return kind(parameters, **options)
 
 
-def make_scheduler(config: NetworkConfig, optimizer: torch.optim.Optimizer, steps: int | None) -> dict[str, Any]:
+def make_scheduler(
+    config: NetworkConfig, optimizer: torch.optim.Optimizer, schedule: Schedule, steps: int | None
+) -> dict[str, Any]:
     """`steps` is the planned number of optimiser steps, or None if only time or patience ends the training."""
     if config.scheduler is None:
-        return {"scheduler": LambdaLR(optimizer, lambda step: rate_factor(step, steps)), "interval": "step"}
+        return {"scheduler": LambdaLR(optimizer, lambda step: schedule.rate_factor(step, steps)), "interval": "step"}
     make = factory("model.scheduler", {key: value for key, value in config.scheduler.items() if key != "interval"})
     options, interval = {}, "epoch"
     if "total_steps" in inspect.signature(make.func).parameters:  # Such as OneCycleLR.
@@ -50,10 +49,3 @@ def make_scheduler(config: NetworkConfig, optimizer: torch.optim.Optimizer, step
     # Not every epoch need have a validation.
     monitor = {"monitor": "val_loss", "strict": False} if isinstance(scheduler, ReduceLROnPlateau) else {}
     return {"scheduler": scheduler, "interval": config.scheduler.get("interval", interval), **monitor}
-
-
-def rate_factor(step: int, steps: int | None) -> float:
-    """The share of the peak learning rate: a linear warm-up, and then a linear decay if the end is known."""
-    if steps is None:
-        return min(1.0, (step + 1) / _OPEN_ENDED_WARM_UP_STEPS)
-    return min(1.0, (step + 1) / (_WARM_UP * steps), max(_FINAL_RATE, (steps - step) / ((1 - _WARM_UP) * steps)))

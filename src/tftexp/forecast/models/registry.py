@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from tftexp.errors import InputError
 from tftexp.forecast.models.base import ForecastModel, LoadOptions, read_manifest
+from tftexp.forecast.targets import targets
+from tftexp.text import printable
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -19,8 +21,8 @@ if TYPE_CHECKING:
     from tftexp.forecast.models.config import ModelConfig
     from tftexp.forecast.models.family import Family
 
-_NOT_SEARCHED = ("ensemble", "linear", "naive")
-"""Models that can be saved but not chosen with `model=`. Their modules have a `load` function in place of a family."""
+
+_ONLY_FOR_TRAINING = ("optimizer", "scheduler", "loss")
 
 
 @functools.cache
@@ -46,18 +48,27 @@ def read_model_config(values: Mapping[str, Any]) -> ModelConfig:
     return get_family(values.get("family", "tft")).read_config(values)
 
 
-def load_model(folder: Path, options: LoadOptions = LoadOptions()) -> ForecastModel:  # noqa: B008
-    """Load any model that `ForecastModel.save` wrote."""
-    folder = Path(folder)
-    manifest = read_manifest(folder)
-    name = manifest["family"]
-    loader = import_module(f"tftexp.forecast.models.{name}") if name in _NOT_SEARCHED else get_family(name)
+def load_model(folder: Path, options: LoadOptions = LoadOptions(), family: str | None = None) -> ForecastModel:  # noqa: B008
+    """Load any model that `ForecastModel.save` wrote. With the family `none`, load only its base."""
+    manifest = read_manifest(Path(folder))
     try:
-        model: ForecastModel = loader.load(folder, manifest, options)
+        if not options.trust_code and (code := user_code(manifest)):
+            raise InputError(
+                f"{folder} would import and run {printable(', '.join(code))}. If you trust this model, pass "
+                "--trust-code, or trust_code=True in Python."
+            )
+        if family is not None:
+            manifest = {"config": {}, "encoding": manifest["encoding"], "error_quantiles": None, "mean": None}
+        return get_family(family or manifest["family"]).load(Path(folder), manifest, options)
     except (InputError, ImportError):
         raise
     # Each library has its own error for a damaged file.
     except Exception as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{folder} is not a whole tftexp model ({cause}). Restore it from a copy.") from error
-    return model
+
+
+def user_code(manifest: Mapping[str, Any]) -> list[str]:
+    """The user's own classes that a saved model needs in order to forecast."""
+    config = {key: value for key, value in manifest["config"].items() if key not in _ONLY_FOR_TRAINING}
+    return list(targets([config, manifest.get("encoding")]))

@@ -1,4 +1,4 @@
-"""The `trainer` config group: Lightning's Trainer arguments, and five of tftexp's. It imports no torch."""
+"""The `trainer` config group: Lightning's Trainer arguments, and six of tftexp's. It imports no torch."""
 
 from __future__ import annotations
 
@@ -9,13 +9,18 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tftexp.config import require
 from tftexp.errors import InputError
+from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.models.schedule import Schedule
+from tftexp.forecast.windows.sampling import origin_range
 
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 LAUNCH_KEYS = ("accelerator", "devices", "num_nodes", "strategy")
 """These set the `ddp` group, since the ranks exist before the Trainer does."""
-OWN_KEYS = ("length_factor", "patience", "tf32", "cuda_graphs", "loggers")
+OWN_KEYS = ("length_factor", "schedule", "patience", "tf32", "cuda_graphs", "loggers")
 
 
 @dataclass
@@ -28,6 +33,8 @@ class TrainerConfig:
     """Batches in an epoch, or up to 1.0 a share of the training windows. Null is 8 to 50, by the size of the table."""
     length_factor: float = 1.0
     """Multiplies the number that a null `limit_train_batches` gives."""
+    schedule: Schedule = field(default_factory=Schedule)
+    """The default length of an epoch and of a refit, and the course of the learning rate."""
     patience: int | None = 4
     """Stop after this many validations without a new best. Null never stops early."""
     gradient_clip_val: float | None = 1.0
@@ -145,9 +152,11 @@ class TrainerConfig:
     def step_limit(self) -> int | None:
         return None if self.max_steps == -1 else self.max_steps
 
-    @property
-    def batch_limit(self) -> int | float | None:
-        return self.overfit_batches or self.limit_train_batches
+    def batches_per_epoch(self, panel: Panel, ends: np.ndarray, batch_size: int) -> int:
+        limit = self.overfit_batches or self.limit_train_batches
+        if limit is None:
+            return self.schedule.default_batches(panel, ends, self.length_factor)
+        return limit if isinstance(limit, int) else math.ceil(limit * origin_range(panel, ends)[1].sum() / batch_size)
 
     def steps_per_epoch(self, batches: int) -> int:
         return math.ceil(batches / (self.accumulate_grad_batches or 1))

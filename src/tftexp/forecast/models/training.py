@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from torch.utils.data import DataLoader
@@ -17,25 +16,18 @@ from torch.utils.data import DataLoader
 from tftexp.forecast.features.batches import Windows
 from tftexp.forecast.features.prefetch import KeptWindows, PrefetchedWindows
 from tftexp.forecast.features.prepared import extended, prepared
-from tftexp.forecast.features.resident import ResidentWindows
 from tftexp.forecast.models.cuda import configure_cuda
 from tftexp.forecast.models.distributed import predict_on_ranks
 from tftexp.forecast.models.family import Fitted, NeuralFamily, TrainingRun
 from tftexp.forecast.models.lightning_module import ForecastModule, Validation
 from tftexp.forecast.models.mean import MeanRegression
 from tftexp.forecast.models.neural import NeuralModel
-from tftexp.forecast.models.targets import built
-from tftexp.forecast.windows.sampling import WindowSampler, batches_per_epoch, default_batches, whole_windows
+from tftexp.forecast.targets import built
+from tftexp.forecast.windows.sampling import WindowSampler, whole_windows
 
 if TYPE_CHECKING:
     from tftexp.forecast.evaluate.metrics import Actuals
 
-_REFIT_LENGTH, _REFIT_RATE = 0.3, 0.3
-"""A refit starts from trained weights, so it takes these shares of a trial's length and of its learning rate."""
-_UPDATE_LENGTH = 0.4
-"""Of a refit's. An update trains twice, and is repeated on much the same rows month after month."""
-_RESIDENT_SHARE = 0.1
-"""Of a GPU's free memory, the most that the training windows may take. Other trials may be sharing it."""
 _NOT_IN_A_REFIT = (
     "min_epochs",
     "min_steps",
@@ -61,7 +53,7 @@ class _Deadline(Callback):
 def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     """Train on the training split. The model has the weights of the best validation."""
     panel, ends, settings = run.panel, run.splits.train_end, run.trainer
-    preprocessor = prepared(panel, run.panel_dir, ends, run.config.effects).configured(
+    preprocessor = prepared(panel, run.panel_dir, ends, run.stages).configured(
         run.config.max_encoder_length, run.config.context_factor, run.config.inputs
     )
     model = family.new_model(run.config, preprocessor)
@@ -73,8 +65,10 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     # The user's own EarlyStopping takes the place of `trainer.patience`.
     patience = None if any(isinstance(one, EarlyStopping) for one in arguments["callbacks"]) else settings.patience
     trainer = run.trial.trainer(**arguments, monitor="val_loss", mode="min", patience=patience)
-    module = ForecastModule(model.network, run.config, run.trial, run.trainer.planned_steps(batches), scored)
-    training_loader = _training_loader(run, model, ends, batches, settings.epoch_limit or math.inf, run.trial.seed)
+    module = ForecastModule(
+        model.network, run.config, run.trial, settings.schedule, settings.planned_steps(batches), scored
+    )
+    training_loader = _training_loader(run, model, ends, batches, run.trial.seed)
     kept = KeptWindows(Windows(panel, preprocessor), run.trial.device)
     validation_loader = _loader(kept, rows.tolist(), _even_batch_size(len(rows), model.batch_size()))
     try:
@@ -86,11 +80,13 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
         run.trial.set_user_attr("time_steps_trained", round(epochs * batches * run.batch_size * length))
     run.trial.set_user_attr("best_epoch", trainer.best_epoch)
     run.trial.set_user_attr("validation_seconds", round(module.validation_seconds, 3))
-    if panel.schema.recipe > 1 and trainer.best_path and trainer.best_epoch is not None:
+    if trainer.best_path and trainer.best_epoch is not None:
         # The epochs after the best one overfitted, so they must not lengthen the refit. If the first was the best, most
         # of a long one may have overfitted too.
         useful = (
-            trainer.best_epoch + 1 if trainer.best_epoch or epochs <= 1 else default_batches(panel, ends, 1) / batches
+            trainer.best_epoch + 1
+            if trainer.best_epoch or epochs <= 1
+            else settings.schedule.default_batches(panel, ends) / batches
         )
         run.trial.set_user_attr("epochs_trained", min(epochs, trainer.best_epoch + 1, useful))
     elif run.out_of_time or settings.max_seconds or run.trainer.planned_steps(batches) is None:
@@ -111,7 +107,7 @@ def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel
 
 def update(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
     """A shorter refit. The mean's few weights hardly move with one more month, so they stay."""
-    epochs = _UPDATE_LENGTH * (run.trainer.epoch_limit or 1)
+    epochs = run.trainer.schedule.update_length * (run.trainer.epoch_limit or 1)
     trained = _train_on(replace(run, epochs_trained=epochs), model, ends)
     return replace(trained, mean=model.mean) if model.mean else _with_mean(run, trained, ends)
 
@@ -119,13 +115,14 @@ def update(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralMode
 def _train_on(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
     """Go on training on all steps before `ends[series]`, with the default schedule and no validation."""
     model = model.with_preprocessor(extended(model.preprocessor, run.panel, run.panel_dir, ends))
-    config = replace(run.config, learning_rate=_REFIT_RATE * run.config.learning_rate, scheduler=None)
+    schedule = run.trainer.schedule
+    config = replace(run.config, learning_rate=schedule.refit_rate * run.config.learning_rate, scheduler=None)
 
     # Epochs are kept about as long as a trial's, so that an interrupted refit loses no more work.
     per_epoch = _batches_per_epoch(run)
     trained = run.epochs_trained or (run.trainer.planned_steps(per_epoch) or 1) / run.trainer.steps_per_epoch(per_epoch)
-    epochs = max(1, round(_REFIT_LENGTH * trained))
-    batches = math.ceil(_REFIT_LENGTH * trained * per_epoch / epochs)
+    epochs = max(1, round(schedule.refit_length * trained))
+    batches = math.ceil(schedule.refit_length * trained * per_epoch / epochs)
 
     arguments = {key: value for key, value in _trainer_arguments(run).items() if key not in _NOT_IN_A_REFIT}
     arguments["callbacks"] = [one for one in arguments["callbacks"] if not getattr(one, "monitor", None)]
@@ -133,8 +130,8 @@ def _train_on(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralM
     trainer = run.trial.trainer(**arguments, monitor=None)
     with model.family.training_context(model.network, run):
         trainer.fit(
-            ForecastModule(model.network, config, run.trial, epochs * run.trainer.steps_per_epoch(batches)),
-            _training_loader(run, model, ends, batches, epochs, run.trial.seed + 1),
+            ForecastModule(model.network, config, run.trial, schedule, epochs * run.trainer.steps_per_epoch(batches)),
+            _training_loader(run, model, ends, batches, run.trial.seed + 1),
         )
     if not all(parameter.isfinite().all() for parameter in model.network.parameters()):
         raise FloatingPointError("The refit diverged: its weights are not finite. Lower model.learning_rate.")
@@ -146,12 +143,11 @@ def _with_mean(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> Neural
     """Collective: all ranks forecast. Only rank 0's model is kept, so only that one gets a mean."""
     windows = run.panel, *whole_windows(run.panel, ends)
     forecast = predict_on_ranks(model, run.trial, *windows, model.batch_size(), " to fit the mean")
-    return model if run.trial.rank else replace(model, mean=MeanRegression.fit_to(*windows, forecast))
+    return model if run.trial.rank else replace(model, mean=MeanRegression.fit_to(*windows, forecast, run.config.mean))
 
 
 def _batches_per_epoch(run: TrainingRun) -> int:
-    limit, factor = run.trainer.batch_limit, run.trainer.length_factor
-    return batches_per_epoch(run.panel, run.splits.train_end, run.batch_size, limit, factor)
+    return run.trainer.batches_per_epoch(run.panel, run.splits.train_end, run.batch_size)
 
 
 def _trainer_arguments(run: TrainingRun) -> dict[str, Any]:
@@ -172,16 +168,9 @@ def _even_batch_size(windows: int, most: int) -> int:
     return math.ceil(windows / (4 * math.ceil(windows / (4 * most))))
 
 
-def _training_loader(
-    run: TrainingRun, model: NeuralModel, ends: np.ndarray, batches: int, epochs: float, seed: int
-) -> DataLoader:
+def _training_loader(run: TrainingRun, model: NeuralModel, ends: np.ndarray, batches: int, seed: int) -> DataLoader:
     sampler = WindowSampler(run.panel, ends, batches * run.batch_size, seed, repeat=bool(run.trainer.overfit_batches))
     windows, device = Windows(run.panel, model.preprocessor, ends), run.trial.device
-    # Making every window once is less work than making this rank's share of all draws.
-    if device.type == "cuda" and sampler.origin_count <= epochs * len(sampler) / run.trial.world_size:
-        free_bytes, _ = torch.cuda.mem_get_info(device)
-        if ResidentWindows.bytes_needed(windows, sampler) <= _RESIDENT_SHARE * free_bytes:
-            return _loader(ResidentWindows(windows, sampler, device), sampler, run.batch_size)
     return _loader(PrefetchedWindows(windows, sampler, run.batch_size, device), sampler, run.batch_size)
 
 

@@ -11,7 +11,6 @@ from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.features.prepared import prepared
 from tftexp.forecast.models.trainer_config import TrainerConfig
 from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, StoredModel, read_forecast
-from tftexp.forecast.windows.sampling import default_batches
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -36,15 +35,15 @@ count rather than a time, so that a slow machine runs the same trials as a quick
 
 def survey(settings: Settings, panel: Panel, panel_dir: Path, ends: np.ndarray) -> tuple[list[str], bool]:
     """The idle keys, and whether the table is costly."""
-    preprocessor = prepared(panel, panel_dir, ends, getattr(settings.model, "effects", "auto"))
+    preprocessor = prepared(panel, panel_dir, ends, settings.stages)
     idle = idle_keys(settings, preprocessor, bool(panel.schema.declared_known or panel.schema.holidays))
-    return idle, is_costly(panel, ends, preprocessor) and settings.trainer.length_factor == 1
+    return idle, is_costly(settings, panel, ends, preprocessor) and settings.trainer.length_factor == 1
 
 
 def idle_keys(settings: Settings, preprocessor: Preprocessor, has_known_covariates: bool) -> list[str]:
     """The keys whose value changes nothing, for this table and these settings."""
     idle = {
-        "model.effects": not has_known_covariates,
+        "model.effects": not has_known_covariates or settings.stages.base.name != "linear",
         "model.inputs": preprocessor.configured(None, 1.0, "lagged") == preprocessor,
         "model.context_factor": getattr(settings.model, "max_encoder_length", None) is not None,
         "trainer.length_factor": settings.trainer.limit_train_batches is not None,
@@ -52,10 +51,12 @@ def idle_keys(settings: Settings, preprocessor: Preprocessor, has_known_covariat
     return [key for key, is_idle in idle.items() if is_idle]
 
 
-def is_costly(panel: Panel, ends: np.ndarray, preprocessor: Preprocessor) -> bool:
+def is_costly(settings: Settings, panel: Panel, ends: np.ndarray, preprocessor: Preprocessor) -> bool:
     """It follows from the table alone, so a resume with other settings has the same space."""
-    steps = default_batches(panel, ends, 1) * (preprocessor.context_length + preprocessor.horizon)
-    return panel.schema.recipe > 1 and steps >= _COSTLY_STEPS
+    steps = settings.trainer.schedule.default_batches(panel, ends) * (
+        preprocessor.context_length + preprocessor.horizon
+    )
+    return steps >= _COSTLY_STEPS
 
 
 def has_default_length(settings: Settings) -> bool:

@@ -10,7 +10,7 @@ from tftexp.errors import SweepError
 from tftexp.forecast.ensemble.calibration import Calibration
 from tftexp.forecast.ensemble.model import Ensemble
 from tftexp.forecast.ensemble.selection import ModelSelection, Selector
-from tftexp.forecast.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, LINEAR, SEARCHED, SEASONAL, UNTUNED, Backtest
+from tftexp.forecast.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, SEARCHED, SEASONAL, UNTUNED, Backtest
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.models.naive import NaiveModel
 from tftexp.forecast.pipeline.candidates import Candidate, untuned_candidate
@@ -18,12 +18,12 @@ from tftexp.forecast.pipeline.candidates import Candidate, untuned_candidate
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.evaluate.forecast import Forecast
-    from tftexp.forecast.models.base import ForecastModel
+    from tftexp.forecast.models.base import Predictor
     from tftexp.forecast.pipeline.cache import FinishCache, Until
     from tftexp.forecast.pipeline.config import FinishConfig
 
 
-def baselines(panel: Panel) -> dict[str, ForecastModel]:
+def baselines(panel: Panel) -> dict[str, NaiveModel]:
     return {SEASONAL: NaiveModel(panel.schema.season), LAST: NaiveModel(1)}
 
 
@@ -55,10 +55,10 @@ def run_backtest(
     windows = chosen.windows(panel, *test)
     every = [member for model in (chosen, *singles.values(), *parts.values()) for member in model.members]
     results.prefetch(every, windows.series, windows.origins)
-    models = {CHOSEN: chosen, **singles, **baselines(panel), **parts}
+    models: dict[str, Predictor] = {CHOSEN: chosen, **singles, **baselines(panel), **parts}
     families = {results.trial_model(member.trial).family.title for member in trials if member.trial}
     titles = {SEARCHED: f"{' and '.join(sorted(families))} alone"}
-    titles |= {rival.key: f"{rival.name} alone" for rival in rivals if rival.key != LINEAR}
+    titles |= {rival.key: f"{rival.name} alone" for rival in rivals if not rival.is_base}
     forecasts = {name: model.predict(panel, *test) for name, model in models.items()}
     if not forecasts[CHOSEN].is_finite:
         raise SweepError("The chosen model's test forecasts are not finite. Lower model.learning_rate.")

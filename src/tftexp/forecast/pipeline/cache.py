@@ -63,8 +63,6 @@ class FinishCache:
     panel_dir: Path
     """Its name is a digest of the data and its splits."""
     splits: Splits
-    warnings: list[str] = field(default_factory=list)
-    """What went wrong without costing the sweep its result."""
     refit_seconds: float = math.inf
     """Under `time_limit`, the longest that one refit may train."""
     spare_seconds: float = math.inf
@@ -93,9 +91,9 @@ class FinishCache:
         return self.splits.test_start if until == "test" else self.panel.lengths
 
     def trained_until(self, until: Until) -> int | None:
-        """As in `Ensemble`. Input recipe 1 does not update its calibration."""
+        """As in `Ensemble`."""
         ends = self.ends(until)
-        return int((self.panel.starts + ends)[ends > 0].max()) if self.panel.schema.recipe > 1 else None
+        return int((self.panel.starts + ends)[ends > 0].max())
 
     def prefetch(self, models: Iterable[ForecastModel | None], series: np.ndarray, origins: np.ndarray) -> None:
         """Make these models' missing forecasts in one launch, which is quicker than one launch for each."""
@@ -159,7 +157,7 @@ class FinishCache:
     def _fit(self, cfg: DictConfig, name: str, what: str, has_time: bool, deadline: float) -> CachedModel | None:
         name = f"{name}-{self._key(training_key(cfg))}"
         if not has_time and not self._model_in(self.dir / name).folder.is_dir():
-            self.warnings.append(f"time_limit left no time to train {what}.")
+            self.sweep.warn(f"time_limit left no time to train {what}.")
             return None
         return self._train(name, f"Training {what}", partial(jobs.train, deadline=deadline, optional=True), cfg)
 
@@ -188,7 +186,7 @@ class FinishCache:
             try:
                 self._run(function, cfg, name)
             except SweepError as error:
-                self.warnings.append(f"{doing} failed, so the results do without it: {error}")
+                self.sweep.warn(f"{doing} failed, so the results do without it: {error}")
                 return None
         return model
 

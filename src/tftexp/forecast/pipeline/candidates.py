@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from omegaconf import OmegaConf
 
-from tftexp.forecast.evaluate.backtest import LINEAR
+from tftexp.forecast.base import Base
+from tftexp.forecast.evaluate.backtest import BASE, LINEAR
 from tftexp.forecast.evaluate.forecast import Forecast
-from tftexp.forecast.features.prepared import prepared
-from tftexp.forecast.models.linear import LinearModel
+from tftexp.forecast.features.prepared import fitted_base
+from tftexp.forecast.models.none import BaseModel, BaseOnlyConfig
 from tftexp.forecast.models.registry import get_family
-from tftexp.forecast.pipeline.settings import training_key
+from tftexp.forecast.pipeline.settings import Settings, training_key
 from tftexp.forecast.pipeline.stored import digest
 
 if TYPE_CHECKING:
@@ -41,6 +42,10 @@ class Candidate:
     key: str = ""
     """Its name in the scores, unless it is a trial."""
 
+    @property
+    def is_base(self) -> bool:
+        return self.key in (LINEAR, BASE)
+
 
 def trial_candidates(results: FinishCache, most: int) -> list[Candidate]:
     kept = results.best[:most]
@@ -62,26 +67,29 @@ def challenger_candidates(results: FinishCache, configs: Sequence[ModelConfig]) 
     return candidates
 
 
-def linear_candidate(results: FinishCache) -> Candidate:
-    """With input recipe 1, it is a point forecast."""
-    panel, levels = results.panel, results.trial_model(results.best[0]).levels
+def base_candidate(results: FinishCache, settings: Settings) -> Candidate | None:
+    """The base of the best trial that has one, or of the config if the trials' family reads none."""
+    trained = [results.trial_model(trial) for trial in results.best]
+    bases = [Base.from_json(model.manifest["encoding"]["base"]) for model in trained if "base" in model.family.stages]
+    base = next((base for base in bases or [settings.stages.base] if "base" in base.shown_inputs()), None)
+    if base is None or trained[0].family.name == "none":
+        return None
+    config = BaseOnlyConfig(quantiles=list(trained[0].levels.extra), mean=settings.model.mean)
 
-    def fitted(ends: np.ndarray, effects: str) -> RememberingModel:
-        baseline = prepared(panel, results.panel_dir, ends, effects).baseline
-        spread = panel.schema.recipe > 1
-        model = LinearModel.fit(baseline, panel, ends, levels) if spread else LinearModel(baseline)
-        return RememberingModel(model, results.sweep.status)
+    def fitted(base: Base, ends: np.ndarray) -> RememberingModel:
+        base = fitted_base(results.panel, results.panel_dir, ends, base)
+        return RememberingModel(BaseModel.fit(config, base, results.panel, ends), results.sweep.status)
 
-    model = fitted(results.splits.train_end, results.cfg.model.get("effects", "auto"))
-    refit = cache(lambda until: fitted(results.ends(until), model.model.baseline.kind))
-    return Candidate("the linear forecast", model, refit, key=LINEAR)
+    model = fitted(base.for_fit(getattr(settings.model, "effects", "auto")), results.splits.train_end)
+    refit = cache(lambda until: fitted(model.model.base, results.ends(until)))
+    return Candidate(f"the {base.title}", model, refit, key=LINEAR if base.name.startswith(LINEAR) else BASE)
 
 
 @dataclass(frozen=True, eq=False)
 class RememberingModel:
-    """The driver forecasts with the linear model itself, and needs each of its forecasts several times."""
+    """The driver forecasts with the base itself, and needs each of its forecasts several times."""
 
-    model: LinearModel
+    model: BaseModel
     show: Callable[[str, bool], None]
     _forecasts: dict[str, Forecast] = field(default_factory=dict)
 
@@ -89,7 +97,7 @@ class RememberingModel:
         if (key := digest(series, origins)) not in self._forecasts:
             parts = []
             for start in range(0, max(len(series), 1), _CHUNK):
-                self.show(f"the linear forecast: {start:,} of {len(series):,} forecasts", start > 0)
+                self.show(f"the base: {start:,} of {len(series):,} forecasts", start > 0)
                 parts.append(self.model.predict(panel, series[start : start + _CHUNK], origins[start : start + _CHUNK]))
             self._forecasts[key] = Forecast.concatenate(parts)
         return self._forecasts[key]

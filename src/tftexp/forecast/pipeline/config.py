@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tftexp.errors import InputError
+from tftexp.forecast.ensemble.model import Rules
 
 
 @dataclass
@@ -35,6 +36,8 @@ class FinishConfig:
     """Log best/ as an MLflow model."""
     register: str | None = None
     """The name under which the logged model enters MLflow's model registry."""
+    rules: Rules = field(default_factory=Rules)
+    """The numbers behind the weights and the calibration. The saved model keeps them."""
 
     def result_files(self) -> list[str]:
         """What these steps may write besides best/."""

@@ -16,8 +16,6 @@ from omegaconf import DictConfig
 from tftexp import Sweep, TrialRecord
 from tftexp.errors import InputError
 from tftexp.forecast.data.panel import Panel
-from tftexp.forecast.pipeline.data import open_data
-from tftexp.forecast.ensemble.calibration import MIN_POINTS
 from tftexp.forecast.ensemble.model import Ensemble
 from tftexp.forecast.ensemble.selection import ModelSelection, Selector, is_small_dataset
 from tftexp.forecast.ensemble.totals import EACH_SERIES, score_totals
@@ -30,8 +28,9 @@ from tftexp.forecast.models.config import ModelConfig
 from tftexp.forecast.pipeline.backtest import baselines, run_backtest
 from tftexp.forecast.pipeline.budget import affordable_steps, count_windows, estimate_costs
 from tftexp.forecast.pipeline.cache import FinishCache
-from tftexp.forecast.pipeline.candidates import challenger_candidates, linear_candidate, trial_candidates
+from tftexp.forecast.pipeline.candidates import base_candidate, challenger_candidates, trial_candidates
 from tftexp.forecast.pipeline.config import FinishConfig
+from tftexp.forecast.pipeline.data import open_data
 from tftexp.forecast.pipeline.outputs import earlier_summary, left_from_earlier, write_results
 from tftexp.forecast.pipeline.publish import publish
 from tftexp.forecast.pipeline.settings import Settings
@@ -71,17 +70,20 @@ def finish(
 
     sweep.status("choosing the model")
     validation = Actuals.cut(panel, *splits.validation)
-    periods = splits.validation_periods(panel.schema.horizon) if panel.schema.recipe > 1 else None
-    selector = Selector(panel, validation, periods, objective, steps.calibrate, settings.data.limits())
-    linear = linear_candidate(cache)
-    rivals += [linear] if panel.schema.recipe > 1 else []
+    periods = splits.validation_periods(panel.schema.horizon)
+    selector = Selector(panel, validation, periods, objective, steps.calibrate, settings.data.limits(), steps.rules)
+    base = base_candidate(cache, settings)
+    rivals += [base] if base else []
     cache.prefetch([one.model for one in trials] if len(trials) > 1 else [], *splits.validation)
-    defers = cache.trial_model(cache.best[0]).family.defers_to_linear and is_small_dataset(panel, splits.train_end)
-    selection = selector.select(trials, steps.ensemble, rivals if mixes else (), linear if defers else None)
+    is_small = is_small_dataset(panel, splits.train_end, steps.rules.weights.small_table)
+    defers = mixes and is_small and cache.trial_model(cache.best[0]).family.defers_to_linear
+    selection = selector.select(trials, steps.ensemble, rivals if mixes else (), base if defers else None)
     numbers = [member.trial.number for member in selection.members if member.trial]
     report = ReportData(panel, sweep.trials, cache.best[0], numbers, command=_command(cfg, sweep, cache.best[0]))
     if steps.calibrate and selection.calibration is None:
-        cache.warnings.append(f"The intervals are not calibrated: that takes {MIN_POINTS} validation points.")
+        cache.sweep.warn(
+            f"The intervals are not calibrated: that takes {steps.rules.calibration.least_points} validation points."
+        )
     dependence, totals = selector.dependence(selection), None
     if steps.backtest and len(cache.splits.test.series):
         backtest, uncalibrated = run_backtest(cache, steps, selector, selection, rivals)
@@ -90,7 +92,7 @@ def finish(
         totals = score_totals(panel, backtest.actuals, backtest.forecasts[CHOSEN], dependence, selection.bounds)
         report = replace(report, backtest=backtest, verdict=verdict, uncalibrated=uncalibrated)
         if flat := backtest.series_without_scale:
-            cache.warnings.append(f"MASE leaves out {pluralize(flat, 'series')} whose history never changes.")
+            cache.sweep.warn(f"MASE leaves out {pluralize(flat, 'series')} whose history never changes.")
 
     model = selection.ensemble("end" if steps.refit else None, cache.trained_until("end"))
     training = {"objective": objective, "batch_size": settings.data.batch_size, **extent(panel)}
@@ -113,7 +115,7 @@ def finish(
         format=steps.format,
         dependence=dependence,
         bounds=selection.bounds,
-        notices=[*cache.warnings, *panel.notices],
+        notices=[*sweep.warnings, *panel.notices],
     )
     # A page without the backtest would replace one that has it.
     keeps_scores = earlier.get("test") is not None and report.backtest is None
@@ -141,8 +143,12 @@ def finish(
         **entries,
         "model": {"trials": numbers, "weights": _weights(selection), "digest": identity, **uris},
         "left_out": left_out,
-        "warnings": cache.warnings,
-        "lines": [*scores, *_planning_lines(report, totals, objective), *_closing_lines(report, uris, cache.warnings)],
+        "warnings": list(sweep.warnings),
+        "lines": [
+            *scores,
+            *_planning_lines(report, totals, objective),
+            *_closing_lines(report, uris, list(sweep.warnings)),
+        ],
     }
 
 
@@ -166,7 +172,7 @@ def _do_without_deleted_trials(cache: FinishCache) -> None:
     with suppress(InputError):
         if first in Bundle.read(best).manifest["trials"] and not aside.exists():
             best.rename(aside)
-    cache.warnings.append(warning + (f" The earlier model is in {aside.name}/." if aside.exists() else ""))
+    cache.sweep.warn(warning + (f" The earlier model is in {aside.name}/." if aside.exists() else ""))
 
 
 def _command(cfg: DictConfig, sweep: Sweep, best: TrialRecord) -> str | None:
@@ -194,7 +200,7 @@ def _within_time_limit(
     trials, deadline = len(cache.best), sweep.deadline
     steps, left_out = affordable_steps(steps, costs, trials, deadline)
     if left_out:
-        cache.warnings.append(f"time_limit left no time for {', '.join(left_out)}. Resume with more time to add them.")
+        cache.sweep.warn(f"time_limit left no time for {', '.join(left_out)}. Resume with more time to add them.")
     spare = max(deadline - time.time() - costs.of(steps, trials), 0)
     # Half of what is spare is for refits that take longer than estimated, and half for the untuned model.
     refit_seconds = costs.refit + spare / 2 / (2 * min(steps.ensemble, trials))
@@ -208,7 +214,7 @@ def _forecast(cache: FinishCache, model: Ensemble, file: str) -> Future | None:
     if missing := panel.describe_missing():
         series = np.setdiff1d(series, np.concatenate(list(panel.missing_future().values())))
         outcome = f"{file} leaves them out" if len(series) else f"So there is no {file}"
-        cache.warnings.append(
+        cache.sweep.warn(
             f"{missing} {outcome}. Give them to `tftexp forecast` with --future FILE, or to a new sweep as data.future."
         )
     if not len(series):

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tftexp.forecast.data.panel import Panel
-from tftexp.forecast.pipeline.data import open_data
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.evaluate.objective import SIZE, losses
 from tftexp.forecast.evaluate.what_if import covariate_effects
@@ -23,6 +22,7 @@ from tftexp.forecast.models.base import Explainable, LoadOptions
 from tftexp.forecast.models.distributed import map_on_ranks, predict_on_ranks
 from tftexp.forecast.models.family import Family, TrainingRun
 from tftexp.forecast.models.registry import load_model
+from tftexp.forecast.pipeline.data import open_data
 from tftexp.forecast.pipeline.settings import Settings
 from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, StoredModel, write_forecast
 from tftexp.forecast.serving.bundle import Bundle
@@ -131,5 +131,6 @@ def _training_run(settings: Settings, trial: Trial, panel_dir: Path, deadline: f
         callbacks=settings.callbacks,
         batch_size=settings.data.batch_size,
         objective=settings.objectives[0],
+        stages=settings.stages,
         deadline=deadline,
     )

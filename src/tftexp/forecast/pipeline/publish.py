@@ -37,7 +37,7 @@ def publish(
     if not settings.log_model:
         return {}
     if run is None:
-        cache.warnings.append("The model was not logged, as MLflow is off or out of reach. A resume logs it.")
+        cache.sweep.warn("The model was not logged, as MLflow is off or out of reach. A resume logs it.")
         return {}
 
     uris = {}
@@ -56,5 +56,5 @@ def publish(
     # Stores and artifact repositories each raise their own errors, and none is worth a finished sweep.
     except Exception as error:
         cause = redact(str(error)).partition("\n")[0][:200]
-        cache.warnings.append(f"MLflow did not take the model ({cause}). best/ has it, and a resume tries again.")
+        cache.sweep.warn(f"MLflow did not take the model ({cause}). best/ has it, and a resume tries again.")
     return uris

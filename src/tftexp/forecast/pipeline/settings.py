@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
@@ -13,29 +13,20 @@ from tftexp.config import read_group
 from tftexp.errors import InputError
 from tftexp.forecast.data.config import DataConfig
 from tftexp.forecast.evaluate.objective import objectives, stock_level
+from tftexp.forecast.features.preprocessor import STAGES, Stages
 from tftexp.forecast.models.config import ModelConfig
 from tftexp.forecast.models.family import Family
 from tftexp.forecast.models.registry import family_names, get_family, read_model_config
-from tftexp.forecast.models.targets import check_target, is_target
 from tftexp.forecast.models.trainer_config import LAUNCH_KEYS, TrainerConfig
 from tftexp.forecast.pipeline.config import FinishConfig
-
-_LATER_KEYS = {
-    "family": "tft",
-    "quantiles": [],
-    "check_val_every_n_epoch": 1,
-    "effects": "auto",
-    "inputs": "plain",
-    "context_factor": 1.0,
-    "length_factor": 1.0,
-}
-_NULLABLE_IN_VERSION_1 = ("max_encoder_length", "patience", "gradient_clip_val")
+from tftexp.forecast.targets import check_target, is_target
 
 
 @dataclass(frozen=True)
 class Settings:
     data: DataConfig
     model: ModelConfig
+    stages: Stages
     trainer: TrainerConfig
     callbacks: dict[str, Any]
     finish: FinishConfig
@@ -56,6 +47,7 @@ class Settings:
         return cls(
             read_group(DataConfig, "data", cfg.data),
             model,
+            Stages.read({name: _plain(cfg, name) for name in STAGES}, getattr(model, "effects", "auto")),
             read_group(TrainerConfig, "trainer", cfg.trainer),
             callbacks,
             finish,
@@ -92,23 +84,12 @@ class Settings:
 
 
 def training_key(cfg: DictConfig) -> str:
-    """Text that stands for all that decides what a fit gives, on one panel.
-
-    A key that version 0.1.0 lacked is left out while it has the value that was implied then. So the refits that an
-    older sweep has stored under this text are found again.
-    """
-
-    def counts(key: str, value: Any) -> bool:
-        if key == "search" or key in LAUNCH_KEYS:
-            return False
-        return key in _NULLABLE_IN_VERSION_1 or value != _LATER_KEYS.get(key)
-
-    groups = {
-        name: {key: value for key, value in _plain(cfg, name).items() if counts(key, value)}
-        for name in ("model", "trainer", "callbacks")
-    }
-    groups = {name: group for name, group in groups.items() if group}
-    return json.dumps([groups, cfg.data.batch_size, cfg.seed], sort_keys=True)
+    """Text that stands for all that decides what a fit gives, on one panel."""
+    settings = Settings.read(cfg)
+    stages = [getattr(settings.stages, name).to_json() for name in settings.family.stages]
+    trainer = {key: value for key, value in asdict(settings.trainer).items() if key not in LAUNCH_KEYS}
+    parts = [settings.model.to_json(), stages, trainer, settings.callbacks, settings.data.batch_size, cfg.seed]
+    return json.dumps(parts, sort_keys=True)
 
 
 def _plain(cfg: DictConfig, group: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tftexp import Sweep, Task
 from tftexp.errors import InputError
 from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.features.preprocessor import STAGES
 from tftexp.forecast.models.config import ModelConfig
 from tftexp.forecast.models.family import NeuralFamily
 from tftexp.forecast.models.registry import get_family
@@ -34,7 +35,6 @@ from tftexp.forecast.pipeline.data import open_data, prepare_data
 from tftexp.forecast.pipeline.limits import check_horizon
 from tftexp.forecast.pipeline.settings import Settings
 from tftexp.forecast.serving.bundle import PARTS
-from tftexp.forecast.windows.sampling import default_batches
 from tftexp.ownership import OwnedFolder
 
 if TYPE_CHECKING:
@@ -80,8 +80,9 @@ class ForecastTask(Task):
     def recorded(self, config: dict[str, Any]) -> dict[str, Any]:
         data = config["data"]
         data |= {key: value for key, value in self._reading.items() if data[key] is None or key == "name"}
-        trains = isinstance(get_family(config["model"]["family"]), NeuralFamily)
-        return {name: group for name, group in config.items() if trains or name not in ("trainer", "callbacks")}
+        family = get_family(config["model"]["family"])
+        unused = {*STAGES, *(() if isinstance(family, NeuralFamily) else ("trainer", "callbacks"))} - {*family.stages}
+        return {name: group for name, group in config.items() if name not in unused}
 
     def prepare(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
         OwnedFolder(sweep.dir).claim(["finish"])
@@ -110,9 +111,8 @@ class ForecastTask(Task):
             get_family(config.family).prepare(config)
         trainer = settings.trainer
         if trainer.limit_train_batches is None:
-            trainer = replace(
-                trainer, limit_train_batches=default_batches(panel, splits.train_end, trainer.length_factor)
-            )
+            batches = trainer.batches_per_epoch(panel, splits.train_end, settings.data.batch_size)
+            trainer = replace(trainer, limit_train_batches=batches)
         notices = [get_family(name).prepare(config) for name, config in self._models.items()]
         for notice in filter(None, [*notices, trainer.notice]):
             sweep.say(notice)

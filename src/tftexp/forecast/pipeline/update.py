@@ -23,8 +23,9 @@ from tftexp.forecast.ingest.formats.source import Source
 from tftexp.forecast.ingest.load import load_like
 from tftexp.forecast.models.trainer_config import TrainerConfig
 from tftexp.forecast.serving.bundle import MANIFEST, PARTS, Bundle, bundle_parts, extent
+from tftexp.forecast.targets import targets
 from tftexp.ownership import OwnedFolder
-from tftexp.text import format_list, pluralize
+from tftexp.text import format_list, pluralize, printable
 
 VERSION = 1
 """Of update.json."""
@@ -51,8 +52,10 @@ def update(
     bundle = Bundle.read(model)
     _check_output(output, model)
     read_group(TrainerConfig, "trainer", settings.get("trainer"))
-    if not trust_code and any(family.user_modules(manifest) for family, manifest in bundle.families()):
-        raise InputError(f"{model} has a custom network, which runs its own code. Add --trust-code if you trust it.")
+    if not trust_code and (code := list(targets([manifest for _, manifest in bundle.families()]))):
+        raise InputError(
+            f"{model} would import and run {printable(', '.join(code))}. Add --trust-code if you trust it."
+        )
     panel = load_like(bundle.schema, table, learn=True)
     periods, notices = _periods(panel, bundle)
     with _work_folder(output, model) as work:
@@ -111,7 +114,7 @@ def _check_output(output: Path, model: Path) -> None:
 
 def _periods(panel: Panel, bundle: Bundle) -> tuple[Periods, list[str]]:
     horizon, label, now = panel.schema.horizon, panel.schema.timeline.label, extent(panel)
-    before, notices = bundle.manifest.get("training", {}), []
+    before, notices = bundle.manifest["training"], []
     if "end" not in before:
         notices.append(
             "This model does not record where its training ended, so the last two horizons are taken as new. If it "

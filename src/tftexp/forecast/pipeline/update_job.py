@@ -15,19 +15,16 @@ from tftexp.forecast.data.config import DataConfig
 from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.data.schema import Schema
 from tftexp.forecast.data.splits import Origins, Splits
-from tftexp.forecast.ensemble.calibration import fit_calibration
 from tftexp.forecast.ensemble.dependence import Dependence
 from tftexp.forecast.ensemble.model import Ensemble
 from tftexp.forecast.evaluate.backtest import Backtest
 from tftexp.forecast.evaluate.comparison import against_baseline, compare
 from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.evaluate.metrics import Actuals
-from tftexp.forecast.features.prepared import prepared
 from tftexp.forecast.models.base import ForecastModel, LoadOptions
 from tftexp.forecast.models.cuda import configure_cuda
 from tftexp.forecast.models.distributed import predict_on_ranks
 from tftexp.forecast.models.family import TrainingRun
-from tftexp.forecast.models.linear import LinearModel
 from tftexp.forecast.models.registry import get_family, load_model
 from tftexp.forecast.models.trainer_config import TrainerConfig
 from tftexp.forecast.serving.bundle import Bundle, extent, write_bundle
@@ -47,7 +44,7 @@ def train_on(
 ) -> dict[str, Any] | None:
     configure_cuda(trial.device)
     bundle, panel, options = Bundle.read(model), Panel.load(panel_dir), LoadOptions(str(trial.device), trust_code=True)
-    training, old = bundle.manifest.get("training", {}), bundle.load(options)
+    training, old = bundle.manifest["training"], bundle.load(options)
     trainer = replace(read_group(TrainerConfig, "trainer", cfg.trainer), enable_checkpointing=False)
     learner = _Learner(trial, panel, panel_dir, trainer, training.get("batch_size", DataConfig.batch_size), count())
 
@@ -65,7 +62,7 @@ def train_on(
 
     windows = Origins(*map(np.append, periods.earlier, periods.compared))
     new = _recalibrated(new, panel, Actuals.cut(panel, *windows), Forecast.concatenate([earlier, updated]))
-    new = replace(new, trained_until=extent(panel)["end"] if panel.schema.recipe > 1 else None)
+    new = replace(new, trained_until=extent(panel)["end"])
     write_bundle(output, panel, new, bundle.manifest["trials"], training | extent(panel))
 
     backtest = Backtest(Actuals.cut(panel, *periods.compared), {IN_SERVICE: in_service, UPDATED: updated})
@@ -92,10 +89,6 @@ class _Learner:
         return replace(model, members=members, median=model.median and self._member(model.median, ends))
 
     def _member(self, model: Any, ends: np.ndarray) -> ForecastModel:
-        if isinstance(model, LinearModel):
-            baseline = prepared(self.panel, self.panel_dir, ends, model.baseline.kind).baseline
-            has_spread = model.error_quantiles is not None
-            return LinearModel.fit(baseline, self.panel, ends, model.levels) if has_spread else LinearModel(baseline)
         family, none = get_family(model.config.family), Origins(np.zeros(0, np.int64), np.zeros(0, np.int64))
         if not family.refits:
             return model
@@ -123,7 +116,7 @@ def _as_known_to(schema: Schema, panel: Panel) -> Panel:
 def _recalibrated(model: Ensemble, panel: Panel, actuals: Actuals, forecast: Forecast) -> Ensemble:
     """The forecast has the old calibration, which rests on more periods. So that is corrected, and not replaced."""
     points = panel.starts[actuals.series] + actuals.origins
-    calibration = model.calibration.then(fit_calibration(actuals, forecast, points))
+    calibration = model.calibration.then(model.rules.calibration.fit(actuals, forecast, points))
     errors = Dependence.fit(panel, actuals, forecast)
     return replace(
         model, calibration=calibration, dependence=model.dependence.joined(errors) if model.dependence else errors

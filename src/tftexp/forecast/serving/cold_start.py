@@ -17,20 +17,20 @@ from tftexp.forecast.evaluate.tables import forecast_table
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
-    from tftexp.forecast.models.base import ForecastModel
+    from tftexp.forecast.models.base import Predictor
 
 _PEERS = (5, 20)
 """The least and the most series to pool. Beyond the least, only those that are equally alike join."""
 
 
-def forecast_newcomers(model: ForecastModel, panel: Panel) -> pd.DataFrame:
+def forecast_newcomers(model: Predictor, panel: Panel) -> pd.DataFrame:
     """Rows like those of `forecast_table`, for each of `panel.newcomers`."""
     alone = replace(panel, ids=_ids(panel), starts=np.array([one["origin"] for one in panel.newcomers]))
     series = np.arange(len(panel.newcomers))
     return forecast_table(alone, series, np.zeros_like(series), newcomer_forecast(model, panel))
 
 
-def newcomer_forecast(model: ForecastModel, panel: Panel) -> Forecast:
+def newcomer_forecast(model: Predictor, panel: Panel) -> Forecast:
     peers = (_with_plan(panel, _peers(panel, one), one["covariates"]) for one in panel.newcomers)
     return Forecast.concatenate([_pooled(model.predict(some, np.arange(len(some)), some.lengths)) for some in peers])
 

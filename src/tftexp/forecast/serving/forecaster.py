@@ -41,7 +41,7 @@ class Forecaster:
 
         Args:
             folder: The best/ folder of a sweep or a run.
-            trust_code: Allow a `model=custom` network to import the module that it names. Other models run no code.
+            trust_code: Allow a network or a stage of your own to import its module. Other models run no code.
 
         Raises:
             InputError: If the folder is no whole model, has a newer format, or names code that is not trusted.
@@ -121,7 +121,7 @@ def read_rows(bundle: Bundle, frame: Source, future: Source | None, request: Req
             f"{missing} Add those rows with an empty {panel.schema.target}, or give them as a second table "
             "(--future FILE, or future=)."
         )
-    notices = [*panel.notices, *range_notices(panel, bundle.manifest.get("ranges", {}))]
-    if request.wants_totals and not bundle.manifest.get("errors"):
+    notices = [*panel.notices, *range_notices(panel, bundle.manifest["ranges"])]
+    if request.wants_totals and not bundle.manifest["errors"]:
         notices.append(NO_STORED_ERRORS)
     return replace(panel, notices=notices)

@@ -31,9 +31,10 @@ from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.evaluate.forecast import Levels
 from tftexp.forecast.evaluate.tables import unused_name
 from tftexp.forecast.models.base import read_manifest
-from tftexp.forecast.models.targets import find_package
+from tftexp.forecast.models.registry import user_code
 from tftexp.forecast.serving.bundle import PARTS, Bundle
 from tftexp.forecast.serving.forecaster import Forecaster
+from tftexp.forecast.targets import find_package
 from tftexp.redaction import redact_data
 from tftexp.text import shortened
 
@@ -45,7 +46,7 @@ _UNSET: dict[str, Any] = {"origin": "", "by": [""], "over": 0}
 """MLflow's parameters cannot be None."""
 REQUIREMENTS = (
     *("chardet", "clevercsv", "holidays", "numpy", "omegaconf", "pandas", "pyarrow", "python-calamine"),
-    *("scipy", "xopen"),
+    *("cattrs", "scipy", "xopen"),
 )
 """What every model imports; each family adds its own. tftexp travels with the model, so pip never looks for it."""
 
@@ -104,7 +105,7 @@ def save_model(best: Path, model: Model, folder: Path) -> None:
         requirements = set(REQUIREMENTS)
         for family, manifest in Bundle.read(best).families():
             requirements.update(family.requirements)
-            for package in family.user_modules(manifest):
+            for package in dict.fromkeys(target.partition(".")[0] for target in user_code(manifest)):
                 requirements.update(_add_user_code(package, Path(scratch)))
         mlflow.pyfunc.save_model(
             str(folder),

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tftexp.config import require
+
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.data.schema import Schema
 
-_MIN_SEASONS, _MIN_SPAN = 8, 96
-"""The history that is summarised has at least this many seasons and steps."""
 _WEEKS_IN_A_YEAR = 52
 
 
@@ -30,21 +30,44 @@ class Cycles:
     span: int
     """The steps that the profile summarises."""
 
-    @classmethod
-    def of(cls, schema: Schema) -> Cycles:
-        days, short = schema.timeline.days, schema.season
-        # A profile of 52 weeks, from two or three years of history, would be mostly noise.
-        if days == 7 and short == _WEEKS_IN_A_YEAR:
-            short = 1
-        long = long_cycle(days, short) or 0
-        repeats = 0 if not long else 2 if 1 <= days < 2 else 4
-        reference = short * math.ceil((long if days < 1 else long / 13) / short)
-        return cls(short, long, repeats, reference, span(short, schema.horizon))
-
     @property
     def history(self) -> int:
         """The steps before an origin that are read at all."""
         return max(self.span, self.repeats * self.long + self.reference)
+
+
+@dataclass
+class CycleRules:
+    weekly_profile: bool = False
+    """Whether weekly data get a profile of 52 weeks. From two or three years of history it is mostly noise."""
+    least_seasons: int = 8
+    """The history that is summarised has at least this many seasons."""
+    least_steps: int = 96
+    """It has at least this many steps."""
+    least_horizons: int = 2
+    """It has at least this many horizons."""
+    daily_repeats: int = 2
+    """How many earlier years of daily data are read."""
+    repeats: int = 4
+    """How many earlier long cycles of other data are read."""
+    reference_parts: int = 13
+    """A point of the year is compared with the steps before it, over the year divided by this."""
+
+    def __post_init__(self) -> None:
+        require("base.cycles", self, "least_seasons", self.least_seasons >= 4, "4 or more")
+
+    def of(self, schema: Schema) -> Cycles:
+        days, short = schema.timeline.days, schema.season
+        if days == 7 and short == _WEEKS_IN_A_YEAR and not self.weekly_profile:
+            short = 1
+        long = long_cycle(days, short) or 0
+        repeats = 0 if not long else self.daily_repeats if 1 <= days < 2 else self.repeats
+        reference = short * math.ceil((long if days < 1 else long / self.reference_parts) / short)
+        return Cycles(short, long if repeats else 0, repeats, reference, self.span(short, schema.horizon))
+
+    def span(self, season: int, horizon: int) -> int:
+        steps = max(self.least_steps, self.least_horizons * horizon)
+        return season * max(self.least_seasons, math.ceil(steps / season))
 
 
 def long_cycle(days_in_a_step: float, season: int) -> int | None:
@@ -52,10 +75,6 @@ def long_cycle(days_in_a_step: float, season: int) -> int | None:
         return None
     steps = round((7 if days_in_a_step < 1 else 7 * _WEEKS_IN_A_YEAR) / days_in_a_step)
     return steps if steps > season else None
-
-
-def span(season: int, horizon: int) -> int:
-    return season * max(_MIN_SEASONS, math.ceil(max(_MIN_SPAN, 2 * horizon) / season))
 
 
 def clock_offsets(panel: Panel, series: np.ndarray, steps: np.ndarray) -> np.ndarray | None:

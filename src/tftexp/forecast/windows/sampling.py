@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tftexp.forecast.windows.cycles import Cycles
+from tftexp.forecast.windows.cycles import CycleRules
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
 
-_BATCHES, _BATCH_RANGE = 4.0, (8, 50)
-FULL_HISTORY = 28
-"""From this many observations on, a history no longer counts as short."""
-_CUT_SHARE = 0.05
 _SAMPLE_POINTS, _SAMPLE_WINDOWS = 50_000, (256, 4096)
 """`whole_windows` gives about this many points, within these numbers of windows."""
 
@@ -50,15 +45,6 @@ class WindowSampler:
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
 
-    @property
-    def origin_count(self) -> int:
-        return int(self._origin_counts.sum())
-
-    def rows(self) -> np.ndarray:
-        """Every window that can be drawn, in ascending order."""
-        counts = self._origin_counts
-        return np.repeat(self._first_row - (np.cumsum(counts) - counts), counts) + np.arange(self.origin_count)
-
     def draw(self, epoch: int = 0) -> np.ndarray:
         random = np.random.default_rng([self._seed % 2**63, 0 if self._repeat else epoch])
         series = random.choice(len(self._probabilities), self._count, p=self._probabilities)
@@ -67,27 +53,8 @@ class WindowSampler:
 
 def origin_range(panel: Panel, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each series' first training origin, one season after its start if possible, and its number of origins."""
-    season = panel.schema.season if panel.schema.recipe == 1 else Cycles.of(panel.schema).short
-    first = np.clip(ends // 2, 1, max(season, 4))
+    first = np.clip(ends // 2, 1, max(CycleRules().of(panel.schema).short, 4))
     return first, np.maximum(ends - first, 0)
-
-
-def default_batches(panel: Panel, ends: np.ndarray, factor: float) -> int:
-    """The batches in an epoch, by how much there is to learn.
-
-    Series share their shocks, and a network soon memorises those. So more periods count for more than more series.
-    """
-    periods = max(float(np.median(ends)) / panel.schema.horizon, 1.0)
-    return max(1, round(factor * float(np.clip(_BATCHES * periods**0.35 * len(panel) ** 0.15, *_BATCH_RANGE))))
-
-
-def batches_per_epoch(panel: Panel, ends: np.ndarray, batch_size: int, limit: float | None, factor: float) -> int:
-    """`limit` is a number of batches, a share of all windows, or None for the default."""
-    if limit is None:
-        return default_batches(panel, ends, factor)
-    if isinstance(limit, int):
-        return limit
-    return math.ceil(limit * origin_range(panel, ends)[1].sum() / batch_size)
 
 
 def whole_windows(panel: Panel, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -101,11 +68,11 @@ def whole_windows(panel: Panel, ends: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return series, first[series] + drawn - (np.cumsum(counts) - counts)[series]
 
 
-def cut_histories(panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+def cut_histories(panel: Panel, series: np.ndarray, origins: np.ndarray, cut_share: float, longest: int) -> np.ndarray:
     """The first step that each training window may read. A few get a short history, as a new series would have."""
     # A multiplicative hash: a window is cut alike in any batch and on any rank.
-    share = (panel.offsets[series] + origins) * 0.6180339887498949 % 1 / _CUT_SHARE
-    firsts = np.maximum(origins - (FULL_HISTORY ** np.minimum(share, 1)).astype(np.int64), 0)
+    share = (panel.offsets[series] + origins) * 0.6180339887498949 % 1 / (cut_share or 1e-300)
+    firsts = np.maximum(origins - (longest ** np.minimum(share, 1)).astype(np.int64), 0)
     last_seen = ~np.isnan(panel.target[panel.offsets[series] + np.maximum(origins - 1, 0)])
     return np.where((share < 1) & last_seen, firsts, 0)
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from tftexp.config import require
 from tftexp.errors import InputError
-from tftexp.forecast.evaluate.objective import losses
 from tftexp.forecast.evaluate.what_if import count_scenarios
 from tftexp.forecast.models.config import ModelConfig
 from tftexp.forecast.models.distributed import predict_on_ranks
@@ -87,6 +86,7 @@ class Chronos2Family(Family):
     name, config, title = "chronos2", Chronos2Config, "Chronos-2"
     requirements = ("chronos-forecasting", "huggingface-hub", "torch")
     preload = ("tftexp.forecast.models.chronos2.model",)
+    stages = ()
     refits = False
     windows_per_chunk = 16
     effect_windows = 8
@@ -106,14 +106,10 @@ class Chronos2Family(Family):
         if run.optional and math.isfinite(run.deadline):
             self._check_time(model, run)
         forecast = predict_on_ranks(model, run.trial, *windows, self.windows_per_chunk)
-        found = losses(validation, forecast, run.objective)
-        run.trial.log({"val_loss": found[run.objective], "val_mase": found["mase"], "val_wql": found["wql"]}, 0)
-        # Nothing is left to save by pruning, so the value is not reported to the pruner.
         # Forecasts are costly, so the mean is fitted to those that validation needed anyway.
-        mean = MeanRegression.fit_to(*windows, forecast)
-        return Fitted(
-            replace(model, mean=mean), found[run.objective], model.parameter_count, mean.apply(*windows, forecast)
-        )
+        mean = MeanRegression.fit_to(*windows, forecast, run.config.mean)
+        loss = run.logged_loss(validation, forecast)
+        return Fitted(replace(model, mean=mean), loss, model.parameter_count, mean.apply(*windows, forecast))
 
     def _check_time(self, model: ForecastModel, run: TrainingRun) -> None:
         """Its forecasts cannot be cut short, so it gives up unless one chunk shows that they all fit."""
@@ -130,8 +126,8 @@ class Chronos2Family(Family):
         require_package()
         from tftexp.forecast.models.chronos2.model import Chronos2Model
 
-        model = Chronos2Model.from_pretrained(Chronos2Config(**manifest["config"]), options.device)
-        return replace(model, mean=MeanRegression(manifest["mean"]))
+        model = Chronos2Model.from_pretrained(self.read_config(manifest["config"]), options.device)
+        return replace(model, mean=MeanRegression.from_json(manifest["mean"]))
 
 
 FAMILY = Chronos2Family()

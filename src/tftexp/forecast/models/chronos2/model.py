@@ -15,6 +15,7 @@ from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.models.base import saving
 from tftexp.forecast.models.chronos2 import FAMILY, Chronos2Config, find_weights
 from tftexp.forecast.models.mean import MeanRegression
+from tftexp.forecast.stage import to_data
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
@@ -53,7 +54,7 @@ class Chronos2Model:
 
     def save(self, folder: Path) -> None:
         """The pretrained weights are not copied: the config names them."""
-        with saving(folder, self.config.family, config=self.config.to_json(), mean=self.mean and self.mean.weights):
+        with saving(folder, self.config.family, config=self.config.to_json(), mean=to_data(self.mean)):
             pass
 
     def _window(self, panel: Panel, series: int, origin: int) -> tuple[dict[str, Any], float, float]:

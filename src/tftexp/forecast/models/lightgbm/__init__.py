@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,35 @@ from tftexp.forecast.models.family import Family, Fitted, TrainingRun
 if TYPE_CHECKING:
     from tftexp.forecast.evaluate.metrics import Actuals
     from tftexp.forecast.models.base import ForecastModel, LoadOptions
+
+
+@dataclass
+class Boosting:
+    huber: float = 0.25
+    """The loss is quadratic up to this error, in the scaler's units."""
+    max_bin: int = 63
+    least_gain: float = 0.003
+    """Each doubling of the rounds must save this share of the validation loss."""
+    target_limit: float = 30.0
+    """The scaled target is cut off here."""
+    steps_per_window: int = 8
+    """The steps of the horizon that are drawn from each window."""
+    rows_per_point: int = 8
+    """A small table gives at most this many examples for each of its steps."""
+    recency: float = 0.7
+    """Origins are drawn as a uniform number to this power, which favours later ones."""
+    late: float = 0.7
+    """The spread is fitted to errors after this share of each series, made by trees that have not seen those steps."""
+    held_out_rounds: float = 0.3
+    """Those trees get this share of the rounds."""
+    spread_rounds: int = 60
+    spread_leaves: int = 15
+    spread_leaf_rows: int = 200
+    spread_rate: float = 0.08
+    update_rows: float = 0.25
+    """An update draws this share of the examples."""
+    update_rounds: int = 30
+    update_recency: float = 0.3
 
 
 @dataclass
@@ -35,6 +64,8 @@ class LightGBMConfig(CorrectingConfig):
     """Split at random thresholds, which makes it harder to memorise single periods."""
     max_rows: int = 80_000
     """The most training examples to draw. Each is one step of one window."""
+    boosting: Boosting = field(default_factory=Boosting)
+    """How the examples are drawn, and the spread is fitted."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,7 +109,7 @@ class LightGBMFamily(Family):
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         from tftexp.forecast.models.lightgbm.model import LightGBMModel
 
-        return LightGBMModel.load(folder, manifest)
+        return LightGBMModel.load(folder, self.read_config(manifest["config"]), manifest)
 
 
 FAMILY = LightGBMFamily()

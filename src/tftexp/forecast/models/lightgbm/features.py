@@ -1,6 +1,6 @@
 """The table that the trees read: one row for each step of each window.
 
-Trees cannot extrapolate, so they correct the linear forecast, and values of the target are given as their distance
+Trees cannot extrapolate, so they correct the base forecast, and values of the target are given as their distance
 from it, on the window's own scale. Covariates are given as they are, relative to their recent values, and relative to
 their values at the target's lags. Saved trees depend on the order and meaning of these columns.
 """
@@ -14,16 +14,11 @@ import numpy as np
 
 from tftexp.forecast.base.profile import nan_mean, observe
 from tftexp.forecast.data.public_holidays import HOLIDAYS
-from tftexp.forecast.windows.cycles import Cycles
-from tftexp.forecast.windows.sampling import FULL_HISTORY
 
 if TYPE_CHECKING:
+    from tftexp.forecast.base import Lookback
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.features.preprocessor import Preprocessor
-
-_SAME_PHASE_LAGS = 8
-_NEIGHBOURS = (-2, -1, 1, 2)
-_RECENT_STEPS = (13, 672)
 
 
 @dataclass(frozen=True)
@@ -38,23 +33,15 @@ class Table:
     """float64[window, step]; 0 where the target is certain."""
 
 
-def make_table(
-    panel: Panel,
-    preprocessor: Preprocessor,
-    series: np.ndarray,
-    origins: np.ndarray,
-    ahead: np.ndarray,
-    ends: np.ndarray,
-    firsts: np.ndarray | None = None,
-) -> Table:
-    """The steps `origins[i] + ahead[i]` of `series[i]`. Nothing is read before `firsts[i]`, or from `ends[i]` on."""
-    rows = _Rows(
-        panel, preprocessor, series, origins, ahead, ends, np.zeros_like(origins) if firsts is None else firsts
-    )
+def make_table(preprocessor: Preprocessor, windows: Lookback, ahead: np.ndarray) -> Table:
+    """The steps `ahead[window]` of each window's horizon."""
+    rows, panel = _Rows(preprocessor, windows, ahead), windows.panel
     known, similarity = rows.known_columns()
     columns = [*rows.summary_columns(), *rows.other_covariates(), *known, *rows.target_columns(similarity)]
-    if 0 < panel.schema.timeline.days < 1 and rows.short > 1:
+    if 0 < panel.schema.timeline.days < 1 and rows.short > 1 and rows.rules.within_day:
         columns += rows.within_day_columns()
+    extra = preprocessor.extra_inputs(rows.summary, preprocessor.stages.base.season_of(panel.schema))
+    columns += [rows.pick(values[:, -panel.schema.horizon :]) for values in extra]
     features = np.stack([np.broadcast_to(column, ahead.shape) for column in columns], axis=-1)
     return Table(features.clip(-1e30, 1e30).astype(np.float32), rows.base, rows.scale)
 
@@ -62,37 +49,32 @@ def make_table(
 class _Rows:
     """Each method gives some columns, as arrays that broadcast to [window, step]."""
 
-    def __init__(
-        self,
-        panel: Panel,
-        preprocessor: Preprocessor,
-        series: np.ndarray,
-        origins: np.ndarray,
-        ahead: np.ndarray,
-        ends: np.ndarray,
-        firsts: np.ndarray,
-    ) -> None:
+    def __init__(self, preprocessor: Preprocessor, windows: Lookback, ahead: np.ndarray) -> None:
+        panel, series, origins, self.ends, firsts = windows
         self.panel, self.series, self.origins, self.ahead, self.firsts = panel, series, origins, ahead, firsts
-        self.ends = np.minimum(ends, origins + panel.schema.horizon)
         self.covariates = _Covariates(panel, preprocessor, series, firsts)
-        self.summary = summary = preprocessor.baseline.summarise(panel, series, origins, self.ends, firsts)
-        self.linear = self.pick(preprocessor.baseline.adjusted_forecast(summary))
-        self.base = self.pick(summary.factor) * self.linear + self.pick(summary.offset)
+        self.summary = summary = preprocessor.summarise(windows, 0)
+        self.rules, self.full_history = preprocessor.stages.features.trees, preprocessor.stages.features.full_history
+        self.adjusted_base = self.pick(summary.adjusted)
+        self.base = self.pick(summary.factor) * self.adjusted_base + self.pick(summary.offset)
         # The forecast without a long cycle that training could not show.
-        self.seen_base = self.pick(summary.factor) * self.linear + self.pick(
+        self.seen_base = self.pick(summary.factor) * self.adjusted_base + self.pick(
             summary.history.offset[:, -panel.schema.horizon :]
         )
         self.scale = self.pick(summary.scale)
         self.unit = self.pick(np.where(summary.step_scale > 0, summary.step_scale, np.nan))
 
-        cycles = Cycles.of(panel.schema)
+        cycles = preprocessor.stages.base.cycles.of(panel.schema)
         self.short = short = cycles.short
         self.long = long = cycles.long or 2 * short
         recent = long if 0 < panel.schema.timeline.days < 1 else 8 * short if short <= 7 else 2 * short
-        self.recent = origins[:, None] - np.arange(1, np.clip(recent, *_RECENT_STEPS) + 1)
+        self.recent = origins[:, None] - np.arange(
+            1, np.clip(recent, self.rules.least_recent, self.rules.most_recent) + 1
+        )
         self.steps = origins[:, None] + ahead
         # The latest steps before the origin that are whole short cycles, and whole long cycles, before each step.
-        self.same_phase = (self.steps - (ahead // short + 1) * short)[..., None] - short * np.arange(_SAME_PHASE_LAGS)
+        back = short * np.arange(self.rules.seasons_back)
+        self.same_phase = (self.steps - (ahead // short + 1) * short)[..., None] - back
         self.long_lag = self.steps - (ahead // long + 1) * long
 
     def pick(self, values: np.ndarray) -> np.ndarray:
@@ -119,13 +101,13 @@ class _Rows:
         regressors = self.pick(summary.regressors) / unit[..., None]
         return [
             self.ahead,
-            np.minimum(summary.observations, FULL_HISTORY),
-            self.linear / unit,
+            np.minimum(summary.observations, self.full_history),
+            self.adjusted_base / unit,
             summary.stats.input_scale / unit,
             nan_mean(np.abs(latest[:, short:] - latest[:, :-short]), axis=1)[:, None] / unit,
             (self.adjusted(self.recent) == 0).mean(axis=1, keepdims=True),
             self.pick(summary.factor),
-            (self.seen_base - self.linear) / unit,
+            (self.seen_base - self.adjusted_base) / unit,
             *(regressors[..., k] for k, name in enumerate(summary.stats.regressors) if not name.endswith("growth")),
         ]
 
@@ -137,7 +119,8 @@ class _Rows:
 
     def known_columns(self) -> tuple[list[np.ndarray], np.ndarray]:
         """Also how much each step of `same_phase` is like the step to forecast, by the known covariates."""
-        at = (self.steps, self.recent, self.same_phase, self.long_lag, self.steps[..., None] + np.array(_NEIGHBOURS))
+        around = self.steps[..., None] + np.array(self.rules.neighbours, np.int64)
+        at = (self.steps, self.recent, self.same_phase, self.long_lag, around)
         known = zip(
             self.covariates.deviations, *(self.covariates.read("known", one, self.ends) for one in at), strict=True
         )
@@ -167,9 +150,9 @@ class _Rows:
             self.adjusted(self.long_lag),
             self.adjusted(self.long_lag - self.long),
         ]
-        # The values as they were too, in case the linear forecast has misjudged the effects.
+        # The values as they were too, in case the base has misjudged the effects.
         actual = [*lags(self.actual(self.same_phase)), self.actual(self.long_lag)]
-        return [*((one - self.linear) / self.unit for one in adjusted), *map(self.from_base, actual)]
+        return [*((one - self.adjusted_base) / self.unit for one in adjusted), *map(self.from_base, actual)]
 
     def within_day_columns(self) -> list[np.ndarray]:
         """The range of the last day and week, and the covariates over whole days. Longer steps overfit these."""

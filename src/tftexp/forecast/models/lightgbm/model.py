@@ -15,12 +15,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from lightgbm import Booster
 
+from tftexp.forecast.base import Lookback
 from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.features.preprocessor import Preprocessor
 from tftexp.forecast.models.base import saving
 from tftexp.forecast.models.lightgbm import LightGBMConfig
 from tftexp.forecast.models.lightgbm.features import Table, make_table
 from tftexp.forecast.models.mean import MeanRegression
+from tftexp.forecast.stage import to_data
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
@@ -65,14 +67,14 @@ class LightGBMModel:
             config=self.config.to_json(),
             encoding=self.preprocessor.to_json(),
             error_quantiles=self.error_quantiles,
-            mean=self.mean and self.mean.weights,
+            mean=to_data(self.mean),
             sha256={name: hashlib.sha256(text).hexdigest() for name, text in texts.items()},
         ) as scratch:
             for name, text in texts.items():
                 (scratch / f"{name}.txt").write_bytes(text)
 
     @classmethod
-    def load(cls, folder: Path, manifest: dict[str, Any]) -> LightGBMModel:
+    def load(cls, folder: Path, config: LightGBMConfig, manifest: dict[str, Any]) -> LightGBMModel:
         boosters = []
         for name in _BOOSTERS:
             text = (folder / f"{name}.txt").read_bytes()
@@ -80,8 +82,7 @@ class LightGBMModel:
             if hashlib.sha256(text).hexdigest() != manifest["sha256"][name]:
                 raise ValueError(f"{name}.txt has changed")
             boosters.append(Booster(model_str=text.decode()))
-        config, preprocessor = LightGBMConfig(**manifest["config"]), Preprocessor.from_json(manifest["encoding"])
-        mean = MeanRegression(manifest["mean"]) if manifest["mean"] else None
+        preprocessor, mean = Preprocessor.from_json(manifest["encoding"]), MeanRegression.from_json(manifest["mean"])
         return cls(config, preprocessor, boosters[0], boosters[1], manifest["error_quantiles"], mean)
 
 
@@ -94,4 +95,4 @@ def forecast_tables(
     for start in range(0, len(series), size):
         some, their_origins = series[start : start + size], origins[start : start + size]
         ahead = np.tile(np.arange(horizon), (len(some), 1))
-        yield make_table(panel, preprocessor, some, their_origins, ahead, their_origins + horizon)
+        yield make_table(preprocessor, Lookback.whole(panel, some, their_origins), ahead)

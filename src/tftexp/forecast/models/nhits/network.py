@@ -57,7 +57,7 @@ class NHiTSNetwork(Network):
             initialization="lecun_normal",
             batch_normalization=False,
             shared_weights=False,
-            # The output is added to the linear forecast, which takes the place of the last value.
+            # The output is added to the base forecast, which takes the place of the last value.
             naive_level=False,
         )
         with torch.no_grad():

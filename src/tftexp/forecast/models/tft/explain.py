@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from tftexp.forecast.base.linear import Baseline
-from tftexp.forecast.features.preprocessor import EFFECT
+from tftexp.forecast.base import Linear
+from tftexp.forecast.features.batches import EFFECT
 from tftexp.forecast.models.base import Explanation
 from tftexp.forecast.models.neural import NeuralModel
 from tftexp.forecast.models.tft.network import TFTNetwork
@@ -52,8 +52,8 @@ class TFTModel(NeuralModel):
         )
 
     def _effect_shares(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> dict[str, float]:
-        baseline, spec = self.preprocessor.baseline, self.network.spec
-        if not isinstance(baseline, Baseline) or baseline.effects is None:
+        base, spec = self.preprocessor.stages.base, self.network.spec
+        if not (isinstance(base, Linear) and base.learnt and (effects := base.learnt.effects)):
             return {}
-        sizes = baseline.effects.sizes(panel, series, origins[:, None] + np.arange(-spec.context_length, spec.horizon))
+        sizes = effects.sizes(panel, series, origins[:, None] + np.arange(-spec.context_length, spec.horizon))
         return {name: size / sum(sizes.values()) for name, size in sizes.items() if size}

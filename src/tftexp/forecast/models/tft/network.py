@@ -17,9 +17,9 @@ from pytorch_forecasting.models.temporal_fusion_transformer.sub_modules import R
 from torch import nn
 
 from tftexp.forecast.models.network import Network, NetworkSpec, initial_quantiles
-from tftexp.forecast.models.targets import is_target
 from tftexp.forecast.models.tft.arguments import layer_settings, upstream_input
 from tftexp.forecast.models.tft.fused.model import FusableTFT, activations
+from tftexp.forecast.targets import is_target
 
 if TYPE_CHECKING:
     from tftexp.forecast.features.batches import Batch

@@ -16,13 +16,17 @@ def is_target(node: Any) -> bool:
     return isinstance(node, Mapping) and "_target_" in node
 
 
-def packages(node: Any) -> Iterator[str]:
-    """The top-level package of each `_target_` in a node, nested ones included."""
+def targets(node: Any) -> Iterator[str]:
+    """Each `_target_` in a node, nested ones included."""
     if is_target(node):
-        yield str(node["_target_"]).partition(".")[0]
+        yield str(node["_target_"])
     if isinstance(node, Mapping | list):
         for child in node.values() if isinstance(node, Mapping) else node:
-            yield from packages(child)
+            yield from targets(child)
+
+
+def packages(node: Any) -> list[str]:
+    return [target.partition(".")[0] for target in targets(node)]
 
 
 def find_package(name: str) -> ModuleSpec | None:

@@ -1,0 +1,7 @@
+# The mean and the standard deviation of each window's context.
+# docs/make_reference.py writes the rest of this file.
+name: standard
+# Scaled inputs are cut off here, so that a spike can neither overflow half precision nor swamp the others.
+input_limit: 10.0
+# A network's scaled target is cut off here. The quantile loss's gradient depends only on the error's sign.
+target_limit: 100.0

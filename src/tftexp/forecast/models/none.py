@@ -1,0 +1,104 @@
+"""No model at all: the base forecast, with the quantiles of its own past errors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tftexp.forecast.base import Base, Lookback
+from tftexp.forecast.base.profile import observe
+from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.features.prepared import fitted_base
+from tftexp.forecast.models.base import LoadOptions, saving
+from tftexp.forecast.models.config import CorrectingConfig
+from tftexp.forecast.models.distributed import predict_on_ranks
+from tftexp.forecast.models.family import Family, Fitted, TrainingRun
+from tftexp.forecast.models.mean import MeanRegression
+from tftexp.forecast.stage import to_data
+from tftexp.forecast.windows.sampling import whole_windows
+
+if TYPE_CHECKING:
+    from tftexp.forecast.data.panel import Panel
+    from tftexp.forecast.evaluate.metrics import Actuals
+
+_BATCH_SIZE = 128
+
+
+@dataclass
+class BaseOnlyConfig(CorrectingConfig):
+    family: str = "none"
+    search: Any = "none"
+    pooling: float = 0.25
+    """A step's errors are pooled with those of its neighbours, as far as this share of its distance from the origin."""
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    config: BaseOnlyConfig
+    base: Base
+    error_quantiles: list[list[float]] | None = None
+    """[step, level], in units of each window's scale. Without them it is a point forecast."""
+    mean: MeanRegression | None = None
+
+    @classmethod
+    def fit(cls, config: BaseOnlyConfig, base: Base, panel: Panel, ends: np.ndarray) -> BaseModel:
+        """Give a fitted base the quantiles of its errors before `ends[series]`."""
+        series, origins = whole_windows(panel, ends)
+        points, scales = cls(config, base)._points(panel, series, origins)
+        ahead = np.arange(panel.schema.horizon)
+        actual = observe(panel, series, origins[:, None] + ahead, ends[series])
+        errors, quantiles = (actual - points) / np.where(scales > 0, scales, np.nan), []
+        for step in ahead:
+            pooled = errors[:, np.abs(ahead - step) <= 1 + config.pooling * step]
+            pooled = np.append(pooled[~np.isnan(pooled)], [-0.5, 0.5])  # So that there is a spread without any error.
+            quantiles.append((np.quantile(pooled, config.levels.values) - np.median(pooled)).tolist())
+        model = cls(config, base, quantiles)
+        mean = MeanRegression.fit_to(panel, series, origins, model._spread(points, scales), config.mean)
+        return replace(model, mean=mean)
+
+    def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
+        forecast = self._spread(*self._points(panel, np.asarray(series), np.asarray(origins)))
+        return forecast if self.mean is None else self.mean.apply(panel, series, origins, forecast)
+
+    def save(self, folder: Path) -> None:
+        content = {"config": self.config.to_json(), "encoding": {"base": self.base.to_json()}}
+        with saving(folder, "none", **content, error_quantiles=self.error_quantiles, mean=to_data(self.mean)):
+            pass
+
+    def _points(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points, scales = np.empty((2, len(series), panel.schema.horizon))
+        for start in range(0, len(series), _BATCH_SIZE):
+            part = slice(start, start + _BATCH_SIZE)
+            summary = self.base.summarise(Lookback.whole(panel, series[part], origins[part]), 0)
+            points[part], scales[part] = summary.base, summary.scale
+        return points, scales
+
+    def _spread(self, points: np.ndarray, scales: np.ndarray) -> Forecast:
+        if self.error_quantiles is None:
+            return Forecast.point(points)
+        return Forecast(points[..., None] + scales[..., None] * np.array(self.error_quantiles), self.config.levels)
+
+
+class BaseOnlyFamily(Family):
+    name, config, title = "none", BaseOnlyConfig, "Base forecast"
+    stages = ("base",)
+    refit_cost = 1.0
+
+    def fit(self, run: TrainingRun, validation: Actuals) -> Fitted:
+        ends = run.splits.train_end
+        model = BaseModel.fit(run.config, fitted_base(run.panel, run.panel_dir, ends, run.stages.base), run.panel, ends)
+        forecast = predict_on_ranks(model, run.trial, run.panel, *run.splits.validation, self.windows_per_chunk)
+        return Fitted(model, run.logged_loss(validation, forecast), 0, forecast)
+
+    def refit(self, run: TrainingRun, model: BaseModel, ends: np.ndarray) -> BaseModel:
+        return BaseModel.fit(model.config, fitted_base(run.panel, run.panel_dir, ends, model.base), run.panel, ends)
+
+    def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> BaseModel:
+        base, mean = Base.from_json(manifest["encoding"]["base"]), MeanRegression.from_json(manifest["mean"])
+        return BaseModel(self.read_config(manifest["config"]), base, manifest["error_quantiles"], mean)
+
+
+FAMILY = BaseOnlyFamily()

@@ -1,0 +1,74 @@
+"""Saved models: each member's model.json, and the forecaster.json around them.
+
+Up to version 2 the code held the numbers that a forecast depends on. implied.json has them, and must never change.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tftexp.files import Format
+
+Json = dict[str, Any]
+_DERIVED = {
+    "effect of known inputs": "effect",
+    "in earlier cycles": "long_cycle",
+    "length of history": "history",
+    "last value": "lags",
+}
+
+
+def implied(name: str) -> Json:
+    return json.loads(Path(__file__).with_name("implied.json").read_text(encoding="utf-8"))[name]
+
+
+def _model_v1_to_v2(content: Json) -> Json:
+    return {"family": "tft", "mean": None, **content}
+
+
+def _model_v2_to_v3(content: Json) -> Json:
+    kept: Json = {key: content[key] for key in ("family", "config", "error_quantiles", "sha256") if key in content}
+    kept["mean"] = content["mean"] and {"weights": content["mean"], "rules": implied("model")["mean"]}
+    if content["family"] == "linear":
+        return kept | {"family": "none", "encoding": {"base": _base(content)}}
+    if "encoding" not in content:
+        return kept
+    old, base = content["encoding"], _base(content["encoding"])
+    encoding = {
+        "context_length": old["encoder_length"],
+        "horizon": old["horizon"],
+        "target": old["target"],
+        "reals": old["numbers"],
+        "categoricals": old["categories"],
+        "derived": ["base", "season_earlier", *(_DERIVED[name] for name in old.get("derived", ()) if name in _DERIVED)],
+        "extra": [],
+        "base": base,
+        "scaler": implied("scaler"),
+        "features": implied("features" if base["name"] == "linear" else "features_v1"),
+    }
+    return kept | {"encoding": encoding}
+
+
+def _base(old: Json) -> Json:
+    if "effects" not in old:
+        return implied("base_v1") | {"weights": old["weights"]}
+    learnt = {key: old[key] for key in ("weights", "effects", "usual_season", "usual_noise")}
+    return implied("base") | {"kind": "auto", "learnt": learnt | {"long_cycle": old["learnt_long_cycle"]}}
+
+
+def _forecaster_v1_to_v2(content: Json) -> Json:
+    """Version 1 has one TFT for each of `trials`. Its median was the first one's linear forecast."""
+    unknown = {"weights": None, "bounds": [None, None], "trained_until": None, "errors": False}
+    median = content["linear_median"] and "members/0"
+    calibration = content["calibration"] | {"slope": 0.0, "skew": 0.0, "keeps_bounds": False}
+    parts = {"members": len(content["trials"]), "median": median, "calibration": calibration}
+    return content | unknown | parts | {"training": {}, "ranges": {}}
+
+
+def _forecaster_v2_to_v3(content: Json) -> Json:
+    median = "median" if content["median"] is True else content["median"] or None
+    return content | {"median": median, "rules": implied("finish")["rules"]}
+
+
+MODEL = Format("A model", (_model_v1_to_v2, _model_v2_to_v3))
+FORECASTER = Format("A forecaster", (_forecaster_v1_to_v2, _forecaster_v2_to_v3))
