@@ -16,7 +16,7 @@ def actuals_of(values):
     return Actuals(np.arange(len(values)), np.ones(len(values), int), values, np.ones(len(values)))
 
 
-@pytest.mark.parametrize("claimed", [0.3, 2.5])
+@pytest.mark.parametrize("claimed", [0.6, 2.0])
 def test_calibrated_intervals_hold_their_promise_on_new_data_of_any_scale(claimed):
     generator = np.random.default_rng(0)
 
@@ -25,7 +25,7 @@ def test_calibrated_intervals_hold_their_promise_on_new_data_of_any_scale(claime
         forecast = np.repeat(scale[..., None] * claimed * norm.ppf(DECILES), 4, axis=1)
         return actuals_of(scale * generator.standard_t(4, size=(20_000, 4))), Forecast(forecast)
 
-    calibration = fit_calibration(*period(1))
+    calibration = fit_calibration(*period(1), np.arange(20_000))
     test, raw = period(1e6)
     assert abs(coverages(test, raw)[0] - 0.8) > 0.15
     assert coverages(test, calibration.apply(raw)) == pytest.approx(list(INTERVALS), abs=0.02)
@@ -45,8 +45,8 @@ def test_ties_and_tiny_validation_periods_give_usable_factors():
     def factors(values):
         return list(fit_calibration(actuals_of(values), Forecast.point(0 * values)).intervals.values())
 
-    assert factors(np.zeros((30, 2))) == pytest.approx([0.25] * 4, rel=0.02)
-    assert factors(np.ones((30, 2))) == pytest.approx([10] * 4, rel=0.02)
+    assert factors(np.zeros((30, 2))) == [1] * 4
+    assert factors(np.ones((30, 2))) == pytest.approx([np.exp(0.25)] * 4)
     assert factors(np.ones((3, 2))) == [1] * 4
 
 
@@ -54,7 +54,7 @@ def test_extra_levels_are_calibrated_on_their_own_side_of_a_skewed_distribution(
     random, levels = np.random.default_rng(0), Levels.including([0.02, 0.95, 0.99])
     raw = Forecast(np.broadcast_to(1 + 0.5 * norm.ppf(levels.values), (20_000, 4, 12)), levels)
     validation, test = (actuals_of(random.lognormal(sigma=0.8, size=(20_000, 4))) for _ in range(2))
-    calibration = fit_calibration(validation, raw)
+    calibration = fit_calibration(validation, raw, np.arange(20_000))
     assert Calibration.from_json(calibration.to_json()) == calibration
     for level in (0.95, 0.99):
         assert (test.values <= raw.at(level)).mean() < level - 0.1

@@ -12,8 +12,8 @@ def test_only_text_that_would_run_gets_an_apostrophe_and_only_in_csv(make_panel,
     names = ["=1+1", "@SUM(A1)", "-5", "a=b", "<script>", "x\r=2+2"]
     panel = make_panel({name: [1.0, 2.0] for name in names}, horizon=1, id_column="=id")
     table = forecast_table(panel, np.arange(6), panel.lengths, Forecast(np.full((6, 1, 9), -1 / 3)))
-    write_table(table, tmp_path / "out.csv")
-    write_table(table, tmp_path / "out.parquet")
+    write_table(table, tmp_path / "out.csv", ".csv")
+    write_table(table, tmp_path / "out.parquet", ".parquet")
 
     with (tmp_path / "out.csv").open(newline="") as file:
         header, *rows = csv.reader(file)
