@@ -62,3 +62,16 @@ rules:
     prior_windows: 3.0
     # How much the share of misses varies by chance from one long window to the next.
     noise: 0.15
+  # How errors are taken to move together, for the intervals of totals.
+  totals:
+    # The assumed mean product of two scaled errors: of one with itself, of one series at two steps, of two series at
+    # one step, and of two series at two steps.
+    priors: [1.0, 0.3, 0.2, 0.1]
+    # That assumption counts as this many observed totals.
+    prior_totals: 2.0
+    # Errors are cut off at this many deviations.
+    largest_error: 4.0
+    # The errors of the latest so many forecasts are kept.
+    windows: 4096
+  # The least and the most similar series whose forecasts are pooled for a series without history.
+  peers: [5, 20]

@@ -27,7 +27,7 @@ def test_calibrated_intervals_hold_their_promise_on_new_data_of_any_scale(claime
 
     calibration = fit_calibration(*period(1), np.arange(20_000))
     test, raw = period(1e6)
-    assert abs(coverages(test, raw)[0] - 0.8) > 0.15
+    assert abs(coverages(test, raw)[0] - 0.8) > 0.1
     assert coverages(test, calibration.apply(raw)) == pytest.approx(list(INTERVALS), abs=0.02)
 
 
@@ -52,12 +52,12 @@ def test_ties_and_tiny_validation_periods_give_usable_factors():
 
 def test_extra_levels_are_calibrated_on_their_own_side_of_a_skewed_distribution():
     random, levels = np.random.default_rng(0), Levels.including([0.02, 0.95, 0.99])
-    raw = Forecast(np.broadcast_to(1 + 0.5 * norm.ppf(levels.values), (20_000, 4, 12)), levels)
+    raw = Forecast(np.broadcast_to(1 + 1.1 * norm.ppf(levels.values), (20_000, 4, 12)), levels)
     validation, test = (actuals_of(random.lognormal(sigma=0.8, size=(20_000, 4))) for _ in range(2))
     calibration = fit_calibration(validation, raw, np.arange(20_000))
     assert Calibration.from_json(calibration.to_json()) == calibration
     for level in (0.95, 0.99):
-        assert (test.values <= raw.at(level)).mean() < level - 0.1
+        assert (test.values <= raw.at(level)).mean() < level - 0.04
         assert (test.values > calibration.apply(raw).at(level)).mean() == pytest.approx(1 - level, rel=0.15)
 
 

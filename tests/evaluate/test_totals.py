@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from panels import panel_of, table
 
-from tftexp.forecast.ensemble.dependence import Dependence
+from tftexp.forecast.ensemble.dependence import Dependence, TotalRules
 from tftexp.forecast.ensemble.totals import score_totals, total_forecast
 from tftexp.forecast.evaluate.forecast import DECILES, Forecast
 from tftexp.forecast.evaluate.metrics import Actuals
@@ -40,7 +40,7 @@ def test_totals_hold_whatever_the_errors_share(shared):
     }[shared]
     panel, validation, test = windows(100 + 10 * (common + random.normal(size=(SERIES, PERIODS, HORIZON))) / 2**0.5)
     forecast = same_everywhere(test, 100 + 10 * SCORES, 100)
-    found = score_totals(panel, test, forecast, Dependence.fit(panel, validation, forecast), (None, None))
+    found = score_totals(panel, test, forecast, Dependence.fit(panel, validation, forecast, TotalRules()), (None, None))
     assert found[["by", "over"]].to_numpy().tolist() == [
         ["(each series)", 6], ["region", 1], ["region", 6], ["(all series)", 1], ["(all series)", 6]
     ]  # fmt: skip
@@ -52,10 +52,10 @@ def test_totals_hold_whatever_the_errors_share(shared):
 def test_demand_that_is_too_rare_for_any_decile_still_gets_safety_stock():
     panel, validation, test = windows(10.0 * (np.random.default_rng(0).random((SERIES, PERIODS, HORIZON)) < 0.08))
     forecast = same_everywhere(test, np.zeros(9), 0.8)
-    found = score_totals(panel, test, forecast, Dependence.fit(panel, validation, forecast), (None, None))
+    found = score_totals(panel, test, forecast, Dependence.fit(panel, validation, forecast, TotalRules()), (None, None))
     assert found.query("over == 6")["served"][1:].between(0.84, 0.97).all()
     # One series sells 10 or less in 92% of its lead times.
-    moments = Dependence.fit(panel, validation, forecast).moments(None, 6)
+    moments = Dependence.fit(panel, validation, forecast, TotalRules()).moments(None, 6)
     assert 8 < total_forecast(forecast.take([0]), np.zeros(1, int), 6, moments, (np.zeros(1), None)).at(0.9) < 14
 
 

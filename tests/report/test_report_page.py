@@ -8,7 +8,7 @@ import optuna
 import pandas as pd
 import pytest
 
-from tftexp.forecast.ensemble.dependence import Dependence
+from tftexp.forecast.ensemble.dependence import Dependence, TotalRules
 from tftexp.forecast.evaluate.comparison import compare_models
 from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.report.fan_charts import Future
@@ -68,7 +68,7 @@ def whole_page(make_panel, make_backtest):
     return page_of(
         panel,
         backtest,
-        dependence=Dependence.fit(panel, backtest.actuals, backtest.forecasts["chosen"]),
+        dependence=Dependence.fit(panel, backtest.actuals, backtest.forecasts["chosen"], TotalRules()),
         importances=pd.DataFrame({"group": ["past"], "input": [HOSTILE], "weight": [1.0]}),
         attention=pd.DataFrame({"lag": [1, 2], "weight": [0.7, 0.3]}),
         effects=pd.DataFrame([[HOSTILE, "0", "1", 12.345, 0.12]]),

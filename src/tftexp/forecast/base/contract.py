@@ -190,7 +190,7 @@ class Base(Stage):
         """The output scale, raised after a flat stretch: a series that has moved before may move again."""
         scale = stats.output_scale.copy()
         for row in np.flatnonzero(np.fmax.reduce(stats.raw, axis=1) == np.fmin.reduce(stats.raw, axis=1)):
-            earlier = windows.past(row)
+            earlier = windows.past(int(row))
             changes = np.abs(np.diff(earlier[~np.isnan(earlier)]))
             scale[row] = max(scale[row, 0], self.profile.flat_share * changes.mean() if len(changes) else 0)
         return scale

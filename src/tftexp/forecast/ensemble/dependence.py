@@ -7,7 +7,7 @@ total is asked for, since they depend on which series and how many steps it adds
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,10 +23,21 @@ if TYPE_CHECKING:
 _DECILE_VARIANCE = 0.598
 """The variance of a standard normal distribution's nine deciles."""
 _TAIL_SHARE = 0.1
-_LARGEST_ERROR = 4.0
-_PRIOR, _PRIOR_SUMS = np.array([1.0, 0.3, 0.2, 0.1]), 2.0
-"""In the order of `pair_sums`, with the number of observed totals that it is worth."""
-_MOST_WINDOWS = 4096
+"""The probability beyond the top decile."""
+_ARRAYS = ("errors", "deviations", "points", "labels")
+
+
+@dataclass
+class TotalRules:
+    priors: list[float] = field(default_factory=lambda: [1.0, 0.3, 0.2, 0.1])
+    """The assumed mean product of two scaled errors: of one with itself, of one series at two steps, of two series at
+    one step, and of two series at two steps."""
+    prior_totals: float = 2.0
+    """That assumption counts as this many observed totals."""
+    largest_error: float = 4.0
+    """Errors are cut off at this many deviations."""
+    windows: int = 4096
+    """The errors of the latest so many forecasts are kept."""
 
 
 @dataclass(frozen=True)
@@ -39,25 +50,28 @@ class Dependence:
     """int[window]: where on the timeline each begins."""
     labels: np.ndarray
     """uint64[window, column]: a hash of the series' value in each of `Schema.group_columns`."""
+    rules: TotalRules
 
     @classmethod
-    def fit(cls, panel: Panel, actuals: Actuals, forecast: Forecast) -> Dependence:
+    def fit(cls, panel: Panel, actuals: Actuals, forecast: Forecast, rules: TotalRules) -> Dependence:
         deviations = np.where(actuals.observed, deviation(forecast), 0.0)
         errors = np.nan_to_num(actuals.values - forecast.expected) / np.where(deviations > 0, deviations, np.inf)
         hashes = [pd.util.hash_array(column.to_numpy(str).astype(object)) for _, column in panel.groups().items()]
         return cls(
-            errors.clip(-_LARGEST_ERROR, _LARGEST_ERROR).astype(np.float32),
+            errors.clip(-rules.largest_error, rules.largest_error).astype(np.float32),
             deviations.astype(np.float32),
             panel.starts[actuals.series] + actuals.origins,
             np.array(hashes, np.uint64).reshape(-1, len(panel)).T[actuals.series],
+            rules,
         ).latest()
 
     def joined(self, later: Dependence) -> Dependence:
-        return Dependence(*map(np.concatenate, zip(vars(self).values(), vars(later).values(), strict=True))).latest()
+        errors, deviations, points, labels = (np.concatenate([vars(self)[key], vars(later)[key]]) for key in _ARRAYS)
+        return Dependence(errors, deviations, points, labels, self.rules).latest()
 
     def latest(self) -> Dependence:
-        kept = np.sort(np.argsort(-self.points, kind="stable")[:_MOST_WINDOWS])
-        return Dependence(*(array[kept] for array in vars(self).values()))
+        kept = np.sort(np.argsort(-self.points, kind="stable")[: self.rules.windows])
+        return replace(self, **{name: getattr(self, name)[kept] for name in _ARRAYS})
 
     def moments(self, columns: Sequence[int] | None, steps: int) -> np.ndarray:
         """The mean product of two errors, for each kind of pair in `pair_sums`. None sums no series.
@@ -73,17 +87,18 @@ class Dependence:
         products, pairs = pair_sums(errors * weights, groups), pair_sums(weights, groups)
         evidence = (pairs > 1e-9).sum(axis=0)
         found = products.sum(axis=0) / np.maximum(pairs.sum(axis=0), 1e-9)
-        found = np.maximum((evidence * found + _PRIOR_SUMS * _PRIOR) / (evidence + _PRIOR_SUMS), 0)
+        prior, weight = np.array(self.rules.priors), self.rules.prior_totals
+        found = np.maximum((evidence * found + weight * prior) / (evidence + weight), 0)
         return np.minimum(found, found[0])
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
-        for name, array in vars(self).items():
-            np.save(folder / f"{name}.npy", array)
+        for name in _ARRAYS:
+            np.save(folder / f"{name}.npy", getattr(self, name))
 
     @classmethod
-    def load(cls, folder: Path) -> Dependence:
-        return cls(*(np.load(folder / f"{name}.npy") for name in cls.__dataclass_fields__))
+    def load(cls, folder: Path, rules: TotalRules) -> Dependence:
+        return cls(**{name: np.load(folder / f"{name}.npy") for name in _ARRAYS}, rules=rules)
 
 
 def deviation(forecast: Forecast) -> np.ndarray:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tftexp.forecast.ensemble.calibration import Calibration, Calibrator
-from tftexp.forecast.ensemble.dependence import Dependence
+from tftexp.forecast.ensemble.dependence import Dependence, TotalRules
 from tftexp.forecast.ensemble.updating import Updating, WindowSet
 from tftexp.forecast.ensemble.weights import Weighting
 from tftexp.forecast.evaluate.bounds import Bounds, bounded, lower_bounds
@@ -35,6 +35,10 @@ class Rules:
     """How the intervals are fitted to the validation period."""
     updating: Updating = field(default_factory=Updating)
     """How a saved model follows its own errors on rows that it has not trained on."""
+    totals: TotalRules = field(default_factory=TotalRules)
+    """How errors are taken to move together, for the intervals of totals."""
+    peers: list[int] = field(default_factory=lambda: [5, 20])
+    """The least and the most similar series whose forecasts are pooled for a series without history."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,7 @@ def member_folders(folder: Path, manifest: dict[str, Any]) -> list[Path]:
 
 def load(folder: Path, manifest: dict[str, Any], options: LoadOptions) -> Ensemble:
     members = [load_model(member, options) for member in member_folders(folder, manifest)]
+    rules = from_data(Rules, manifest["rules"])
     return Ensemble(
         members,
         Calibration.from_json(manifest["calibration"]),
@@ -118,8 +123,8 @@ def load(folder: Path, manifest: dict[str, Any], options: LoadOptions) -> Ensemb
         manifest["weights"],
         tuple(manifest["bounds"]),
         manifest["trained_until"],
-        Dependence.load(folder / "errors") if manifest["errors"] else None,
-        from_data(Rules, manifest["rules"]),
+        Dependence.load(folder / "errors", rules.totals) if manifest["errors"] else None,
+        rules,
     )
 
 

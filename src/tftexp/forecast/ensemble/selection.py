@@ -110,7 +110,7 @@ class Selector:
         return self.calibrated(selection)
 
     def dependence(self, selection: ModelSelection) -> Dependence:
-        return Dependence.fit(self.panel, self.validation, self._forecast(selection))
+        return Dependence.fit(self.panel, self.validation, self._forecast(selection), self.rules.totals)
 
     def calibrated(self, selection: ModelSelection) -> ModelSelection:
         selection, calibrator = replace(selection, bounds=self.bounds, rules=self.rules), self.rules.calibration

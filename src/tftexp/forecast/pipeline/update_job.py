@@ -117,7 +117,7 @@ def _recalibrated(model: Ensemble, panel: Panel, actuals: Actuals, forecast: For
     """The forecast has the old calibration, which rests on more periods. So that is corrected, and not replaced."""
     points = panel.starts[actuals.series] + actuals.origins
     calibration = model.calibration.then(model.rules.calibration.fit(actuals, forecast, points))
-    errors = Dependence.fit(panel, actuals, forecast)
+    errors = Dependence.fit(panel, actuals, forecast, model.rules.totals)
     return replace(
         model, calibration=calibration, dependence=model.dependence.joined(errors) if model.dependence else errors
     )

@@ -17,21 +17,18 @@ from tftexp.forecast.evaluate.tables import forecast_table
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
-    from tftexp.forecast.models.base import Predictor
-
-_PEERS = (5, 20)
-"""The least and the most series to pool. Beyond the least, only those that are equally alike join."""
+    from tftexp.forecast.ensemble.model import Ensemble
 
 
-def forecast_newcomers(model: Predictor, panel: Panel) -> pd.DataFrame:
+def forecast_newcomers(model: Ensemble, panel: Panel) -> pd.DataFrame:
     """Rows like those of `forecast_table`, for each of `panel.newcomers`."""
     alone = replace(panel, ids=_ids(panel), starts=np.array([one["origin"] for one in panel.newcomers]))
     series = np.arange(len(panel.newcomers))
     return forecast_table(alone, series, np.zeros_like(series), newcomer_forecast(model, panel))
 
 
-def newcomer_forecast(model: Predictor, panel: Panel) -> Forecast:
-    peers = (_with_plan(panel, _peers(panel, one), one["covariates"]) for one in panel.newcomers)
+def newcomer_forecast(model: Ensemble, panel: Panel) -> Forecast:
+    peers = (_with_plan(panel, _peers(panel, one, *model.rules.peers), one["covariates"]) for one in panel.newcomers)
     return Forecast.concatenate([_pooled(model.predict(some, np.arange(len(some)), some.lengths)) for some in peers])
 
 
@@ -61,8 +58,11 @@ def _given(newcomer: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _peers(panel: Panel, newcomer: dict[str, Any]) -> np.ndarray:
-    """Among the series that run up to its origin: a shared category counts by its rarity, a number by its nearness."""
+def _peers(panel: Panel, newcomer: dict[str, Any], least: int, most: int) -> np.ndarray:
+    """Among the series that run up to its origin: a shared category counts by its rarity, a number by its nearness.
+
+    Beyond the `least`, only those that are equally alike join.
+    """
     schema, likeness, given = panel.schema, np.zeros(len(panel)), _given(newcomer)
     for column, name in enumerate(schema.static_cat):
         if (same := panel.static_cat[:, column] == given.get(name)).any():
@@ -73,8 +73,8 @@ def _peers(panel: Panel, newcomer: dict[str, Any]) -> np.ndarray:
             likeness -= np.nan_to_num(np.abs(values - own) / deviation, nan=1.0)
     current = np.flatnonzero(panel.starts + panel.lengths == newcomer["origin"])
     order = current[np.argsort(-likeness[current], kind="stable")]
-    alike = order[likeness[order] >= likeness[order[: _PEERS[0]][-1]]]
-    return alike[np.unique(np.linspace(0, len(alike) - 1, _PEERS[1]).astype(int))]
+    alike = order[likeness[order] >= likeness[order[:least][-1]]]
+    return alike[np.unique(np.linspace(0, len(alike) - 1, most).astype(int))]
 
 
 def _with_plan(panel: Panel, series: np.ndarray, plan: dict[str, list[Any]]) -> Panel:

@@ -57,4 +57,4 @@ def _hindcast(model: Ensemble, panel: Panel) -> Dependence:
     windows = thinned(origins_at(panel, end - horizon * np.arange(_HINDCASTS, 0, -1), horizon))
     if not len(windows.series):
         raise InputError(f"For totals, this model needs a history of at least {2 * horizon} steps. Give a longer one.")
-    return Dependence.fit(panel, Actuals.cut(panel, *windows), model.predict(panel, *windows))
+    return Dependence.fit(panel, Actuals.cut(panel, *windows), model.predict(panel, *windows), model.rules.totals)
