@@ -4,7 +4,7 @@ defaults: [base_finish, _self_]
 # Families that are fitted once and compete with the search: [] for none, or [lightgbm, chronos2].
 challengers: [lightgbm]
 
-ensemble: 3      # the most trials to average; 1 keeps the best trial alone
+ensemble: null   # the most trials to average; 1 keeps the best trial alone. Null is 3, or 1 for pytorch-forecasting's classes
 calibrate: true  # adjust the intervals until they reach their nominal coverage on validation
 refit: true      # train the chosen trials on the periods that the search held back
 backtest: true   # score the test period, and write backtest.csv and scores/

@@ -33,7 +33,7 @@ EVERYTHING = [
 )
 def test_the_most_useful_steps_that_fit_are_taken(seconds, members, left_out):
     steps, found = affordable_steps(FinishConfig(register="sales"), COSTS, 8, time.time() + seconds)
-    assert (steps.ensemble, found, steps.forecast) == (members, left_out, True)
+    assert (steps.members, found, steps.forecast) == (members, left_out, True)
     assert COSTS.of(steps, 8) <= max(seconds, 210)
 
 
@@ -51,10 +51,10 @@ def test_a_step_that_was_off_or_costs_nothing_is_not_reported_as_left_out():
 def test_the_covariates_effects_are_left_out_if_their_forecasts_would_not_fit():
     costs = replace(COSTS, explains=False, effects=5000)
     steps, left_out = affordable_steps(FinishConfig(), costs, 8, time.time() + 9000)
-    assert (steps.ensemble, left_out) == (3, ["the explanations"])
+    assert (steps.members, left_out) == (3, ["the explanations"])
 
 
 def test_the_challengers_refits_cost_time_only_if_there_is_a_refit():
     costs = replace(COSTS, challenger_refit=5000)
     steps, left_out = affordable_steps(FinishConfig(), costs, 8, time.time() + 9000)
-    assert (steps.ensemble, left_out) == (3, ["the refit"])
+    assert (steps.members, left_out) == (3, ["the refit"])

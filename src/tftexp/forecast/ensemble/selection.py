@@ -50,6 +50,10 @@ class ModelSelection:
         calibration = self.rules.calibration.for_refit(self.calibration) if is_refitted else self.calibration
         return Ensemble(members, calibration, median, self.weights, self.bounds, trained_until, rules=self.rules)
 
+    def shares(self) -> dict[str, float]:
+        weights = self.weights or [1 / len(self.members)] * len(self.members)
+        return {member.key or member.name: weight for member, weight in zip(self.members, weights, strict=True)}
+
     def describe(self, refitted: bool) -> str:
         trials = [member for member in self.members if member.trial]
         numbers = _listed([str(member.trial.number) for member in trials if member.trial])

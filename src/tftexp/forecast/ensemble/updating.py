@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tftexp.forecast.evaluate.forecast import DECILES, Forecast
+from tftexp.forecast.evaluate.metrics import pinball
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
@@ -77,7 +78,7 @@ class WindowSet:
         """[member, asked window]: exponential weights, from each member's forecast of all these windows."""
         actual, levels = self._actual(panel)[..., None], np.array(DECILES)
         errors = (actual - forecast.deciles for forecast in forecasts)
-        losses = np.array([np.nansum(np.maximum(levels * one, (levels - 1) * one), axis=(1, 2)) for one in errors])
+        losses = np.array([np.nansum(pinball(one, levels), axis=(1, 2)) for one in errors])
         usual = losses.mean(axis=0)
         shares = losses / np.where(usual > 0, usual, np.inf)
         regret = (shares[:, self.earlier] * self._evidence(~np.isnan(actual[..., 0]))).sum(axis=2)

@@ -60,19 +60,22 @@ def naive_error(history: np.ndarray, season: int) -> float:
     return np.nan
 
 
+def pinball(residual: np.ndarray, levels: np.ndarray | float) -> np.ndarray:
+    """`residual` is the actual value minus the quantile."""
+    return np.maximum(levels * residual, (levels - 1) * residual)
+
+
 def terms(actuals: Actuals, forecast: Forecast) -> dict[str, np.ndarray]:
     """The float[window, step] terms whose sums make every score; zero where nothing was observed."""
     observed = actuals.observed
     scaled = observed & ~np.isnan(actuals.scale)[:, None]
-    residual = actuals.values[..., None] - forecast.deciles
-    levels = np.array(DECILES)
     error = forecast.median - actuals.values
     found = {
         "points": 1.0,
         "size": np.abs(actuals.values),
         "error": error,
         "absolute": np.abs(error),
-        "pinball": 2 * np.maximum(levels * residual, (levels - 1) * residual).mean(axis=-1),
+        "pinball": 2 * pinball(actuals.values[..., None] - forecast.deciles, np.array(DECILES)).mean(axis=-1),
         "mean_error": (mean_error := forecast.expected - actuals.values),
         "squared": mean_error**2,
         "covered": _inside(actuals, forecast, 0.8),

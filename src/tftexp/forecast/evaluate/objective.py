@@ -9,7 +9,7 @@ import numpy as np
 
 from tftexp.errors import InputError
 from tftexp.forecast.evaluate.forecast import Forecast
-from tftexp.forecast.evaluate.metrics import Actuals, score
+from tftexp.forecast.evaluate.metrics import Actuals, pinball, score
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
@@ -83,4 +83,4 @@ def _stock_loss(actuals: Actuals, forecast: Forecast, level: float) -> float:
     ordered = forecast.at(level) if level in forecast.levels.values else forecast.median
     demand = actuals.values[actuals.observed]
     short = demand - ordered[actuals.observed]
-    return float(2 * np.maximum(level * short, (level - 1) * short).sum() / (np.abs(demand).sum() or len(demand)))
+    return float(2 * pinball(short, level).sum() / (np.abs(demand).sum() or len(demand)))

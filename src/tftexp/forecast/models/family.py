@@ -99,6 +99,8 @@ class Family:
     """Whether its models are `Explainable`."""
     defers_to_linear = False
     """Whether, on a small table, the linear forecast becomes the median unless the model clearly beats it."""
+    ships_alone = False
+    """Whether the saved model is by default its best trial, and no average."""
     windows_per_chunk = 256
     """The ranks share out the windows to forecast in chunks of this size."""
     effect_windows = 32

@@ -12,7 +12,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tftexp.forecast.evaluate.what_if import count_scenarios
+from tftexp.forecast.pipeline.cache import CHALLENGER_FITS
 from tftexp.forecast.pipeline.config import FinishConfig
+from tftexp.forecast.pipeline.steps import EXIT_SECONDS, LAUNCH_SECONDS, steps_of
 from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, StoredModel
 
 if TYPE_CHECKING:
@@ -20,13 +22,6 @@ if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.data.splits import Splits
 
-LAUNCH_SECONDS = 0.7
-"""To start the ranks and load a model."""
-LOG_MODEL_SECONDS = 3.0
-EXIT_SECONDS = 2.5
-"""To write the results, update MLflow and end the processes."""
-CHALLENGER_FITS = 3
-"""A challenger is fitted, and refitted twice."""
 _CHALLENGER_SHARE, _CHALLENGER_SECONDS = 0.3, (3.0, 60.0)
 """The challengers get this share of the time that is left after start-up, if each fit then has at least the first of
 these times. It needs no more than the second."""
@@ -58,21 +53,12 @@ class Costs:
 
     def of(self, steps: FinishConfig, trials: int) -> float:
         """All of finishing, with this many complete trials to choose from."""
-        members, candidates = min(steps.ensemble, trials), min(2 * steps.ensemble, trials) if steps.ensemble > 1 else 1
-        costs = [
-            (True, EXIT_SECONDS),
-            (steps.calibrate or members > 1, LAUNCH_SECONDS + candidates * self.validation),
-            # The linear forecast is one more model to forecast with.
-            (steps.backtest, LAUNCH_SECONDS + (members + 1) * self.test),
-            (steps.backtest and steps.untuned and trials > 1, self.validation + 2 * self.test),
-            (steps.backtest and steps.refit, members * self.refit + self.challenger_refit),
-            (steps.refit, members * self.refit + self.challenger_refit),
-            (steps.forecast, LAUNCH_SECONDS + (members + 1) * self.future),
-            (steps.explain and self.explains, LAUNCH_SECONDS),
-            (steps.explain and self.effects, LAUNCH_SECONDS + (members + 1) * self.effects),
-            (steps.log_model, LOG_MODEL_SECONDS),
-        ]
-        return sum(seconds for wanted, seconds in costs if wanted)
+        config = replace(steps, ensemble=min(steps.members, trials), untuned=steps.untuned and trials > 1)
+        return sum(step.seconds(self, config) for step in steps_of(config))
+
+    def launch(self, models: int, each: float) -> float:
+        """To forecast with this many models on the ranks."""
+        return LAUNCH_SECONDS + models * each
 
 
 class Windows(NamedTuple):
@@ -131,7 +117,7 @@ def affordable_steps(steps: FinishConfig, costs: Costs, trials: int, deadline: f
             chosen = more
         else:
             left_out.append(what)
-    chosen = next(more for size in range(steps.ensemble, 0, -1) if fits(more := replace(chosen, ensemble=size)))
-    if chosen.ensemble < steps.ensemble:
+    chosen = next(more for size in range(steps.members, 0, -1) if fits(more := replace(chosen, ensemble=size)))
+    if chosen.members < steps.members:
         left_out.append("a larger ensemble")
     return replace(chosen, register=steps.register if chosen.log_model else None), left_out

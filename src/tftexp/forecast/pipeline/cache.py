@@ -20,7 +20,6 @@ from omegaconf import DictConfig
 from tftexp.errors import InputError, SweepError
 from tftexp.files import read_json, write_json
 from tftexp.forecast.pipeline import jobs
-from tftexp.forecast.pipeline.budget import CHALLENGER_FITS
 from tftexp.forecast.pipeline.settings import training_key
 from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, VERSION, StoredModel, digest, read_forecast
 from tftexp.forecast.report.explanation import recent_windows
@@ -36,6 +35,8 @@ if TYPE_CHECKING:
     from tftexp.forecast.models.base import ForecastModel
     from tftexp.forecast.models.family import Family
 
+CHALLENGER_FITS = 3
+"""A challenger is fitted, and refitted twice."""
 Until = Literal["test", "end"]
 """How far a refit trains: up to the test split, or on all history."""
 

@@ -67,13 +67,13 @@ def challenger_candidates(results: FinishCache, configs: Sequence[ModelConfig]) 
     return candidates
 
 
-def base_candidate(results: FinishCache, settings: Settings) -> Candidate | None:
+def base_candidates(results: FinishCache, settings: Settings) -> list[Candidate]:
     """The base of the best trial that has one, or of the config if the trials' family reads none."""
     trained = [results.trial_model(trial) for trial in results.best]
     bases = [Base.from_json(model.manifest["encoding"]["base"]) for model in trained if "base" in model.family.stages]
     base = next((base for base in bases or [settings.stages.base] if "base" in base.shown_inputs()), None)
     if base is None or trained[0].family.name == "none":
-        return None
+        return []
     config = BaseOnlyConfig(quantiles=list(trained[0].levels.extra), mean=settings.model.mean)
 
     def fitted(base: Base, ends: np.ndarray) -> RememberingModel:
@@ -82,7 +82,7 @@ def base_candidate(results: FinishCache, settings: Settings) -> Candidate | None
 
     model = fitted(base.for_fit(getattr(settings.model, "effects", "auto")), results.splits.train_end)
     refit = cache(lambda until: fitted(model.model.base, results.ends(until)))
-    return Candidate(f"the {base.title}", model, refit, key=LINEAR if base.name.startswith(LINEAR) else BASE)
+    return [Candidate(f"the {base.title}", model, refit, key=LINEAR if base.name.startswith(LINEAR) else BASE)]
 
 
 @dataclass(frozen=True, eq=False)

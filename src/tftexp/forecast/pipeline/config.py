@@ -12,8 +12,9 @@ from tftexp.forecast.ensemble.model import Rules
 class FinishConfig:
     """Every step can be switched off. best/ is always written."""
 
-    ensemble: int = 3
-    """The most trials to average. One joins only if it lowers the validation error; 1 keeps the best trial alone."""
+    ensemble: int | None = None
+    """The most trials to average. One joins only if it lowers the validation error; 1 keeps the best trial alone. Null
+    is 3, or 1 for pytorch-forecasting's own classes."""
     challengers: list[Any] = field(default_factory=lambda: ["lightgbm"])
     """Families that are fitted once and compete with the search. Each is a name, or {family: NAME, KEY: VALUE}."""
     calibrate: bool = True
@@ -39,6 +40,15 @@ class FinishConfig:
     rules: Rules = field(default_factory=Rules)
     """The numbers behind the weights and the calibration. The saved model keeps them."""
 
+    @property
+    def members(self) -> int:
+        return self.ensemble or 3
+
+    @property
+    def candidates(self) -> int:
+        """How many of the best trials they are chosen from."""
+        return 2 * self.members if self.members > 1 else 1
+
     def result_files(self) -> list[str]:
         """What these steps may write besides best/."""
         scores = [f"scores/{name}.csv" for name in ("overall", "by_step", "by_series", "totals")]
@@ -51,7 +61,7 @@ class FinishConfig:
         return [name for is_on, names in by_step if is_on for name in names]
 
     def __post_init__(self) -> None:
-        if self.ensemble < 1:
+        if self.ensemble is not None and self.ensemble < 1:
             raise InputError(f"finish.ensemble={self.ensemble} must be at least 1, which keeps the best trial alone.")
         if self.format not in ("csv", "parquet"):
             raise InputError(f"finish.format={self.format} is not possible. Use csv or parquet.")

@@ -120,7 +120,7 @@ def _on_device(trial: Trial) -> LoadOptions:
 
 
 def _training_run(settings: Settings, trial: Trial, panel_dir: Path, deadline: float) -> TrainingRun:
-    panel, splits = open_data(panel_dir, settings.data)
+    panel, splits = open_data(panel_dir)
     return TrainingRun(
         trial=trial,
         panel=panel,
