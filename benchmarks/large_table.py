@@ -26,7 +26,7 @@ import tftexp
 
 
 def one_epoch(cfg: Any, trial: tftexp.Trial, loader: Any) -> dict[str, float]:
-    from tftexp.dropin.loader import vectorised
+    from tftexp.forecast.models.pytorch_forecasting.loader import vectorised
     from tftexp.forecast.models.tft.fused.model import FusableTFT
 
     model = FusableTFT.from_dataset(loader.dataset, hidden_size=8, hidden_continuous_size=4)

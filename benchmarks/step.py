@@ -63,8 +63,8 @@ def clocked_steps(trial: tftexp.Trial, loader: Any, model: Any, steps: int, bf16
 def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: int, bf16: bool) -> list[dict[str, Any]]:
     import torch
 
-    from tftexp.dropin.loader import vectorised
     from tftexp.forecast.models.cuda import configure_cuda
+    from tftexp.forecast.models.pytorch_forecasting.loader import vectorised
     from tftexp.forecast.models.tft.fused.model import FusableTFT
 
     on_gpu, results = trial.device.type == "cuda", []

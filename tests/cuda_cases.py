@@ -173,7 +173,7 @@ class Cases(tftexp.Task):
         "tftexp.forecast.models.training",
         "tftexp.forecast.models.tft.explain",
         "tftexp.dropin.task",
-        "tftexp.dropin.preload",
+        "tftexp.forecast.models.pytorch_forecasting.preload",
     )
 
     def __call__(self, cfg, trial):

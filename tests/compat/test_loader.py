@@ -8,7 +8,7 @@ from pytorch_forecasting import EncoderNormalizer, GroupNormalizer, MultiNormali
 from pytorch_forecasting.data import TorchNormalizer
 from scipy.stats import chi2_contingency
 
-from tftexp.dropin.loader import unsupported_reason, vectorised
+from tftexp.forecast.models.pytorch_forecasting.loader import unsupported_reason, vectorised
 from tftexp.runner.rank.seeding import seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")

@@ -102,7 +102,7 @@ def check_model(task: DropInTask, ranges: dict[str, tuple[Any, Any]]) -> None:
         )
     try:
         with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
-            task.build({name: low for name, (low, _) in ranges.items()})
+            task.build({name: low for name, (low, _) in ranges.items()}, torch.device("meta"))
     except (TypeError, ValueError, AssertionError) as error:
         raise InputError(f"TemporalFusionTransformer refuses {sorted(task.model_options)}: {error}") from error
 

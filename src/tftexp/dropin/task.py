@@ -18,13 +18,12 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint, Timer, TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from omegaconf import DictConfig
-from pytorch_forecasting.models.temporal_fusion_transformer.sub_modules import TimeDistributedInterpolation
-from pytorch_forecasting.utils import apply_to_list, to_list
 from scipy.ndimage import gaussian_filter1d
 from torch.utils.data import DataLoader
 
 import tftexp
-from tftexp.dropin.loader import vectorised
+from tftexp.forecast.models.pytorch_forecasting.distributed import HALF_MASK_BIAS, ShardSafe
+from tftexp.forecast.models.pytorch_forecasting.loader import vectorised
 from tftexp.forecast.models.tft.fused.model import FusableTFT
 
 _MODEL_PARAMETERS = ("hidden_size", "hidden_continuous_size", "attention_head_size", "dropout", "learning_rate")
@@ -33,44 +32,8 @@ _FINDER_STEPS = 100
 _FUSION_SAFE_CALLBACKS = {EarlyStopping, LearningRateMonitor, ModelCheckpoint, Timer, TQDMProgressBar}
 
 
-class ShardSafeTFT(FusableTFT):
-    """The upstream model and weights, made safe for divided batches and mixed precision."""
-
-    may_diverge = False
-
-    def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
-        # The loss is a mean over forecast steps, and windows may differ in how many they have.
-        return {**super().training_step(batch, batch_idx), "loss_count": batch[0]["decoder_lengths"].sum()}
-
-    def step(self, x: Any, y: Any, batch_idx: int, **kwargs: Any) -> Any:
-        log, out = super().step(x, y, batch_idx, **kwargs)
-        # The upstream metrics turn NaN into a constant 1e9, which would pass for a bad but real score.
-        finite = not self.training or log["loss"].requires_grad
-        if not (self.training and self.device.type == "cuda"):  # Reading the forecasts would wait for the GPU.
-            finite = finite and all(prediction.isfinite().all() for prediction in to_list(out["prediction"]))
-        if not finite:
-            if not self.may_diverge:
-                raise FloatingPointError(
-                    f"training diverged: the forecasts in epoch {self.current_epoch} are not finite"
-                )
-            log["loss"] = torch.full((), math.inf, device=self.device, requires_grad=True)
-        return log, out
-
-    def transform_output(self, prediction: Any, *args: Any, **kwargs: Any) -> Any:
-        """Rescale in full precision: half precision ends at 65504, and bfloat16 has three digits."""
-        with torch.autocast(self.device.type, enabled=False):
-            prediction = apply_to_list(prediction, lambda part: part.to(self.dtype))
-            return super().transform_output(prediction, *args, **kwargs)
-
-
-class _MatrixInterpolation(TimeDistributedInterpolation):
-    """The same linear map as a product, since torch has no deterministic CUDA gradient of the upstream operation."""
-
-    def interpolate(self, x: torch.Tensor) -> torch.Tensor:
-        identity = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device).unsqueeze(1)
-        matrix = torch.nn.functional.interpolate(identity, self.output_size, mode="linear", align_corners=True)
-        resampled = x @ matrix.squeeze(1)
-        return resampled * self.gate(self.mask) * 2 if self.trainable else resampled
+class ShardSafeTFT(ShardSafe, FusableTFT):
+    pass
 
 
 @dataclass
@@ -83,27 +46,27 @@ class DropInTask(tftexp.Task):
     model_path: Path
     log_dir: Path
 
-    preload = ("tftexp.dropin.task", "tftexp.dropin.preload", "tftexp.runner.rank.lightning.trainer")
+    preload = (
+        "tftexp.dropin.task",
+        "tftexp.forecast.models.pytorch_forecasting.preload",
+        "tftexp.runner.rank.lightning.trainer",
+    )
 
     def __post_init__(self) -> None:
         self._training, self._validation = vectorised(self.train_loader), vectorised(self.val_loader)
         self._callback_types = set(map(type, self.trainer_options["callbacks"]))
 
-    def build(self, params: Mapping[Any, Any]) -> Any:
+    def build(self, params: Mapping[Any, Any], device: torch.device) -> Any:
         options = {**copy.deepcopy(self.model_options), **{name: params[name] for name in _MODEL_PARAMETERS}}
         if str(self.trainer_options.get("precision")).startswith("16"):
-            options.setdefault("mask_bias", -1e4)  # The upstream value does not fit half precision.
+            options.setdefault("mask_bias", HALF_MASK_BIAS)
         model = ShardSafeTFT.from_dataset(self.train_loader.dataset, log_interval=-1, **options)
         if self._callback_types <= _FUSION_SAFE_CALLBACKS:
             model.fuse()
-        for module in model.modules() if self.trainer_options.get("deterministic") else ():
-            if type(module) is TimeDistributedInterpolation:
-                module.__class__ = _MatrixInterpolation
+        model.adapt(device, *map(self.trainer_options.get, ("precision", "deterministic")))
         return model
 
     def __call__(self, cfg: DictConfig, trial: tftexp.Trial) -> float:
-        if trial.device.type == "cpu" and "16" in str(self.trainer_options.get("precision")):
-            torch.backends.mkldnn.enabled = False  # type: ignore[assignment]  # Its LSTM fails under autocast.
         params = dict(cfg)
         if self.finder_range is not None:
             params["learning_rate"] = self._find_rate(trial, params, *self.finder_range)
@@ -117,7 +80,7 @@ class DropInTask(tftexp.Task):
         may_stop = bool(options.get("max_time") or self._callback_types - (_FUSION_SAFE_CALLBACKS - {Timer}))
         trainer = trial.trainer(monitor="val_loss", stop_within_epoch=may_stop, **options)
         torch.manual_seed(trial.seed)
-        model = self.build(params)
+        model = self.build(params, trial.device)
         compact = not any(isinstance(callback, ModelCheckpoint) for callback in options["callbacks"])
         try:
             with model.fitting(compact=compact):
@@ -133,7 +96,8 @@ class DropInTask(tftexp.Task):
         """A range test on a model that is then thrown away."""
         if low == high:
             return low
-        model, test = self.build({**params, "learning_rate": low}), _RangeTest(np.geomspace(low, high, _FINDER_STEPS))
+        model = self.build({**params, "learning_rate": low}, trial.device)
+        test = _RangeTest(np.geomspace(low, high, _FINDER_STEPS))
         model.may_diverge = True
         model.hparams.reduce_on_plateau_patience = _FINDER_STEPS
         trainer = trial.trainer(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
+from torch import Tensor
 
-from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.evaluate.forecast import Forecast, Levels
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.evaluate.objective import losses
 from tftexp.forecast.models.losses import ConfiguredLoss
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from tftexp.forecast.models.config import NetworkConfig
     from tftexp.forecast.models.schedule import Schedule
 
+Gather = Callable[[Tensor], Tensor]
+
 
 @dataclass(frozen=True)
 class Validation:
@@ -34,6 +37,20 @@ class Validation:
     """The panel row of each window's origin, in ascending order."""
     loss: str
     """Which of `objective.LOSSES` is logged as `val_loss`."""
+
+    def log(self, module: LightningModule, gather: Gather, parts: list[tuple[Tensor, Tensor]], levels: Levels) -> None:
+        """Collective: score all ranks' rows and quantiles, in one order whatever their number. A rank may have none."""
+        shape = 0, self.actuals.values.shape[1], len(levels.values)
+        nothing = torch.empty(shape, dtype=torch.float64, device=module.device)
+        none = nothing.new_empty(0, dtype=torch.int64), nothing
+        rows, quantiles = (gather(torch.cat(tensors)) for tensors in zip(none, *parts, strict=True))
+        parts.clear()
+        order = rows.argsort()
+        # With `limit_val_batches`, and in the sanity check, only some of the windows were forecast.
+        actuals = self.actuals.take(np.searchsorted(self.rows, rows[order].numpy()))
+        scores = losses(actuals, Forecast(quantiles[order].numpy(), levels), self.loss)
+        for name, value in (("loss", scores[self.loss]), ("mase", scores["mase"]), ("wql", scores["wql"])):
+            module.log(f"val_{name}", torch.tensor(value, dtype=torch.float64))
 
 
 class ForecastModule(LightningModule):
@@ -75,23 +92,8 @@ class ForecastModule(LightningModule):
     def on_validation_epoch_end(self) -> None:
         if self._validation is None:
             return
-        rows, forecast = self._gather_forecasts()
+        self._validation.log(self, self._gather, self._forecasts, self._config.levels)
         self.validation_seconds = time.monotonic() - self._validation_start
-        # With `limit_val_batches`, and in the sanity check, only some of the windows were forecast.
-        actuals = self._validation.actuals.take(np.searchsorted(self._validation.rows, rows))
-        found = losses(actuals, forecast, self._validation.loss)
-        for name, value in (("loss", found[self._validation.loss]), ("mase", found["mase"]), ("wql", found["wql"])):
-            self.log(f"val_{name}", torch.tensor(value, dtype=torch.float64))
-
-    def _gather_forecasts(self) -> tuple[np.ndarray, Forecast]:
-        """Every rank's forecasts, in one order whatever the number of ranks. A rank may have none."""
-        spec = self.network.spec
-        nothing = torch.empty(0, spec.horizon, len(spec.levels), dtype=torch.float64, device=self.device)
-        none = nothing.new_empty(0, dtype=torch.int64), nothing
-        rows, quantiles = (self._gather(torch.cat(parts)) for parts in zip(none, *self._forecasts, strict=True))
-        self._forecasts.clear()
-        order = rows.argsort()
-        return rows[order].numpy(), Forecast(quantiles[order].numpy(), self._config.levels)
 
     def configure_optimizers(self) -> Any:
         optimizer = make_optimizer(self._config, self.parameters(), self.trainer.precision)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,14 +49,8 @@ class BaseModel:
         """Give a fitted base the quantiles of its errors before `ends[series]`."""
         series, origins = whole_windows(panel, ends)
         points, scales = cls(config, base)._points(panel, series, origins)
-        ahead = np.arange(panel.schema.horizon)
-        actual = observe(panel, series, origins[:, None] + ahead, ends[series])
-        errors, quantiles = (actual - points) / np.where(scales > 0, scales, np.nan), []
-        for step in ahead:
-            pooled = errors[:, np.abs(ahead - step) <= 1 + config.pooling * step]
-            pooled = np.append(pooled[~np.isnan(pooled)], [-0.5, 0.5])  # So that there is a spread without any error.
-            quantiles.append((np.quantile(pooled, config.levels.values) - np.median(pooled)).tolist())
-        model = cls(config, base, quantiles)
+        actual = observe(panel, series, origins[:, None] + np.arange(panel.schema.horizon), ends[series])
+        model = cls(config, base, error_quantiles(actual - points, scales, config.levels.values, config.pooling))
         mean = MeanRegression.fit_to(panel, series, origins, model._spread(points, scales), config.mean)
         return replace(model, mean=mean)
 
@@ -80,6 +75,16 @@ class BaseModel:
         if self.error_quantiles is None:
             return Forecast.point(points)
         return Forecast(points[..., None] + scales[..., None] * np.array(self.error_quantiles), self.config.levels)
+
+
+def error_quantiles(errors: np.ndarray, scales: np.ndarray, levels: Sequence[float], pooling: float) -> list[Any]:
+    """[step, level]: of `errors[window, step]` in units of `scales`, around their median."""
+    errors, ahead, quantiles = errors / np.where(scales > 0, scales, np.nan), np.arange(errors.shape[1]), []
+    for step in ahead:
+        pooled = errors[:, np.abs(ahead - step) <= 1 + pooling * step]
+        pooled = np.append(pooled[~np.isnan(pooled)], [-0.5, 0.5])  # So that there is a spread without any error.
+        quantiles.append((np.quantile(pooled, levels) - np.median(pooled)).tolist())
+    return quantiles
 
 
 class BaseOnlyFamily(Family):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
+from torch import nn
 from torch.utils.data import DataLoader
 
 from tftexp.forecast.features.batches import Windows
@@ -18,7 +19,7 @@ from tftexp.forecast.features.prefetch import KeptWindows, PrefetchedWindows
 from tftexp.forecast.features.prepared import extended, prepared
 from tftexp.forecast.models.cuda import configure_cuda
 from tftexp.forecast.models.distributed import predict_on_ranks
-from tftexp.forecast.models.family import Fitted, NeuralFamily, TrainingRun
+from tftexp.forecast.models.family import Family, Fitted, NeuralFamily, TrainingRun
 from tftexp.forecast.models.lightning_module import ForecastModule, Validation
 from tftexp.forecast.models.mean import MeanRegression
 from tftexp.forecast.models.neural import NeuralModel
@@ -61,16 +62,13 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     batches = _batches_per_epoch(run)
     rows = panel.offsets[validation.series] + validation.origins
     scored = Validation(validation, rows, run.objective)
-    arguments = _trainer_arguments(run)
-    # The user's own EarlyStopping takes the place of `trainer.patience`.
-    patience = None if any(isinstance(one, EarlyStopping) for one in arguments["callbacks"]) else settings.patience
-    trainer = run.trial.trainer(**arguments, monitor="val_loss", mode="min", patience=patience)
+    trainer = fit_trainer(run)
     module = ForecastModule(
         model.network, run.config, run.trial, settings.schedule, settings.planned_steps(batches), scored
     )
     training_loader = _training_loader(run, model, ends, batches, run.trial.seed)
     kept = KeptWindows(Windows(panel, preprocessor), run.trial.device)
-    validation_loader = _loader(kept, rows.tolist(), _even_batch_size(len(rows), model.batch_size()))
+    validation_loader = _loader(kept, rows.tolist(), even_batch_size(len(rows), model.batch_size()))
     try:
         with family.training_context(model.network, run):
             trainer.fit(module, training_loader, validation_loader)
@@ -78,8 +76,22 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
         epochs = trainer.global_step / settings.steps_per_epoch(batches)
         length = preprocessor.context_length + preprocessor.horizon
         run.trial.set_user_attr("time_steps_trained", round(epochs * batches * run.batch_size * length))
-    run.trial.set_user_attr("best_epoch", trainer.best_epoch)
     run.trial.set_user_attr("validation_seconds", round(module.validation_seconds, 3))
+    return fit_result(family, run, trainer, model, batches)
+
+
+def fit_trainer(run: TrainingRun) -> Any:
+    arguments = _trainer_arguments(run)
+    # The user's own EarlyStopping takes the place of `trainer.patience`.
+    patience = None if any(isinstance(one, EarlyStopping) for one in arguments["callbacks"]) else run.trainer.patience
+    return run.trial.trainer(**arguments, monitor="val_loss", mode="min", patience=patience)
+
+
+def fit_result(family: Family, run: TrainingRun, trainer: Any, model: Any, batches: int) -> Fitted:
+    """After a fit with epochs of so many batches: note how long it was of use, and forecast with the best weights."""
+    panel, ends, settings = run.panel, run.splits.train_end, run.trainer
+    epochs = trainer.global_step / settings.steps_per_epoch(batches)
+    run.trial.set_user_attr("best_epoch", trainer.best_epoch)
     if trainer.best_path and trainer.best_epoch is not None:
         # The epochs after the best one overfitted, so they must not lengthen the refit. If the first was the best, most
         # of a long one may have overfitted too.
@@ -96,20 +108,23 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     assert value is not None
     model.network.to(run.trial.device)  # Lightning has moved it to the CPU.
     forecast = predict_on_ranks(model, run.trial, panel, *run.splits.validation, family.windows_per_chunk)
-    if (model := _with_mean(run, model, ends)).mean is not None:
+    if (model := with_mean(run, model, ends)).mean is not None:
         forecast = model.mean.apply(panel, *run.splits.validation, forecast)
     return Fitted(model, value, model.parameter_count, forecast)
 
 
 def refit(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
-    return _with_mean(run, _train_on(run, model, ends), ends)
+    return with_mean(run, _train_on(run, model, ends), ends)
 
 
 def update(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
     """A shorter refit. The mean's few weights hardly move with one more month, so they stay."""
-    epochs = run.trainer.schedule.update_length * (run.trainer.epoch_limit or 1)
-    trained = _train_on(replace(run, epochs_trained=epochs), model, ends)
-    return replace(trained, mean=model.mean) if model.mean else _with_mean(run, trained, ends)
+    trained = _train_on(as_update(run), model, ends)
+    return replace(trained, mean=model.mean) if model.mean else with_mean(run, trained, ends)
+
+
+def as_update(run: TrainingRun) -> TrainingRun:
+    return replace(run, epochs_trained=run.trainer.schedule.update_length * (run.trainer.epoch_limit or 1))
 
 
 def _train_on(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
@@ -117,29 +132,37 @@ def _train_on(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralM
     model = model.with_preprocessor(extended(model.preprocessor, run.panel, run.panel_dir, ends))
     schedule = run.trainer.schedule
     config = replace(run.config, learning_rate=schedule.refit_rate * run.config.learning_rate, scheduler=None)
+    trainer, batches, steps = refit_trainer(run, _batches_per_epoch(run))
+    with model.family.training_context(model.network, run):
+        trainer.fit(
+            ForecastModule(model.network, config, run.trial, schedule, steps),
+            _training_loader(run, model, ends, batches, run.trial.seed + 1),
+        )
+    after_refit(run, model.network)
+    return model
 
+
+def refit_trainer(run: TrainingRun, per_epoch: int) -> tuple[Any, int, int]:
+    """The trainer, the batches in its epochs and its optimiser steps, after a trial of `per_epoch` batches an epoch."""
     # Epochs are kept about as long as a trial's, so that an interrupted refit loses no more work.
-    per_epoch = _batches_per_epoch(run)
     trained = run.epochs_trained or (run.trainer.planned_steps(per_epoch) or 1) / run.trainer.steps_per_epoch(per_epoch)
-    epochs = max(1, round(schedule.refit_length * trained))
-    batches = math.ceil(schedule.refit_length * trained * per_epoch / epochs)
+    length = run.trainer.schedule.refit_length * trained
+    epochs = max(1, round(length))
+    batches = math.ceil(length * per_epoch / epochs)
 
     arguments = {key: value for key, value in _trainer_arguments(run).items() if key not in _NOT_IN_A_REFIT}
     arguments["callbacks"] = [one for one in arguments["callbacks"] if not getattr(one, "monitor", None)]
     arguments["max_epochs"] = epochs
-    trainer = run.trial.trainer(**arguments, monitor=None)
-    with model.family.training_context(model.network, run):
-        trainer.fit(
-            ForecastModule(model.network, config, run.trial, schedule, epochs * run.trainer.steps_per_epoch(batches)),
-            _training_loader(run, model, ends, batches, run.trial.seed + 1),
-        )
-    if not all(parameter.isfinite().all() for parameter in model.network.parameters()):
+    return run.trial.trainer(**arguments, monitor=None), batches, epochs * run.trainer.steps_per_epoch(batches)
+
+
+def after_refit(run: TrainingRun, network: nn.Module) -> None:
+    if not all(parameter.isfinite().all() for parameter in network.parameters()):
         raise FloatingPointError("The refit diverged: its weights are not finite. Lower model.learning_rate.")
-    model.network.to(run.trial.device)
-    return model
+    network.to(run.trial.device)
 
 
-def _with_mean(run: TrainingRun, model: NeuralModel, ends: np.ndarray) -> NeuralModel:
+def with_mean(run: TrainingRun, model: Any, ends: np.ndarray) -> Any:
     """Collective: all ranks forecast. Only rank 0's model is kept, so only that one gets a mean."""
     windows = run.panel, *whole_windows(run.panel, ends)
     forecast = predict_on_ranks(model, run.trial, *windows, model.batch_size(), " to fit the mean")
@@ -163,7 +186,7 @@ def _trainer_arguments(run: TrainingRun) -> dict[str, Any]:
     return arguments | {"callbacks": callbacks, "loggers": settings.loggers, "stop_within_epoch": has_deadline}
 
 
-def _even_batch_size(windows: int, most: int) -> int:
+def even_batch_size(windows: int, most: int) -> int:
     """Validation deals whole batches to the ranks, so their number should divide by the usual counts of ranks."""
     return math.ceil(windows / (4 * math.ceil(windows / (4 * most))))
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -76,28 +75,8 @@ class TFTFamily(NeuralFamily):
 
         return TFTNetwork(spec, config)
 
-    @contextmanager
-    def training_context(self, network: Any, run: TrainingRun) -> Iterator[None]:
-        """Checkpoints hold one flat tensor while training. Afterwards the best one gets the upstream layer names."""
-        from optuna import TrialPruned
-
-        def expand_best() -> None:
-            if run.trial.rank == 0 and (best := run.trial.checkpoint_dir / "best.ckpt").exists():
-                network.tft.expand(best, best, optimizer=False)
-
-        # A callback may write checkpoints of its own, or copy the network, so it gets the plain step.
-        has_callbacks = any(run.callbacks.values()) or run.trainer.callbacks
-        try:
-            with (
-                nullcontext()
-                if has_callbacks
-                else network.tft.fitting(compact=True, cuda_graphs=run.trainer.cuda_graphs)
-            ):
-                yield
-        except TrialPruned:
-            expand_best()
-            raise
-        expand_best()
+    def training_context(self, network: Any, run: TrainingRun) -> AbstractContextManager[None]:
+        return network.tft.fitting_in(run)
 
 
 FAMILY = TFTFamily()

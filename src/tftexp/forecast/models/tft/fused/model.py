@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from pytorch_forecasting import TemporalFusionTransformer
@@ -16,6 +16,10 @@ from tftexp.files import atomic
 from tftexp.forecast.models.tft.fused.flat_params import FlatLayout
 from tftexp.forecast.models.tft.fused.layers import INPUTS, SELECTIONS, Layers
 from tftexp.forecast.models.tft.fused.replay import Function, StepCache
+
+if TYPE_CHECKING:
+    from tftexp import Trial
+    from tftexp.forecast.models.family import TrainingRun
 
 # These update each weight independently, so one flat tensor gives the same result as many.
 _OPTIMIZERS = ("adam", "adamw", "sgd", "adadelta", "adagrad", "adamax", "nadam", "radam", "rmsprop")
@@ -79,6 +83,25 @@ class FusableTFT(TemporalFusionTransformer):
             yield
         finally:
             self._step_cache, self._compact = None, False
+
+    @contextmanager
+    def fitting_in(self, run: TrainingRun) -> Iterator[None]:
+        """`fitting`, for the forecaster. Afterwards the trial's best checkpoint gets the upstream layer names."""
+        from optuna import TrialPruned  # A served model does without it.
+
+        # A callback may write checkpoints of its own, or copy the network, so it gets the plain step.
+        has_callbacks = any(run.callbacks.values()) or run.trainer.callbacks
+        try:
+            with nullcontext() if has_callbacks else self.fitting(compact=True, cuda_graphs=run.trainer.cuda_graphs):
+                yield
+        except TrialPruned:
+            self._expand_best(run.trial)
+            raise
+        self._expand_best(run.trial)
+
+    def _expand_best(self, trial: Trial) -> None:
+        if trial.rank == 0 and (best := trial.checkpoint_dir / "best.ckpt").exists():
+            self.expand(best, best, optimizer=False)
 
     def expand(self, source: Path, target: Path, *, optimizer: bool) -> None:
         """Copy a checkpoint, converting the weights and optionally the optimiser's state to the upstream form."""

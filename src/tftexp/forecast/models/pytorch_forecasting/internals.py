@@ -1,4 +1,4 @@
-"""Every private name of pytorch-forecasting and skbase that the drop-in uses."""
+"""Every private name of pytorch-forecasting and skbase that tftexp uses."""
 
 from contextlib import suppress
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.distributions import Beta
 from torch.utils.data import DataLoader, Dataset
 
-from tftexp.dropin.internals import has_default_collate, has_overwritten_values
+from tftexp.forecast.models.pytorch_forecasting.internals import has_default_collate, has_overwritten_values
 
 
 def vectorised(loader: DataLoader) -> DataLoader:

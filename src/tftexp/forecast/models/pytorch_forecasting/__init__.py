@@ -1,0 +1,1 @@
+"""pytorch-forecasting's own classes, on a real TimeSeriesDataSet."""
