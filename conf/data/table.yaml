@@ -12,7 +12,7 @@ target: null              # what to forecast
 time: null                # the time column, or its parts such as [year, month]
 ids: null                 # what tells series apart; [] for a single series
 static: null              # covariates with one value per series
-known: null               # covariates whose future is known; never inferred
+known: null               # covariates whose future is known
 past: null                # covariates known only up to the present
 censored: null            # a column that marks stock-outs, where the target is only a lower bound
 holidays: null            # a country code such as US or DE-BY
@@ -29,7 +29,7 @@ week_numbering: null      # iso or us, for a table with week numbers
 
 # Missing and repeated values
 na_values: null           # further markers of a missing value, such as -200
-fill: mask                # an absent step is not observed (mask) or is 0 (zero)
+fill: null                # a step without a row is 0 (zero), not observed (mask) or never occurs (closed)
 duplicates: error         # rows that share a series and a step: error, sum, mean or last
 
 # The file

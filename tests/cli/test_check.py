@@ -86,12 +86,9 @@ def test_cells_cannot_steer_the_terminal():
     assert "\x1b" not in read(sales().rename(columns={"price": "\x1b[2Jprice"}), target="units").describe()
 
 
-def test_check_suggests_known_columns_and_names_missing_future_values(capsys):
+def test_check_names_missing_future_values(capsys):
     rows = [f"2024-01-{day:02},{day % 5},{day % 3},{day % 2},{day % 4}" for day in range(1, 29)]
     Path("plan.csv").write_text("\n".join(["date,units,SellPrice,promo,visits", *rows]))
     main(["plan.csv", "data.target=units", "data.horizon=2", "data.known=promo"])
     printed = capsys.readouterr().out
-    assert (
-        "may be planned ahead: SellPrice. If you know the future values, add 'data.known=[promo,SellPrice]'" in printed
-    )
     assert "Future values of promo are missing" in printed and "from 2024-01-29 to 2024-01-30" in printed

@@ -62,17 +62,65 @@ def test_a_time_is_read_on_the_table_s_own_clock(timeline, time, label):
 
 
 @pytest.mark.parametrize("fill", ["mask", "zero"])
-def test_an_origin_ends_every_history_at_once(fill):
+def test_an_origin_ends_every_current_history_at_once(fill):
     schema = panel_of(weekly(), fill=fill).schema
     for origin, last in (("latest", "2021-06-02"), ("2021-05-20", "2021-05-20"), ("2021-06-04", "2021-06-04")):
         panel = load_like(schema, ragged(), origin=origin)
-        assert {schema.timeline.label(end - 1) for end in panel.starts + panel.lengths} == {last}
+        assert {schema.timeline.label(end - 1) for end in (panel.starts + panel.lengths)[[0, 2, 3]]} == {last}
+        assert panel.current.tolist() == [0, 2, 3]
         assert np.isnan(panel.target[panel.offsets[1:, None] - np.arange(1, 7)]).all()
     # A series' absent rows may be zeros, but not the days that the whole table lacks.
-    np.testing.assert_array_equal(panel.history(1)[-3:], [0 if fill == "zero" else np.nan, np.nan, np.nan])
+    np.testing.assert_array_equal(panel.history(2)[-3:], [0 if fill == "zero" else np.nan, np.nan, np.nan])
 
 
 @pytest.mark.parametrize(("days", "kept"), [(100, []), (200, ["day"]), (400, ["day", "time", "time"])])
 def test_a_cycle_that_the_training_split_does_not_span_is_no_input(days, kept):
     reals = fit_preprocessor(panel_of(weekly((800,))), np.array([days])).reals
     assert [real.name.split()[0] for real in reals] == kept
+
+
+def comes_and_goes(seed):
+    random = np.random.default_rng(seed)
+    frame = weekly([400] * 12, seed=seed)
+    first, step = random.integers(0, 250, 12).repeat(400), np.tile(np.arange(400), 12)
+    return frame[(step >= first) & (step < first + random.integers(30, 400, 12).repeat(400))]
+
+
+DEFAULTS = {"test_origins": None, "validation_origins": None}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_by_default_no_split_shares_a_date_with_a_later_one_and_each_has_windows(seed):
+    panel = panel_of(comes_and_goes(seed), **DEFAULTS)
+    splits = split_panel(panel, data_config(**DEFAULTS))
+    for scored, ends in ((splits.validation, splits.train_end), (splits.test, splits.test_start)):
+        assert (panel.starts + ends)[ends > 0].max() <= (panel.starts[scored.series] + scored.origin).min()
+        assert len(scored.series) >= 20
+    assert splits.train_end.sum() > 0.6 * panel.lengths.sum()
+    points = panel.starts[splits.validation.series] + splits.validation.origin
+    assert np.ptp(points + 6 * splits.validation_periods(6)) == 0
+
+
+def test_one_series_that_outlasts_the_rest_is_not_the_whole_test():
+    panel = panel_of(weekly([300] * 30 + [420]), **DEFAULTS)
+    splits = split_panel(panel, data_config(**DEFAULTS))
+    assert len(set(splits.test.series)) == len(set(splits.validation.series)) == 31
+
+
+def test_series_that_run_together_are_split_alike_by_either_rule():
+    by_date, by_series = (
+        split_panel(panel_of(weekly([400] * 40), split=rule, **DEFAULTS), data_config(**DEFAULTS))
+        for rule in ("date", "series")
+    )
+    for name in ("train_end", "test_start", "validation", "test"):
+        np.testing.assert_array_equal(getattr(by_date, name), getattr(by_series, name))
+
+
+def test_series_that_share_no_calendar_are_told_of_the_other_rule():
+    frame = weekly([30] * 3)
+    frame["day"] += pd.to_timedelta(30 * frame["shop"].str[1:].astype(int), "D")
+    frame = frame[(frame["shop"] != "s2") | (frame["day"] < "2021-03-17")]
+    with pytest.raises(InputError, match=r"data\.split=series"):
+        panel_of(frame)
+    settings = {"split": "series"}
+    assert split_panel(panel_of(frame, **settings), data_config(**settings)).test.series.tolist() == [0, 1]

@@ -29,7 +29,7 @@ def test_absent_steps_are_masked_or_zero_and_empty_cells_always_masked():
     assert np.flatnonzero(np.isnan(masked.history(0))).tolist() == [3, 4, 5, 10]
     assert np.flatnonzero(np.isnan(zero.history(0))).tolist() == [10]
     assert zero.history(0)[3:6].tolist() == [0, 0, 0]
-    assert (masked.lengths[1], zero.history(1)[38:].tolist()) == (38, [0, 0])
+    np.testing.assert_array_equal([masked.history(1)[38:], zero.history(1)[38:]], [[np.nan, np.nan], [0, 0]])
     # A known input that went missing with the sale would give the zeros away.
     assert zero.known_real[3:6, 0].tolist() == [np.float32(frame.price[2])] * 3
 
@@ -53,14 +53,14 @@ def test_hard_series_are_named():
     frame["units"] = (
         frame.units.mask(frame.store == "flat", 7).mask(frame.store == "zero", 0).mask(frame.store == "empty")
     )
-    panel = read(frame.drop(range(150, 160)), target="units", horizon=3)
+    panel = read(frame.drop(range(140, 160)), target="units", horizon=3)
     assert panel.labels == ["ended", "fine", "flat", "zero"]
-    for reason, name in [("Constant", "flat"), ("All zero", "zero"), ("no observed", "empty"), ("Ending", "ended")]:
+    for reason, name in [("Constant", "flat"), ("All zero", "zero"), ("no observed", "empty"), ("Ended", "ended")]:
         assert noted(panel, reason, f"({name})")
 
 
 def test_a_short_series_is_named_with_steps_needed_and_found():
-    config = DataConfig(target="units", horizon=6, test_origins=2, validation_origins=1)
+    config = DataConfig(target="units", horizon=6, test_origins=2, validation_origins=1, split="series")
     panel = load_panel(config, of_lengths(100, 90, 8))
     periods = split_panel(panel, config)
     assert noted(panel, "24 steps needed", "s2 (8)")

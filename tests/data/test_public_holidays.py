@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import holidays
 import numpy as np
 import pandas as pd
@@ -52,3 +54,14 @@ def test_each_holiday_has_its_name_and_its_days_around_it_also_in_a_later_table(
     assert names(panel)["2023-11-20":"2023-11-25"].tolist() == around
     later = load_like(panel.schema, DAILY.assign(date=DAYS + pd.Timedelta(days=3640)))
     assert names(later)["2032-11-22":"2032-11-27"].tolist() == around
+
+
+@pytest.mark.parametrize(("old_name", "has_dates"), [("Turkey Feast", True), ("Thanksgiving", False)])
+def test_a_holiday_that_the_package_has_renamed_keeps_its_code(old_name, has_dates):
+    panel = read(DAILY)
+    schema = panel.schema
+    renamed = [name.replace("Thanksgiving Day", old_name) for name in schema.categories["holiday"]]
+    reading = {key: value for key, value in schema.reading.items() if has_dates or key != "holiday_dates"}
+    later = load_like(replace(schema, categories=schema.categories | {"holiday": renamed}, reading=reading), DAILY)
+    assert names(later)["2023-11-23"] == old_name
+    np.testing.assert_array_equal(later.known_cat, panel.known_cat)

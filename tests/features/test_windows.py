@@ -33,7 +33,7 @@ def spoilt(frame, rows):
 
 def test_training_reads_nothing_from_later_periods():
     frame, roles = every_kind()
-    later = frame.groupby("shop").cumcount(ascending=False) < 12
+    later = frame.groupby("shop").cumcount() >= 160 - 12
     batches = []
     for version in (frame, spoilt(frame, later)):
         panel = panel_of(version, **roles)

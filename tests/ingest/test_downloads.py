@@ -152,7 +152,6 @@ def test_mixed_periods_along_the_header():
     "below",
     [
         ["", "Annual figures", "month,A", *(f"{year},5" for year in range(2015, 2021))],
-        ["", "Equal weights", "month,A", *PLAIN],
         [",", "region,share,rank", *(f"R{index},0.5,{index}" for index in range(90))],
         ["", "Special value", ":,not available", "Available flags:", "p,provisional"],
         ["__________", "An office, Berlin", "Stand: 21.04.2021 / 10:00:00"],
@@ -226,3 +225,125 @@ def test_a_displaced_cell_is_no_remark():
     lines = [f"{line.split(',')[0]},{'Smith, J' if index == 9 else 'Jones'},5,ok" for index, line in enumerate(PLAIN)]
     with pytest.raises(InputError, match="more fields"):
         read(text("month,name,y,state", lines), target="y")
+
+
+@pytest.mark.parametrize("as_workbook", [False, True])
+@pytest.mark.parametrize(
+    "between",
+    [["", "{}", "month,A"], ["{}", "month,A"], ["", "{}"], ["{}"], ["", "Printed,today", "{}", "", "month,A"]],
+)
+def test_a_titled_block_for_each_series_is_read_whole(between, as_workbook):
+    later = [line for name in ("Store 2", "West") for line in (*(one.format(name) for one in between), *PLAIN)]
+    content = text("Sales report", "", "Store 1", "month,A", PLAIN, later)
+    panel = read(workbook_of(content) if as_workbook else content)
+    assert panel.labels == ["Store 1", "Store 2", "West"]
+    assert [panel.history(series).tolist() for series in range(3)] == [VALUES] * 3
+    Path("later.csv").write_text(text("West", "month,A", PLAIN))
+    assert load_like(panel.schema, "later.csv").labels == ["West"]
+
+
+def test_blocks_that_have_an_id_need_no_title():
+    blocks = [[f"Store {name}", "month,A,shop", *(f"{line},{name}" for line in PLAIN), ""] for name in "AB"]
+    panel = read(text(*blocks))
+    assert (panel.labels, panel.schema.inputs, panel.facts["target_sum"]) == (["A", "B"], [], 2 * sum(VALUES))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [f"{line[:7] * (shop == 'A')},{shop}{line[7:]}" for line in PLAIN for shop in "ABC"],
+        [f"{line[:7]},{shop * (line == PLAIN[0])}{line[7:]}" for shop in "ABC" for line in PLAIN],
+    ],
+    ids=["date", "id"],
+)
+def test_a_value_on_its_groups_first_row_holds_for_the_group(lines):
+    panel = read(text("month,shop,y", lines))
+    assert panel.labels == ["A", "B", "C"] and [panel.history(one).tolist() for one in range(3)] == [VALUES] * 3
+    assert load_like(panel.schema, "table.csv").fingerprint() == panel.fingerprint()
+
+
+def test_a_value_without_a_time_is_refused_unless_it_is_the_total():
+    with pytest.raises(InputError, match="a value but no time in 1 row, first on line 12"):
+        read(text("month,A", PLAIN[:10], PLAIN[10][7:], PLAIN[11:]))
+    assert is_the_monthly_series(read(text("month,A", PLAIN, f",{sum(VALUES)}")))
+
+
+@pytest.mark.parametrize(
+    ("spelling", "settings"),
+    [
+        ("{y}.{m:02}", {}),
+        ("{y}.{m}", {}),
+        ("{hundredths:g}", {}),
+        ("{hundredths:g}", {"time_format": "%Y.%m"}),
+        ("{start:.3f}", {}),
+        ("{middle:.4f}", {}),
+    ],
+)
+def test_a_year_with_decimals_is_a_month(spelling, settings):
+    forms = [
+        spelling.format(y=y, m=m, hundredths=y + m / 100, start=y + (m - 1) / 12, middle=y + (m - 0.5) / 12)
+        for y, m, _ in ROWS
+    ]
+    lines = [f"{form},{value}" for form, value in zip(forms, VALUES, strict=True)]
+    panel = read(text("Date,price", lines), **settings)
+    assert is_the_monthly_series(panel)
+    Path("later.csv").write_text(text("Date,price", lines[8:12]))
+    assert load_like(panel.schema, "later.csv").starts == panel.starts + 8
+
+
+@pytest.mark.parametrize(("freq", "within_day"), [("D", 0), ("D", 0.5), ("W-FRI", 0.5)])
+def test_a_share_of_the_year_is_a_day(freq, within_day):
+    days = pd.date_range("2019-11-01", periods=150, freq=freq)
+    years = days.year + (days.dayofyear - 1 + within_day) / (365 + days.is_leap_year)
+    panel = read(text("year,y", [f"{year:.4f},1.5" for year in years]))
+    assert (panel.schema.freq, panel.facts["first"], panel.lengths[0]) == (freq, "2019-11-01", 150)
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/London"])
+@pytest.mark.parametrize(("first", "name"), [("2023-03-20", "Settlement Period"), ("2023-10-23", "okres")])
+def test_a_date_and_its_half_hour_are_one_series_also_when_the_clock_changes(first, name, zone):
+    times = pd.date_range(first, periods=48 * 12, freq="30min", tz="Europe/London")
+    clock = times.hour + times.minute / 60
+    frame = pd.DataFrame({"date": times.date, "load": 100 + 30 * np.sin(clock * np.pi / 12)})
+    frame.insert(1, name, frame.groupby("date").cumcount() + 1)
+    panel = read(frame.to_csv(index=False), timezone=zone)
+    assert (panel.schema.freq, len(panel)) == ("30min", 1)
+    read_at = panel.times(np.zeros(panel.lengths[0], int), np.arange(panel.lengths[0]))
+    found = pd.Series(panel.history(0), read_at).dropna()
+    assert len(found) == len(set(times if zone else times.tz_localize(None)))
+    np.testing.assert_allclose(found, 100 + 30 * np.sin((found.index.hour + found.index.minute / 60) * np.pi / 12))
+    assert load_like(panel.schema, frame[:5]).history(0).tolist() == frame.load[:5].tolist()
+
+
+def test_48_numbered_branches_are_no_half_hours():
+    sizes = np.random.default_rng(0).integers(10, 900, 48)
+    for ordered in (sizes, np.sort(sizes)):
+        lines = [f"2024-01-{day:02},{at + 1},{size}.{day}" for day in range(1, 21) for at, size in enumerate(ordered)]
+        assert len(read(text("date,Filiale,y", lines), target="y")) == 48
+
+
+@pytest.mark.parametrize("as_workbook", [False, True])
+def test_rows_that_describe_each_column_are_skipped(as_workbook):
+    about = ["Unit" + ",Index" * 4, "Month" + ",3" * 4, "First" + "".join(f",201{year}-01-01" for year in range(1, 5))]
+    lines = [f"{y}-{m:02}-01" + f",{v}" * 4 for y, m, v in ROWS]
+    content = text(",North,South,East,West", about, "Count" + ",72" * 4, "Code,X1A,X2A,X3A,X4A", lines)
+    panel = read(workbook_of(content) if as_workbook else content)
+    assert (panel.labels, panel.facts["target_sum"]) == (["X1A", "X2A", "X3A", "X4A"], 4 * sum(VALUES))
+
+
+def test_labelled_rows_above_the_data_name_its_column():
+    about = ["Titre;Indice;Codes", "Numéro;000123456;", "Mis à jour;04/02/2021 09:00;", "Période;;"]
+    panel = read(text(about, [f"{y}-{m:02};{v};A" for y, m, v in ROWS]))
+    assert is_the_monthly_series(panel) and panel.schema.target == "Indice"
+
+
+def test_a_word_that_repeats_among_numbers_is_missing_also_in_a_later_table():
+    panel = read(column_of("y", [1, "ND", 3, 4, "ND", 6, 7, 8, 9, 10, 11, 12]))
+    assert (panel.facts["missing_values"], panel.facts["target_sum"]) == (2, 71)
+    Path("later.csv").write_text(column_of("y", [1, "ND", 3]))
+    np.testing.assert_array_equal(load_like(panel.schema, "later.csv").history(0), [1, np.nan, 3])
+
+
+def test_a_first_column_that_counts_the_rows_is_the_time_whatever_its_name():
+    panel = read(text("Nth day,Visitors", [f"{step:04},{value}" for step, value in enumerate(VALUES)]))
+    assert (panel.schema.freq, panel.history(0).tolist()) == ("step", VALUES)

@@ -3,6 +3,7 @@ import pytest
 from data_tables import column_of, noted, read, sales
 
 from tftexp.errors import InputError
+from tftexp.forecast.ingest.load import load_like
 
 NAN = np.nan
 
@@ -55,15 +56,49 @@ def test_a_target_cell_that_does_not_fit_is_named(cells):
         read(column_of("y", cells), target="y")
 
 
-def test_markers_are_pointed_out_until_they_are_named():
+def test_a_marker_is_missing_whether_it_is_named_or_not():
     text = column_of("y", [3, 4, -200, 5, 6, -200, 7, "x", 8]).replace('"x"', "9")
-    assert noted(read(text), "-200 looks like a marker", "data.na_values=[-200]")
+    assert read(text).facts["target_sum"] == 42 and noted(read(text), "-200 is read as missing", "data.na_values=[]")
+    assert read(text, na_values=[]).facts["target_sum"] == -358
     panel = read(text.replace(",9", ",gap"), na_values=[-200, "gap"])
     assert (panel.facts["missing_values"], panel.facts["target_sum"], panel.notices[:-1]) == (3, 33, [])
 
 
-def test_ordinary_negative_values_are_no_marker():
-    assert not noted(read(column_of("y", [-3, -3, -2, -1, 0, 1, 2, 3])), "marker")
+RANDOM = np.random.default_rng(0)
+WARM, BALANCE = RANDOM.normal(8, 9, 200).round(1), RANDOM.integers(-990, 2000, 200)
+
+
+def with_every(step, value, values):
+    return np.where(np.arange(len(values)) % step == 5, value, values)
+
+
+@pytest.mark.parametrize(
+    ("values", "markers"),
+    [
+        (with_every(500, -999, RANDOM.poisson(4000, 200)), [-999]),
+        (with_every(20, -99.9, WARM), [-99.9]),
+        (with_every(7, 9999, with_every(20, -9999, WARM)), [-9999, 9999]),
+        (with_every(10, -1, RANDOM.integers(100, 900, 200)), [-1]),
+        (np.array([-3, -3, -2, -1, 0, 1, 2, 3]), []),
+        (with_every(50, -999, BALANCE), []),
+        (with_every(20, -1, 1 + RANDOM.poisson(1.5, 200)), []),
+        (with_every(500, 99, RANDOM.poisson(10, 200)), []),
+        (with_every(500, -450, RANDOM.integers(10, 60, 200)), []),
+    ],
+    ids=["once", "decimal", "two", "frequent", "negative", "a real -999", "returns", "a peak", "a refund"],
+)
+def test_a_number_is_a_marker_only_where_it_stands_apart(values, markers):
+    panel = read(column_of("y", values))
+    np.testing.assert_array_equal(panel.history(0), np.where(np.isin(values, markers), np.nan, values))
+
+
+def test_a_saved_model_masks_its_markers_and_a_dear_product_keeps_its_price():
+    frame = sales(60)
+    frame = frame.assign(units=with_every(9, -200, frame.units), price=frame.price.mask(frame.store == "south", 999))
+    panel = read(frame, target="units")
+    assert (panel.facts["missing_values"], np.nanmax(panel.past_real)) == (13, 999)
+    later = load_like(panel.schema, frame[3:7])
+    assert np.isnan(later.history(0)).tolist() == [False, False, True, False]
 
 
 def test_infinite_values_count_as_missing():

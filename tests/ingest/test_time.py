@@ -190,13 +190,14 @@ def test_a_coarser_frequency_sums_as_pandas_does(freq):
     seconds = np.sort(np.random.default_rng(0).integers(0, 200 * 86400, 3000))
     frame = table(pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s"))
     panel, expected = read(frame, freq=freq, duplicates="sum", fill="zero"), frame.resample(freq, on="when").y.sum()
+    expected = expected if freq in ("D", "4h") else expected[:-1]  # Unfinished.
     assert times_of(panel) == list(expected.index) and panel.history(0).tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize(("days", "unfinished"), [(70, False), (73, True)])
-def test_an_unfinished_last_sum_is_pointed_out(days, unfinished):
+def test_an_unfinished_last_sum_is_forecast_and_not_taken_for_a_drop(days, unfinished):
     panel = read(table(pd.date_range("2024-01-01", periods=days)), freq="W", duplicates="sum")
-    assert bool(noted(panel, "seems unfinished")) == unfinished
+    assert (panel.lengths[0], noted(panel, "2024-03-17 stop before")) == (10, unfinished)
 
 
 def test_a_mistyped_year_is_refused_before_the_grid_is_built():

@@ -116,7 +116,7 @@ def test_means_add_up_and_safety_stock_does_not(tutorial):
 def test_totals_count_late_and_new_series(tutorial):
     predict, sales = tutorial.result.forecaster.predict, tutorial.sales
     late = sales.assign(units=sales["units"].mask((sales["store"] == 10) & (sales["date"] > "2024-12-10")))
-    assert predict(late)["origin"].nunique() == 2
+    assert predict(late)["origin"].nunique() == 1
     launch = sales.query("store == 20 and product == 'tea' and date > '2024-12-31'").assign(product="mate")
     table = pd.concat([late, launch])
     rows, stores = predict(table, origin="2024-12-31"), predict(table, by="store")

@@ -41,7 +41,7 @@ def main(argv: Sequence[str]) -> int:
         write_csv(table, sys.stdout)
         return 0
     write_output(table, args.output, scored=False)
-    series = pluralize(len(panel) + len(panel.newcomers), "series")
+    series = pluralize(len(panel.current) + len(panel.newcomers), "series")
     rows = (
         pluralize(len(table), "total")
         if request.wants_totals

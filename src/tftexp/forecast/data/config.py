@@ -14,7 +14,7 @@ LISTS = ("target", "time", "ids", "static", "known", "past", "na_values")
 _CHOICES = {
     "name": tuple(BUILT_IN),
     "layout": ("long", "columns", "rows", "grid"),
-    "fill": ("mask", "zero"),
+    "fill": ("mask", "zero", "closed"),
     "duplicates": ("error", "sum", "mean", "last"),
     "decimal": ("point", "comma"),
     "week_label": ("start", "end"),
@@ -53,7 +53,7 @@ class DataConfig:
     static: Any = None
     """Columns with one value per series. By default, every such column."""
     known: Any = None
-    """Columns whose future values are known when a forecast is made. Never inferred, so nothing leaks by default."""
+    """Columns whose future values are known in advance. By default, those filled in for the horizon."""
     past: Any = None
     """Columns known only up to the present. By default, every varying column without another role."""
     censored: str | None = None
@@ -73,9 +73,9 @@ class DataConfig:
     """A zone such as Europe/Berlin: times without an offset are read in it, and calendar covariates follow it."""
 
     na_values: Any = None
-    """Further markers of a missing value, such as -200."""
-    fill: str = "mask"
-    """What an absent step means: `mask` for not observed, `zero` for a target of 0."""
+    """Further markers of a missing value, such as -200. With [], no number is recognised as one."""
+    fill: str | None = None
+    """What a step without a row is: `zero`, not observed (`mask`), or `closed` at times that never occur."""
     duplicates: str = "error"
     """What to do with rows that share a series and a step: error, sum, mean or last."""
 
@@ -97,7 +97,7 @@ class DataConfig:
     batch_size: int = 64
     """Windows in a training step, over all devices together."""
     split: str | None = None
-    """`date` cuts all series at the same times, and `series` counts back from each one's own end."""
+    """`date` cuts all series at the same times, and `series` each from its own end. By default `date`, given dates."""
     test_origins: int | None = None
     """Back-to-back horizons held out at the end. By default several, or 1 for a built-in set."""
     test_start: Any = None

@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from tftexp.files import Format, atomic
+from tftexp.forecast.data.closed_steps import slots_of, slots_seen
 from tftexp.forecast.data.public_holidays import HOLIDAY_NAME
 from tftexp.forecast.data.schema import BLOCKS, Schema
 from tftexp.forecast.data.summary import describe
+from tftexp.forecast.data.sums import find_sums
 from tftexp.migrations.data import panel_1_to_2
 from tftexp.text import format_list, pluralize
 
@@ -27,7 +29,8 @@ _NAMELESS = ("series", "unique_id")
 class Panel:
     """S series in N rows. Series s has the rows `offsets[s]:offsets[s + 1]`: its history, then `horizon` more.
 
-    A history runs from the first observed target to the last. Values are raw: nothing is scaled or filled in.
+    A history runs from the first observed target to the last, or to the end of a calendar that all series share.
+    Values are raw: nothing is scaled or filled in.
     """
 
     schema: Schema
@@ -79,6 +82,38 @@ class Panel:
         for series in np.flatnonzero(np.fmin.reduceat(self.target, self.offsets[:-1]) < 0) if len(self) else ():
             steps[series] = np.argmax(self.history(int(series)) < 0)
         return steps
+
+    @property
+    def current(self) -> np.ndarray:
+        """The series that have a future. On a shared calendar, those that have ended stop before the others."""
+        ends = self.starts + self.lengths
+        return np.flatnonzero((ends == ends.max()) | (not self.schema.shares_calendar))
+
+    @cached_property
+    def is_sum(self) -> np.ndarray:
+        """bool[S]: whether a series is the sum of others."""
+        return find_sums(self)
+
+    def adds_to_total(self, series: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Whether each of `series` counts in the total of its group. A sum of other series does only on its own."""
+        return ~self.is_sum[series] | (np.bincount(groups)[groups] == 1)
+
+    def never_occurs(self, series: int, steps: np.ndarray, has_history: bool = True) -> np.ndarray:
+        """Whether these steps are at times of the week that the series never has, or that none had in training."""
+        if not (in_training := self.schema.reading.get("closed_slots")):
+            return np.zeros(len(steps), bool)
+        timeline, start = self.schema.timeline, self.starts[series]
+        seen, never = slots_seen(timeline, self.history(series) if has_history else np.zeros(0), start)
+        never |= (np.array(list(in_training)) == "1") & ~seen
+        return never[slots_of(timeline, start + steps)]
+
+    def closed_steps(self, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+        """bool[window, step]: `never_occurs` for a horizon from each origin."""
+        closed = np.zeros((len(series), self.schema.horizon), bool)
+        for window in range(len(series)) if self.schema.reading.get("closed_slots") else ():
+            steps = origins[window] + np.arange(self.schema.horizon)
+            closed[window] = self.never_occurs(series[window], steps, has_history=origins[window] != 0)
+        return closed
 
     def title(self, series: int) -> str:
         """Its name for people, such as "Store 20, Dept 3"."""
@@ -137,15 +172,18 @@ class Panel:
 
     def missing_future(self) -> dict[str, np.ndarray]:
         """For each declared known covariate that is not given over a whole horizon, the series that lack it."""
-        rows = (self.offsets[:-1] + self.lengths)[:, None] + np.arange(self.schema.horizon)
-        missing = {}
+        current, missing = self.current, {}
+        rows = (self.offsets[:-1] + self.lengths)[current, None] + np.arange(self.schema.horizon)
+        occurs = ~self.closed_steps(current, self.lengths[current])
         for name in self.schema.declared_known:
             if name in self.schema.known_real:
                 absent = np.isnan(self.known_real[rows, self.schema.known_real.index(name)])
             else:
                 absent = self.known_cat[rows, self.schema.known_cat.index(name)] == 0
             # A category that training never saw has code 0 too, but it was given.
-            series = np.setdiff1d(np.flatnonzero(absent.any(axis=1)), self.facts.get("unseen_future", {}).get(name, []))
+            series = np.setdiff1d(
+                current[(absent & occurs).any(axis=1)], self.facts.get("unseen_future", {}).get(name, [])
+            )
             if len(series):
                 missing[name] = series
         return missing

@@ -1,5 +1,6 @@
 """Public holidays as known covariates: how many a step touches, and which one it is or lies next to."""
 
+import difflib
 from dataclasses import replace
 
 import numpy as np
@@ -49,12 +50,34 @@ def holiday_values(schema: Schema, name: str, points: np.ndarray) -> np.ndarray:
         return np.searchsorted(holidays, here, side="right") - np.searchsorted(holidays, here)
 
     known = {text: code for code, text in enumerate(schema.categories[name], start=1)}
+    if not set(named.values()) <= known.keys():
+        then = _names_in_training(schema, name, times.year.min(), times.year.max())
+        named = {date: then.get(text, text) for date, text in named.items()}
     codes = np.full(len(points), known[_ORDINARY])
     for distance, words in {**_around(timeline), 0: ""}.items():
         for text, at in reversed(list(zip(named.values(), holidays, strict=True))):
             # A holiday that training did not know of is still counted by the other covariate.
             codes[here == at + distance] = known.get(f"{words} {text}".lstrip(), known[_ORDINARY])
     return codes
+
+
+def holiday_dates(place: str, timeline: Timeline, first_point: int, last_point: int) -> list[str]:
+    """A date of each holiday, in the order of `holiday_names`. That stays if a later `holidays` renames it."""
+    first, last = timeline.times(np.array([first_point, last_point])).year
+    dates = {text: str(date) for date, text in _holidays(place, first, last + _YEARS_AHEAD).items()}
+    return [dates[text] for text in sorted(dates)]
+
+
+def _names_in_training(schema: Schema, name: str, first_year: int, last_year: int) -> dict[str, str]:
+    """For each holiday that has a new name, the one that the schema has. Without its date, that is the most alike."""
+    stored, dates = schema.categories[name][1:], schema.reading.get("holiday_dates", [])
+    stored = stored[: len(stored) // (1 + len(_around(schema.timeline)))]
+    years = [first_year - _YEARS_AHEAD, last_year + _YEARS_AHEAD, *(int(date[:4]) for date in dates)]
+    today = {str(date): text for date, text in _holidays(str(schema.holidays), min(years), max(years)).items()}
+    new, gone = set(today.values()) - set(stored), set(stored) - set(today.values())
+    if dates:
+        return {today[date]: text for date, text in zip(dates, stored, strict=True) if today.get(date) in new}
+    return {alike: text for text in sorted(gone) for alike in difflib.get_close_matches(text, sorted(new), 1, 0.5)}
 
 
 def _around(timeline: Timeline) -> dict[int, str]:

@@ -36,8 +36,6 @@ class Schema:
     holidays: str | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     """How the table was read: `DataConfig` fields, and what else `load_like` needs to read another the same way."""
-    recipe: int = 2
-    """The version of the rules by which the calendar, the splits and the models' inputs are made."""
     week_label: str | None = None
     """`start` or `end`: which day of a week its date is. Only holidays depend on it."""
 

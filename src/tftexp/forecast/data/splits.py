@@ -129,7 +129,7 @@ def _split_by_date(panel: Panel, config: DataConfig) -> Splits:
     counts, staggered = every * validation_span.horizons, config.test_start is None
     validation = _origins(panel, first - starts, counts, validation_span.stride, least, staggered=staggered)
     validation = validation if config.validation_origins else thinned(validation, config.max_validation_windows)
-    if not len(validation.series) or (test_span.horizons and not len(test.series)):
+    if not len(validation.series) or (config.test_start is not None and not len(test.series)):
         period = (
             f"test period from {label(cutoff)}" if len(validation.series) else f"validation period from {label(first)}"
         )

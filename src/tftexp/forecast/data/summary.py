@@ -11,6 +11,11 @@ _LAYOUTS = {
     "rows": "rows: a row for each series, with time along the header",
     "grid": "grid: one part of the time down the rows, the other along the header",
 }
+_FILLS = {
+    "zero": "absent steps are zeros",
+    "mask": "absent steps were not measured",
+    "closed": "steps that never occur get no forecast",
+}
 
 
 def describe(schema: Schema, facts: dict[str, Any], notices: list[str]) -> str:
@@ -18,6 +23,8 @@ def describe(schema: Schema, facts: dict[str, Any], notices: list[str]) -> str:
     by = f", by {', '.join(schema.ids)}" if schema.ids else ""
     gaps = pluralize(facts["missing_steps"], "absent step")
     gaps += f", {pluralize(facts['missing_values'], 'missing target value')}"
+    if facts.get("fill_reason") and (facts["missing_steps"] or facts["fill"] != "mask"):
+        gaps += f"; {_FILLS[facts['fill']]}: {facts['fill_reason']}"
     shortest = f"{facts['shortest']:,} to " if facts["shortest"] < facts["longest"] else ""
     total = f"{facts['target_sum']:,.4f}".rstrip("0").rstrip(".")
     span = f"{facts['first']} to {facts['last']}"

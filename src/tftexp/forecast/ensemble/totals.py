@@ -96,12 +96,13 @@ def score_totals(
         groups = np.arange(len(points))
         if by is not None:
             groups = number_groups(pd.DataFrame({"by": number_groups(labels[by]), "origin": points}))
+        counted = actuals.observed & panel.adds_to_total(actuals.series, groups)[:, None]
         columns = None if by is None else [schema.group_columns.index(name) for name in by]
         for over in [*([] if by is None else [None]), *([schema.horizon] if schema.horizon > 1 else [])]:
             moments = dependence.moments(columns, over or schema.horizon)
-            totals = total_forecast(forecast, groups, over, moments, limits, actuals.observed)
-            values = add_up(np.nan_to_num(actuals.values), groups, over)
-            values[add_up(actuals.observed, groups, over) == 0] = np.nan
+            totals = total_forecast(forecast, groups, over, moments, limits, counted)
+            values = add_up(np.where(counted, actuals.values, 0), groups, over)
+            values[add_up(counted, groups, over) == 0] = np.nan
             each, seen = np.arange(len(values)), ~np.isnan(values)
             found = score(Actuals(each, each, values, np.full(len(each), np.nan)), totals)
             rows.append(

@@ -14,9 +14,10 @@ from tftexp.text import as_text
 
 
 def forecast_table(panel: Panel, series: np.ndarray, origins: np.ndarray, forecast: Forecast) -> pd.DataFrame:
-    """`origin` is the last time that the forecast could see."""
+    """`origin` is the last time that the forecast could see. A step that never occurs has no row."""
     origin = panel.times(series, origins - 1).repeat(panel.schema.horizon)
-    return beside(_keys(panel, series, origins), {**forecast_columns(forecast), "origin": origin})
+    table = beside(_keys(panel, series, origins), {**forecast_columns(forecast), "origin": origin})
+    return table[~panel.closed_steps(series, origins).ravel()].reset_index(drop=True)
 
 
 def backtest_table(panel: Panel, backtest: Backtest) -> pd.DataFrame:

@@ -24,6 +24,16 @@ class ReadContext:
     """Whether a saved model will train on this table, so that new categories get codes of their own."""
     origin: object = None
     """The last time that a saved model's forecast may see, for all series. `LATEST` is that of the last target."""
+    markers: dict[str, list[float]] = field(default_factory=dict)
+    """By column, the numbers that were recognised as standing for a missing value."""
+
+    @property
+    def fill(self) -> str:
+        return str(self.config.fill or self.inferred.get("fill", "mask"))
+
+    @property
+    def shares_calendar(self) -> bool:
+        return self.trained.shares_calendar if self.trained else (self.config.split or self.inferred["split"]) == "date"
 
     def note(self, notice: str) -> None:
         if notice not in self.notices:

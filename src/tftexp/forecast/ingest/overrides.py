@@ -18,7 +18,7 @@ def pinning_overrides(context: ReadContext) -> dict[str, Any]:
     """What was guessed, and the overrides that read the table the same way with no guess."""
     config, default = context.config, type(context.config)()
     inferred = {key: value for key, value in context.inferred.items() if value is not None}
-    for key, usual in (("separator", ","), ("decimal", "point"), ("known", [])):
+    for key, usual in (("separator", ","), ("decimal", "point"), ("known", []), ("split", "date")):
         if inferred.get(key) == usual:
             del inferred[key]
     pin, guessed = [], []

@@ -134,7 +134,7 @@ def save(run: Finishing) -> None:
 def forecast(run: Finishing) -> None:
     """The real future of each series whose known covariates are given."""
     jobs, panel, file = run.jobs, run.jobs.panel, f"forecast.{run.report.format}"
-    series = np.arange(len(panel))
+    series = panel.current
     if missing := panel.describe_missing():
         series = np.setdiff1d(series, np.concatenate(list(panel.missing_future().values())))
         outcome = f"{file} leaves them out" if len(series) else f"So there is no {file}"

@@ -29,12 +29,18 @@ def totals_section(
     labels, limits = panel.groups().take(series), limits_of(panel, series, panel.lengths[series], bounds)
     steps = panel.lengths[series, None] + np.arange(-horizon, 0)
     before = np.where(steps >= 0, panel.actual(panel.offsets[series, None] + steps.clip(0)), 0)
+    before[np.isnan(before) & panel.closed_steps(series, steps[:, 0])] = 0
+    occurs = ~panel.closed_steps(series, panel.lengths[series])
 
     def rows(by: list[str], over: int | None) -> list[list[str]]:
         groups = number_groups(labels[by])
         moments = dependence.moments([schema.group_columns.index(name) for name in by], horizon)
-        total = total_forecast(forecast, groups, over, moments, limits)
-        columns = [total.expected, total.at(0.1), total.at(0.9), *([add_up(before, groups, over)] if over else [])]
+        counted = occurs & panel.adds_to_total(series, groups)[:, None]
+        total, earlier = (
+            total_forecast(forecast, groups, over, moments, limits, counted),
+            before * counted.any(axis=1)[:, None],
+        )
+        columns = [total.expected, total.at(0.1), total.at(0.9), *([add_up(earlier, groups, over)] if over else [])]
         numbers = np.stack([column.ravel() for column in columns], axis=1)
         if over is None:
             names = [schema.timeline.label(int(ends.max()) + step) for step in range(horizon)]

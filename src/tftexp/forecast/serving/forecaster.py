@@ -66,7 +66,7 @@ class Forecaster:
                 the future values of the known covariates.
             future: A second table with those future values, instead.
             origin: The last time that the forecast may see, for all series, or "latest" for that of the table's last
-                target. By default each series is forecast from its own last target, and totals from the latest.
+                target. That is the default for totals, and for a model whose series share a calendar.
             by: Sum the series that share these id or static columns; `[]` sums all.
             over: Sum the first so many steps, into one row that is dated by the last of them.
 
@@ -76,16 +76,23 @@ class Forecaster:
         Raises:
             InputError: If a column or a known covariate's future value is missing, or a total is not possible.
         """
-        return self._forecast(*self._read(frame, future, origin, by, over))
+        request = Request.checked(self._bundle.schema, origin, by, over)
+        panel = read_rows(self._bundle, frame, future, request)
+        for notice in panel.notices:
+            warnings.warn(notice, stacklevel=2)
+        return self._forecast(panel, request)
 
     def _reply(self, frame: Source, origin: object, by: Sequence[str] | None, over: int | None) -> pd.DataFrame:
         """As `predict`, for a server. Its clients see no warning, so a series without a forecast gets a row."""
-        panel, request = self._read(frame, None, origin, by, over)
+        request = Request.checked(self._bundle.schema, origin, by, over)
+        panel = read_rows(self._bundle, frame, None, request, answers_for_each=True)
         left_out = {lack: ids for lack, ids in panel.facts["left_out"].items() if any(ids.values())}
         for lack, ids in left_out.items() if request.by is not None else ():
             names = format_list(series_labels(ids, panel.schema.target))
             raise InputError(f"The totals would lack {names}, with no {lack}. Complete or remove those rows.")
-        table = self._forecast(panel, request)
+        table, ended = self._forecast(panel, request), np.setdiff1d(np.arange(len(panel)), panel.current)
+        if len(ended) and request.by is None:
+            left_out["recent values, and so has ended"] = panel.take(ended).ids
         if not left_out:
             return table
         note = unused_name("note", table)
@@ -95,27 +102,24 @@ class Forecaster:
         whole = pd.concat([table.astype(object), *notes], ignore_index=True)
         return whole.astype(object).where(whole.notna(), None)  # JSON has no NaN.
 
-    def _read(
-        self, frame: Source, future: Source | None, origin: object, by: str | Sequence[str] | None, over: int | None
-    ) -> tuple[Panel, Request]:
-        request = Request.checked(self._bundle.schema, origin, by, over)
-        panel = read_rows(self._bundle, frame, future, request)
-        for notice in panel.notices:
-            warnings.warn(notice, stacklevel=3)
-        return panel, request
-
     def _forecast(self, panel: Panel, request: Request) -> pd.DataFrame:
         if request.wants_totals:
             return total_table(self._model, panel, request)
-        series, origins = np.arange(len(panel)), np.asarray(panel.lengths)
+        series, origins = panel.current, panel.lengths[panel.current]
         table = forecast_table(panel, series, origins, self._model.predict(panel, series, origins))
         return (
             pd.concat([table, forecast_newcomers(self._model, panel)], ignore_index=True) if panel.newcomers else table
         )
 
 
-def read_rows(bundle: Bundle, frame: Source, future: Source | None, request: Request) -> Panel:
+def read_rows(
+    bundle: Bundle, frame: Source, future: Source | None, request: Request, answers_for_each: bool = False
+) -> Panel:
+    """A series whose rows have no time is refused, unless the caller `answers_for_each` that it leaves out."""
     panel = load_like(bundle.schema, frame, future, request.origin)
+    if any((undated := panel.facts["left_out"]["time"]).values()) and not answers_for_each:
+        names = format_list(series_labels(undated, panel.schema.target))
+        raise InputError(f"The rows of {names} have no time. Give each its time, or remove it.")
     if missing := panel.describe_missing():
         raise InputError(
             f"{missing} Add those rows with an empty {panel.schema.target}, or give them as a second table "

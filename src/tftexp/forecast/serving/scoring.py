@@ -161,10 +161,13 @@ def _groups(written: WrittenForecast, panel: Panel) -> tuple[np.ndarray, np.ndar
 def _sums(panel: Panel, members: np.ndarray, count: int, first: int, last: int, origin: int) -> np.ndarray:
     """[group, point - first]. NaN where a member has no value, unless it begins later or ended before the origin."""
     sums, seen = np.zeros((count, last + 1 - first)), np.zeros((count, last + 1 - first), bool)
-    for series in np.flatnonzero(members >= 0):
+    listed = np.flatnonzero(members >= 0)
+    for series in listed[panel.adds_to_total(listed, members[listed])]:
         start, length, group = int(panel.starts[series]) - first, int(panel.lengths[series]), members[series]
         length = max(0, min(length, sums.shape[1] - start))
-        sums[group, start : start + length] += panel.actual(panel.offsets[series] + np.arange(length))
+        values = panel.actual(panel.offsets[series] + np.arange(length))
+        values[np.isnan(values) & panel.never_occurs(series, np.arange(length))] = 0
+        sums[group, start : start + length] += values
         seen[group, start : start + length] = True
         if first + start + length > origin:
             sums[group, start + length :] = np.nan

@@ -8,20 +8,29 @@ import numpy as np
 from tftexp.errors import InputError
 from tftexp.forecast.data.calendar import calendar_categories, choose_calendar
 from tftexp.forecast.data.panel import Panel, series_labels
-from tftexp.forecast.data.public_holidays import HOLIDAY_NAME, guess_week_label, has_week_steps, holiday_names
+from tftexp.forecast.data.public_holidays import (
+    HOLIDAY_NAME,
+    guess_week_label,
+    has_week_steps,
+    holiday_dates,
+    holiday_names,
+)
 from tftexp.forecast.data.schema import Schema
 from tftexp.forecast.data.timeline import Timeline
 from tftexp.forecast.ingest.build.censoring import read_flags, uncensored
 from tftexp.forecast.ingest.build.covariates import UNSEEN, extended_categories, fill_covariates
-from tftexp.forecast.ingest.build.diagnostics import note_missing_marker, note_series
+from tftexp.forecast.ingest.build.diagnostics import note_empty_series, note_series
 from tftexp.forecast.ingest.build.future import add_future
+from tftexp.forecast.ingest.build.histories import absent_steps, history_ends, meaning_of_gaps
 from tftexp.forecast.ingest.build.newcomers import find_newcomers, merge_newcomers, note_newcomers
-from tftexp.forecast.ingest.build.reindex import RowIndex, index_rows, narrow
+from tftexp.forecast.ingest.build.reindex import RowIndex, index_rows, narrow, with_ends
 from tftexp.forecast.ingest.context import LATEST, ReadContext
 from tftexp.forecast.ingest.formats.source import Source
-from tftexp.forecast.ingest.infer.frequency import fit_timeline
+from tftexp.forecast.ingest.infer.frequency import fit_timeline, unfinished_step
 from tftexp.forecast.ingest.infer.ids import number_series
 from tftexp.forecast.ingest.infer.layout import Rows, read_rows
+from tftexp.forecast.ingest.infer.markers import without_markers
+from tftexp.forecast.ingest.infer.planned import Plan
 from tftexp.forecast.ingest.infer.roles import Roles, assign_roles
 from tftexp.forecast.ingest.overrides import pinning_overrides
 from tftexp.forecast.ingest.parse.numbers import Numbers
@@ -35,62 +44,69 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
     config, trained = context.config, context.trained
     numbers = Numbers(table, context)
     rows = read_rows(table, numbers, context)
+    series, ids = number_series(rows.ids, rows.table)
+    rows = replace(rows, target=without_markers(rows.target_name, rows.target, series, context))
     observed = ~np.isnan(rows.target)
     if not observed.any():
         raise InputError(f"The target {rows.target_name!r} has no values in {table.source}.")
-    note_missing_marker(rows.target_name, rows.target, context)
-    series, ids = number_series(rows.ids, rows.table)
     labels = series_labels(ids, rows.target_name)
     timeline, points, off_grid = fit_timeline(rows.timestamps, series, context)
+    context.inferred["split"] = "series" if timeline.unit == "step" and config.test_start is None else "date"
     points = narrow(points)[rows.timestamps.codes]
+    if (unfinished := unfinished_step(rows.timestamps, timeline, observed, context)) is not None:
+        observed &= points != unfinished
     horizon = trained.horizon if trained else config.horizon or 0
     last = int(points.max(where=observed, initial=points.min()))
     cutoff = None if context.origin is None else _cutoff(timeline, points, observed, last, horizon, context)
     if cutoff is not None:
         observed &= points <= cutoff
+    if cutoff is not None or unfinished is not None:
         rows = replace(rows, target=np.where(observed, rows.target, np.nan))
     row_index = index_rows(
-        rows.table,
-        series,
-        points,
-        observed,
-        labels=labels,
-        timeline=timeline,
-        horizon=horizon,
-        context=context,
-        origin=cutoff,
+        rows.table, series, points, observed, labels=labels, timeline=timeline, horizon=horizon, context=context
     )
 
     merge = "mean" if config.duplicates == "error" else config.duplicates
     target = row_index.spread(rows.target, merge, np.empty(row_index.size + 1))
-    if config.fill == "zero":
-        target[row_index.absent()] = 0
-        if cutoff is not None:  # Beyond the table's end, an absent row is unknown and not zero.
-            for end, length in zip(row_index.future[:, 0], row_index.lengths, strict=True):
-                target[end - np.clip(cutoff - last, 0, length) : end] = np.nan
+    if meaning := meaning_of_gaps(row_index, target, points, timeline, table.source, context):
+        context.inferred["fill"] = meaning.fill
+    ends = history_ends(row_index, target, (series[~observed], points[~observed]), timeline, last, cutoff, context)
+    if (ends != row_index.ends).any():
+        row_index = with_ends(row_index, ends, series, points, horizon, context)
+        target = row_index.spread(rows.target, merge, np.empty(row_index.size + 1))
+    if context.fill == "zero":
+        target[absent_steps(row_index, target, context)] = 0
+        for row, end, length in zip(row_index.offsets[1:] - horizon, ends, row_index.lengths, strict=True):
+            target[row - np.clip(end - 1 - last, 0, length) : row] = np.nan  # Nothing is known beyond the table.
     flags = read_flags(rows.table, context)
     # Rows of a series without any target, from the end of the table's history on.
-    origin = int((row_index.starts + row_index.lengths).max())
+    origin = int(ends.max())
     planned = np.flatnonzero((row_index.places == row_index.size) & (points >= origin) & (points < origin + horizon))
     planned = (
         planned[~np.isin(series[planned], row_index.kept)] if context.inferred["layout"] == "long" else planned[:0]
     )
     empty = np.setdiff1d(np.arange(len(labels)), np.union1d(row_index.kept, series[planned]))
-    note_series(target, row_index, labels, empty, timeline.unit != "step", context)
+    note_empty_series([labels[one] for one in empty], context)
     if trained:
         schema = trained
+        if cutoff is not None:  # An origin puts the series on one calendar.
+            schema = replace(schema, reading=schema.reading | {"split": "date"})
         ids = dict(zip(trained.ids, ids.values(), strict=True)) if len(ids) == len(trained.ids) else ids
         if context.learn:
             reading = schema.reading | {"lone_ids": _lone_ids(ids)}
             schema = replace(schema, categories=extended_categories(schema, rows.table), reading=reading)
     else:
-        roles = assign_roles(rows, series, points, labels, numbers, context)
+        plan = Plan.of(rows, series, points, row_index, future, context)
+        roles = assign_roles(rows, series, points, labels, numbers, plan, context)
         schema = _schema(rows, ids, roles, timeline, row_index, off_grid, context)
     left_out, ids = (
         {name: [values[one] for one in some] for name, values in ids.items()} for some in (empty, row_index.kept)
     )
     newcomers = find_newcomers(rows.table, points[planned], planned, schema, (), origin, context)
     arrays = fill_covariates(schema, rows.table, series, points, row_index, numbers, context)
+    if not trained:
+        closed_slots = meaning.closed_slots if meaning else ""
+        schema = replace(schema, reading=schema.reading | {"markers": context.markers, "closed_slots": closed_slots})
     if future is not None:
         planned_too = add_future(future, schema, ids, row_index, arrays, context)
         newcomers = merge_newcomers(newcomers, planned_too)
@@ -108,6 +124,8 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
         "shortest": int(row_index.lengths.min()),
         "longest": int(row_index.lengths.max()),
         "missing_steps": row_index.absent_steps,
+        "fill": context.fill,
+        "fill_reason": meaning and meaning.reason,
         "missing_values": int(len(observed) - np.count_nonzero(observed)),
         "target_sum": float(f"{rows.target.sum(where=observed):.15g}"),
         "unseen_future": _clear_unseen(schema, arrays, row_index),
@@ -131,9 +149,10 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
         notices=context.notices,
         newcomers=newcomers,
     )
-    if flags is None:
-        return panel
-    return uncensored(panel, row_index.spread(flags, "max", np.empty(row_index.size + 1)) > 0, context)
+    if flags is not None:
+        panel = uncensored(panel, row_index.spread(flags, "max", np.empty(row_index.size + 1)) > 0, context)
+    note_series(panel, context)
+    return panel
 
 
 def _cutoff(
@@ -175,7 +194,8 @@ def _schema(
     calendar = choose_calendar(timeline, season, typical, config.holidays, rows.table.columns)
     categories = calendar_categories(calendar, season)
     for name in (name for name, kind in calendar.items() if kind == HOLIDAY_NAME):
-        categories[name] = holiday_names(str(config.holidays), timeline, row_index.first_point, row_index.last_point)
+        span = (str(config.holidays), timeline, row_index.first_point, row_index.last_point)
+        categories[name], context.inferred["holiday_dates"] = holiday_names(*span), holiday_dates(*span)
     week_label = _week_label(timeline, context)
     blocks = {block: list(names) for block, names in roles.blocks.items()}
     for name in calendar:
@@ -199,7 +219,8 @@ def _schema(
             **context.inferred,
             **kept,
             **given,
-            "split": config.split or ("series" if config.test_start is None else "date"),
+            "split": config.split or context.inferred["split"],
+            "fill": context.fill,
             "unused": roles.unused,
             "off_grid": off_grid,
             "lone_ids": _lone_ids(ids),

@@ -4,10 +4,10 @@ import numpy as np
 
 from tftexp.forecast.data.calendar import calendar_values
 from tftexp.forecast.data.schema import BLOCKS, Schema
-from tftexp.forecast.ingest.build.diagnostics import note_missing_marker
 from tftexp.forecast.ingest.build.reindex import RowIndex
 from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.infer.ids import id_texts, natural, unpadded
+from tftexp.forecast.ingest.infer.markers import without_markers
 from tftexp.forecast.ingest.parse.numbers import Numbers
 from tftexp.forecast.ingest.table import Column, Table
 from tftexp.text import format_list, pluralize
@@ -27,7 +27,7 @@ def fill_covariates(
 ) -> dict[str, np.ndarray]:
     """Build the arrays of `BLOCKS`. Each covariate column is freed once copied, and cannot be read again."""
     arrays = {}
-    absent = row_index.absent() if context.config.fill == "zero" and schema.declared_known else None
+    absent = row_index.absent() if context.fill == "zero" and schema.declared_known else None
     for block in BLOCKS:
         role, names = block.split("_")[0], getattr(schema, block)
         dtype = np.float32 if block.endswith("real") else np.int32
@@ -39,7 +39,7 @@ def fill_covariates(
             if name in schema.calendar:
                 continue
             column = table.find(name, "the model")
-            values = covariate_values(schema, name, column, table, numbers, context)
+            values = covariate_values(schema, name, column, table, numbers, context, series)
             if role == "static":
                 array[:, place] = _latest(values, series, points)[row_index.kept]
                 if name in schema.categories and (array[:, place] == UNSEEN).any():
@@ -56,19 +56,21 @@ def fill_covariates(
             column.release()
         if role == "past":
             array[row_index.future] = np.nan if dtype is np.float32 else 0
-    if absent is not None and absent.any():
-        context.note("On the steps filled with zero, known inputs keep their previous value.")
     return arrays
 
 
 def covariate_values(
-    schema: Schema, name: str, column: Column, table: Table, numbers: Numbers, context: ReadContext
+    schema: Schema,
+    name: str,
+    column: Column,
+    table: Table,
+    numbers: Numbers,
+    context: ReadContext,
+    series: np.ndarray | None = None,
 ) -> np.ndarray:
     """A number or a category code for each row of the table."""
     if name not in schema.categories:
-        values = numbers.read(column, table, strict=False)
-        note_missing_marker(name, values, context)
-        return values
+        return without_markers(name, numbers.read(column, table, strict=False), series, context)
     lookup, texts = _codes_by_text(schema.categories[name]), id_texts(column)
     codes = [lookup.get(text, UNSEEN) for text in texts]
     if new := [text for text, code in zip(texts, codes, strict=True) if code == UNSEEN]:

@@ -1,6 +1,6 @@
 """Give each row its place in the panel: each series' span, its gaps and its horizon."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,10 @@ class RowIndex:
         return int(self.offsets[-1])
 
     @property
+    def ends(self) -> np.ndarray:
+        return self.starts + self.lengths
+
+    @property
     def future(self) -> np.ndarray:
         """int64[S, horizon]: the panel rows after each history."""
         ends = self.offsets[:-1] + self.lengths
@@ -73,9 +77,8 @@ def index_rows(
     timeline: Timeline,
     horizon: int,
     context: ReadContext,
-    origin: int | None = None,
 ) -> RowIndex:
-    """With an `origin`, each history ends at that point."""
+    """Each history runs from the series' first target to its last."""
     first, last = _extent(series, points, len(labels))
     spans = last - first + 1
     _check_size(table, series, points, spans, horizon, labels, timeline, context)
@@ -90,29 +93,28 @@ def index_rows(
 
     starts, ends = (first, last) if observed.all() else _extent(series[observed], points[observed], len(labels))
     kept = np.flatnonzero(starts <= ends)
-    if origin is not None:
-        ends = np.full_like(ends, origin)
-    elif context.config.fill == "zero" and timeline.unit != "step":
-        # A table that omits zeros also omits those after a series' last sale.
-        left_empty = np.zeros(len(labels), bool)
-        left_empty[series[~observed & (points == ends.max())]] = True
-        ends = np.where(left_empty, ends, ends.max())
-    sizes = np.zeros(len(labels), np.int64)
-    sizes[kept] = ends[kept] - starts[kept] + 1 + horizon
+    absent = int(spans.sum()) - distinct
+    index = RowIndex(kept, starts[kept], kept[:0], kept[:0], kept[:0], repeated, absent, last.max(), first.min())
+    return with_ends(index, ends[kept] + 1, series, points, horizon, context)
+
+
+def with_ends(
+    index: RowIndex, ends: np.ndarray, series: np.ndarray, points: np.ndarray, horizon: int, context: ReadContext
+) -> RowIndex:
+    """Each history runs up to the point before its `ends`."""
+    starts, sizes = np.zeros((2, int(series.max()) + 1), np.int64)
+    starts[index.kept], sizes[index.kept] = index.starts, ends - index.starts + horizon
     if sizes.sum() > (context.config.max_steps or MAX_STEPS):
         raise InputError(
             f"The series and their horizons span {sizes.sum():,} steps, over the limit. Lower data.horizon, choose a "
             "coarser data.freq or raise data.max_steps."
         )
-    offsets = np.append(0, np.cumsum(sizes[kept]))
-    starts = np.where(sizes > 0, starts, 0)
+    offsets = np.append(0, np.cumsum(sizes[index.kept]))
     places = _places(series, points, starts, sizes)
-    if not observed.all():
+    first, last = _extent(series, points, len(starts))
+    if ((first < starts) | (last >= starts + sizes)).any():
         places[(points < starts[series]) | (points >= (starts + sizes)[series])] = offsets[-1]
-    absent = int(spans.sum()) - distinct
-    return RowIndex(
-        kept, starts[kept], sizes[kept] - horizon, offsets, places, repeated, absent, last.max(), first.min()
-    )
+    return replace(index, lengths=ends - index.starts, offsets=offsets, places=places)
 
 
 def narrow(numbers: np.ndarray) -> np.ndarray:
@@ -160,7 +162,9 @@ def _check_size(
         f"{timeline.label(stray)} ({labels[series[row]]}, {table.where(row)} of {table.source}) lies "
         f"{gap:,} steps of {timeline.freq} from the other times."
     )
-    if apart and gap > max(3 * rest, 100):
+    # A stray last time would become the origin of every forecast.
+    is_last = widest >= len(gaps) / 2 and gap > max(rest / 10, 20, 2 * np.delete(gaps, widest).max(initial=0))
+    if apart and (gap > max(3 * rest, 100) or (is_last and not context.trained)):
         raise context.refuse(
             cause,
             f"Correct it if it is mistyped; if it is right, add data.max_steps={total + len(spans) * horizon}.",

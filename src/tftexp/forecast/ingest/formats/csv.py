@@ -53,7 +53,7 @@ def read_delimited(data: bytes, source: str, context: ReadContext) -> Table:
     table = Table(source, name_columns(names, cells, typed=False), lines, "line", _format_hint(context))
     if data.count(b"\n", start) > len(table):
         _check_quotes(table, separator)
-    return drop_non_data_rows(table, context)
+    return drop_non_data_rows(table, rows[:body], context)
 
 
 def _format_hint(context: ReadContext) -> str:
@@ -81,7 +81,7 @@ def _line_start(data: bytes, number: int) -> int:
 def _without_footer(
     data: bytes, separator: str, start: int, header: Header, first_rows: Sequence[Row], context: ReadContext
 ) -> bytes:
-    """Titles within the table become empty lines, so that every other line keeps its number."""
+    """Page headings within the table become empty lines, so that every other line keeps its number."""
 
     def rows_from(offset: int) -> Iterator[Row]:
         return (row for row, _ in _rows(data, separator, offset))

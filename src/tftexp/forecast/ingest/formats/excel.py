@@ -52,11 +52,11 @@ def read_workbook(data: bytes, source: str, context: ReadContext) -> Table:
     headers, body, _ = header = find_header(tops[name], source, context)
     rows = _without_footer(sheets[name].to_python(skip_empty_area=False), header, context)[body:]
     columns = name_columns(headers, [_column(cells) for cells in zip(*rows, strict=True)], typed=False)
-    return drop_non_data_rows(Table(source, columns, range(body + 1, body + 1 + len(rows))), context)
+    return drop_non_data_rows(Table(source, columns, range(body + 1, body + 1 + len(rows))), tops[name][:body], context)
 
 
 def _without_footer(rows: list[list[Any]], header: Header, context: ReadContext) -> list[list[Any]]:
-    """Titles within the table become empty rows, so that every other row keeps its number."""
+    """Page headings within the table become empty rows, so that every other row keeps its number."""
 
     def rows_from(index: int) -> Iterator[list[str]]:
         return (list(map(_text, row)) for row in islice(rows, index, None))

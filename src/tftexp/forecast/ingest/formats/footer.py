@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tftexp.forecast.ingest.context import ReadContext
+from tftexp.forecast.ingest.formats.blocks import reads_blocks, with_titles
 from tftexp.forecast.ingest.formats.header import TOP_ROWS, Header
 from tftexp.forecast.ingest.formats.row_shape import Row, is_blank
 from tftexp.forecast.ingest.parse.cells import TOTAL, kind
@@ -30,7 +31,7 @@ def find_end(
     unit: str,
     context: ReadContext,
 ) -> tuple[int | None, list[int]]:
-    """The number of the first line that is no longer the table's, if any, and those of titles within the table.
+    """The number of the first line that is no longer the table's, if any, and those of page headings within it.
 
     Each gap has the number of the line after it, and gives the rows from there on.
     """
@@ -54,8 +55,8 @@ def find_end(
         if not below or not headers:
             continue
         repeats = _trimmed(between[headers[-1]]) == _trimmed(header.names)
-        if repeats and (len(said) == 1 or _continues(header, first_rows, below)):
-            titles += range(line, line + headers[-1])
+        if repeats and (len(said) == 1 or _continues(header, first_rows, below, may_repeat=reads_blocks(context))):
+            titles += [line + place for place in headers[:-1]]
             continue
         if not repeats and any(len(row) > 1 and "empty" in map(kind, filter(str.strip, row)) for row in said):
             continue  # Rows whose values are all marked as missing.
@@ -69,18 +70,21 @@ def _trimmed(row: Row) -> list[str]:
     return [cell.strip() for cell in row if cell.strip()]
 
 
-def _continues(header: Header, above: Sequence[Row], below: Sequence[Row]) -> bool:
-    """Whether rows under a repeat of the header have further times in the same spelling, as a next page has."""
+def _continues(header: Header, above: Sequence[Row], below: Sequence[Row], *, may_repeat: bool) -> bool:
+    """Whether rows under a repeat of the header have times in the same spelling, as a next page or block has."""
     place = (header.shape.dates or [0])[0]
     before, after = ({row[place].strip() for row in rows if len(row) > place} for rows in (above, below))
     spellings = [
         {re.sub(r"[^\W\d]+", "a", re.sub(r"\b\d\b|\d\d", "9", cell)) for cell in one} for one in (before, after)
     ]
-    return bool(spellings[0] & spellings[1]) and 2 * len(before & after) < min(len(before), len(after))
+    return bool(spellings[0] & spellings[1]) and (may_repeat or 2 * len(before & after) < min(len(before), len(after)))
 
 
-def drop_non_data_rows(table: Table, context: ReadContext) -> Table:
-    """Drop empty rows, repeats of the header, comments, and the totals and notes below the data."""
+def drop_non_data_rows(table: Table, above: Sequence[Row], context: ReadContext) -> Table:
+    """Drop empty rows, repeats of the header, comments, titles, and the totals and notes below the data.
+
+    `above` are the rows before the table's first, among which its first block may have a title.
+    """
     table = table.only(name for name, column in table.columns.items() if not UNNAMED.fullmatch(name) or column.sample)
     columns = list(table.columns.values())
     if len(columns) < 2:
@@ -122,6 +126,18 @@ def drop_non_data_rows(table: Table, context: ReadContext) -> Table:
         context.note(f"Left out below the data, as totals or notes: {format_list(notes[::-1])}.")
     if repeated := np.count_nonzero(dropped & (filled > 1) & (repeats == filled)):
         context.note(f"Left out: {pluralize(repeated, 'repeat')} of the header.")
-    if not dropped.any():
-        return table
-    return table.take(np.delete(np.arange(len(table)), rows[dropped]))
+
+    # A title stands alone in the first column, over a repeat of the header or in a column of dates.
+    alone = np.flatnonzero(~dropped & (filled == 1) & (shown[0].codes >= 0))
+    is_dated = 2 * sum(kind(text) == "date" for text in columns[0].sample) > len(columns[0].sample)
+    spoken = np.flatnonzero(filled > 1)
+    following = np.append(spoken, -1)[np.searchsorted(spoken, alone)]
+    titles = dict(enumerate([cells[0] for row in above if len(cells := _trimmed(row)) == 1][-1:]))
+    for place, after in zip(alone, following, strict=True):
+        text = shown[0].texts[shown[0].codes[place]]
+        over_header = after >= 0 and repeats[after] == filled[after] and rows[after] - rows[place] == after - place
+        if kind(text) != "date" and (over_header or is_dated):
+            titles[table.lines[rows[place]]], dropped[place] = text, True
+    if dropped.any():
+        table = table.take(np.delete(np.arange(len(table)), rows[dropped]))
+    return with_titles(table, titles, context)

@@ -47,7 +47,8 @@ def find_header(rows: Sequence[Row], source: str, context: ReadContext) -> Heade
     below = [row for row in filled if row > index]
     if not below:
         raise InputError(f"{source} has column names but no rows of data. Export it again.")
-    body = next((row for row in below[:_MOST_ROWS_OF_NOTES] if shape.holds_data(rows[row])), below[0])
+    data = (row for row in below[:_MOST_ROWS_OF_NOTES] if shape.holds_data(rows[row]) and not shape.is_label(rows[row]))
+    body = next(data, below[0])
     if skipped := [row + 1 for row in below if row < body]:
         context.note(f"Left out below the header, as holding no data: row {format_list(skipped)}.")
     return Header(list(rows[index]), body, shape)
@@ -68,7 +69,7 @@ def _guess(rows: Sequence[Row], shape: RowShape, filled: list[int], context: Rea
         full = len(named) >= 0.75 * len(usual) or (
             len(named) == len(usual) - 1 and (len(named) > 1 or not row[0].strip())
         )
-        if full and shape.is_time_axis(row):
+        if full and shape.is_time_axis(row) and not (candidates and shape.is_label(row)):
             return index
         odd = shape.odd_cells(kinds)
         fits = not odd and any(cells.get(place) == usual[place] for place in dates or shape.values)
@@ -88,6 +89,6 @@ def _guess(rows: Sequence[Row], shape: RowShape, filled: list[int], context: Rea
 
     best = max(candidates or over_values, key=score, default=-1)
     # Labelled rows such as Title, Unit and Release date describe each column, and the first of them names it.
-    labelled = [index for index in candidates if not shape.holds_data(rows[index])]
+    labelled = [index for index in candidates if not shape.holds_data(rows[index]) or shape.is_label(rows[index])]
     is_described = any(index > best and "date" in kinds_of(rows[index]) for index in labelled)
     return labelled[0] if is_described and not score(best)[0] else best

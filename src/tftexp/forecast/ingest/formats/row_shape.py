@@ -68,6 +68,10 @@ class RowShape:
         kinds = kinds_of(row)
         return any(at < len(kinds) and kinds[at] in (self.usual[at], "number") for at in self.values)
 
+    def is_label(self, row: Row) -> bool:
+        """Whether it begins with a word where data has its date, as a row that describes each column does."""
+        return self.dates[:1] == [0] and kinds_of(row[:1]) == ["word"] and not re.search(r"\d", row[0])
+
     def is_time_axis(self, row: Row) -> bool:
         """Whether a row runs through dates, years or steps, as the header over a row for each series does."""
         cells, dates = [cell.strip() for cell in row[:_WIDEST]], self.dates

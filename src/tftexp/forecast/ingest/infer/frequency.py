@@ -52,8 +52,6 @@ def fit_timeline(timestamps: Timestamps, series: np.ndarray, context: ReadContex
             f"Moved onto the {timeline.freq} grid: {pluralize(np.count_nonzero(off_grid), 'distinct time')}, such as "
             f"{example} to {timeline.label(points[index])}."
         )
-        if context.config.duplicates == "sum":
-            _note_unfinished_step(timeline, instants, points, context)
     # A few rows with their zeros left out may look sparse by chance, but not a whole history.
     if context.trained and (context.config.fill != "zero" or context.learn):
         steps = np.diff(np.unique(points))
@@ -65,15 +63,23 @@ def fit_timeline(timestamps: Timestamps, series: np.ndarray, context: ReadContex
     return timeline, points, bool(off_grid.any())
 
 
-def _note_unfinished_step(timeline: Timeline, instants: np.ndarray, points: np.ndarray, context: ReadContext) -> None:
-    """Add a notice if the last step sums only part of its period: the model would take it for a real drop."""
-    steps = pd.Series(instants).groupby(points)
-    spans = steps.max() - steps.min()
-    if spans.iloc[-1] < 0.85 * spans.median():
-        context.note(
-            f"The last step, {timeline.label(points.max())}, seems unfinished: its rows cover less time than those of "
-            "the others, so its sum is too low. If so, remove them."
-        )
+def unfinished_step(
+    timestamps: Timestamps, timeline: Timeline, observed: np.ndarray, context: ReadContext
+) -> int | None:
+    """The last point, if it sums only part of its period. A model would take that sum for a real drop."""
+    if context.config.duplicates != "sum" or context.from_training("whole_steps") is False:
+        return None
+    instants = _instants(timestamps, timeline.zone, utc=timeline.unit == "tick" and timeline.zone is not None)
+    instants = instants[pd.unique(timestamps.codes[observed])]
+    points = timeline.points(instants)
+    reached = pd.Series(instants - timeline.instants(points)).groupby(points)
+    covered = reached.max() - reached.min().min()
+    if len(covered) < 3 or covered.iloc[-1] >= 0.85 * covered.iloc[:-1].quantile(0.25):
+        return None
+    context.note(
+        f"The rows of {timeline.label(points.max())} stop before that step does, so it is forecast and not summed."
+    )
+    return int(points.max())
 
 
 def _instants(timestamps: Timestamps, zone: str | None, *, utc: bool) -> np.ndarray:

@@ -113,14 +113,14 @@ def number_series(ids: list[Column], table: Table) -> tuple[np.ndarray, dict[str
     return series, {c.name: value[rank[example]].tolist() for c, value, rank in zip(ids, values, ranks, strict=True)}
 
 
-def only_in(table: Table, rows: np.ndarray, names: list[str]) -> dict[str, list[Any]]:
-    """The ids that occur in the marked rows and in no other. A row without any id belongs to no series."""
+def only_in(table: Table, rows: np.ndarray, names: list[str]) -> tuple[dict[str, list[Any]], np.ndarray]:
+    """The ids that occur in the marked rows and in no other, and their rows. A row without any id is of no series."""
     if not (names and rows.any()):
-        return {}
+        return {}, np.zeros(len(rows), bool)
     columns = [table.columns[name] for name in names]
     labels = pd.DataFrame({column.name: np.array([*id_texts(column), ""], object)[column.codes] for column in columns})
-    series = labels.assign(_marked=rows).groupby(names, as_index=False)["_marked"].all()
-    return dict(series.loc[series["_marked"] & series[names].ne("").any(axis=1), names].to_dict("list"))
+    theirs = labels.assign(_marked=rows).groupby(names)["_marked"].transform("all") & labels.ne("").any(axis=1)
+    return dict(labels[theirs].drop_duplicates().to_dict("list")), theirs.to_numpy()
 
 
 def id_texts(column: Column) -> list[str]:

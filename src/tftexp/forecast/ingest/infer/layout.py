@@ -8,13 +8,17 @@ import numpy as np
 from tftexp.errors import InputError
 from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.infer.ids import find_ids, is_named_as_id, only_in
+from tftexp.forecast.ingest.infer.outline import filled_down
 from tftexp.forecast.ingest.infer.time_column import find_time, part_of_time, read_time
 from tftexp.forecast.ingest.infer.wide import find_header_axis, melt_header_axis, stack
 from tftexp.forecast.ingest.overrides import override
+from tftexp.forecast.ingest.parse.cells import TOTAL
 from tftexp.forecast.ingest.parse.numbers import Numbers
 from tftexp.forecast.ingest.parse.timestamps import OTHER_PERIOD, Timestamps
 from tftexp.forecast.ingest.table import UNNAMED, Column, Table
 from tftexp.text import format_list, pluralize
+
+_NEGLIGIBLE = 0.001
 
 
 @dataclass(frozen=True)
@@ -46,24 +50,22 @@ def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
                 "Name the time column with data.time, and add data.time_format if its spelling is unusual.",
                 "Add the time column.",
             )
+        table = filled_down(table, parts, context)
+        parts = [table.columns[part.name] for part in parts]
         timestamps = read_time(parts, table, context)
         context.inferred["time"] = [part.name for part in parts] if len(parts) > 1 else parts[0].name
         names_values = config.layout == "columns" and len(given) == 1 and not table.get(given[0])
         targets = [] if names_values else [table.find(name, "data.target") for name in dict.fromkeys(given)]
         if clash := [column.name for column in targets if column in parts]:
             raise InputError(f"{clash[0]!r} cannot be both the time and the target. Set data.time or data.target.")
+    whole, all_values = table, values
     # A part of the time, such as the hour, may also be declared a known covariate.
     known = [table.get(name) for name in config.names("known") or []] if len(parts) > 1 else []
     table = table.only(name for name, column in table.columns.items() if column not in parts or column in known)
 
     if (undated := timestamps.codes < 0).all():
         raise InputError(f"The time column {parts[0].name!r} of {table.source} is empty. Set data.time.")
-    if (timeless := undated & (timestamps.codes != OTHER_PERIOD)).any():
-        context.note(
-            f"Left out for having no time: {pluralize(np.count_nonzero(timeless), 'row')}, first "
-            f"{table.where(int(timeless.argmax()))}."
-        )
-    whole = table
+    timeless = undated & (timestamps.codes != OTHER_PERIOD)
     if undated.any():
         dated = np.flatnonzero(~undated)
         table, timestamps = table.take(dated), replace(timestamps, codes=timestamps.codes[dated])
@@ -71,15 +73,19 @@ def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
         values = None if values is None else values[dated]
 
     ids = _ids(table, targets, timestamps, context)
-    lost = only_in(whole, timeless, [column.name for column in ids])
+    lost = only_in(whole, timeless, [column.name for column in ids])[0]
     simple = len(parts) == 1 and axis is None and not UNNAMED.fullmatch(parts[0].name)
     time_name = parts[0].name if simple else table.only(column.name for column in ids).fresh_name("time")
     target_name = given[0] if len(given) == 1 and not targets else "value"
-    if values is not None:
+    if all_values is not None and values is not None:
+        _check_timeless(whole, timeless, all_values, [], context)
         return Rows(table, ids, timestamps, values, time_name, target_name, lost)
 
     targets = targets or _find_targets(table, ids, numbers, context)
     covariates = table.only(name for name, column in table.columns.items() if column not in targets)
+    for column in targets if timeless.any() else ():
+        cells = numbers.read(whole.columns[column.name], whole, strict=False)
+        _check_timeless(whole, timeless, cells, [column.name for column in ids], context)
     read = {column.name: numbers.read(column, table, strict=True) for column in targets}
     if len(targets) == 1 and config.layout != "columns":
         context.inferred |= {"layout": "long", "target": targets[0].name}
@@ -96,6 +102,36 @@ def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
     timestamps = replace(timestamps, codes=np.tile(timestamps.codes, len(read)))
     ids = [*(long.columns[column.name] for column in ids), label]
     return Rows(long, ids, timestamps, np.concatenate(list(read.values())), time_name, target_name, lost)
+
+
+def _check_timeless(
+    table: Table, timeless: np.ndarray, values: np.ndarray, ids: list[str], context: ReadContext
+) -> None:
+    """A row without a time may be left out only if it has no value, or is a total."""
+    rows = np.flatnonzero(timeless & ~np.isnan(values))
+    if not len(rows):
+        return
+    some, dated = table.take(rows), values[~timeless]
+    is_total = np.isclose(values[rows], np.nansum(dated), rtol=1e-6)
+    for column in some.columns.values():
+        named = [any(map(TOTAL.fullmatch, text.split())) for text in column.texts]
+        is_total |= np.array([*named, False])[column.codes]
+    # A saved model answers for a series without any time on its own, so that the others keep their forecasts.
+    is_reported = np.isin(rows, np.flatnonzero(only_in(table, timeless, ids)[1])) & (context.trained is not None)
+    unplaced = rows[~is_total & ~is_reported]
+    # A few lone rows, such as the hours that a clock change makes ambiguous, leave gaps that change no forecast.
+    are_lone = (np.diff(unplaced, append=len(table)) > 1).all() and len(unplaced) <= _NEGLIGIBLE * len(table)
+    if len(unplaced) and are_lone:
+        context.note(f"Gaps, for having no time: {pluralize(len(unplaced), 'row')}, first {table.where(unplaced[0])}.")
+    elif len(unplaced):
+        raise InputError(
+            f"{table.source} has a value but no time in {pluralize(len(unplaced), 'row')}, first on "
+            f"{table.where(unplaced[0])}. Give each its time, or remove it."
+        )
+    if is_total.any():
+        context.note(
+            f"Left out, as totals: {pluralize(is_total.sum(), 'row')}, first {table.where(rows[is_total][0])}."
+        )
 
 
 def _ids(table: Table, targets: list[Column], timestamps: Timestamps, context: ReadContext) -> list[Column]:
@@ -115,12 +151,8 @@ def _ids(table: Table, targets: list[Column], timestamps: Timestamps, context: R
         instants = timestamps.wall if timestamps.offsets is None else timestamps.wall - timestamps.offsets
         ranks = np.unique(instants, return_inverse=True)[1].astype(np.int32)
         ids = find_ids(columns, ranks[timestamps.codes])
-        for column in ids:
-            counts_up = sorted(column.texts, key=lambda text: (len(text), text)) in (
-                [str(number) for number in range(first, first + size)] for first in (0, 1) for size in (12, 24, 48)
-            )
-            if (counts_up and not is_named_as_id(column)) or part_of_time(column.name):
-                context.note(f"{column.name!r} is taken as an id. If it is part of the time, list it in data.time.")
+        for column in (column for column in ids if part_of_time(column.name)):
+            context.note(f"{column.name!r} is taken as an id. If it is part of the time, list it in data.time.")
     context.inferred["ids"] = [column.name for column in ids]
     return ids
 

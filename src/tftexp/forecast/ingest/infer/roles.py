@@ -13,16 +13,14 @@ from tftexp.forecast.data.schema import BLOCKS
 from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.infer.ids import id_texts, is_named_as_id, natural
 from tftexp.forecast.ingest.infer.layout import Rows
-from tftexp.forecast.ingest.overrides import override
+from tftexp.forecast.ingest.infer.planned import Plan
 from tftexp.forecast.ingest.parse.numbers import Numbers
 from tftexp.forecast.ingest.parse.timestamps import holds_dates
-from tftexp.forecast.ingest.table import UNNAMED, Column, words
+from tftexp.forecast.ingest.table import UNNAMED, Column
 from tftexp.text import format_list
 
 MAX_CATEGORIES = 1000
 """Varying text with more values than this is taken for free text, unless the user gives it a role."""
-_PLANNED = {"price", "promo", "promotion", "onpromotion", "discount", "markdown", "deal", "coupon", "campaign"}
-_PLANNED |= {"holiday", "holidays", "event", "open", "closed", "planned", "scheduled", "forecast"}
 
 
 @dataclass
@@ -33,9 +31,15 @@ class Roles:
 
 
 def assign_roles(
-    rows: Rows, series: np.ndarray, points: np.ndarray, labels: list[str], numbers: Numbers, context: ReadContext
+    rows: Rows,
+    series: np.ndarray,
+    points: np.ndarray,
+    labels: list[str],
+    numbers: Numbers,
+    plan: Plan,
+    context: ReadContext,
 ) -> Roles:
-    """Follow the user's lists. Of the other columns, those fixed within each series are static and the rest past."""
+    """Follow the user's lists. Any other column is static if it is fixed within each series, and else known or past."""
     table, config = rows.table, context.config
     declared = _declared(rows, config)
     roles = Roles()
@@ -47,7 +51,7 @@ def assign_roles(
         role = "static" if column in rows.ids else declared.get(name)
         if role == "censored":
             continue
-        if role is None and config.static is not None and config.past is not None:
+        if role is None and None not in (config.static, config.known, config.past):
             unused[name] = "given no role"
             continue
         if column in rows.ids and len(column.texts) == 1:
@@ -56,6 +60,10 @@ def assign_roles(
         values = numbers.read(column, table, strict=False) if is_real else column.codes
         if role is None:
             role, reason = _guess_role(column, values[observed], series[observed], len(labels), is_real=is_real)
+            if role == "past" and config.known is None and plan.covers(column, values, context):
+                role = "known"
+                if is_real and len(column.texts) == 1:  # A flag that is blank where it does not apply.
+                    is_real = False
             if role is None or getattr(config, role) is not None:
                 unused[name] = reason or "given no role"
                 continue
@@ -72,12 +80,6 @@ def assign_roles(
         if not is_real:
             roles.categories[name] = _categories(column, points, role)
 
-    guessed = [name for name in (*roles.blocks["past_real"], *roles.blocks["past_cat"]) if name not in declared]
-    if planned := [name for name in guessed if _PLANNED & set(words(name))]:
-        context.note(
-            f"Taken as known only in the past, but may be planned ahead: {format_list(planned, 8)}. If you know the "
-            f"future values, add {override('known', [*(config.names('known') or ()), *planned])}."
-        )
     roles.unused = list(unused)
     for reason in dict.fromkeys(unused.values()):
         context.note(f"Not used, as {reason}: {format_list([name for name in unused if unused[name] == reason], 8)}.")

@@ -10,6 +10,7 @@ from tftexp.errors import InputError
 from tftexp.forecast.data.schema import Schema
 from tftexp.forecast.data.timeline import DAY, HOUR, SECOND
 from tftexp.forecast.ingest.context import ReadContext
+from tftexp.forecast.ingest.infer.day_periods import find_day_period, periods_in_a_day, with_day_periods
 from tftexp.forecast.ingest.infer.unnamed_time import is_unnamed, kinds_of_parts, names_periods, unnamed_parts
 from tftexp.forecast.ingest.overrides import override
 from tftexp.forecast.ingest.parse.cells import MISSING, MONTHS, fold
@@ -69,7 +70,11 @@ def find_time(table: Table, context: ReadContext) -> list[Column]:
         return []
     date = _choose(dates, table, context)
     has_clock = any(re.search(r"[ T](?!00:00(:00)?\b)\d\d?[:.]\d\d", text) for text in date.sample)
-    if has_clock or not within_day or (_holds_digits(date) and min(map(len, date.sample)) < 5):
+    if has_clock or (_holds_digits(date) and min(map(len, date.sample)) < 5):
+        return [date]
+    others = [column for column in columns if column is not date]
+    targets = [column for name in context.config.names("target") or [] if (column := table.get(name))]
+    if not (within_day := within_day or find_day_period(others, targets or others[-1:])):
         return [date]
     # A column with one time of day per date, such as sunrise, is a covariate and not part of the time.
     return [date, *within_day] if len(_pairs(date.codes, within_day[0].codes)[1]) > len(date.coded[1]) else [date]
@@ -94,16 +99,6 @@ def _within_year(parts: dict[str | None, Column], columns: list[Column]) -> list
     return [column for column in columns if names_periods(column)][:1]
 
 
-def _filled_down(year: Column, finer: Column, context: ReadContext) -> Column:
-    """A year that is written only beside its first month, as merged cells leave it, holds until the next one."""
-    lacking = (year.codes < 0) & (finer.codes >= 0)
-    if 2 * np.count_nonzero(lacking) <= len(lacking) or year.share(YEAR) < 0.8:
-        return year
-    context.note(f"The empty cells of {year.name!r} take the year above them.")
-    above = np.maximum.accumulate(np.where(lacking, 0, np.arange(len(lacking))))
-    return year.take(above)
-
-
 def _is_whole(column: Column) -> bool:
     return all(text.isdecimal() for text in column.sample)
 
@@ -113,7 +108,6 @@ def read_time(parts: list[Column], table: Table, context: ReadContext) -> Timest
         return read_timestamps(parts[0], table, context)
     if context.config.time_format:
         return read_timestamps(_join(parts, "{} " * len(parts)), table, context)
-    parts = [_filled_down(parts[0], parts[1], context), *parts[1:]]
     kinds = ["clock" if _holds_clocks(part) else part_of_time(part.name) for part in parts]
     if not any(kinds[1:]) and parts[0].share(YEAR) > 0.8:
         kinds = ["year", *kinds_of_parts(parts, context)]
@@ -130,7 +124,7 @@ def read_time(parts: list[Column], table: Table, context: ReadContext) -> Timest
             _join([parts[place] for place in order], "{} " + mark + "{}" + " {}" * (split - 2)), table, context
         )
     for part, unit in zip(parts[split:], (HOUR, 60 * SECOND, SECOND), strict=False):
-        timestamps = _add_clock(timestamps, part, unit, table)
+        timestamps = _add_clock(timestamps, part, unit, table, context)
     return timestamps
 
 
@@ -185,12 +179,16 @@ def _named_as_time(column: Column) -> bool:
 
 
 def _counts_up(column: Column) -> bool:
-    """Whether a column holds years, dates as digits or row numbers, whatever its name."""
+    """Whether a column holds years, dates as digits or the numbers of its rows, whatever its name."""
     if not _is_whole(column):
         return False
     years = all(len(text) == 4 and "1700" <= text <= "2100" for text in column.sample)
     digits = all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d(\d\d){0,3})?", text) for text in column.sample)
-    return years or digits or (bool(UNNAMED.fullmatch(column.name)) and len(column.texts) == len(column.cells))
+    if years or digits or len(column.texts) < len(column.cells):
+        return years or digits
+    if UNNAMED.fullmatch(column.name):
+        return True
+    return all(text.isdecimal() for text in column.texts) and set(np.diff(list(map(int, column.texts)))) in ({1}, {-1})
 
 
 def _pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -212,7 +210,23 @@ def _join(parts: list[Column], template: str) -> Column:
     return coded_column(" and ".join(part.name for part in parts), codes, texts or [""])
 
 
-def _add_clock(timestamps: Timestamps, part: Column, unit: int, table: Table) -> Timestamps:
+def _day_periods(part: Column, context: ReadContext) -> tuple[int, int] | None:
+    """How many a day has, and the number of the first. Plain hours are read by the clock instead."""
+    if context.trained:
+        stored = context.from_training("day_periods")
+        return tuple(stored) if stored and all(text.isdecimal() for text in part.texts) else None
+    size = periods_in_a_day(part)
+    if size is None or (part_of_time(part.name) == "hour" and len(part.texts) == 24):
+        return None
+    context.inferred["day_periods"] = [size, first := min(map(int, part.texts))]
+    return size, first
+
+
+def _add_clock(timestamps: Timestamps, part: Column, unit: int, table: Table, context: ReadContext) -> Timestamps:
+    if unit == HOUR and timestamps.dated and (periods := _day_periods(part, context)):
+        codes, rows = _pairs(timestamps.codes, part.codes)
+        days = Timestamps(codes, timestamps.wall[timestamps.codes[rows]])
+        return with_day_periods(days, np.array(list(map(int, part.texts)))[part.codes[rows]], *periods, context=context)
     counts = [re.fullmatch(r"(?:he?|hour|hr)?[ _]?(\d{1,4})(?:\.0)?", text.lower()) for text in part.texts]
     if all(counts):
         numbers = np.array([int(found[1]) for found in counts if found])

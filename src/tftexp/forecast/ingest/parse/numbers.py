@@ -71,6 +71,8 @@ class Numbers:
                 self._context.note(note)
         else:
             values, bad = column.cells.cast(column.type).to_numpy().astype(np.float64, copy=False), np.zeros(1, bool)
+        if column.is_text and bad.any():
+            bad = bad & ~self._marker_words(column, bad)
         if bad.any():
             row = int(bad.argmax())
             cause = (
@@ -100,6 +102,22 @@ class Numbers:
             )
             values = np.where(infinite, np.nan, values)
         return values
+
+    def _marker_words(self, column: Column, bad: np.ndarray) -> np.ndarray:
+        """The rows with a word that stands for a missing value, such as ND. A slip of the hand does not repeat."""
+        codes, counts = np.unique(column.codes[bad], return_counts=True)
+        known = self._context.from_training("marker_words") or []
+        found = {
+            code: text
+            for code, count in zip(codes, counts, strict=True)
+            if (text := column.texts[code]) in known or (count > 1 and not re.search(r"\d", text))
+        }
+        if found:
+            self._context.note(f"Among numbers, read as missing: {format_list(list(found.values()))}.")
+            self._context.inferred["marker_words"] = sorted(
+                {*self._context.inferred.get("marker_words", []), *found.values()}
+            )
+        return np.isin(column.codes, list(found))
 
     def _looks_numeric(self, column: Column) -> bool:
         if all(text.replace(".", "", 1).removeprefix("-").isdecimal() for text in column.sample):

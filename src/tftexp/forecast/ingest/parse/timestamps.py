@@ -14,6 +14,7 @@ from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.overrides import override
 from tftexp.forecast.ingest.parse.cells import MISSING, TOTAL
 from tftexp.forecast.ingest.parse.dates import NotADate, is_date, period_months, read_dates
+from tftexp.forecast.ingest.parse.decimal_years import decimal_years
 from tftexp.forecast.ingest.table import Column, Table, words
 
 _CLOCK = r"\d\d?(?::\d\d(?::\d\d(?:[.,]\d+)?)?|h\d\d|\.\d\d(?:\.\d\d)?)(?: ?[ap]\.?m\.?)?|\d\d? ?[ap]m"
@@ -197,6 +198,8 @@ def _from_index(codes: np.ndarray, times: pd.DatetimeIndex) -> Timestamps:
 
 
 def _by_format(codes: np.ndarray, texts: list[str], form: str) -> Timestamps:
+    if form == "%Y.%m" and any(".0" in text for text in texts):  # As a number, October's .10 has lost its zero.
+        texts = [text.ljust(7, "0") for text in texts]
     try:
         times = pd.to_datetime(texts, format=form, errors="coerce", utc="%z" in form.lower())
     except (ValueError, re.error) as error:
@@ -214,9 +217,8 @@ def _from_numbers(codes: np.ndarray, texts: list[str], name: str, context: ReadC
     steps = context.trained.timeline.unit == "step" if context.trained else (context.config.freq or "").endswith("step")
     if not steps and not named & {"step", "idx", "index"}:
         digits = [text.partition(".")[0] for text in texts] if whole else texts
-        if not whole and low >= 1500 and high < 2200 and np.abs(numbers * 12 - np.round(numbers * 12)).max() < 0.07:
-            months = np.round((numbers - 1970) * 12).astype(np.int64)  # Fractions of a year, as R writes them.
-            return Timestamps(codes, months.astype("M8[M]").astype("M8[us]").astype(np.int64))
+        if low >= 1500 and high < 2200 and (not whole or context.from_training("decimal_years")):
+            return Timestamps(codes, decimal_years(texts, context).astype("M8[us]").astype(np.int64))
         yearly = named & {"year", "yr", "jahr", "année", "año", "ano", "anno", "jaar"}
         is_year = low >= (1000 if yearly else 1700) and high < (10000 if yearly else 2101)
         spelt = np.mean(

@@ -1,0 +1,102 @@
+"""Decide what the steps without a row hold, and where each series' history ends."""
+
+import numpy as np
+
+from tftexp.forecast.data.timeline import Timeline
+from tftexp.forecast.ingest.build.reindex import RowIndex
+from tftexp.forecast.ingest.context import ReadContext
+from tftexp.forecast.ingest.infer import absent_rows
+from tftexp.forecast.ingest.infer.absent_rows import History, Meaning
+
+_SERIES_READ, _STEPS_READ = 300, 3_000_000
+
+
+def absent_steps(index: RowIndex, target: np.ndarray, context: ReadContext) -> np.ndarray:
+    """bool[panel row]. In a wide table, an empty cell is what a long one leaves out."""
+    is_wide = context.inferred["layout"] != "long" and context.from_training("empty_is_absent") is not False
+    absent = np.isnan(target) if is_wide else index.absent()
+    absent[index.future] = False
+    return absent
+
+
+def meaning_of_gaps(
+    index: RowIndex, target: np.ndarray, points: np.ndarray, timeline: Timeline, source: str, context: ReadContext
+) -> Meaning | None:
+    """`data.fill`, as given or as a sample of the series shows it. None if there is no gap to explain."""
+    given = context.config.fill
+    if context.trained or given in ("mask", "zero"):
+        return Meaning(given or "mask", "as for the model's own table" if context.trained else "data.fill says so")
+    gapped = np.add.reduceat(np.isnan(target), index.offsets[:-1], dtype=np.int64) > index.future.shape[1]
+    if not gapped.any() and given is None:
+        return None
+    chosen = np.union1d(*(_spread_over(np.flatnonzero(some)) for some in (gapped, ~gapped)))
+    absent, end = absent_steps(index, target, context), int(index.ends.max())
+    is_current = ~ended_series(index, target, end, timeline, omits_zeros=False) & context.shares_calendar
+    histories = []
+    for series in chosen:
+        skipped = max(0, index.lengths[series] - _STEPS_READ // len(chosen))
+        rows = slice(index.offsets[series] + skipped, index.offsets[series] + index.lengths[series])
+        silence = (0, (end - index.ends[series]) * is_current[series])
+        values, gaps = (
+            np.pad(target[rows], silence, constant_values=np.nan),
+            np.pad(absent[rows], silence, constant_values=True),
+        )
+        histories.append(History(int(index.starts[series] + skipped), values, gaps))
+    if given == "closed":
+        return Meaning(given, "data.fill says so", absent_rows.closed_steps(histories, timeline)[1])
+    closures = _closures(index, points)
+    meaning = absent_rows.infer_fill(histories, closures, timeline, summed=context.config.duplicates == "sum")
+    if meaning is None and context.inferred["layout"] == "long":
+        raise absent_rows.refuse_open_meaning(source, index.absent_steps)
+    return meaning or Meaning("mask", "their cells are empty")
+
+
+def ended_series(index: RowIndex, target: np.ndarray, end: int, timeline: Timeline, *, omits_zeros: bool) -> np.ndarray:
+    """bool[series], as seen from the point `end`."""
+    usual = absent_rows.longest_usual_break(timeline, end - int(index.starts.min()))
+    ended = end - index.ends > usual
+    for series in np.flatnonzero(ended):
+        values = target[index.offsets[series] :][: index.lengths[series]]
+        ended[series] = absent_rows.has_ended(values, end - index.ends[series], omits_zeros=omits_zeros)
+    return ended
+
+
+def history_ends(
+    index: RowIndex,
+    target: np.ndarray,
+    empty_rows: tuple[np.ndarray, np.ndarray],
+    timeline: Timeline,
+    last: int,
+    cutoff: int | None,
+    context: ReadContext,
+) -> np.ndarray:
+    """The point after each history. On a shared calendar that is the same for all series that have not ended.
+
+    `empty_rows` are the series and points of the rows without a target, and `last` is the table's last point with one.
+    """
+    (series, points), omits_zeros, dated = empty_rows, context.fill == "zero", timeline.unit != "step"
+    end = 1 + (last if cutoff is None else cutoff)
+    if context.shares_calendar or (cutoff is not None and dated):
+        ended = ended_series(index, target, min(end, last + 1), timeline, omits_zeros=omits_zeros)
+        if context.inferred["layout"] == "long":  # Rows for the steps to forecast ask for a forecast.
+            ended &= ~np.isin(index.kept, series[points >= end])
+        return np.where(ended, index.ends, end)
+    if cutoff is not None:
+        return np.full_like(index.ends, end)
+    # A table that omits zeros also omits those after a series' last sale.
+    return np.where(omits_zeros and dated & ~np.isin(index.kept, series[points == last]), end, index.ends)
+
+
+def _spread_over(series: np.ndarray) -> np.ndarray:
+    return series[:: len(series) // _SERIES_READ + 1]
+
+
+def _closures(index: RowIndex, points: np.ndarray) -> np.ndarray:
+    """The points at which several series are running, but none has a row."""
+    written = np.unique(points)
+    gaps = [np.arange(written[one] + 1, written[one + 1]) for one in np.flatnonzero(np.diff(written) > 1)]
+    empty = np.concatenate([written[:0], *gaps])
+    running = np.searchsorted(np.sort(index.starts), empty, "right") - np.searchsorted(
+        np.sort(index.ends), empty, "right"
+    )
+    return empty[running >= 3]
