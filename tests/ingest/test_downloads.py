@@ -104,10 +104,9 @@ def test_a_week_53_shows_us_weeks():
     assert panel.schema.timeline.label(load_like(panel.schema, later).starts[0]) == "2015-01-05"
 
 
-def test_weeks_that_fit_both_numberings_name_the_override():
+def test_weeks_that_fit_both_numberings_take_the_one_without_a_gap():
     content = text("YEAR,WEEK,cases", us_weeks("2015-01-04", "2017-12-31"))
-    assert noted(read(content), "data.week_numbering=us")
-    assert read(content, week_numbering="us").facts["missing_steps"] == 0
+    assert [read(content, week_numbering=one).facts["missing_steps"] for one in (None, "us", "iso")] == [0, 0, 1]
 
 
 def test_a_week_53_in_every_year_is_refused():

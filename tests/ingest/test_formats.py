@@ -238,8 +238,9 @@ def test_names_match_loosely_and_come_out_as_they_went_in():
     assert panel.keys(np.array([0, 1]), np.array([0, 0]))["Store No."].tolist() == ["007", "7"]
 
 
-def test_a_cut_off_line_is_pointed_out():
-    assert noted(read(TEXT[: TEXT.rindex(",", 0, -12)], target="units"), "line 81", "cut off")
+def test_the_digits_before_a_files_cut_off_end_are_no_value():
+    panel = read(TEXT[: TEXT.rindex("2024-02-09,") + 12], target="units")
+    assert noted(panel, "line 81", "cut off") and panel.facts["target_sum"] == FRAME.units[:-1].sum()
 
 
 @pytest.mark.parametrize(

@@ -240,3 +240,17 @@ def test_a_series_that_has_ended_needs_no_plan(random):
     frame = planned(random, akcja=lambda _: random.integers(0, 2, 321))
     panel = read(frame[(frame.sku != "a") | (frame.date < DAYS[40])], target="y", horizon=7)
     assert (panel.schema.declared_known, panel.missing_future()) == (["akcja"], {})
+
+
+def test_the_one_column_that_the_plan_leaves_empty_is_the_target(random):
+    frame = planned(random, akcja=lambda _: random.integers(0, 2, 321))
+    for table in (frame, frame[frame.sku == "a"].drop(columns="sku")):
+        schema = read(table, horizon=7).schema
+        assert (schema.target, schema.declared_known) == ("y", ["akcja"])
+
+
+@pytest.mark.parametrize("blank", ["", "-"])
+def test_a_table_with_every_row_may_leave_its_zeros_blank(random, blank):
+    frame = long({name: np.r_[1, random.poisson(0.5, 200), 1] for name in "abc"})
+    panel = read(frame.assign(y=without(frame.y, frame.y == 0)).to_csv(index=False, na_rep=blank))
+    assert panel.target.tolist() == frame.y.tolist()

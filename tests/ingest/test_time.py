@@ -238,3 +238,15 @@ def test_calendar_covariates_of_series_far_apart():
     times = pd.date_range("1990-03-01", periods=30).append(pd.date_range("2024-01-01", periods=30))
     panel = read(table(times, store=np.repeat(["old", "new"], 30)), ids="store")
     assert panel.known_cat[:, 0].tolist() == np.roll(times.dayofweek + 1, 30).tolist()
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("count", "length"), [(1, 600), (30, 200)])
+@pytest.mark.parametrize("season", [1, 4, 7, 12, 24])
+def test_the_cycle_of_plain_steps_is_found_in_their_values(season, count, length, seed):
+    random = np.random.default_rng(seed)
+    steps = np.tile(np.arange(length), count)
+    drift = random.normal(0, 0.2, (count, length)).cumsum(axis=1).ravel()
+    values = 50 + drift + 6 * np.sin(2 * np.pi * steps / season) + random.normal(0, 1, len(steps))
+    frame = pd.DataFrame({"id": np.arange(count).repeat(length), "step": steps, "y": values})
+    assert read(frame).schema.season == season

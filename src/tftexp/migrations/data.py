@@ -15,12 +15,12 @@ def schema_1_to_2(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def schema_2_to_3(schema: dict[str, Any]) -> dict[str, Any]:
-    """Both recipes gave each series its own calendar, took no empty cell for a zero, and summed unfinished steps.
+    """Both recipes gave each series its own calendar and summed unfinished steps.
 
     Recipe 1 also read no marks beside a number. Its calendar, which names no holiday, is in the schema already.
     """
     kept = {key: value for key, value in schema.items() if key != "recipe"}
-    implied = {"number_marks": schema["recipe"] > 1, "split": "series", "empty_is_absent": False, "whole_steps": False}
+    implied = {"number_marks": schema["recipe"] > 1, "split": "series", "whole_steps": False}
     return kept | {"reading": schema["reading"] | implied}
 
 

@@ -21,7 +21,7 @@ from tftexp.forecast.ingest.build.censoring import read_flags, uncensored
 from tftexp.forecast.ingest.build.covariates import UNSEEN, extended_categories, fill_covariates
 from tftexp.forecast.ingest.build.diagnostics import note_empty_series, note_series
 from tftexp.forecast.ingest.build.future import add_future
-from tftexp.forecast.ingest.build.histories import absent_steps, history_ends, meaning_of_gaps
+from tftexp.forecast.ingest.build.histories import absent_steps, empty_is_absent, history_ends, meaning_of_gaps
 from tftexp.forecast.ingest.build.newcomers import find_newcomers, merge_newcomers, note_newcomers
 from tftexp.forecast.ingest.build.reindex import RowIndex, index_rows, narrow, with_ends
 from tftexp.forecast.ingest.context import LATEST, ReadContext
@@ -32,6 +32,7 @@ from tftexp.forecast.ingest.infer.layout import Rows, read_rows
 from tftexp.forecast.ingest.infer.markers import without_markers
 from tftexp.forecast.ingest.infer.planned import Plan
 from tftexp.forecast.ingest.infer.roles import Roles, assign_roles
+from tftexp.forecast.ingest.infer.season import find_season
 from tftexp.forecast.ingest.overrides import pinning_overrides
 from tftexp.forecast.ingest.parse.numbers import Numbers
 from tftexp.forecast.ingest.table import Table
@@ -68,6 +69,7 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
 
     merge = "mean" if config.duplicates == "error" else config.duplicates
     target = row_index.spread(rows.target, merge, np.empty(row_index.size + 1))
+    context.inferred["empty_is_absent"] = empty_is_absent(row_index, target, points, context)
     if meaning := meaning_of_gaps(row_index, target, points, timeline, table.source, context):
         context.inferred["fill"] = meaning.fill
     ends = history_ends(row_index, target, (series[~observed], points[~observed]), timeline, last, cutoff, context)
@@ -98,7 +100,7 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
     else:
         plan = Plan.of(rows, series, points, row_index, future, context)
         roles = assign_roles(rows, series, points, labels, numbers, plan, context)
-        schema = _schema(rows, ids, roles, timeline, row_index, off_grid, context)
+        schema = _schema(rows, ids, roles, timeline, row_index, target, off_grid, context)
     left_out, ids = (
         {name: [values[one] for one in some] for name, values in ids.items()} for some in (empty, row_index.kept)
     )
@@ -178,6 +180,7 @@ def _schema(
     roles: Roles,
     timeline: Timeline,
     row_index: RowIndex,
+    target: np.ndarray,
     off_grid: bool,
     context: ReadContext,
 ) -> Schema:
@@ -189,7 +192,7 @@ def _schema(
         )
         season = 1
     elif config.season is None and timeline.unit == "step":
-        context.note("Steps have no calendar. If the series have a cycle, give its length in data.season.")
+        season = find_season(row_index, target)
     context.inferred |= {"freq": timeline.freq, "season": season}
     calendar = choose_calendar(timeline, season, typical, config.holidays, rows.table.columns)
     categories = calendar_categories(calendar, season)

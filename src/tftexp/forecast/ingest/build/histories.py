@@ -11,10 +11,19 @@ from tftexp.forecast.ingest.infer.absent_rows import History, Meaning
 _SERIES_READ, _STEPS_READ = 300, 3_000_000
 
 
+def empty_is_absent(index: RowIndex, target: np.ndarray, points: np.ndarray, context: ReadContext) -> bool:
+    """A wide table, or one with a row for every series and step, leaves empty what another would leave out."""
+    if context.trained:
+        return bool(context.from_training("empty_is_absent"))
+    is_complete = not index.absent_steps and np.count_nonzero(points == index.last_point) >= len(index.kept)
+    has_markers = context.markers or context.config.na_values
+    has_blanks = np.count_nonzero(np.isnan(target)) > index.future.size and not has_markers
+    return bool(context.inferred["layout"] != "long" or (is_complete and has_blanks and not len(index.repeated)))
+
+
 def absent_steps(index: RowIndex, target: np.ndarray, context: ReadContext) -> np.ndarray:
-    """bool[panel row]. In a wide table, an empty cell is what a long one leaves out."""
-    is_wide = context.inferred["layout"] != "long" and context.from_training("empty_is_absent") is not False
-    absent = np.isnan(target) if is_wide else index.absent()
+    """bool[panel row]"""
+    absent = np.isnan(target) if context.inferred["empty_is_absent"] else index.absent()
     absent[index.future] = False
     return absent
 
@@ -46,7 +55,7 @@ def meaning_of_gaps(
         return Meaning(given, "data.fill says so", absent_rows.closed_steps(histories, timeline)[1])
     closures = _closures(index, points)
     meaning = absent_rows.infer_fill(histories, closures, timeline, summed=context.config.duplicates == "sum")
-    if meaning is None and context.inferred["layout"] == "long":
+    if meaning is None and not context.inferred["empty_is_absent"]:
         raise absent_rows.refuse_open_meaning(source, index.absent_steps)
     return meaning or Meaning("mask", "their cells are empty")
 

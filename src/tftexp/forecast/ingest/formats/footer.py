@@ -7,6 +7,7 @@ from itertools import islice, takewhile
 import numpy as np
 import pyarrow.compute as pc
 
+from tftexp.errors import InputError
 from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.formats.blocks import reads_blocks, with_titles
 from tftexp.forecast.ingest.formats.header import TOP_ROWS, Header
@@ -60,6 +61,13 @@ def find_end(
             continue
         if not repeats and any(len(row) > 1 and "empty" in map(kind, filter(str.strip, row)) for row in said):
             continue  # Rows whose values are all marked as missing.
+        is_alike = len(set(_trimmed(between[headers[-1]])) & set(_trimmed(header.names))) > 1
+        goes_on = is_alike and _continues(header, first_rows, below, may_repeat=False)
+        if goes_on and context.config.header_row is None and not context.trained:
+            raise InputError(
+                f"The table goes on under other column names, from {start}. Give both parts the same columns, or "
+                f"read only the second with data.header_row={line + headers[-1]}."
+            )
         choice = "" if context.trained else f" To read that one, add data.header_row={line + headers[-1]}."
         context.note(f"Left out, as another table: from {start}.{choice}")
         return line, titles

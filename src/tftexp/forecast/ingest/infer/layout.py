@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tftexp.errors import InputError
 from tftexp.forecast.ingest.context import ReadContext
@@ -81,7 +82,7 @@ def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
         _check_timeless(whole, timeless, all_values, [], context)
         return Rows(table, ids, timestamps, values, time_name, target_name, lost)
 
-    targets = targets or _find_targets(table, ids, numbers, context)
+    targets = targets or _find_targets(table, ids, timestamps, numbers, context)
     covariates = table.only(name for name, column in table.columns.items() if column not in targets)
     for column in targets if timeless.any() else ():
         cells = numbers.read(whole.columns[column.name], whole, strict=False)
@@ -157,7 +158,9 @@ def _ids(table: Table, targets: list[Column], timestamps: Timestamps, context: R
     return ids
 
 
-def _find_targets(table: Table, ids: list[Column], numbers: Numbers, context: ReadContext) -> list[Column]:
+def _find_targets(
+    table: Table, ids: list[Column], timestamps: Timestamps, numbers: Numbers, context: ReadContext
+) -> list[Column]:
     config = context.config
     roles = ("static", "known", "past", "censored")
     covariates = [table.get(name) for key in roles for name in config.names(key) or []]
@@ -176,10 +179,12 @@ def _find_targets(table: Table, ids: list[Column], numbers: Numbers, context: Re
             "Name one with data.target, or check data.separator.",
             "Add the series' values.",
         )
+    unplanned = _empty_over_the_horizon(found, timestamps, config.horizon) if config.layout is None else []
+    found = unplanned or found
     if len(found) == 1 and config.layout != "columns":
         return found
     names = [column.name for column in found]
-    if config.layout is None and not any(len(column.texts) > 1 for column in ids):
+    if config.layout is None and not unplanned and not any(len(column.texts) > 1 for column in ids):
         context.note("With no data.target, each column of numbers is a series. Name one to make the others its inputs.")
     elif config.layout != "columns":
         raise InputError(
@@ -188,3 +193,13 @@ def _find_targets(table: Table, ids: list[Column], numbers: Numbers, context: Re
             f"{override('target', names[0])}."
         )
     return [column for column in columns if column in found or not column.sample]
+
+
+def _empty_over_the_horizon(columns: list[Column], timestamps: Timestamps, horizon: int | None) -> list[Column]:
+    """Those that stop one horizon before the others. The others are then a plan, and no series to forecast."""
+    if len(columns) < 2 or not horizon or horizon == 1:
+        return []
+    times = np.unique(timestamps.wall[pd.unique(timestamps.codes)])
+    ends = [timestamps.wall[pd.unique(timestamps.codes[column.codes >= 0])].max() for column in columns]
+    stopping = [column for column, end in zip(columns, ends, strict=True) if np.count_nonzero(times > end) == horizon]
+    return stopping if len(stopping) < len(columns) else []

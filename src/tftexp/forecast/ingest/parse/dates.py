@@ -112,8 +112,9 @@ def _week_numbering(texts: Sequence[str], name: str, context: ReadContext) -> st
         context.note(f"{name!r} has a week 53 that only US (MMWR) weeks have. Each week is dated by its Monday.")
     elif not given and len(fitting) == 2:
         iso, us = (np.ptp(_days([date for date in found if date])) for found in dates.values())
-        if us < iso:
-            context.note(f"As ISO weeks, {name!r} lacks a week 53. If they are US weeks, add data.week_numbering=us.")
+        if us < iso and not context.trained:
+            context.inferred["week_numbering"] = fitting[0] = "us"
+            context.note(f"{name!r} lacks a week 53 that ISO weeks have, so it is read as US (MMWR) weeks.")
     elif given:
         context.inferred["week_numbering"] = given
     return str(fitting[0])

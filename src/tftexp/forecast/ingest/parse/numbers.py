@@ -190,11 +190,6 @@ class Numbers:
         )
         missing = _mask(pc.is_in(lower, self._missing))
         values[missing] = np.nan
-        dashes = [
-            text for text in texts.filter(pa.array(missing)).to_pylist() if text.startswith("-") and not text.strip("-")
-        ]
-        if dashes and good.any():
-            self._context.note(f"Cells that hold only {format_list(dashes)} count as missing, not as zero.")
         values[below] /= 2
         notes = (
             [f"{column.texts[int(below.argmax())]!r} is read as half of that bound; data.na_values can mask it."]
