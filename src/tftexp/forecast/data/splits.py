@@ -211,12 +211,17 @@ def _widened(panel: Panel, config: DataConfig, span: _Span, end: int) -> _Span:
     That stops at `data.split_windows`, and before the split holds more than its share of all observed steps.
     """
     horizon, begin = panel.schema.horizon, int(panel.starts.min())
-    periods = max((end - begin - _least_history(panel)) // horizon - 1, span.horizons)
-    windows = origins_at(panel, end - horizon * np.arange(periods, 0, -1), _least_history(panel))
-    back = (end - panel.starts[windows.series] - windows.origin) // horizon
-    held = np.cumsum(np.bincount(back, minlength=periods + 1))  # The windows in the last n horizons.
     wanted = min(span.horizons * len(panel), _wanted_windows(panel, config) * span.stride)
-    allowed = config.held_out_share * panel.lengths.sum() / horizon
+
+    def windows_within(periods: int) -> np.ndarray:
+        """How many lie in the last 0, 1, ... `periods` horizons."""
+        series, origins = origins_at(panel, end - horizon * np.arange(periods, 0, -1), _least_history(panel))
+        return np.cumsum(np.bincount((end - panel.starts[series] - origins) // horizon, minlength=periods + 1))
+
+    if windows_within(span.horizons)[-1] >= wanted:
+        return span
+    periods = max((end - begin - _least_history(panel)) // horizon - 1, span.horizons)
+    held, allowed = windows_within(periods), config.held_out_share * panel.lengths.sum() / horizon
     enough, most = np.searchsorted(held, wanted), np.searchsorted(held, allowed, side="right") - 1
     with_a_window = np.searchsorted(held, 1)
     return _Span(int(max(span.horizons, min(periods, max(with_a_window, min(enough, most))))), span.stride)

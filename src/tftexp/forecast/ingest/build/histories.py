@@ -1,6 +1,7 @@
 """Decide what the steps without a row hold, and where each series' history ends."""
 
 import numpy as np
+import pandas as pd
 
 from tftexp.forecast.data.timeline import Timeline
 from tftexp.forecast.ingest.build.reindex import RowIndex
@@ -102,7 +103,7 @@ def _spread_over(series: np.ndarray) -> np.ndarray:
 
 def _closures(index: RowIndex, points: np.ndarray) -> np.ndarray:
     """The points at which several series are running, but none has a row."""
-    written = np.unique(points)
+    written = np.sort(pd.unique(points))
     gaps = [np.arange(written[one] + 1, written[one + 1]) for one in np.flatnonzero(np.diff(written) > 1)]
     empty = np.concatenate([written[:0], *gaps])
     running = np.searchsorted(np.sort(index.starts), empty, "right") - np.searchsorted(

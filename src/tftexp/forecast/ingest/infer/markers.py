@@ -21,11 +21,15 @@ def without_markers(name: str, values: np.ndarray, series: np.ndarray | None, co
     while (marker := _marker(values, series, only_customary=context.trained is not None)) is not None:
         marked = values == marker
         values = np.where(marked, np.nan, values)
+        is_news = not any(marker in others for others in context.markers.values())
         context.markers.setdefault(name, []).append(marker)
+        if not is_news:
+            continue
         keep = "" if context.trained else " To keep it as a number, add 'data.na_values=[]'."
         context.note(
-            f"{marker:.10g} is read as missing: {name!r} has it {pluralize(np.count_nonzero(marked), 'time')}, and "
-            f"otherwise runs from {np.nanmin(values):g} to {np.nanmax(values):g}.{keep}"
+            f"{marker:.10g} is read as missing wherever it stands apart: {name!r} has it "
+            f"{pluralize(np.count_nonzero(marked), 'time')}, and otherwise runs from {np.nanmin(values):g} to "
+            f"{np.nanmax(values):g}.{keep}"
         )
     return values
 
