@@ -64,7 +64,7 @@ class DataConfig:
     freq: str | None = None
     """A pandas alias such as 15min, h, D, B, W-FRI, MS, QE or YS; `step` for whole-number steps."""
     season: int | None = None
-    """Steps in a cycle, for seasonal features, the look-back, MASE and seasonal naive. By default, by frequency."""
+    """Steps in a cycle, for seasonal features, the look-back, MASE and seasonal naive. By default, inferred."""
     dayfirst: bool | None = None
     """Whether 01/02/2024 is 1 February. Needed only when both readings fit the whole column."""
     time_format: str | None = None
