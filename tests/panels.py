@@ -81,6 +81,12 @@ SMALL_MODELS = {
     "chronos2": {},
     "none": {},
     "custom": {"_target_": "examples.custom_network.Perceptron", "width": 8},
+    "plain_tft": {"hidden_size": 8, "hidden_continuous_size": 4},
+    "deepar": {"hidden_size": 8, "samples": 20},
+    "tide": {"hidden_size": 8},
+    "timexer": {"hidden_size": 8, "d_ff": 8},
+    "nbeats": {"widths": [8, 8], "num_blocks": [1, 1]},
+    "pytorch_forecasting": {"_target_": "pytorch_forecasting.NHiTS", "hidden_size": 8},
 }
 
 

@@ -4,6 +4,7 @@ defaults: [base_data, _self_]
 
 name: null                # a built-in set; ignored once `path` is set
 path: null                # your table, or a folder of Parquet files
+dataset: null             # or file.py:function, which returns your frame and its TimeSeriesDataSet
 future: null              # a second table with the known covariates of the steps to forecast
 horizon: null             # steps to forecast; your own table needs it
 
@@ -14,6 +15,7 @@ ids: null                 # what tells series apart; [] for a single series
 static: null              # covariates with one value per series
 known: null               # covariates whose future is known
 past: null                # covariates known only up to the present
+categorical: null         # covariates that are categories, though they look like numbers
 censored: null            # a column that marks stock-outs, where the target is only a lower bound
 holidays: null            # a country code such as US or DE-BY
 bounds: null              # the range of the target, such as [0, 100] or [null, 100]

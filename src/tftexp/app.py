@@ -192,6 +192,11 @@ def _expand(arguments: list[str]) -> list[str]:
             expanded.append(word[1:])
         else:
             expanded.append(word)
+    keys = {word.lstrip("+").partition("=")[0] for word in arguments if not word.endswith("=null")}
+    if "data.dataset" in keys and not keys & {"model", "experiment"}:
+        expanded.insert(
+            next(place for place, word in enumerate(expanded) if "data.dataset=" in word), "model=plain_tft"
+        )
     is_template = any(word.startswith("template=") and word != "template=null" for word in arguments)
     if is_template and not any(
         word.startswith(("--cfg", "--info", "--help")) or word in ("-c", "-i", "-h") for word in arguments

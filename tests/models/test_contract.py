@@ -6,9 +6,10 @@ import shutil
 import numpy as np
 import pytest
 from omegaconf import OmegaConf
-from panels import SMALL_MODELS, config, every_kind, hard_series, panel_of, table
+from panels import SMALL_MODELS, config, data_config, every_kind, hard_series, panel_of, table
 
 import tftexp
+from tftexp.forecast.data.splits import split_panel
 from tftexp.forecast.ensemble.calibration import Calibration
 from tftexp.forecast.ensemble.model import Ensemble
 from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS
@@ -16,6 +17,7 @@ from tftexp.forecast.ingest.load import load_like
 from tftexp.forecast.models.base import Explainable, LoadOptions
 from tftexp.forecast.models.naive import NaiveModel
 from tftexp.forecast.models.registry import family_names, get_family, load_model
+from tftexp.forecast.pipeline.data import store_data
 
 pytestmark = pytest.mark.slow
 TRUSTED = LoadOptions(trust_code=True)
@@ -33,7 +35,7 @@ def panel():
 def folders(panel, tmp_path_factory, family_settings):
     """A saved model of each kind. The families are fitted and refitted on two ranks, in one launch."""
     home = tmp_path_factory.mktemp("contract")
-    panel.save(home / "panel")
+    store_data(home / "panel", panel, split_panel(panel, data_config(**ROLES)), data_config(**ROLES))
     configs = {name: config(ROLES, family_settings[name] | {"quantiles": EXTRA_LEVELS}) for name in family_names()}
     lengths = np.array(panel.lengths)
 
@@ -157,5 +159,9 @@ def test_a_family_responds_to_a_known_covariate(name, folders, panel):
     changed.loc[FRAME.groupby("shop").cumcount() >= 100, "promo.depth"] += 2
     found = model.predict(load_like(panel.schema, changed), *windows())
     rise = (found.median - model.predict(panel, *windows()).median).mean(axis=1)
-    # Of the true rise. The tiny Chronos has random weights.
-    assert rise.all() if name == "chronos2" else rise == pytest.approx(8 * np.arange(1, 5), rel=0.5)
+    if name in ("nbeats", "timexer"):  # They read no future values, and say so.
+        assert not rise.any()
+    elif "base" in get_family(name).stages:
+        assert rise == pytest.approx(8 * np.arange(1, 5), rel=0.5)  # The true rise.
+    else:  # A few steps teach them little, and the tiny Chronos has random weights.
+        assert rise.all()

@@ -9,7 +9,7 @@ from tftexp.errors import InputError
 
 BUILT_IN = {"tourism_monthly": (24, 12), "tourism_quarterly": (8, 4), "m3_monthly": (18, 12)}
 """Each set's horizon and season in its competition."""
-LISTS = ("target", "time", "ids", "static", "known", "past", "na_values")
+LISTS = ("target", "time", "ids", "static", "known", "past", "categorical", "na_values")
 """The fields that take one value or a list."""
 _CHOICES = {
     "name": tuple(BUILT_IN),
@@ -39,6 +39,8 @@ class DataConfig:
     """A built-in set. It brings its own horizon, season and test origin, and is ignored once `path` is set."""
     path: str | None = None
     """A table, or a folder of Parquet files; relative to the working directory."""
+    dataset: str | None = None
+    """file.py:function, which returns a DataFrame and a pytorch-forecasting TimeSeriesDataSet with its roles."""
     future: str | None = None
     """A second table with the ids, the time and the `known` columns for the steps to forecast."""
     horizon: int | None = None
@@ -56,6 +58,8 @@ class DataConfig:
     """Columns whose future values are known in advance. By default, those filled in for the horizon."""
     past: Any = None
     """Columns known only up to the present. By default, every varying column without another role."""
+    categorical: Any = None
+    """Covariates that are categories although they look like numbers, such as a month from 1 to 12."""
     censored: str | None = None
     """A column that is 1 where the target is only a lower bound, such as the sales of a day that sold out."""
     holidays: str | None = None
@@ -140,7 +144,7 @@ class DataConfig:
             raise InputError("data.test_start sets a test period, but data.test_origins=0 skips it. Remove one.")
         if self.test_start is not None and self.split == "series":
             raise InputError("data.test_start cuts all series at one time, but data.split=series does not. Remove one.")
-        if self.name is not None and self.path is None:
+        if self.name is not None and self.path is None and self.dataset is None:
             horizon, season = BUILT_IN[self.name]
             self.horizon, self.season = self.horizon or horizon, self.season or season
             if self.test_origins is None and self.test_start is None:

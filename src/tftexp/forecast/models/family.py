@@ -101,6 +101,10 @@ class Family:
     """Whether, on a small table, the linear forecast becomes the median unless the model clearly beats it."""
     ships_alone = False
     """Whether the saved model is by default its best trial, and no average."""
+    rehearses = False
+    """Whether its configs can be checked only on the ranks, by `rehearse`."""
+    exports = False
+    """Whether its models have `export(panel, folder)`, for use without tftexp."""
     windows_per_chunk = 256
     """The ranks share out the windows to forecast in chunks of this size."""
     effect_windows = 32
@@ -114,6 +118,10 @@ class Family:
 
     def prepare(self, config: Any) -> str | None:
         """In the driver, once before the search. It may return a notice for the user."""
+        return None
+
+    def rehearse(self, run: TrainingRun) -> str | None:
+        """On one rank, before the search: raise `InputError` if the config cannot train. It may return a warning."""
         return None
 
     def fit(self, run: TrainingRun, validation: Actuals) -> Fitted | None:

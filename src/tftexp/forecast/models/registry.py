@@ -1,17 +1,20 @@
 """Find a model family by name, without importing torch.
 
 The family NAME is the module NAME beside this one, whose `FAMILY` describes it, and the file conf/model/NAME.yaml.
+The short names of pytorch-forecasting's classes share one module.
 """
 
 from __future__ import annotations
 
 import functools
+import re
 from importlib import import_module, resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tftexp.errors import InputError
 from tftexp.forecast.models.base import ForecastModel, LoadOptions, read_manifest
+from tftexp.forecast.models.pytorch_forecasting import SHORT_NAMES
 from tftexp.forecast.targets import targets
 from tftexp.text import printable
 
@@ -23,6 +26,11 @@ if TYPE_CHECKING:
 
 
 _ONLY_FOR_TRAINING = ("optimizer", "scheduler", "loss")
+_LIBRARY = re.compile(
+    r"pytorch_forecasting(\.data|\.metrics|\.models)?\.[A-Z]\w*|sklearn\.preprocessing\.[A-Z]\w*Scaler|"
+    r"torch\.(log1p|clone)"
+)
+"""Names that need no trust. A longer path could reach any module that these packages import."""
 
 
 @functools.cache
@@ -33,6 +41,8 @@ def family_names() -> list[str]:
 
 def get_family(name: str) -> Family:
     # This does not go through `family_names`, because an MLflow model carries the code but not conf/.
+    if name in SHORT_NAMES:
+        return SHORT_NAMES[name]
     module = f"tftexp.forecast.models.{name}"
     try:
         family: Family = import_module(module).FAMILY
@@ -71,4 +81,5 @@ def load_model(folder: Path, options: LoadOptions = LoadOptions(), family: str |
 def user_code(manifest: Mapping[str, Any]) -> list[str]:
     """The user's own classes that a saved model needs in order to forecast."""
     config = {key: value for key, value in manifest["config"].items() if key not in _ONLY_FOR_TRAINING}
-    return list(targets([config, manifest.get("encoding")]))
+    named = dict.fromkeys(targets([config, manifest.get("encoding")]))
+    return [name for name in named if not _LIBRARY.fullmatch(name)]

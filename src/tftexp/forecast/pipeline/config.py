@@ -7,6 +7,8 @@ from typing import Any
 from tftexp.errors import InputError
 from tftexp.forecast.ensemble.model import Rules
 
+EXPORTS = ("export/model.ckpt", "export/input.parquet")
+
 
 @dataclass
 class FinishConfig:
@@ -57,6 +59,7 @@ class FinishConfig:
             (self.forecast, [f"forecast.{self.format}"]),
             (self.explain, ["importances.csv", "attention.csv", "effects.csv"]),
             (self.report, ["report.html"]),
+            (True, list(EXPORTS)),
         ]
         return [name for is_on, names in by_step if is_on for name in names]
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _MANY_STEPS = 5_000_000
 _SPLITS, _SETTINGS, _SETTINGS_FORMAT = "splits.npz", "settings.json", Format("The data settings")
-_FREE_SETTINGS = ("name", "path", "future", "batch_size", "bounds")
+_FREE_SETTINGS = ("name", "path", "dataset", "future", "batch_size", "bounds")
 """These say where the table is, or change neither the panel nor its splits."""
 
 
@@ -40,7 +40,7 @@ class PreparedData:
     """The `data` settings with which the table was really read."""
 
 
-def prepare_data(data: DataConfig, sweep: Sweep) -> PreparedData:
+def prepare_data(data: DataConfig, sweep: Sweep, own_dataset: dict[str, Any] | None = None) -> PreparedData:
     """A resume keeps the panel and the splits that its trials had, whatever today's defaults are."""
     sweep.status("reading the table")
     begun = sweep.study.user_attrs.get("tftexp", {}).get("facts", {})
@@ -50,6 +50,9 @@ def prepare_data(data: DataConfig, sweep: Sweep) -> PreparedData:
     check_covariates(panel.schema)
     sweep.status("preparing the data", slow=len(panel.target) > _MANY_STEPS)
     facts = _facts(panel, splits)
+    if own_dataset:
+        panel = replace(panel, facts=panel.facts | {"dataset": own_dataset})
+        facts |= {f"data.dataset's {key}": value for key, value in own_dataset["arguments"].items()}
     if folder and _agree(facts, begun):
         splits = open_data(folder)[1]
     if not (folder and _agree(facts, begun) and Panel.load(folder).newcomers == panel.newcomers):

@@ -6,6 +6,7 @@ resume the other's folder, and the caller's own Hydra and logging are left alone
 
 from __future__ import annotations
 
+import json
 import os
 import secrets
 import signal
@@ -21,15 +22,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tftexp.config import refuse_unknown_keys
 from tftexp.errors import InputError, SweepError
-from tftexp.files import atomic
 from tftexp.forecast.data.config import DataConfig
-from tftexp.forecast.ingest.formats.arrow import from_frame
 from tftexp.forecast.ingest.formats.source import Source
+from tftexp.forecast.pipeline.inputs import stored_table
+from tftexp.forecast.pipeline.preflight import DESCRIPTION
 from tftexp.forecast.pipeline.result import FitResult
 from tftexp.forecast.pipeline.stored import digest
 from tftexp.processes import die_with_parent
@@ -56,6 +55,7 @@ def fit(
         overrides: Any other settings, as on the command line, such as `["model.quantiles=[0.95]"]`.
         verbose: Show progress.
         **data: The `data.*` settings by name, such as `target`, `horizon` and `known`. `future` may be a DataFrame.
+            `dataset` is a TimeSeriesDataSet, which gives the roles, lengths and normalizers.
 
     Returns:
         The model, its forecast, backtest and scores, and the study.
@@ -81,40 +81,20 @@ def fit(
 
     name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}"
     folder = Path(Path("runs", name) if dir is None else dir).expanduser().absolute()
+    if not isinstance(data.get("dataset"), str | None):
+        from tftexp.forecast.models.pytorch_forecasting.own_dataset import describe
+
+        frame, description = describe(frame, data["dataset"])
+        data["dataset"] = stored_table(frame, folder).with_name(f"{digest(json.dumps(description))}.json")
+        DESCRIPTION.write(data["dataset"], description)
     tables = {"path": frame} | ({} if data.get("future") is None else {"future": data["future"]})
-    files = {key: _as_file(table, folder / "input") for key, table in tables.items()}
+    files = {key: stored_table(table, folder) for key, table in tables.items()}
     values = {f"data.{key}": value for key, value in (data | files).items()} | {"hydra.sweep.dir": folder}
     values |= {} if n_trials is None else {"hydra.sweeper.n_trials": n_trials}
     words = [f"{key}={as_override_value(_plain(value), literal=True)}" for key, value in values.items()]
     _train([*words, *overrides], verbose)
     storage = given.get("hydra.sweeper.storage", "").partition("=")[2].strip("'\"")
     return FitResult(folder, files["path"], None if storage in ("", "null") else storage)
-
-
-def _as_file(table: Source, folder: Path) -> Path:
-    """A DataFrame is named by its content, so that a resume with other data, which is refused, overwrites nothing."""
-    if isinstance(table, str | Path):
-        return Path(table).expanduser().absolute()
-    if isinstance(table, pd.Series):
-        table = table.to_frame(table.name or "value")
-    if not isinstance(table, pd.DataFrame):
-        raise InputError(f"A table must be a pandas DataFrame or a path, not {type(table).__name__}.")
-    columns = {
-        # Parquet would turn a Categorical of numbers into plain numbers.
-        name: column.cells.cast(pa.string()) if pa.types.is_dictionary(column.cells.type) else column.cells
-        for name, column in from_frame(table, "the DataFrame").columns.items()
-    }
-    stream = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns), stream)
-    content = np.frombuffer(stream.getvalue(), np.uint8)
-    file = folder / f"{digest(content)}.parquet"
-    try:
-        if not file.exists():
-            with atomic(file) as scratch:
-                content.tofile(scratch)
-    except OSError as error:
-        raise InputError(f"{folder.parent} cannot be written: {error.strerror or error}. Give another dir=.") from error
-    return file
 
 
 def _plain(value: Any) -> Any:

@@ -40,7 +40,7 @@ def train(
 ) -> float | list[float] | None:
     """Fit a model, leave it in the trial's checkpoint folder, and return a value for each objective."""
     settings = Settings.read(cfg)
-    run, names = replace(_training_run(settings, trial, panel_dir, deadline), optional=optional), settings.objectives
+    run, names = replace(training_run(settings, trial, panel_dir, deadline), optional=optional), settings.objectives
     actuals = Actuals.cut(run.panel, *run.splits.validation)
     fitted = settings.family.fit(run, actuals)
     if trial.rank != 0 or fitted is None:
@@ -69,7 +69,7 @@ def refit(
 ) -> None:
     """Train the model in `source` on the steps before `ends[series]`."""
     settings = Settings.read(cfg)
-    run = replace(_training_run(settings, trial, panel_dir, deadline), epochs_trained=epochs_trained)
+    run = replace(training_run(settings, trial, panel_dir, deadline), epochs_trained=epochs_trained)
     model = settings.family.refit(run, load_model(source, LoadOptions(trust_code=True)), ends)
     if trial.rank == 0 and model is not None:
         model.save(trial.checkpoint_dir / MODEL)
@@ -112,6 +112,12 @@ def explain(
     return [asdict(model.explain(panel, series, origins)) for model in loaded if isinstance(model, Explainable)]
 
 
+def export(cfg: DictConfig, trial: Trial, *, panel_dir: Path, model: Path, folder: Path) -> None:
+    if trial.rank == 0:
+        loaded: Any = load_model(model, LoadOptions(trust_code=True))
+        loaded.export(Panel.load(panel_dir), folder)
+
+
 def _on_device(trial: Trial) -> LoadOptions:
     from tftexp.forecast.models.cuda import configure_cuda
 
@@ -119,7 +125,7 @@ def _on_device(trial: Trial) -> LoadOptions:
     return LoadOptions(str(trial.device), trust_code=True)
 
 
-def _training_run(settings: Settings, trial: Trial, panel_dir: Path, deadline: float) -> TrainingRun:
+def training_run(settings: Settings, trial: Trial, panel_dir: Path, deadline: float = math.inf) -> TrainingRun:
     panel, splits = open_data(panel_dir)
     return TrainingRun(
         trial=trial,

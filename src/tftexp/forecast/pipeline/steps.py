@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,13 +19,15 @@ from tftexp.forecast.evaluate.comparison import compare_models
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.pipeline.backtest import run_backtest
 from tftexp.forecast.pipeline.candidates import Candidate, base_candidates, trial_candidates
+from tftexp.forecast.pipeline.config import EXPORTS
+from tftexp.forecast.pipeline.jobs import export as export_job
 from tftexp.forecast.pipeline.outputs import left_from_earlier, write_results
 from tftexp.forecast.pipeline.publish import publish
 from tftexp.forecast.pipeline.stored import digest
 from tftexp.forecast.report.explanation import attention_table, importance_table
 from tftexp.forecast.report.fan_charts import Future
 from tftexp.forecast.report.render import ReportData
-from tftexp.forecast.serving.bundle import bundle_parts, extent, write_bundle
+from tftexp.forecast.serving.bundle import Bundle, bundle_parts, extent, write_bundle
 from tftexp.ownership import OwnedFolder
 from tftexp.text import pluralize
 
@@ -169,6 +172,20 @@ def write(run: Finishing) -> None:
         sweep.say(f"The files that describe the earlier model have moved to {place}.")
 
 
+def export(run: Finishing) -> None:
+    """A model of one member, for use without tftexp."""
+    bundle, sweep = Bundle.read(run.best), run.jobs.sweep
+    if [family.exports for family, _ in bundle.families()] == [True] and not {*EXPORTS} <= {*run.files}:
+        with sweep.replacing("export") as scratch:
+            where = {
+                "panel_dir": run.jobs.panel_dir,
+                "model": bundle.members[0].absolute(),
+                "folder": scratch.absolute(),
+            }
+            sweep.run(partial(export_job, **where), run.jobs.cfg, name="finish/export")
+        run.files = list(dict.fromkeys([*run.files, *EXPORTS]))
+
+
 def log(run: Finishing) -> None:
     run.jobs.sweep.status("logging the results")
     scores, files = run.scores(), [run.jobs.sweep.dir / name for name in run.files]
@@ -211,6 +228,7 @@ _STEPS = (
     Step(forecast, lambda costs, config: costs.launch(config.members + 1, costs.future), "forecast"),
     Step(explain, _explain_seconds, "explain"),
     Step(write, lambda costs, config: EXIT_SECONDS),
+    Step(export, lambda costs, config: 0.0),
     Step(log, lambda costs, config: config.log_model * _LOG_MODEL_SECONDS),
 )
 

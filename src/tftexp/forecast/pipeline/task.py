@@ -16,7 +16,7 @@ from tftexp.forecast.features.preprocessor import STAGES
 from tftexp.forecast.models.config import ModelConfig
 from tftexp.forecast.models.family import NeuralFamily
 from tftexp.forecast.models.registry import get_family
-from tftexp.forecast.pipeline import jobs
+from tftexp.forecast.pipeline import jobs, preflight
 from tftexp.forecast.pipeline.adaptation import (
     COSTLY_CEILINGS,
     has_default_length,
@@ -55,6 +55,9 @@ class ForecastTask(Task):
         """A precision of the search that only a GPU has."""
         self._models: dict[str, ModelConfig] = {}
         """A config of each family that the search holds. `check` sees them all before anything starts."""
+        self._configs: list[ModelConfig] = []
+        """Every one that it has seen."""
+        self._reading: dict[str, Any] = {}
 
     def check(self, cfg: DictConfig) -> None:
         settings = Settings.read(cfg)
@@ -67,6 +70,7 @@ class ForecastTask(Task):
             if cfg.ddp.accelerator == "cpu":
                 raise _needs_gpu(self._gpu_precision)
         self._models.setdefault(settings.model.family, settings.model)
+        self._configs += [] if settings.model in self._configs else [settings.model]
         preload = [*self.preload, *settings.family.preload]
         for config in settings.challengers():
             config.check_targets()
@@ -95,7 +99,8 @@ class ForecastTask(Task):
             wanted = "minimize" if len(names) == 1 else f"[{','.join(['minimize'] * len(names))}], with -m"
             raise InputError(f"task.objective={cfg.task.objective} needs hydra.sweeper.direction={wanted}.")
         self._scoring = _scoring_settings(settings)
-        data = prepare_data(settings.data, sweep)
+        table, own_dataset = preflight.with_dataset(settings.data, cfg, sweep)
+        data = prepare_data(table, sweep, own_dataset)
         self.panel_dir, self._table, self._reading = data.folder, data.dataset, data.reading
         panel, splits = open_data(self.panel_dir, settings.data)
         if settings.finish.forecast and (missing := panel.describe_missing()):
@@ -103,6 +108,7 @@ class ForecastTask(Task):
         self._steps, self._windows = settings.finish, count_windows(panel, splits)
         self._data = settings.data
         self._rivals = [config for config in settings.challengers() if config.family not in self._models]
+        preflight.rehearse([*self._configs, *self._rivals], cfg, sweep, self.panel_dir)
         self._challenger_seconds = challenger_seconds(len(self._rivals), sweep.deadline - time.time())
         self._idle, self._is_costly = survey(settings, panel, self.panel_dir, splits.train_end)
         # A user who sets a time limit, or the length of training, has chosen a budget of their own.

@@ -42,6 +42,7 @@ def assign_roles(
     """Follow the user's lists. Any other column is static if it is fixed within each series, and else known or past."""
     table, config = rows.table, context.config
     declared = _declared(rows, config)
+    categorical = [table.find(name, "data.categorical") for name in config.names("categorical") or ()]
     roles = Roles()
     unused: dict[str, str] = {}
     # Rows for the future often leave the other columns empty, so only rows with a target are examined.
@@ -56,7 +57,7 @@ def assign_roles(
             continue
         if column in rows.ids and len(column.texts) == 1:
             continue
-        is_real = column not in rows.ids and _is_real(column, numbers)
+        is_real = column not in (*rows.ids, *categorical) and _is_real(column, numbers)
         values = numbers.read(column, table, strict=False) if is_real else column.codes
         if role is None:
             role, reason = _guess_role(column, values[observed], series[observed], len(labels), is_real=is_real)

@@ -5,6 +5,9 @@ from contextlib import suppress
 from pytorch_forecasting import TimeSeriesDataSet
 from torch.utils.data import DataLoader
 
+GROUP_PREFIX = "__group_id__"
+"""Before the name of an id, in `categorical_encoders`."""
+
 
 def has_default_collate(loader: DataLoader, dataset: TimeSeriesDataSet) -> bool:
     return loader.collate_fn is dataset._collate_fn
