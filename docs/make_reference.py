@@ -16,6 +16,7 @@ from omegaconf import OmegaConf
 from tftexp.app import GROUPS
 from tftexp.config import setting_names
 from tftexp.forecast.models.config import ModelConfig, NetworkConfig
+from tftexp.forecast.models.pytorch_forecasting import LibraryConfig
 from tftexp.forecast.stage import Stage
 from tftexp.runner.hydra.commands import as_override_value
 from tftexp.runner.hydra.config import LauncherConfig, SweeperConfig
@@ -76,6 +77,8 @@ def tables():
             shared = vars(NetworkConfig() if issubclass(schema, NetworkConfig) else ModelConfig())
             same = [key for key, value in shared.items() if getattr(schema(), key) == value]
             yield table(f"`model={schema.family}`", schema, without=[*same, "family", "search"])
+        shared = [*vars(ModelConfig()), "_class"]
+        yield table("`model`, for [pytorch-forecasting's classes](pytorch-forecasting.md)", LibraryConfig, shared)
     yield table("`hydra.sweeper`", SweeperConfig)
     yield table("`hydra.launcher`", LauncherConfig)
 

@@ -29,7 +29,9 @@ TABLE, ROLES = every_kind()
 def forecaster(trial, panel_dir, model=(), trainer=(), finish=False):
     """A trial of train.py. With `finish`, also what finishing runs on the ranks."""
     model = dict(model)
-    if model.get("family") not in ("lightgbm", "chronos2"):
+    if model.get("family") in ("plain_tft", "deepar", "tide"):
+        model |= {"dataset": {"max_encoder_length": 4}}
+    elif model.get("family") not in ("lightgbm", "chronos2"):
         model["max_encoder_length"] = 4
     cfg = OmegaConf.create(config(ROLES, model, BASELINE | dict(trainer)))
     value, saved = jobs.train(cfg, trial, panel_dir=panel_dir), trial.checkpoint_dir / "model"
@@ -144,6 +146,7 @@ CASES = {
     "nhits": partial(forecaster, model={"family": "nhits"}, finish=True),
     "custom": partial(forecaster, model={"family": "custom"}, finish=True),
     "lightgbm": partial(forecaster, model={"family": "lightgbm"}, finish=True),
+    **{name: partial(forecaster, model={"family": name}, finish=True) for name in ("plain_tft", "deepar", "tide")},
     "fp16": partial(forecaster, trainer=FP16),
     "bf16": partial(forecaster, trainer={"precision": "bf16-mixed"}),
     "tf32 and graphs": partial(forecaster, trainer={"tf32": True, "cuda_graphs": True}),

@@ -26,6 +26,8 @@ NOT_FOR_FORECASTS = {
     "tftexp.forecast.models.training",
     "tftexp.forecast.models.lightgbm.training",
     "tftexp.forecast.models.neural",
+    "tftexp.forecast.models.pytorch_forecasting.rehearsal",
+    "tftexp.forecast.models.pytorch_forecasting.training",
 }
 
 
@@ -50,9 +52,9 @@ def test_an_mlflow_model_requires_every_library_that_its_code_imports(graph, nam
 
     assert libraries("tftexp.tft.serving", "tftexp.forecast.models.family") == set(REQUIREMENTS)
     family = get_family(name)
-    own = [f"tftexp.forecast.models.{name}", *["tftexp.forecast.models.neural"] * isinstance(family, NeuralFamily)]
-    # Hydra builds the network of `model=custom` only.
-    needed = libraries(*own) - set(REQUIREMENTS) | ({"hydra-core"} if name == "custom" else set())
+    own = [type(family).__module__, *["tftexp.forecast.models.neural"] * isinstance(family, NeuralFamily)]
+    # Hydra builds what a family names by `_target_`.
+    needed = libraries(*own) - set(REQUIREMENTS) | (set() if family.has_schema else {"hydra-core"})
     assert needed == set(family.requirements)
 
 

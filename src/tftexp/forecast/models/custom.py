@@ -41,6 +41,7 @@ class CustomConfig(NetworkConfig):
 
 class CustomFamily(NeuralFamily):
     name, config = "custom", CustomConfig
+    has_schema = False
     requirements = (*NeuralFamily.requirements, "hydra-core")
 
     def read_config(self, values: Mapping[str, Any]) -> CustomConfig:

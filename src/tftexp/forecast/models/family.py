@@ -101,6 +101,8 @@ class Family:
     """Whether, on a small table, the linear forecast becomes the median unless the model clearly beats it."""
     ships_alone = False
     """Whether the saved model is by default its best trial, and no average."""
+    has_schema = True
+    """False if it names a class by `_target_`, and so must take the keys of any class."""
     rehearses = False
     """Whether its configs can be checked only on the ranks, by `rehearse`."""
     exports = False

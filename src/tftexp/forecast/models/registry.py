@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 from tftexp.errors import InputError
 from tftexp.forecast.models.base import ForecastModel, LoadOptions, read_manifest
-from tftexp.forecast.models.pytorch_forecasting import SHORT_NAMES
 from tftexp.forecast.targets import targets
 from tftexp.text import printable
 
@@ -41,8 +40,9 @@ def family_names() -> list[str]:
 
 def get_family(name: str) -> Family:
     # This does not go through `family_names`, because an MLflow model carries the code but not conf/.
-    if name in SHORT_NAMES:
-        return SHORT_NAMES[name]
+    short_names: dict[str, Family] = import_module("tftexp.forecast.models.pytorch_forecasting").SHORT_NAMES
+    if name in short_names:
+        return short_names[name]
     module = f"tftexp.forecast.models.{name}"
     try:
         family: Family = import_module(module).FAMILY

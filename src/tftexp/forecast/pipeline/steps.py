@@ -177,12 +177,9 @@ def export(run: Finishing) -> None:
     bundle, sweep = Bundle.read(run.best), run.jobs.sweep
     if [family.exports for family, _ in bundle.families()] == [True] and not {*EXPORTS} <= {*run.files}:
         with sweep.replacing("export") as scratch:
-            where = {
-                "panel_dir": run.jobs.panel_dir,
-                "model": bundle.members[0].absolute(),
-                "folder": scratch.absolute(),
-            }
-            sweep.run(partial(export_job, **where), run.jobs.cfg, name="finish/export")
+            model, folder = bundle.members[0].absolute(), scratch.absolute()
+            job = partial(export_job, panel_dir=run.jobs.panel_dir, model=model, folder=folder)
+            sweep.run(job, run.jobs.cfg, name="finish/export")
         run.files = list(dict.fromkeys([*run.files, *EXPORTS]))
 
 

@@ -73,9 +73,18 @@ class LibraryConfig(ModelConfig):
 
 class LibraryFamily(NeuralFamily):
     config = LibraryConfig
-    requirements = (*NeuralFamily.requirements, "hydra-core", "pytorch-forecasting", "scikit-learn")
+    requirements = (
+        "hydra-core",
+        "lightning",
+        "pytorch-forecasting",
+        "safetensors",
+        "scikit-base",
+        "scikit-learn",
+        "torch",
+    )
     preload = (f"{__name__}.training", f"{__name__}.preload")
     stages = ()
+    has_schema = False
     ships_alone = rehearses = exports = True
     windows_per_chunk = 512
 

@@ -147,7 +147,7 @@ class Encoding:
 
     def _is_scale_free(self) -> bool:
         """Whether the network sees the same inputs in any unit."""
-        normalizer = self.parameters.get("target_normalizer")
+        normalizer = self.parameters["target_normalizer"]
         if type(normalizer) is not EncoderNormalizer or self.parameters.get("add_target_scales"):
             return False
         return normalizer.center and normalizer.method != "identity" and normalizer.transformation in (None, "relu")
