@@ -81,5 +81,8 @@ def load_model(folder: Path, options: LoadOptions = LoadOptions(), family: str |
 def user_code(manifest: Mapping[str, Any]) -> list[str]:
     """The user's own classes that a saved model needs in order to forecast."""
     config = {key: value for key, value in manifest["config"].items() if key not in _ONLY_FOR_TRAINING}
-    named = dict.fromkeys(targets([config, manifest.get("encoding")]))
-    return [name for name in named if not _LIBRARY.fullmatch(name)]
+    return needing_trust([config, manifest.get("encoding")])
+
+
+def needing_trust(node: Any) -> list[str]:
+    return [name for name in dict.fromkeys(targets(node)) if not _LIBRARY.fullmatch(name)]

@@ -21,9 +21,9 @@ from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.data.splits import Origins, origins_at, thinned
 from tftexp.forecast.ingest.formats.source import Source
 from tftexp.forecast.ingest.load import load_like
+from tftexp.forecast.models.registry import needing_trust
 from tftexp.forecast.models.trainer_config import TrainerConfig
 from tftexp.forecast.serving.bundle import MANIFEST, PARTS, Bundle, bundle_parts, extent
-from tftexp.forecast.targets import targets
 from tftexp.ownership import OwnedFolder
 from tftexp.text import format_list, pluralize, printable
 
@@ -52,7 +52,7 @@ def update(
     bundle = Bundle.read(model)
     _check_output(output, model)
     read_group(TrainerConfig, "trainer", settings.get("trainer"))
-    if not trust_code and (code := list(targets([manifest for _, manifest in bundle.families()]))):
+    if not trust_code and (code := needing_trust([manifest for _, manifest in bundle.families()])):
         raise InputError(
             f"{model} would import and run {printable(', '.join(code))}. Add --trust-code if you trust it."
         )
