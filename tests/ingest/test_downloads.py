@@ -346,3 +346,10 @@ def test_a_word_that_repeats_among_numbers_is_missing_also_in_a_later_table():
 def test_a_first_column_that_counts_the_rows_is_the_time_whatever_its_name():
     panel = read(text("Nth day,Visitors", [f"{step:04},{value}" for step, value in enumerate(VALUES)]))
     assert (panel.schema.freq, panel.history(0).tolist()) == ("step", VALUES)
+
+
+def test_sparse_columns_before_the_time_are_not_filled_down():
+    sparse = [index % 12 == 0 for index in range(72)]
+    lines = [f"{'fair' * on},{f'{at}.5' * on},{line}" for at, (on, line) in enumerate(zip(sparse, PLAIN, strict=True))]
+    panel = read(text("event,bonus,month,y", lines), target="y")
+    assert np.isfinite(panel.past_real[:, 0]).tolist() == (panel.past_cat[:, 0] > 0).tolist() == sparse

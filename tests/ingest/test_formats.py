@@ -217,6 +217,10 @@ def test_a_separator_within_every_rows_text_is_never_misread_silently():
     assert read(text, target="sales", separator=",").history(0).tolist() == list(range(1, 31))
 
 
+def test_a_zero_byte_in_a_cell_is_ignored():
+    assert same(TEXT.replace(",rain", ",rain\0", 1))
+
+
 def test_a_zip_of_several_files_is_refused():
     zipped(Path("two.zip"))
     with zipfile.ZipFile("two.zip", "a") as archive:

@@ -45,6 +45,7 @@ SALES = {
     "lumpy": lambda r: {f"s{i}": r.integers(1, 30, 300) * (r.random(300) < 0.2) for i in range(8)},
     "with returns": lambda r: {f"s{i}": r.poisson(0.7, 300) - (r.random(300) < 0.02) for i in range(5)},
     "revenue": lambda r: {f"s{i}": r.poisson(0.5, 300) * (2.49 + i) for i in range(5)},
+    "several prices": lambda r: {f"s{i}": r.poisson(0.4, 300) * r.choice([3.99, 4.99], 300) for i in range(5)},
     "baskets": lambda r: {f"s{i:02}": baskets(r, rate) for i, rate in enumerate(np.geomspace(0.1, 9, 12))},
 }
 
@@ -254,3 +255,12 @@ def test_a_table_with_every_row_may_leave_its_zeros_blank(random, blank):
     frame = long({name: np.r_[1, random.poisson(0.5, 200), 1] for name in "abc"})
     panel = read(frame.assign(y=without(frame.y, frame.y == 0)).to_csv(index=False, na_rep=blank))
     assert panel.target.tolist() == frame.y.tolist()
+
+
+def test_a_long_off_season_closes_no_day_of_the_week(random):
+    christmas, summer = (DAYS.month == 12) & (DAYS.day > 20), DAYS.month.isin([7, 8, 9])
+    series = {f"s{i:02}": random.poisson(30, 900) * ~christmas for i in range(30)}
+    frame = export(series | {"ice": random.poisson(30, 900) * summer})
+    assert not read(frame, horizon=7).history(0)[-200:].any()
+    panel = read(frame, horizon=7, fill="closed")
+    assert not panel.closed_steps(panel.current, panel.lengths).any()

@@ -25,6 +25,7 @@ def slots_of(timeline: Timeline, points: np.ndarray) -> np.ndarray:
 def slots_seen(timeline: Timeline, history: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
     """For each slot: whether the series has a value there, and whether it lacks one too often for that to be chance."""
     size = slots_in_a_week(timeline)
+    history = history[: np.flatnonzero(~np.isnan(history)).max(initial=-1) + 1]
     skipped = max(0, len(history) - round(7 * _WEEKS_READ / timeline.days))
     observed = ~np.isnan(history[skipped:])
     slots = slots_of(timeline, start + np.arange(skipped, len(history)))

@@ -141,7 +141,7 @@ def drop_non_data_rows(table: Table, above: Sequence[Row], context: ReadContext)
     spoken = np.flatnonzero(filled > 1)
     following = np.append(spoken, -1)[np.searchsorted(spoken, alone)]
     titles = dict(enumerate([cells[0] for row in above if len(cells := _trimmed(row)) == 1][-1:]))
-    for place, after in zip(alone, following, strict=True):
+    for place, after in zip(alone.tolist(), following, strict=True):
         text = shown[0].texts[shown[0].codes[place]]
         over_header = after >= 0 and repeats[after] == filled[after] and rows[after] - rows[place] == after - place
         if kind(text) != "date" and (over_header or is_dated):

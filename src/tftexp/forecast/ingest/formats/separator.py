@@ -19,7 +19,7 @@ def find_separator(data: bytes, context: ReadContext) -> str:
         return _NAMED.get(given, given)
     from clevercsv import Sniffer  # The import takes a fifth of a second, which other formats need not pay.
 
-    lines = data[:_SAMPLE_BYTES].decode(errors="ignore").split("\n")
+    lines = data[:_SAMPLE_BYTES].decode(errors="ignore").replace("\0", "").split("\n")
     lines = [line for line in lines[:-1][:TOP_ROWS] or lines if line]  # The last piece may be an incomplete line.
     trained = context.from_training("separator") or ""
     dialect = Sniffer().sniff("\n".join(lines), delimiters=_candidates(lines) + trained * (trained not in _NAMED))

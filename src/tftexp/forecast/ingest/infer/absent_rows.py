@@ -50,11 +50,14 @@ class History:
 
     @property
     def single_units(self) -> int:
-        """The steps with the least value that there can be above zero: one piece, or the price of one."""
-        distinct = np.unique(self.seen[self.seen > 0])
-        if not len(distinct) or not (distinct[0] == 1 or distinct[0] <= 1.01 * np.diff(distinct).min(initial=np.inf)):
-            return 0
-        return int(np.count_nonzero(self.seen == distinct[0])) if len(distinct) > 1 or distinct[0] == 1 else 0
+        """The steps with the least value that there can be above zero: one piece, or one of its prices."""
+        sales = self.seen[self.seen > 0]
+        if (least := sales.min(initial=np.inf)) == 1:
+            return int(np.count_nonzero(sales == 1))
+        # Two pieces cost twice as much as one, and nothing lies between the two.
+        ones, more = sales[sales < 1.5 * least], sales[sales >= 1.5 * least]
+        comes_in_units = len(ones) >= 3 and len(more) and more.min() > 1.9 * least and np.isin(2 * ones, more).any()
+        return len(ones) if comes_in_units else 0
 
     @property
     def is_a_level(self) -> bool:
@@ -84,14 +87,16 @@ def infer_fill(histories: list[History], closures: np.ndarray, timeline: Timelin
     ]
     absent, zeros = sum(history.absent.sum() for history in histories), np.count_nonzero(values == 0)
     sparse = [history for history in usual if history.could_omit_zeros]
-    why_not_zero = "the values do not come near zero around them"
+    why_not_zero = "nothing in the values points to zeros"
     if np.mean(values < 0) > 0.1:
         why_not_zero = "the target is often negative"
     elif (ones := sum(history.single_units for history in sparse)) >= 5 * (zeros + 1):
         return Meaning("zero", f"a single unit occurs {pluralize(ones, 'time')}, and zero {pluralize(zeros, 'time')}")
     elif zeros > 0.1 * absent:
         why_not_zero = "the table writes its zeros"
-    elif absent < 2 * sum(_off_season_steps(history, timeline) for history in histories):
+    elif sum(history.absent.sum() for history in usual) < 2 * sum(
+        _off_season_steps(history, timeline) for history in histories
+    ):
         return Meaning("zero", "most of them lie between seasons, at the same time each year")
     elif _mostly_lumpy([history for history in sparse if not history.is_a_level], usual):
         if summed or _small_series_lack_more(usual):

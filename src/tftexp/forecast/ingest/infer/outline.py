@@ -6,6 +6,7 @@ import numpy as np
 
 from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.infer.ids import is_named_as_id
+from tftexp.forecast.ingest.parse.cells import kind
 from tftexp.forecast.ingest.table import Column, Table
 
 
@@ -14,15 +15,14 @@ def filled_down(table: Table, time: list[Column], context: ReadContext) -> Table
     columns, ids = dict(table.columns), [table.get(name) for name in context.config.names("ids") or []]
     before_time = list(table.columns.values())[: list(table.columns).index(time[0].name)]
     for column in table.columns.values():
-        is_id = column in ids or column in before_time or (column.sample and is_named_as_id(column))
-        if not (is_id or column in time) or not _heads_groups(column):
+        is_id = column in ids or bool(column.sample and is_named_as_id(column))
+        is_label = column in before_time and column.is_text and any(kind(text) == "word" for text in column.sample[:1])
+        if not (is_id or is_label or column in time) or not _heads_groups(column):
             continue
         is_empty = column.codes < 0
-        # One part of a key may well be empty for some series. Those rows then share their time with the one above.
-        if (
-            column not in time
-            and np.mean((np.diff([part.codes for part in time]) == 0).all(axis=0)[is_empty[1:]]) > 0.5
-        ):
+        # A new series starts its times again. A holiday's name, or a part of a key that some series lack, does not.
+        starts_again = (np.diff(time[0].codes) < 0)[~is_empty[1:]]
+        if column not in time and not (starts_again.mean() > 0.5 if len(starts_again) else is_id):
             continue
         context.note(f"The empty cells of {column.name!r} take the value above them.")
         columns[column.name] = column.take(np.maximum.accumulate(np.where(is_empty, 0, np.arange(len(table)))))
