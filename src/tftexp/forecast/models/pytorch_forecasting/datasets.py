@@ -97,9 +97,8 @@ class Encoding:
         span = np.repeat(np.arange(len(series)), sizes)
         steps = np.arange(len(span)) + (ends - np.cumsum(sizes))[span]
         columns = self._columns(panel, series[span], steps, steps >= origins[span])
-        frame = pd.DataFrame(
-            {name: pd.Series(self._values(columns, name)) for name in self._names()},
-        ).fillna(parameters.get("constant_fill_strategy") or {})
+        frame = pd.DataFrame({name: self._values(columns, name) for name in self._names()})
+        frame = frame.fillna(parameters.get("constant_fill_strategy") or {})
         observed, numbers = frame[target].notna().to_numpy(), frame.select_dtypes("floating").columns
         frame[numbers] = frame[numbers].groupby(span).ffill().groupby(span).bfill()
         for gap in np.unique(span[frame[target].isna()]):  # The last value before such a long gap stands in.
@@ -134,7 +133,8 @@ class Encoding:
             return columns[name]
         texts, codes = columns[name]
         labels = [self.spellings.get(name, {}).get(text, text) for text in texts]
-        return pd.Series(labels, dtype=object if isinstance(labels[-1], str) else None).to_numpy()[codes]
+        # The library's encoders go through text value by value, which is far quicker for objects than for pandas' str.
+        return pd.Series(labels, dtype=object if isinstance(labels[-1], str) else None)[codes].reset_index(drop=True)
 
     def _names(self) -> list[str]:
         parameters = self.parameters
