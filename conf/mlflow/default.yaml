@@ -6,3 +6,4 @@ tracking_uri: null   # null is MLFLOW_TRACKING_URI if that is set, or else mlflo
 experiment: tftexp   # the MLflow experiment that holds the runs
 # Where a new experiment keeps its files. Null is the server's choice, or mlartifacts/ beside a SQLite store.
 artifact_location: null
+log_checkpoint: true # add the best trial's checkpoint to the sweep's run, for a task of your own

@@ -196,6 +196,8 @@ class Task:
 
     always_reports: bool = True
     """False if some of its trials have nothing to report, which is then no cause for a warning."""
+    logs_checkpoint: bool = True
+    """False if `finish` logs the model itself, so that MLflow needs no copy of the best trial's checkpoint."""
 
     @staticmethod
     def check_loggers(names: Iterable[str]) -> None:

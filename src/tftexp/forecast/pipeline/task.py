@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 class ForecastTask(Task):
     preload: Sequence[str] = ("tftexp.forecast.pipeline.task",)
     free_on_resume = ("finish", *(f"data.{field.name}" for field in fields(DataConfig) if field.name != "batch_size"))
-    always_reports = False
+    always_reports = logs_checkpoint = False
     panel_dir: Path
 
     def __init__(self) -> None:

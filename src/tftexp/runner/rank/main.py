@@ -52,7 +52,7 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
     import torch
     from optuna.exceptions import TrialPruned
 
-    from tftexp.runner.rank import patches
+    from tftexp.runner.rank import patches, restored_rates
     from tftexp.runner.rank.context import set_launched_trial
     from tftexp.runner.rank.group import Group
     from tftexp.runner.rank.mlflow_calls import MlflowCalls
@@ -83,6 +83,9 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
     work = pickling.unpack(spec.work, publish=True)
     trial = Trial(spec, work["saved_config"], group, local_rank, connection, watchdog, replicas)
     set_launched_trial(trial)
+    curves = trial.dir / "metrics.jsonl"
+    if not (any(trial.checkpoint_dir.iterdir()) or (curves.exists() and curves.stat().st_size)):
+        restored_rates.guard(spec.params)
     if work["optional"]:
         trial._helper_state.settings = SettingsInUse(work["optional"], work["config"], trial._send)
     random.seed(spec.seed)

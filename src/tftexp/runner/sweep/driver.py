@@ -24,6 +24,7 @@ from tftexp.runner.sweep.replicates import Setting, rank_settings
 from tftexp.runner.sweep.session import Session
 from tftexp.runner.sweep.snapshot import flatten, read_config, to_builtin
 from tftexp.runner.sweep.study import open_study_store
+from tftexp.runner.sweep.tracking.checkpoint import checkpoint_files
 from tftexp.runner.sweep.tracking.config import MLflowConfig
 from tftexp.runner.sweep.tracking.display import description
 from tftexp.runner.sweep.tracking.provenance import Dataset
@@ -187,6 +188,8 @@ def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHan
     written.append(results.write_optimization_results(sweep.owned, best, front))
     session.console.status("finishing")
     session.console.holds_warnings = True
+    is_logged = plan.mlflow.enabled and plan.mlflow.log_checkpoint and plan.task.logs_checkpoint
+    checkpoint = checkpoint_files(first, sweep.warn) if is_logged else {}
     extra = dict(plan.task.finish(plan.cfg, sweep))
     lines = [*extra.pop("lines", ()), *(f"Warning: {warning}" for warning in sweep.warnings)]
     extra["warnings"] = list(dict.fromkeys([*sweep.warnings, *extra.get("warnings", ())]))
@@ -194,6 +197,7 @@ def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHan
     tags = {"best_trial": first.number, **{f"best.{key}": value for key, value in to_builtin(best.params).items()}}
     spread = {} if best.setting is None or best.setting.std is None else {"best_value_std": best.setting.std}
     sweep.tracker.log_sweep(metrics={"best_value": best.value, **spread}, tags=tags, files=written)
+    sweep.tracker.log_sweep(files=checkpoint)
     if plan.single:
         return lines
     states = [trial.state for trial in trials]

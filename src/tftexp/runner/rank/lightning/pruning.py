@@ -89,6 +89,12 @@ class PruningCallback(Callback):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._after_epoch(trainer)
 
+    @override
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        kept = getattr(trainer.checkpoint_callback, "best_model_path", None)
+        if kept and (trial := launched_trial()) is not None:
+            trial.set_user_attr("checkpoint", str(kept))
+
     def _after_epoch(self, trainer: Trainer) -> None:
         epoch, self._ended_epoch = self._ended_epoch, None
         if (trial := launched_trial()) is None or epoch is None:

@@ -15,6 +15,8 @@ class MLflowConfig:
     """The experiment that holds the runs."""
     artifact_location: str | None = None
     """Where a new experiment keeps its files. Null is the server's choice, or `mlartifacts` beside a SQLite store."""
+    log_checkpoint: bool = True
+    """Add the best trial's checkpoint to the sweep's run, for a task of your own."""
 
     def __post_init__(self) -> None:
         if not self.experiment.strip():
