@@ -87,8 +87,8 @@ def fit_trainer(run: TrainingRun) -> Any:
     return run.trial.trainer(**arguments, monitor="val_loss", mode="min", patience=patience)
 
 
-def fit_result(family: Family, run: TrainingRun, trainer: Any, model: Any, batches: int) -> Fitted:
-    """After a fit with epochs of so many batches: note how long it was of use, and forecast with the best weights."""
+def after_fit(run: TrainingRun, trainer: Any, batches: int) -> float:
+    """After a fit with epochs of so many batches: note how long it was of use. Returns the kept weights' loss."""
     panel, ends, settings = run.panel, run.splits.train_end, run.trainer
     epochs = trainer.global_step / settings.steps_per_epoch(batches)
     run.trial.set_user_attr("best_epoch", trainer.best_epoch)
@@ -106,6 +106,12 @@ def fit_result(family: Family, run: TrainingRun, trainer: Any, model: Any, batch
     # Without a checkpoint to go back to, the weights are the last ones, and so the value must be too.
     value = trainer.best_value if trainer.best_path else float(trainer.callback_metrics["val_loss"])
     assert value is not None
+    return value
+
+
+def fit_result(family: Family, run: TrainingRun, trainer: Any, model: Any, batches: int) -> Fitted:
+    """Forecast with the best weights."""
+    panel, ends, value = run.panel, run.splits.train_end, after_fit(run, trainer, batches)
     model.network.to(run.trial.device)  # Lightning has moved it to the CPU.
     forecast = predict_on_ranks(model, run.trial, panel, *run.splits.validation, family.windows_per_chunk)
     if (model := with_mean(run, model, ends)).mean is not None:
