@@ -15,6 +15,7 @@ from data_tables import sales
 from support import ROOT
 
 from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.ingest.load import load_again, load_panel
 from tftexp.forecast.pipeline import data as stored_data
 from tftexp.forecast.pipeline.data import open_data, prepare_data
 
@@ -77,3 +78,12 @@ def test_a_released_sweep_gets_the_splits_that_it_had(archive):
     series, origins = (np.repeat(one, 7) for one in splits.test)
     tested = panel.keys(series, origins + np.resize(np.arange(7), len(origins))).astype(str)
     assert tested.to_numpy().tolist() == pd.read_csv("sweep/backtest.csv")[["shop", "day"]].to_numpy().tolist()
+
+
+def test_a_released_sweep_on_a_built_in_set_still_has_no_covariate_for_the_series():
+    config = DataConfig(name="tourism_quarterly")
+    panel = load_again(replace(load_panel(config).schema, static_cat=[]), config)
+    replace(panel, facts=panel.facts | {"built_in": True}).save(Path("sweep/data/abc"))
+    Path("sweep/config.yaml").write_text("data: {name: tourism_quarterly, horizon: null, fill: mask, recipe: 2}")
+    data = prepare(config, panel.fingerprint() | {"test steps": 427 * 8})
+    assert (data.folder.name, data.facts["inputs"]["static_cat"]) == ("abc", [])

@@ -93,7 +93,7 @@ def _stored_folder(sweep: Path, begun: Mapping[str, Any], data: DataConfig) -> P
         panel = Panel.load(folder)
         if _agree(panel.fingerprint(), begun):
             if not (folder / _SPLITS).exists():
-                _add_splits(folder, panel, migrations.data_settings(sweep) or _settings(data))
+                _add_splits(folder, panel, migrations.data_settings(sweep) or asdict(data))
             if _agree(_split_facts(*open_data(folder)), begun):
                 return folder
     return None
@@ -121,7 +121,8 @@ def _add_splits(folder: Path, panel: Panel, settings: dict[str, Any]) -> None:
     arrays["scored"] = ~np.isnan(panel.actual(np.arange(len(panel.target))))
     cutoff = None if start is None else timeline.point(start, "data.test_start")
     splits = migrations.split_arrays(folder, arrays, settings, timeline.days, cutoff)
-    _store_splits(folder, splits, {key: value for key, value in settings.items() if key not in _FREE_SETTINGS})
+    given = DataConfig(**{field.name: settings[field.name] for field in fields(DataConfig) if field.name in settings})
+    _store_splits(folder, splits, _settings(given))
 
 
 def _store_splits(folder: Path, arrays: Mapping[str, Any], settings: dict[str, Any]) -> None:
