@@ -13,8 +13,6 @@ defaults:
   - ddp: default
   - mlflow: default
   - task: tft
-  # The task's default search. It is a group of its own because other sweepers do not have these keys.
-  - optional search: ${hydra/sweeper}/${task}
   # A ready sweep from multirun_templates/.
   - template: null
   # A file that may change anything above. It comes last, so only the command line overrides it.

@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 QUANTILE_COLUMNS = [f"q0.{digit}" for digit in range(1, 10)]
+PASSWORD = "s3cret-Pa55"
 ROOT = Path(__file__).parents[1]
 TRAIN = [sys.executable, str(ROOT / "train.py")]
 

@@ -13,6 +13,8 @@ import pytest
 from omegaconf import OmegaConf
 from support import ROOT, free_port, read_trials, started, wait_for
 
+import tftexp
+
 
 def test_the_config_reference_is_up_to_date():
     for path, text in runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["files"]().items():
@@ -102,3 +104,8 @@ def test_from_the_wheel_a_template_runs_in_any_folder_and_the_ui_shows_it(instal
 
     with started([installed, "ui", "--port", str(port)], tmp_path):
         assert b"mlartifacts" in wait_for(experiment, "the UI")
+
+
+@pytest.mark.parametrize("name", tftexp.__all__)
+def test_each_public_name_is_documented(name):
+    assert getattr(tftexp, name).__doc__ and f"`{name}`" in (ROOT / "docs" / "reference.md").read_text()

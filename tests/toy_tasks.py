@@ -9,6 +9,9 @@ import time
 from pathlib import Path
 
 import psutil
+from omegaconf import OmegaConf
+
+import tftexp
 
 # Only in a rank, so that the drivers of these tasks start as fast as the forecaster's, and as free of torch.
 if "RANK" in os.environ:
@@ -39,6 +42,18 @@ def descend(cfg, trial):
             torch.save((model.state_dict(), epoch + 1, losses), checkpoint.with_suffix(".new"))
             checkpoint.with_suffix(".new").replace(checkpoint)
     return min(losses)
+
+
+class Held(tftexp.Task):
+    """Every trial stands at the gate after two epochs. Each finishing leaves its working folder's name."""
+
+    def __call__(self, cfg, trial):
+        return descend(OmegaConf.create({"lr": cfg.lr, "gate": [trial.number, 2]}), trial)
+
+    def finish(self, cfg, sweep):
+        with (sweep.dir / "finished").open("a") as file:
+            print(Path.cwd().name, file=file)
+        return {}
 
 
 def stand_at_gate():

@@ -9,7 +9,7 @@ start: warm          # warm forks ranks from a preloaded server; exec starts new
 timeout: 1800.0      # seconds without progress after which a trial counts as hung
 check_ranks: true    # fail a trial whose ranks disagree; false for models that differ on purpose
 
-# Several nodes. Under Slurm, null reads these from the environment. See docs/clusters.md.
+# Several nodes. Under Slurm and Kubeflow, null reads these from the environment. See docs/clusters.md.
 nnodes: null         # nodes of one trial
 node_rank: null      # this node's number; node 0 drives the sweep
 rdzv_endpoint: null  # host:port of node 0

@@ -7,31 +7,34 @@ import math
 import re
 import sys
 import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from importlib import resources
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import hydra
-from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError
 
-from tftexp.config import nearest, read_group, refuse_unknown_keys, resolve
+from tftexp import hydra_versions
+from tftexp.config import nearest, refuse_unknown_keys
 from tftexp.errors import InputError, exit_on_error
 from tftexp.forecast.pipeline.schemas import SCHEMAS
 from tftexp.redaction import remember_secrets
 from tftexp.runner.hydra import trainer_devices
-from tftexp.runner.hydra.commands import resume_hint, single_run_command
 from tftexp.runner.hydra.config import SweeperConfig
+from tftexp.runner.hydra.groups import key_of
 from tftexp.runner.hydra.help import help_text
 from tftexp.runner.hydra.hooks import AppHooks
 from tftexp.runner.ipc.messages import OptionalSettings
 from tftexp.runner.launch.config import DDPConfig
-from tftexp.runner.sweep.plan import Job, Plan, as_task, check_seed
+from tftexp.runner.sweep.plan import as_task
+from tftexp.runner.sweep.snapshot import is_within, scrub
 from tftexp.runner.sweep.tracking.config import MLflowConfig
 from tftexp.runner.task import Task
 from tftexp.text import as_override_value
@@ -42,13 +45,15 @@ GROUPS: dict[str, dict[str, type]] = {
     "mlflow": {"base_mlflow": MLflowConfig},
 }
 _TASK_KEYS = ("function", "objective", "service_level", "cost_ratio")
-_CHOSEN_BY_NAME = ("callbacks", "experiment", "task", "template")
+_FORECASTER_GROUPS = (*SCHEMAS, "base", "scaler", "features")
+# What Hydra's own logging configs name. The plugins allow Optuna's classes for themselves.
+_ALLOWED = ["logging.*", "hydra.*", "hydra_plugins.*", "tftexp.runner.hydra.run_folder.*"]
 
 
 class App(AppHooks):
     """Hydra calls it for a single run; the plugins ask it for the task."""
 
-    sweep_wide_keys = (*trainer_devices.KEYS, "time_limit")
+    sweep_wide_keys = (*trainer_devices.KEYS, "time_limit", "finish")
     search_keys = ("model.search",)
 
     def __init__(self) -> None:
@@ -66,11 +71,16 @@ class App(AppHooks):
     def task_for(self, cfg: DictConfig) -> Task:
         return as_task(_load(cfg.task.function))
 
-    def optional_settings(self, cfg: DictConfig, hydra: DictConfig, loader: ConfigLoader) -> OptionalSettings | None:
+    def default_search(self, config: DictConfig) -> str | None:
+        return "model.search" if self._is_forecaster(config) else None
+
+    def optional_settings(self, cfg: DictConfig, named: Callable[[], set[str]]) -> OptionalSettings | None:
         from tftexp.own_task import forecaster_settings
 
-        is_forecaster = type(self.task_for(cfg)).__module__.startswith("tftexp.forecast.pipeline")
-        return None if is_forecaster else forecaster_settings(cfg, hydra, loader)
+        return None if self._is_forecaster(cfg) else forecaster_settings(cfg, named())
+
+    def _is_forecaster(self, cfg: DictConfig) -> bool:
+        return type(self.task_for(cfg)).__module__.startswith("tftexp.forecast.pipeline")
 
     def spell(self, override: str) -> str:
         """No dataclass lists the arguments of an object that is named by `_target_`, so they need no `+`."""
@@ -81,68 +91,49 @@ class App(AppHooks):
         refuse_unknown_keys("task", config.task, _TASK_KEYS, only_near=True)
         trainer_devices.apply_trainer_devices(config)
 
-    def hint(self, error: BaseException) -> str | None:
-        found = re.match(r"Could not override '([\w.]+)'\.\s+To append", str(error))
-        if found is None:
+    def hint(self, error: BaseException, overrides: Sequence[str]) -> str | None:
+        """For a key that the config lacks. Hydra's own error never suggests one."""
+        if not isinstance(cause := error.__cause__, ConfigAttributeError | ConfigKeyError):
             return None
-        key, schemas = found[1], GROUPS | {"hydra.sweeper": {"": SweeperConfig}}
+        key = next(
+            (key for key in map(key_of, overrides) if is_within(key, [str(cause.full_key)])), str(cause.full_key)
+        )
+        schemas = GROUPS | {"hydra.sweeper": {"": SweeperConfig}}
         known = {f"{group}.{f.name}" for group in schemas for schema in schemas[group].values() for f in fields(schema)}
         if key in known:
-            return f"The chosen {key.partition('.')[0]} has no setting {key}. --help lists its settings."
-        primary = OmegaConf.create((resources.files("tftexp.conf") / "config.yaml").read_text("utf-8"))
-        known |= {*map(str, primary), *GROUPS, *_CHOSEN_BY_NAME, *(f"task.{name}" for name in _TASK_KEYS)}
-        elsewhere = sorted(other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2])
+            return f"The chosen {key.partition('.')[0]} has no setting {key}. --cfg job lists its settings."
+        known |= {*_FORECASTER_GROUPS, "callbacks", "experiment", "template", "seed", "time_limit"}
+        known |= {f"task.{name}" for name in _TASK_KEYS}
         group, _, name = key.rpartition(".")
+        elsewhere = sorted(other for other in known if other.rpartition(".")[2] == name)
         siblings = {other.rpartition(".")[2]: other for other in known if other.rpartition(".")[0] == group}
+        with suppress(AttributeError):  # A stage's keys are in its file alone.
+            siblings |= {str(other): f"{group}.{other}".lstrip(".") for other in cause.parent_node}
         near = next(iter(elsewhere), None) or siblings.get(nearest(name, siblings) or "") or nearest(key, known, 0.85)
         return near and f"There is no setting {key}. Did you mean {near}?"
 
     def __call__(self, cfg: DictConfig) -> Any:
-        from tftexp.runner.hydra.defaults import Defaults
-        from tftexp.runner.hydra.hydra_app import explained, save_hydra_files
+        from tftexp.runner.hydra.hydra_app import HydraApp
         from tftexp.runner.sweep.entry import execute, single_search
-        from tftexp.runner.sweep.snapshot import scrub
-        from tftexp.runner.sweep.study import stored_record
 
-        settings = HydraConfig.get()
+        config, settings = copy.deepcopy(cfg), HydraConfig.get()
+        with open_dict(config):
+            config.hydra = settings
         folder = Path(settings.runtime.output_dir)
-        remember_secrets([OmegaConf.to_container(node) for node in (cfg, settings)])
+        remember_secrets(OmegaConf.to_container(config))
         if settings.mode == RunMode.MULTIRUN:  # Hydra's own launcher has saved these.
             scrub([*folder.glob(f"{settings.output_subdir}/*.yaml"), Path(settings.sweep.dir, "multirun.yaml")])
-        subdir, loader = settings.callbacks.get("run_folder", {}).get("subdir"), GlobalHydra.instance().config_loader()
-        save = functools.partial(save_hydra_files, cfg, cast(DictConfig, settings), folder, subdir)
+        OmegaConf.set_readonly(config.hydra, False)
+        config.hydra.output_subdir = settings.callbacks.get("run_folder", {}).get("subdir")
         with exit_on_error():
-            defaults = Defaults(loader, stored_record(folder))
-            with explained():
-                cfg = copy.deepcopy(cfg)
-                kept = self.adapt(cfg, cast(DictConfig, settings), defaults)
-                resolve(cfg)
-                self.remove_search_keys(cfg)
-            optional = self.optional_settings(cfg, cast(DictConfig, settings), loader)
-            saved = [subdir] if subdir else []
-            job = Job(cfg, folder, check_seed(cfg.seed), on_start=save, files=saved, optional=optional)
-            plan = Plan(
-                self.task_for(cfg),
-                cfg,
-                folder,
-                read_group(DDPConfig, "ddp", cfg.ddp),
-                read_group(MLflowConfig, "mlflow", cfg.mlflow),
-                compose=lambda number, values: job,
-                resume_hint=resume_hint("hydra.run.dir", folder),
-                single=True,
-                command=lambda values: single_run_command(settings.overrides.task, kept),
-                deadline=self.deadline(cfg),
-                free_keys=self.sweep_wide_keys,
-                defaults=defaults.used,
-                kept_defaults={key: defaults.kept[key] for key in kept},
-            )
+            plan = HydraApp.outside_a_sweep(self, config, _ALLOWED).single_plan(config, folder)
             study = execute(plan, single_search(plan))
         return study and study.best_trials[0].values[0]
 
 
 @functools.cache
 def register_configs() -> None:
-    OmegaConf.register_resolver("tftexp.help", help_text)
+    hydra_versions.register_resolver("tftexp.help", help_text)
     store = ConfigStore.instance()
     for group, schemas in GROUPS.items():
         for name, schema in schemas.items():
@@ -159,12 +150,10 @@ def main() -> None:
     register_configs()
     app = App()
     sys.argv[1:] = [*_own_config_dir(sys.argv[1:]), *_expand([app.spell(word) for word in sys.argv[1:]])]
-    # The entries are what Hydra's own logging configs name. The plugins allow Optuna's classes for themselves.
-    whitelist = ["logging.*", "hydra.*", "hydra_plugins.*", "tftexp.runner.hydra.run_folder.*"]
     try:
-        hydra.main("pkg://tftexp.conf", "config", execution_whitelist=whitelist)(app)()
-    except SystemExit as ended:  # Hydra has printed its own error, which never suggests a key.
-        if ended.__context__ is not None and (hint := app.hint(ended.__context__)):
+        hydra.main("pkg://tftexp.conf", "config", **hydra_versions.main_options(_ALLOWED))(app)()
+    except SystemExit as ended:
+        if ended.__context__ is not None and (hint := app.hint(ended.__context__, sys.argv[1:])):
             print(hint, file=sys.stderr)
         raise
 
@@ -184,7 +173,7 @@ def _expand(arguments: list[str]) -> list[str]:
     # Hydra first composes a searched group's default option, which may lack a key of the others.
     searched = tuple(f"{found[1]}." for word in arguments if (found := re.match(r"(\w+)=.*[,(]", word)))
     for word in arguments:
-        if word.startswith(searched) and word.partition(".")[0] in SCHEMAS:
+        if word.startswith(searched) and word.partition(".")[0] in _FORECASTER_GROUPS:
             expanded.append(f"++{word}")
         elif word.startswith("task=") and {".", ":"} & set(word):
             expanded += ["task=function", f"task.function={as_override_value(word.removeprefix('task='))}"]

@@ -1,15 +1,19 @@
 """Stored files: written whole or not at all, and marked with a format version."""
 
 import csv
+import errno
+import fcntl
 import json
+import math
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from tftexp.errors import InputError
 
@@ -55,19 +59,55 @@ def make_folder(folder: Path, fix: str = "Choose another folder.") -> None:
 
 
 @contextmanager
-def lock_file(path: Path, what: str) -> Iterator[None]:
-    """The kernel drops the lock when its holder dies, so none is ever stale."""
-    import filelock  # A served model does without it.
+def locked(path: Path, *, shared: bool = False, patience_s: float = math.inf, required: bool = False) -> Iterator[bool]:
+    """Yield whether the lock was had in time. The kernel drops it when its holder dies, so none is ever stale.
 
-    lock = filelock.FileLock(path)
-    try:
-        lock.acquire(timeout=1)
-    except filelock.Timeout:
-        raise InputError(taken(what)) from None
-    try:
+    On a disk that has no locks, the block runs without one, unless it is `required`.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    deadline = time.monotonic() + patience_s
+    with path.open("a+") as file:
+        while not (is_held := _try_lock(file, shared, required)) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        try:
+            yield is_held
+        finally:
+            with suppress(OSError):  # A forked child would otherwise keep it.
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+
+@contextmanager
+def lock_file(path: Path, what: str, *, shared: bool = False, required: bool = False) -> Iterator[None]:
+    with locked(path, shared=shared, patience_s=1, required=required) as is_held:
+        if not is_held:
+            raise InputError(taken(what))
         yield
-    finally:
-        lock.release()
+
+
+def is_locked(path: Path) -> bool:
+    """It writes nothing. Whoever asks for the lock during this probe waits for it."""
+    with suppress(OSError), path.open() as file:
+        if not _try_lock(file, shared=True):
+            return True
+        if os.access(path, os.W_OK):  # Only an exclusive lock shows a shared one, and NFS gives it only to a writer.
+            fcntl.flock(file, fcntl.LOCK_UN)
+            with path.open("r+") as writable:
+                return not _try_lock(writable, shared=False)
+    return False
+
+
+def _try_lock(file: IO[str], shared: bool, required: bool = False) -> bool:
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        if required:
+            fix = "Use another disk, or give hydra.sweeper.storage the URL of a PostgreSQL database."
+            raise InputError(f"The disk of {Path(file.name).parent} has no file locks. {fix}") from error
+    return True
 
 
 def taken(what: str) -> str:

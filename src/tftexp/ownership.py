@@ -124,8 +124,9 @@ class OwnedFolder:
         new = [(name, digest) for name, digest in entries if digest not in self._digests.get(name, ())]
         if not new:
             return
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / LEDGER).open("a", encoding="utf-8") as ledger:
+        # Drivers on several machines may share the folder, and NFS does not keep their appends apart.
+        path = self.folder / LEDGER
+        with files.locked(path, patience_s=10), path.open("a", encoding="utf-8") as ledger:
             ledger.write("".join(f"\n{json.dumps(entry)}" for entry in new))
             ledger.flush()
             os.fsync(ledger.fileno())

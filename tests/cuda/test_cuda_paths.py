@@ -138,15 +138,14 @@ def test_the_doctor_names_the_fix_for_a_driver_that_is_too_old(pretend):
     assert all(text in done.stdout for text in ("FAILED", "is too old", "ddp.accelerator=cpu"))
 
 
-def test_the_doctor_tries_each_precision_and_placement_on_gpus(pretend):
+def test_the_doctor_tries_each_precision_on_gpus(pretend):
     weekly().to_csv("sales.csv", index=False)
     small = ["data.path=sales.csv", "data.target=sales", "data.horizon=3", "model=nhits", "model.hidden_size=8"]
     environment = os.environ | pretend | {"PRETEND_CUDA_FAULT": "no bfloat16"}
-    done = command("doctor", "--json", "--steps=3", *small, "mlflow.enabled=false", env=environment)
+    done = command("doctor", "--json", *small, "mlflow.enabled=false", env=environment)
     assert done.returncode == 0, done.stdout + done.stderr
     found = json.loads(done.stdout)
     checks = {check["name"]: check for check in found["checks"]}
     assert "2 GPUs" in checks["devices"]["text"] and "NCCL" in checks["collective"]["text"]
-    assert [checks[name]["status"] for name in ("16-mixed", "tf32", "bf16-mixed")] == ["ok", "ok", "warning"]
+    assert [checks[name]["status"] for name in ("16-mixed", "bf16-mixed")] == ["ok", "warning"]
     assert "has no bfloat16" in checks["bf16-mixed"]["text"]
-    assert [(one["ranks"], one["n_jobs"] > 1) for one in found["timings"]] == [(1, False), (2, False), (1, True)]

@@ -10,23 +10,21 @@ from support import command, free_port
 from tftexp import InputError
 from tftexp.cli.doctor import main
 from tftexp.doctor import machine
-from tftexp.doctor.findings import Timing, recommended
 
 
 @pytest.mark.slow
-def test_it_names_the_fix_for_each_store_and_still_times_the_ranks():
+def test_it_names_the_fix_for_each_store_and_still_checks_the_ranks():
     weekly().to_csv("sales.csv", index=False)
     table = ["data.path=sales.csv", "data.target=sales", "data.horizon=3", "ddp.accelerator=cpu", "ddp.nproc=2"]
     closed = f"me:secret@127.0.0.1:{free_port()}"
     stores = [f"mlflow.tracking_uri='http://{closed}'", f"hydra.sweeper.storage='postgresql+psycopg://{closed}/x'"]
-    done = command("doctor", "--steps=4", *table, *stores)
+    done = command("doctor", *table, *stores)
     assert done.returncode == 1, done.stdout + done.stderr
     for line in (
         r"FAILED +study .*Check the URL and the server",
         r"FAILED +MLflow .*Start the server",
         r"ok +collective +2 CPU ranks",
-        r"ok +bf16-mixed +[\d.]+ ms a step",
-        r"one device +[\d.]+ +\d+\nall devices: 2 ranks +[\d.]+ +\d+",
+        r"ok +bf16-mixed +a short fit works",
         r"Mend these first: study, MLflow\.",
     ):
         assert re.search(f"^{line}", done.stdout, re.MULTILINE), done.stdout
@@ -36,22 +34,12 @@ def test_it_names_the_fix_for_each_store_and_still_times_the_ranks():
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["ddp.nprocs=2"], "Did you mean ddp.nproc"), (["model=lightgbm"], "has none"), (["--steps=1"], "2 or more")],
+    [(["ddp.nprocs=2"], "Did you mean ddp.nproc"), (["model.dropout=2"], "is not possible")],
 )
 def test_a_mistake_is_refused_before_anything_starts(arguments, message):
     with pytest.raises(InputError, match=message):
         main(arguments)
     assert not list(Path().iterdir())
-
-
-def test_only_a_clearly_faster_setting_is_recommended():
-    def timing(override, step_ms, trials_an_hour):
-        return Timing(override, (override,), 1, 1, step_ms, trials_an_hour)
-
-    default = timing("default", 10, 100)
-    assert recommended(default, [timing("one", 9, 110)], [timing("bf16", 9, 110)]) == []
-    placements, precisions = [timing("one", 8, 120), timing("many", 20, 300)], [timing("bf16", 5, 190)]
-    assert recommended(default, placements, precisions) == ["many", "bf16"]
 
 
 def test_a_broken_driver_and_little_shared_memory_come_with_their_fixes(tmp_path, monkeypatch):

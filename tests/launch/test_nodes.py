@@ -43,10 +43,27 @@ def hosts():
         yield names
 
 
+def by_hand(node):
+    return [], ["ddp.nnodes=2", "ddp.rdzv_endpoint=10.77.0.1:29400", f"ddp.node_rank={node}"]
+
+
+def train_job(node):
+    sizes = ["PET_NNODES=2", "PET_NPROC_PER_NODE=auto", f"PET_NODE_RANK={node}"]
+    return [*sizes, "PET_MASTER_ADDR=10.77.0.1", "PET_MASTER_PORT=29500", "KUBERNETES_SERVICE_HOST=10.77.0.1"], []
+
+
+def pytorch_job(node):
+    sizes = ["WORLD_SIZE=2", f"RANK={node}"]
+    return [*sizes, "MASTER_ADDR=10.77.0.1", "MASTER_PORT=23456", "KUBERNETES_SERVICE_HOST=10.77.0.1"], []
+
+
 @contextlib.contextmanager
-def on_both(hosts, folder, *overrides):
-    common = [*TRAIN, *overrides, "ddp.nproc=1", "ddp.nnodes=2", "ddp.rdzv_endpoint=10.77.0.1:29400"]
-    commands = [["ip", "netns", "exec", host, *common, f"ddp.node_rank={n}"] for n, host in enumerate(hosts)]
+def on_both(hosts, folder, *overrides, told=by_hand):
+    """`told` gives each node's environment variables and overrides."""
+    commands = [
+        ["ip", "netns", "exec", host, "env", *told(node)[0], *TRAIN, *overrides, "ddp.nproc=1", *told(node)[1]]
+        for node, host in enumerate(hosts)
+    ]
     with started(commands[1], folder) as follower, started(commands[0], folder) as driver:
         yield driver, follower
 
@@ -65,7 +82,7 @@ def test_two_hosts_survive_a_cut_cable_and_equal_one_host(hosts, tmp_path):
         assert len(family) == 6 and not alive(family)
     ip("-n", hosts[1], "link", "set", "cable", "up")
     (tmp_path / "open").touch()
-    with on_both(hosts, tmp_path, *sweep) as nodes:
+    with on_both(hosts, tmp_path, *sweep, told=train_job) as nodes:
         assert [node.wait(200) for node in nodes] == [0, 0], nodes[0].output()
     assert results(tmp_path / "two") == results(tmp_path / "one")
     assert "PRUNED" in {row["state"] for row in results(tmp_path / "two")}
@@ -76,7 +93,7 @@ def test_two_hosts_survive_a_cut_cable_and_equal_one_host(hosts, tmp_path):
 @pytest.mark.cold
 def test_a_failure_on_another_node_costs_one_trial(hosts, tmp_path):
     sweep = ["-m", toy("scripted"), "+script=[good,memory,kill,good]", "hydra.sweeper.n_trials=4", "hydra.sweep.dir=s"]
-    with on_both(hosts, tmp_path, *sweep, "mlflow.enabled=false") as nodes:
+    with on_both(hosts, tmp_path, *sweep, "mlflow.enabled=false", told=pytorch_job) as nodes:
         assert [node.wait(200) for node in nodes] == [0, 0], nodes[0].output()
         assert "Trial 1 failed: rank 1: MemoryError" in nodes[0].output()
         assert "Trial 2 failed: rank 1: killed by SIGKILL" in nodes[0].output()
@@ -122,6 +139,22 @@ def test_slurm_fills_in_what_the_config_leaves_open(monkeypatch):
     assert find_topology(DDPConfig()) == Topology()
 
 
+def test_only_a_fixed_kubeflow_job_sets_the_nodes(monkeypatch):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    for name, value in {"WORLD_SIZE": "8", "RANK": "1", "MASTER_ADDR": "head", "MASTER_PORT": "2000"}.items():
+        monkeypatch.setenv(name, value)
+    assert find_topology(DDPConfig()) == Topology()
+    monkeypatch.setenv("PET_NNODES", "2")  # A PyTorchJob with four processes a pod.
+    monkeypatch.setenv("PET_NODE_RANK", "1")
+    assert (find_topology(DDPConfig()), find_topology(DDPConfig(nnodes=1))) == (
+        Topology(2, 1, ("head", 2000)),
+        Topology(),
+    )
+    monkeypatch.setenv("PET_NNODES", "1:4")
+    with pytest.raises(InputError, match="elastic policy"):
+        find_topology(DDPConfig())
+
+
 def test_without_scontrol_the_endpoint_is_asked_for(monkeypatch):
     step = {"STEP_NUM_NODES": "2", "STEP_NUM_TASKS": "2", "NODEID": "0", "STEP_NODELIST": "n[1-2]", "JOB_ID": "7"}
     for name, value in step.items():
@@ -138,12 +171,13 @@ def test_nccl_is_held_to_loopback_on_one_node_and_chooses_for_itself_between_nod
 
 
 @pytest.mark.parametrize(("cpus", "flags"), [({}, []), ({"SLURM_CPUS_PER_TASK": "8"}, ["--cpus-per-task=8"])])
-def test_the_slurm_script_passes_on_only_a_cpu_count_that_the_job_has(tmp_path, cpus, flags):
+@pytest.mark.parametrize(("script", "folder"), [("slurm", "slurm-7"), ("slurm-array", "slurm-5")])
+def test_a_slurm_script_passes_on_only_a_cpu_count_that_the_job_has(tmp_path, cpus, flags, script, folder):
     (tmp_path / "srun").write_text('#!/bin/sh\necho "$@"')
     (tmp_path / "srun").chmod(0o755)
-    env = {"PATH": f"{tmp_path}:{os.defpath}", "SLURM_JOB_ID": "7", **cpus}
-    words = subprocess.check_output(["bash", ROOT / "multirun_templates/slurm.sbatch"], env=env, text=True).split()
-    assert words[: words.index("tftexp")] == flags
+    env = {"PATH": f"{tmp_path}:{os.defpath}", "SLURM_JOB_ID": "7", "SLURM_ARRAY_JOB_ID": "5", **cpus}
+    words = subprocess.check_output(["bash", ROOT / f"multirun_templates/{script}.sbatch"], env=env, text=True).split()
+    assert words[: words.index("tftexp")] == flags and f"hydra.sweep.dir=multirun/{folder}" in words
 
 
 def test_a_driver_under_torchrun_is_refused(monkeypatch):

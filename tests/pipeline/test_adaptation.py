@@ -10,8 +10,7 @@ from omegaconf import OmegaConf
 from tftexp.forecast.models.trainer_config import TrainerConfig
 from tftexp.forecast.pipeline.adaptation import has_default_length, spent_budget
 from tftexp.runner.sweep.adaptive import narrowed
-from tftexp.runner.sweep.plan import Search
-from tftexp.runner.sweep.schedule import Share
+from tftexp.runner.sweep.plan import Search, Share
 from tftexp.runner.sweep.space import Space, of_option, parse_parameter
 from tftexp.runner.task import TrialRecord
 
@@ -31,7 +30,7 @@ def search():
 def test_a_ceiling_takes_the_place_of_the_choices_above_it(search):
     found = narrowed(search, ["width"], {"length": 1.5, "rate": 2.0})
     assert found.space.describe() == space(length="choice(0.4, 1.0, 1.5)", rate="interval(0.1, 9)").describe()
-    assert found.enqueue == [{"length": 1.0}, {"length": 1.5, "rate": 5.0}]
+    assert found.enqueue == [{"length": 1.0}, {"length": 1.5, "width": 32, "rate": 5.0}]
 
 
 def test_a_trial_that_the_user_enqueued_is_never_shortened(search):
@@ -42,8 +41,10 @@ def test_a_trial_that_the_user_enqueued_is_never_shortened(search):
 def test_a_ceiling_reaches_each_family():
     own = of_option(space(length="choice(1.0, 3.0)").parameters, "model", "tft")
     whole = Space({"model": parse_parameter("model", ["tft"]), **own}, BASE)
-    found = narrowed(Search(whole, n_trials=2, shares=[Share(2, [{"tft/length": 3.0}])]), [], {"length": 1.5})
-    assert found.shares[0].first == [{"tft/length": 1.5}]
+    found = narrowed(
+        Search(whole, n_trials=2, shares=[Share(2, [{"length": 3.0}], {"model": "tft"})]), [], {"length": 1.5}
+    )
+    assert found.shares[0].first == [{"length": 1.5}]
     assert found.space.grid()["tft/length"] == (1.0, 1.5)
 
 

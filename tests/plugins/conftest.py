@@ -1,8 +1,8 @@
 import pytest
 from optuna.trial import TrialState
 
-from tftexp.runner.sweep.driver import bound_config
-from tftexp.runner.sweep.study import open_study_store
+from tftexp.runner.sweep.driver import stored_config
+from tftexp.runner.sweep.opening import open_study_store
 
 
 @pytest.fixture
@@ -16,8 +16,8 @@ def dry_sweep(planned):
         search = planned(*overrides, "hydra.sweep.dir=s", check=False)
         plan = planned.plan
         with open_study_store(search, plan.dir, seed=0, single=False) as store:
-            warnings = store.check_resume({}, bound_config(plan, search, seed=0), plan.defaults)
-            while sum(trial.state in ("COMPLETE", "PRUNED") for trial in store.records()) < search.n_trials:
+            warnings = store.check_resume({}, stored_config(plan, search, seed=0), plan.origin, plan.is_free)
+            while store.has_work:
                 trial, values, _ = store.ask()
                 if trial.number == stop:
                     break

@@ -42,7 +42,7 @@ def test_the_example_experiments_mean_what_they_say(planned):
     cfg = planned.plan.cfg
     assert (cfg.data.name, cfg.model.hidden_size, cfg.model.dropout) == ("tourism_quarterly", 32, 0.2)
     search = planned("experiment=width_study")
-    assert (search.n_trials, search.seeds, len(search.shares[0].first)) == (9, [0, 1, 2], 3)
+    assert (search.n_trials, search.seeds, search.space.size("seed")) == (9, [0, 1, 2], 3)
 
 
 @pytest.mark.slow
@@ -63,7 +63,9 @@ def test_an_experiment_file_is_found_in_the_users_folder(planned, folder, comman
 def test_help_describes_the_keys_and_hides_the_dataclasses(planned, capsys):
     with pytest.raises(SystemExit) as ended:
         planned("--help", "data.horizon=14", multirun=False)
-    text = " ".join(capsys.readouterr().out.split())
+    shown = capsys.readouterr().out
+    text = " ".join(shown.split())
+    assert shown.count("\n") <= 48 and max(map(len, shown.splitlines())) <= 120
     assert ended.value.code == 0 and "base_" not in text
     assert "experiment: wide_quarterly, width_study" in text
     assert "data.horizon=14 How many steps to forecast" in text and "hydra.sweeper.n_jobs=1 Trials side by side" in text

@@ -97,7 +97,7 @@ def test_families_take_turns_each_in_its_own_space_and_resume(dry_sweep):
     shutil.rmtree("s")
     run("hydra.sweeper.n_trials=12", stop=9)
     Path("model/few.yaml").write_text(Path("model/few.yaml").read_text() + "\nmomentum: 0.5")
-    resumed, warnings = run()
+    resumed, warnings = run("hydra.sweeper.n_trials=17")
     assert [(t.params, t.state) for t in resumed] == [(t.params, t.state) for t in trials]
     assert warnings == ["few/model.momentum was 0.9 and is now 0.5"]
 

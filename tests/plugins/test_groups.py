@@ -34,7 +34,7 @@ def _files(_work_in_a_scratch_folder):
 
 
 def configs(planned, search):
-    values = map(search.space.by_key, search.shares[0].first)
+    values = map(search.space.by_key, search.space.cells())
     return [planned.plan.compose(0, one).cfg for one in values]
 
 
@@ -69,6 +69,6 @@ def test_a_default_search_may_name_a_group(planned, dry_sweep):
         {"prior": "none"},
     ]
     assert planned(*OWN, "model=mine", "prior=naive").space.keys == ["prior.lags"]
-    assert planned(*OWN, "model=mine").enqueue[1] == {"prior": "naive", "naive/prior.lags": 7}
+    assert planned(*OWN, "model=mine").enqueue[1] == {"prior": "naive", "prior.lags": 7}
     trials, _ = dry_sweep(*OWN, "model=mine,nhits", "hydra.sweeper.n_trials=6")
     assert [trial.params for trial in trials[::2]] == [{"model": "mine", **params} for params in first]

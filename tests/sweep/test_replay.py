@@ -9,20 +9,20 @@ from optuna import pruners, samplers
 from optuna.trial import TrialState
 
 from tftexp import InputError
-from tftexp.runner.sweep.history import read_history
+from tftexp.files import lock_file
+from tftexp.runner.sweep.marker import DRIVER_LOCK
+from tftexp.runner.sweep.opening import open_study_store
 from tftexp.runner.sweep.plan import Search
 from tftexp.runner.sweep.space import Space, parse_parameter
-from tftexp.runner.sweep.storage import lock_file
-from tftexp.runner.sweep.study import DRIVER_LOCK, open_study_store
 
-SPACE = {"a": "range(0, 4)", "b": "choice(1, 2, 3)", "c": {"space": "range(0, 2)", "when": {"b": [2, 3]}}}
-TRIALS = 7
+SPACE = {"a": "range(0, 400)", "b": "choice(1, 2, 3)", "c": {"space": "range(0, 2)", "when": {"b": [2, 3]}}}
+TRIALS = 6
 SETUPS = {
     "tpe": lambda: (samplers.TPESampler(seed=1, n_startup_trials=3), pruners.MedianPruner(n_startup_trials=2)),
     "hyperband": lambda: (samplers.TPESampler(seed=1, n_startup_trials=2), pruners.HyperbandPruner(1, 4, 2)),
     "halving": lambda: (samplers.RandomSampler(seed=1), pruners.SuccessiveHalvingPruner(1, 2)),
     "grid": lambda: (samplers.GridSampler(space().grid(), seed=1), pruners.NopPruner()),
-    "nsga": lambda: (samplers.NSGAIISampler(seed=1, population_size=3), pruners.NopPruner()),
+    "nsga": lambda: (samplers.NSGAIISampler(seed=1, population_size=3, mutation_prob=0.9), pruners.NopPruner()),
 }
 
 
@@ -31,7 +31,7 @@ def space(specs=SPACE):
 
 
 def curve(values):
-    return [(sum(values.values()) - 3.3) ** 2 + 1 / (step + 1) for step in range(3)]
+    return [(sum(values.values()) - 133) ** 2 + 1 / (step + 1) for step in range(3)]
 
 
 def summary(study):
@@ -57,12 +57,12 @@ def test_a_study_stopped_within_and_between_all_trials_equals_plain_optuna(tmp_p
     plain.optimize(objective, n_trials=TRIALS)
 
     sampler, pruner = SETUPS[setup]()
-    search = Search(space(), sampler=sampler, pruner=pruner)
+    search = Search(space(), TRIALS, sampler=sampler, pruner=pruner)
     for number in range(TRIALS):
         with opened(tmp_path, search) as store:
             store.check_resume({}, {})
             if number % 2:  # Killed after the first of its parameters.
-                store.study.ask().suggest_int("a", 0, 3)
+                store.study.ask().suggest_int("a", 0, 399)
             else:  # Killed after two reports.
                 trial, values, _ = store.ask()
                 any(store.report(trial, step, value) for step, value in enumerate(curve(values)[:2]))
@@ -85,18 +85,11 @@ def one_trial(folder, search, facts):
     return changes
 
 
-def drawing(high):
-    return Space({}, OmegaConf.create(), lambda trial: {"x": trial.suggest_float("x", 0, high)})
-
-
 @pytest.mark.parametrize(
     ("before", "after", "facts", "named"),
     [
         (Search(space()), Search(space()), {"data": "other"}, "data was same and is now other"),
         (Search(space()), Search(space(), directions=["maximize"]), {"data": "same"}, "the direction was"),
-        (Search(space()), Search(space({**SPACE, "b": "choice(1, 2)"})), {"data": "same"}, "the space of b was"),
-        (Search(space()), Search(space({**SPACE, "a": "range(0, 5)"})), {"data": "same"}, "the space of a was"),
-        (Search(drawing(1)), Search(drawing(2)), {"data": "same"}, "the space of x was"),
     ],
 )
 def test_a_changed_experiment_is_refused_by_name_and_nothing_is_lost(tmp_path, before, after, facts, named):
@@ -108,26 +101,20 @@ def test_a_changed_experiment_is_refused_by_name_and_nothing_is_lost(tmp_path, b
         assert [trial.state for trial in store.records()] == ["COMPLETE", "COMPLETE"]
 
 
-def test_what_tftexp_added_is_checked_against_its_implied_value_whatever_the_version(tmp_path, monkeypatch):
-    monkeypatch.setitem(read_history().added_keys, "added", 1)
-    monkeypatch.setitem(read_history().added_facts, "levels", [])
-
+def test_a_key_that_another_version_did_not_record_is_no_change(tmp_path, monkeypatch):
     def resume(fingerprint, config):
         with open_study_store(Search(space({})), tmp_path, seed=0, single=True) as store:
             changes = store.check_resume(fingerprint, config)
             store.ask()
         return changes
 
-    resume({}, {"a": 1})
-    for fingerprint, config, named in [
-        ({"levels": [0.95]}, {"a": 1}, r"levels was \[\] and is now \[0.95\]"),
-        ({}, {"a": 1, "added": 2}, "added was 1 and is now 2"),
-        ({}, {"a": 1, "b": 2}, "b was absent"),
-        ({}, {"a": 3}, "a was 1 and is now 3"),
-    ]:
-        with pytest.raises(InputError, match=named):
-            resume(fingerprint, config)
-    assert resume({"levels": [], "a user's new fact": 5}, {"a": 1, "added": 1}) == []
+    resume({"dropped": 1}, {"a": 1, "dropped": 1})
+    with pytest.raises(InputError, match="b was absent"):
+        resume({}, {"a": 1, "dropped": 1, "b": 2})
+    monkeypatch.setattr("tftexp.runner.sweep.record.__version__", "9.0")
+    with pytest.raises(InputError, match="a was 1 and is now 3"):
+        resume({}, {"a": 3})
+    assert resume({"a new fact": 5}, {"a": 1, "b": 2}) == []
 
 
 def test_newer_formats_are_refused(tmp_path):
@@ -154,7 +141,7 @@ def test_a_storage_without_locks_does_not_take_a_live_drivers_trial(tmp_path):
     search = Search(space(), storage=storage, study_name="shared")
     with opened(tmp_path / "a", search) as store, lock_file(tmp_path / "a" / DRIVER_LOCK, "a"):
         store.check_resume({}, {})
-        store.ask()[0].set_user_attr("dir", str(tmp_path / "a/0"))
+        store.note(store.ask()[0], {"dir": str(tmp_path / "a/0")})
         with pytest.raises(InputError, match="Another driver is running the study 'shared' from"):
             one_trial(tmp_path / "b", search, {})
     one_trial(tmp_path / "b", search, {})

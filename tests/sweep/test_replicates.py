@@ -18,9 +18,9 @@ from support import mlflow_runs
 import tftexp
 from tftexp.cli import status
 from tftexp.runner.sweep.entry import with_replicates
+from tftexp.runner.sweep.opening import open_study_store
 from tftexp.runner.sweep.plan import Search
 from tftexp.runner.sweep.space import Space, parse_parameter
-from tftexp.runner.sweep.study import open_study_store
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
@@ -73,7 +73,7 @@ def run(folder, specs, n_trials, stop=None, replicates=True):
     search = with_replicates(search, folder) if replicates else search
     with open_study_store(search, folder, seed=0, single=False) as store:
         store.check_resume({}, {})
-        while sum(trial.state == "COMPLETE" for trial in store.records()) < search.n_trials:
+        while store.has_work:
             trial, values, _ = store.ask()
             if trial.number == stop:
                 break

@@ -2,43 +2,16 @@
 
 import contextlib
 import os
-import shutil
-import signal
-import subprocess
 import sys
-import tempfile
 import urllib.request
-from pathlib import Path
 
 import optuna
 import pytest
-from support import TRAIN, curve, free_port, mlflow_runs, read_trials, started, toy, train, wait_for
+from support import PASSWORD, TRAIN, curve, free_port, mlflow_runs, read_trials, started, toy, train, wait_for
 
 pytestmark = pytest.mark.slow
 
-PASSWORD = "s3cret-Pa55"
 SWEEP = ["-m", toy("descend"), "+lr=interval(0.01,0.4)", "ddp.nproc=2", "hydra/sweeper/pruner=none"]
-
-
-@pytest.fixture
-def postgres():
-    initdb = shutil.which("initdb") or next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None)
-    if initdb is None:
-        pytest.skip("PostgreSQL is not installed")
-    user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
-    with tempfile.TemporaryDirectory() as home:
-        Path(home, "password").write_text(PASSWORD)
-        if user:
-            shutil.chown(home, user)
-        options = ["-U", "team", "-A", "scram-sha-256", "--pwfile=password", "--no-sync", "-E", "UTF8"]
-        subprocess.run([initdb, "-D", "data", *options], cwd=home, user=user, check=True, capture_output=True)
-        port = free_port()
-        server = [Path(initdb).with_name("postgres"), "-D", "data", "-p", str(port), "-h", "127.0.0.1", "-k", home]
-        with started(server, home, user=user) as process:
-            wait_for(lambda: "ready to accept connections" in process.output(), "PostgreSQL")
-            yield f"postgresql+psycopg://team:{PASSWORD}@127.0.0.1:{port}/postgres"
-            process.send_signal(signal.SIGQUIT)
-            process.wait(30)
 
 
 @contextlib.contextmanager

@@ -50,7 +50,7 @@ def space(trial):
 def test_an_interrupted_trial_keeps_its_settings_and_a_space_may_reject_a_trial(capsys):
     with pytest.raises(KeyboardInterrupt):
         tftexp.tune(Finishing(), space, config={"width": 8, "paths": {"data": "old"}}, n_trials=3, **QUIET)
-    assert "tftexp.tune resumes from dir=" in capsys.readouterr().out
+    assert "To resume:\n  tftexp.tune(..., dir=" in capsys.readouterr().out
 
     config = {"width": 16, "paths": {"data": "moved"}}
     study = tftexp.tune(Finishing(), space, config=config, n_trials=3, seed=1, **QUIET)

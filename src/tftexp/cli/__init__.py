@@ -17,7 +17,7 @@ usage: tftexp COMMAND ...
   update MODEL_DIR FILE -o DIR      train a saved model on from new rows
   score FORECAST FILE               compare an earlier forecast with what happened
   status DIR [DIR ...]              show a sweep's state, or compare several
-  doctor [overrides]                check this machine, and find its fastest settings
+  doctor [overrides]                check that this machine can train
   ui [STORE] [--port N]             open the MLflow UI
 
 Each command has its own --help."""

@@ -1,1 +1,1 @@
-"""`tftexp doctor`: whether this machine can train, and with which settings it trains fastest."""
+"""`tftexp doctor`: whether this machine can train."""

@@ -2,12 +2,13 @@
 
 import shutil
 import subprocess
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
 import sqlalchemy
 
-from tftexp.doctor.findings import Check
 from tftexp.errors import InputError
 from tftexp.redaction import redact
 from tftexp.runner.launch.devices import has_gpu_driver
@@ -16,6 +17,18 @@ from tftexp.runner.sweep.tracking.config import MLflowConfig
 from tftexp.runner.sweep.tracking.store import check_experiment, check_store, tracker_settings, tracking_uri
 
 _ENOUGH_SHARED_BYTES = 1 << 30
+Status = Literal["ok", "warning", "failed"]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    text: str
+    """What was found. Unless the status is ok, it ends with the fix."""
+
+    def __str__(self) -> str:
+        return f"{'FAILED' if self.status == 'failed' else self.status:8} {self.name:14} {self.text}"
 
 
 def check_driver(found_gpus: bool) -> Check:
@@ -52,8 +65,7 @@ def check_study(storage: str | None, folder: Path) -> Check:
         with open_storage(uri, "tftexp doctor") as opened:
             opened.get_all_studies()
     except (InputError, OSError, sqlalchemy.exc.SQLAlchemyError) as error:
-        fix = "" if storage else " If this disk has no file locks, give hydra.sweeper.storage a database's URL."
-        return Check("study", "failed", f"{redact(str(error).splitlines()[0])}{fix}")
+        return Check("study", "failed", redact(str(error).splitlines()[0]))
     return Check("study", "ok", f"{redact(uri)} opens and locks")
 
 

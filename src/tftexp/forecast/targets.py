@@ -48,7 +48,8 @@ def check_target(key: str, node: Any) -> None:
 def instantiate(key: str, node: Any) -> Any:
     """Build what a node describes. The user wrote it, so Hydra may call into the packages that it names."""
     from hydra.errors import HydraException
-    from hydra.utils import instantiate as hydra_instantiate
+
+    from tftexp.hydra_versions import instantiate as hydra_instantiate
 
     check_target(key, node)
     # Hydra also checks where an object is defined, and Lightning's classes are spread over these packages.
@@ -56,7 +57,7 @@ def instantiate(key: str, node: Any) -> Any:
         f"{name}.*" for name in (*packages(node), "torch", "lightning", "lightning_fabric", "lightning_utilities")
     ]
     try:
-        return hydra_instantiate(node, _execution_whitelist_=allowed, _convert_="all")
+        return hydra_instantiate(node, allowed, _convert_="all")
     except HydraException as error:
         cause = " ".join(str(error.__cause__ or error).split())
         raise InputError(f"{key} cannot be built: {cause}") from error

@@ -1,6 +1,9 @@
 """A folder of version 0.1 or 0.2 has no ledger. What those versions wrote is known by its name and its content."""
 
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from tftexp.files import table_columns
 from tftexp.ownership import OwnedFolder
@@ -31,6 +34,16 @@ def add_ledger(folder: Path) -> None:
         results += [*_MODEL, *_OTHER_RESULTS, *(name for name in _FORECASTS if "q0.5" in table_columns(folder / name))]
     owned.adopt(results, by_content=True)
     owned.adopt([name for name in working if name != "."], by_content=False)
+
+
+def with_direction(marker: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The content of sweep.json. Version 0.1 kept the direction in the study alone."""
+    if "direction" not in marker:
+        uri = f"{(folder / 'study.db').absolute().as_uri()}?mode=ro"
+        with suppress(sqlite3.Error, TypeError), closing(sqlite3.connect(uri, uri=True)) as database:
+            (direction,) = database.execute("SELECT direction FROM study_directions WHERE objective = 0").fetchone()
+            return marker | {"direction": direction.lower()}
+    return marker
 
 
 def _is_job_folder(folder: Path) -> bool:

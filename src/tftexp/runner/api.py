@@ -19,6 +19,7 @@ from tftexp.runner.sweep.entry import execute, with_replicates
 from tftexp.runner.sweep.plan import Job, Plan, Search, as_task, check_seed
 from tftexp.runner.sweep.space import Space, parse_parameter
 from tftexp.runner.sweep.tracking.config import MLflowConfig
+from tftexp.runner.sweep.warm_start import starting_from
 from tftexp.runner.task import Task, TaskFunction
 
 _ANY_OBJECT = {"allow_objects": True}
@@ -38,6 +39,9 @@ def tune(
     study_name: str | None = None,
     timeout: float | None = None,
     n_jobs: int | str = 1,
+    join: bool = False,
+    lease: float = 30.0,
+    start_from: str | Path | None = None,
     retries: int = 0,
     keep_checkpoints: int | None = None,
     callbacks: Sequence[Callable[[optuna.Study, optuna.trial.FrozenTrial], None]] = (),
@@ -64,6 +68,9 @@ def tune(
         study_name: Its name in `storage`.
         timeout: Seconds after which this call starts no further trial.
         n_jobs: Trials side by side, or "auto" to fill the devices with them.
+        join: Work on the sweep together with other calls that have this set, and the same `dir`.
+        lease: With `join`, the seconds of silence after which this call's trials go to the others.
+        start_from: The folder of an earlier sweep, whose best settings run first.
         retries: How often a failed trial starts again from its last checkpoint.
         keep_checkpoints: Keep the checkpoints of this many best trials only.
         callbacks: Called with the study and each ended trial, as by `Study.optimize`.
@@ -100,6 +107,8 @@ def tune(
         raise InputError("A `study` brings its own sampler, pruner, storage and name. Give those to create_study.")
     if not (space is None or callable(space) or isinstance(space, Mapping)):
         raise InputError(f"The space must be a dict or a function of an Optuna trial; got {space!r}.")
+    if join and dir is None and study is None and not (storage and study_name):
+        raise InputError("To join, each call needs the same sweep. Give them the same `dir`.")
     plan = _plan(task, config, nproc, dir, seed, ddp, mlflow, verbose, single=False)
     directions = [direction] if isinstance(direction, str) else list(direction)
     if study is not None:
@@ -119,11 +128,13 @@ def tune(
         study_name=study_name,
         timeout=timeout,
         n_jobs=n_jobs,
+        join=join,
+        lease=lease,
         retries=retries,
         keep_checkpoints=keep_checkpoints,
         callbacks=callbacks,
     )
-    return cast(optuna.Study, execute(plan, with_replicates(search, plan.dir)))
+    return cast(optuna.Study, execute(plan, starting_from(with_replicates(search, plan.dir), start_from)))
 
 
 def run(
@@ -192,7 +203,7 @@ def _plan(
     if nproc != "auto" and (ddp or {}).get("nproc", nproc) != nproc:
         raise InputError(f"nproc={nproc} and ddp={ddp} disagree. Give the number of ranks once.")
 
-    def compose(number: int, values: Mapping[str, Any]) -> Job:
+    def compose(number: int, values: Mapping[str, Any], suffix: str = "") -> Job:
         cfg = copy.deepcopy(base)
         for key, value in values.items():
             OmegaConf.update(cfg, key, value, merge=False, force_add=True)
@@ -202,7 +213,12 @@ def _plan(
             cause = str(error).splitlines()[0]
             raise InputError(f"`config` cannot be resolved: {cause}. Give that key a value in `config`.") from error
         OmegaConf.set_struct(cfg, True)
-        return Job(cfg, folder if single else folder / str(number), seed)
+        return Job(cfg, folder if single else folder / f"{number}{suffix}", seed)
+
+    def resume(ranges: Mapping[str, str], n_trials: int | None) -> str:
+        wider = [f"space=space | {dict(ranges)}"] if ranges else []
+        arguments = ["...", *wider, *([f"n_trials={n_trials}"] if n_trials else []), f"dir={str(folder)!r}"]
+        return f"tftexp.{'run' if single else 'tune'}({', '.join(arguments)})"
 
     return Plan(
         task=as_task(task),
@@ -211,7 +227,7 @@ def _plan(
         ddp=read_group(DDPConfig, "ddp", {"nproc": nproc, **(ddp or {})}),
         mlflow=read_group(MLflowConfig, "mlflow", {"enabled": mlflow} if isinstance(mlflow, bool) else mlflow),
         compose=compose,
-        resume_hint=f"tftexp.{'run' if single else 'tune'} resumes from dir={str(folder)!r}",
+        resume=resume,
         single=single,
         verbose=verbose,
     )

@@ -11,15 +11,13 @@ from omegaconf import DictConfig, OmegaConf
 
 from tftexp.errors import SweepError
 from tftexp.redaction import remember_secrets
-from tftexp.runner.hydra.defaults import Defaults
-from tftexp.runner.hydra.hydra_app import HydraApp, explained, job_return
+from tftexp.runner.hydra.hydra_app import HydraApp, job_return
 from tftexp.runner.launch.nodes import find_topology, follow
 from tftexp.runner.sweep.entry import check, execute_in, single_search
 from tftexp.runner.sweep.folder import claim_folder
 from tftexp.runner.sweep.plan import Job, Plan, Search
 from tftexp.runner.sweep.session import open_session
 from tftexp.runner.sweep.snapshot import scrub
-from tftexp.runner.sweep.study import stored_record
 
 
 def launch_batch(app: HydraApp, job_overrides: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
@@ -57,11 +55,6 @@ def launch_batch(app: HydraApp, job_overrides: Sequence[Sequence[str]], first: i
 
 
 def _plan(app: HydraApp, number: int, overrides: Sequence[str]) -> tuple[DictConfig, Job, Plan, Search | None]:
-    config = app.load(number, overrides)
-    defaults = Defaults(app.context.config_loader, stored_record(Path(config.hydra.runtime.output_dir)))
-    if app.has_tasks:
-        with explained():
-            app.hooks.adapt(config, config.hydra, defaults)
-    job = app.job(config)
-    plan = app.plan(config, lambda number, values: job, defaults, dir=job.dir, single=True)
-    return config, job, plan, single_search(plan) if app.has_tasks else None
+    config = app.compose(overrides, number)
+    plan = app.single_plan(config, Path(config.hydra.runtime.output_dir))
+    return config, plan.compose(0, {}), plan, single_search(plan) if app.has_tasks else None

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tftexp.redaction import MASK, redact
+from tftexp.redaction import redact
+from tftexp.runner.hydra.groups import key_of
 from tftexp.text import as_override_value
 
 
@@ -20,17 +21,18 @@ def _typed() -> tuple[list[str], list[str]]:
     return program, arguments
 
 
-def resume_hint(key: str, folder: Path) -> str:
+def resume_command(key: str, folder: Path, changes: Sequence[str] = ()) -> str:
+    """The user's command, with the folder under `key`, and with these overrides in place of those for their keys."""
     program, arguments = _typed()
-    kept = [word for word in arguments if not word.startswith(f"{key}=")]
-    command = shlex.join(map(redact, [*program, *kept, f"{key}={as_override_value(str(folder), literal=True)}"]))
-    return f"To resume{f' (with the secret in place of {MASK})' if MASK in command else ''}:\n  {command}"
+    changes = [*changes, f"{key}={as_override_value(str(folder), literal=True)}"]
+    kept = [word for word in arguments if key_of(word) not in map(key_of, changes)]
+    return shlex.join(map(redact, [*program, *kept, *changes]))
 
 
 def single_run_command(overrides: Sequence[str], kept: Mapping[str, Any]) -> str:
     """The user's program and flags, such as --config-dir, with these overrides and without the sweep.
 
-    `kept` has the defaults that a stored sweep began with, which a new run would not get by itself.
+    `kept` has the values that a stored sweep keeps, which a new run would not get by itself.
     """
     overrides = [*overrides, *(f"++{key}={as_override_value(value)}" for key, value in kept.items())]
     program, arguments = _typed()

@@ -2,36 +2,47 @@
 
 import functools
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
+from tftexp.hydra_versions import plugin_target
+
 
 @dataclass
 class SweeperConfig:
-    _target_: str = "tftexp.runner.hydra.sweeper.PruningSweeper"
+    _target_: str = plugin_target("tftexp.runner.hydra.sweeper", "PruningSweeper")
+    _recursive_: bool = False
+    """The sweeper builds its sampler, pruner and storage itself."""
     defaults: list[Any] = field(default_factory=lambda: ["_self_", {"sampler": "tpe"}, {"pruner": "median"}])
     sampler: Any = MISSING
-    """Chosen with `hydra/sweeper/sampler=`: hydra-optuna-sweeper's tpe, random, grid, qmc, gp, cmaes, nsgaii, ..."""
+    """Chosen with `hydra/sweeper/sampler=`: tpe, random, grid, qmc, gp, cmaes, nsgaii or nsgaiii."""
     pruner: Any = MISSING
     """Chosen with `hydra/sweeper/pruner=`: median, percentile, successive_halving, hyperband, patient, ..., none."""
     direction: Any = "minimize"
     """`minimize` or `maximize`, or a list with one for each objective."""
-    n_trials: int | None = 20
-    """The total, with the trials that the folder already holds. Null is the default search's own number."""
+    n_trials: int | None = None
+    """The total, with the trials that the folder already holds. Null is the default search's number, or else 20."""
     timeout: float | None = None
     """Seconds after which this command starts no further trial."""
     n_jobs: Any = 1
     """Trials side by side, which may share a GPU. `auto` fills the devices with them."""
+    join: bool = False
+    """Work on the sweep together with other commands that have this set."""
+    lease: float = 30.0
+    """With `join`: the seconds of silence after which a driver's trials go to the others."""
+    start_from: str | None = None
+    """The folder of an earlier sweep, whose best settings run first."""
     params: Any = None
     """The search space by config key. Sweeps on the command line add to it."""
     default_search: str | None = None
     """The key, such as `model.search`, under which each option of a config group has its own search."""
     default_n_trials: int = 8
-    """The total when `n_trials` is null and the space does not come with a number."""
-    enqueue: list[Any] | None = field(default_factory=list)
-    """Parameter sets to try first, each where it lies within the space. Null is the configured values."""
+    """In an app with default searches, the total for a space that does not come with a number."""
+    enqueue: list[Any] | None = None
+    """Parameter sets to try first, each where it lies within the space. Null is the default search's own."""
     custom_search_space: str | None = None
     """The dotted path of a function `(cfg, trial)` that draws further parameters, as in hydra-optuna-sweeper."""
     storage: Any = None
@@ -50,7 +61,7 @@ class SweeperConfig:
 
 @dataclass
 class LauncherConfig:
-    _target_: str = "tftexp.runner.hydra.launcher.TorchrunLauncher"
+    _target_: str = plugin_target("tftexp.runner.hydra.launcher", "TorchrunLauncher")
     ddp: Any = "${oc.select:ddp,null}"
     """The `ddp` settings; by default the app's node of that name, if it has one."""
     mlflow: Any = "${oc.select:mlflow,null}"
@@ -75,6 +86,17 @@ PRUNERS = {
     "patient": _pruner("Patient", wrapped_pruner=_pruner("Median", **_SCHEDULE), patience=1, min_delta=0.0),
     "threshold": _pruner("Threshold", lower=None, upper=None, n_warmup_steps=0, interval_steps=1),
 }
+_SAMPLERS: dict[str, dict[str, Any]] = {
+    "tpe": {"_target_": "optuna.samplers.TPESampler", "n_startup_trials": 10, "multivariate": False},
+    "random": {"_target_": "optuna.samplers.RandomSampler"},
+    "grid": {"_target_": "optuna.samplers.GridSampler", "_partial_": True},
+    "qmc": {"_target_": "optuna.samplers.QMCSampler", "scramble": False},
+    "gp": {"_target_": "optuna.samplers.GPSampler", "n_startup_trials": 10},
+    "cmaes": {"_target_": "optuna.samplers.CmaEsSampler"},
+    "nsgaii": {"_target_": "optuna.samplers.NSGAIISampler", "population_size": 50},
+    "nsgaiii": {"_target_": "optuna.samplers.NSGAIIISampler", "population_size": 50},
+}
+"""For when hydra-optuna-sweeper, which has nodes of these names, is not installed."""
 
 
 @functools.cache
@@ -84,3 +106,6 @@ def register() -> None:
     store.store(group="hydra/launcher", name="torchrun", node=LauncherConfig, provider="tftexp")
     for name, node in PRUNERS.items():
         store.store(group="hydra/sweeper/pruner", name=name, node=node, provider="tftexp")
+    if not (find_spec("hydra_plugins") and find_spec("hydra_plugins.hydra_optuna_sweeper")):
+        for name, node in _SAMPLERS.items():
+            store.store(group="hydra/sweeper/sampler", name=name, node={**node, "seed": None}, provider="tftexp")

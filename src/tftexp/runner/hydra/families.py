@@ -1,7 +1,7 @@
 """Default searches. An option of a config group, such as a model, is a family: it brings a search of its own."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -9,77 +9,69 @@ from omegaconf import DictConfig, OmegaConf
 from tftexp.config import refuse_unknown_keys
 from tftexp.errors import InputError
 from tftexp.runner.sweep.grammar import Parameter, parse_parameter
-from tftexp.runner.sweep.schedule import Share
-from tftexp.runner.sweep.space import Space
 
 
 @dataclass(frozen=True)
 class DefaultSearch:
-    params: dict[str, Any]
-    """By config key as it is written, perhaps with a `+`."""
+    """What runs where the user gives no space: a family's own search, or the one that a sweep has stored."""
+
     n_trials: int
-    enqueue: Sequence[Mapping[str, Any]] = ()
-    """The trials after the first one, each as its changes to the configured values."""
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    """By config key."""
+    first: Sequence[Mapping[str, Any]] = ()
+    """The first trials. Unless they are stored, each is given as its changes to the configured values."""
+    is_stored: bool = False
 
 
 def entries(node: Any, prefix: str = "") -> dict[str, Any]:
-    """By dotted key, nulls included. `+hydra.sweeper.params.model.dropout=...` arrives nested."""
+    """By dotted key, without nulls. `+hydra.sweeper.params.model.dropout=...` arrives nested."""
     tree = OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node or {}
     if not isinstance(tree, dict):
         raise InputError(f"A search's params must map config keys to searches; found {tree!r}.")
-    found: dict[str, Any] = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
-        if isinstance(value, dict) and not {"space", "when"} & set(value):
-            found |= entries(value, f"{prefix}{key!s}.")
-        else:
-            found[f"{prefix}{key!s}"] = value
-    return found
-
-
-def without_nulls(found: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in found.items() if value is not None}
+        is_nested = isinstance(value, dict) and not {"space", "when"} & set(value)
+        flat |= entries(value, f"{prefix}{key!s}.") if is_nested else {f"{prefix}{key!s}": value}
+    return flat
 
 
 def parse_all(declared: Mapping[str, Any]) -> dict[str, Parameter]:
-    """Optuna knows `+lr` as `lr`."""
-    return {key.lstrip("+"): parse_parameter(key.lstrip("+"), spec) for key, spec in declared.items()}
+    """Optuna knows `+lr` as `lr`. A key that is set to null is not searched."""
+    searched = {key.lstrip("+"): spec for key, spec in declared.items() if spec is not None}
+    return {key: parse_parameter(key, spec) for key, spec in searched.items()}
 
 
-def default_search(config: DictConfig, load_option: Callable[[str], DictConfig]) -> DefaultSearch:
-    """The search of the family that `config` has chosen."""
-    settings = config.hydra.sweeper
-    key = settings.default_search
-    node = OmegaConf.select(config, key) if key else None
+def family_search(
+    config: DictConfig, key: str, usual_trials: int, load_option: Callable[[str], DictConfig]
+) -> tuple[DefaultSearch, list[str]]:
+    """The search under `key`, and its keys as they are written, perhaps with a `+`."""
+    node = OmegaConf.select(config, key)
     if isinstance(node, str):  # The name of the option whose search it shares.
         node = OmegaConf.select(load_option(node), key)
     if not isinstance(node, DictConfig | None):
         raise InputError(f"{key}={node} is not possible. Use {{n_trials: 8, params: {{KEY: SEARCH}}}}.")
     node = node or {}
     refuse_unknown_keys(key, node, ["n_trials", "params", "enqueue"])
-    n_trials = node.get("n_trials", settings.default_n_trials)
+    n_trials, declared = node.get("n_trials", usual_trials), entries(node.get("params"))
     if type(n_trials) is not int or n_trials < 1:
         raise InputError(f"{key}.n_trials={n_trials} is not possible. Use a whole number of 1 or more.")
-    return DefaultSearch(
-        without_nulls(entries(node.get("params"))), n_trials, [entries(one) for one in node.get("enqueue") or ()]
-    )
+    first = [{}, *map(entries, node.get("enqueue") or ())]
+    return DefaultSearch(n_trials, parse_all(declared), first), list(declared)
 
 
-def share_of(space: Space, n_trials: int, firsts: Sequence[Mapping[str, Any]]) -> Share:
-    """A space that fits into its trials runs each setting once."""
-    if space.size() > n_trials:
-        return Share(n_trials, firsts)
-    first = firsts[0] if firsts else {}
-    cells = sorted(space.cells(), key=lambda cell: any(first.get(name, v) != v for name, v in cell.items()))
-    return Share(len(cells), cells, exhaustive=True)
+def stored_searches(record: Mapping[str, Any], group: str, usual_trials: int) -> dict[str | None, DefaultSearch]:
+    """The search of each family that has a share of the sweep, and under None the rest."""
+    schedule = record["schedule"]
+    parameters = {name: Parameter.from_plain(plain) for name, plain in record["space"].items()}
+    searches: dict[str | None, DefaultSearch] = {}
+    for share in schedule["shares"]:
+        if (family := share["fixed"].get(group)) is not None:
+            names = [name for name, p in parameters.items() if "/" in name and p.when.get(group) == [family]]
+            own = {name: parameters.pop(name) for name in names}
+            searches[family] = DefaultSearch(share["n_trials"], _as_declared(own), share["first"], is_stored=True)
+    rest = DefaultSearch(schedule["n_trials"] or usual_trials, _as_declared(parameters), schedule["enqueue"], True)
+    return {**searches, None: rest}
 
 
-def of_family(share: Share, group: str, option: str) -> Share:
-    first = [{f"{option}/{name}": value for name, value in params.items()} for params in share.first]
-    return replace(share, first=first, fixed={group: option})
-
-
-def total_trials(shares: Sequence[Share], asked: int | None) -> int:
-    planned = sum(share.n_trials for share in shares)
-    if asked is None:
-        return planned
-    return min(asked, planned) if all(share.exhaustive for share in shares) else asked
+def _as_declared(parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
+    return {p.key: replace(p, when=p.conditions_besides(name)) for name, p in parameters.items()}

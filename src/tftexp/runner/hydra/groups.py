@@ -25,9 +25,9 @@ class Groups:
     def split(self, parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
         """A key that only some of the searched options have becomes a parameter of each of those."""
         groups = {key: p.extremes() for key, p in parameters.items() if self.options(key)}
-        for group, options in groups.items():
-            self.searched[group] = list(dict.fromkeys([*self.searched.get(group, ()), *options]))
-        result = {}
+        for key, options in groups.items():
+            self.searched[key] = list(dict.fromkeys([*self.searched.get(key, ()), *options]))
+        result: dict[str, Parameter] = {}
         for key, parameter in parameters.items():
             group = _group_of(key, groups)
             owners = self._owners(group, key, groups[group]) if group else []
@@ -46,7 +46,7 @@ class Groups:
     def is_for_other_options(self, key: str, choices: Mapping[str, Any]) -> bool:
         """Whether the chosen option of a group lacks a key that another of its options has."""
         group = _group_of(key, choices)
-        return bool(group and self._is_for_others(key, choices, {group: self.options(group)}))
+        return bool(group and choices[group] and self._is_for_others(key, choices, {group: self.options(group)}))
 
     def _is_for_others(self, key: str, chosen: Mapping[str, Any], options: Mapping[str, Sequence[str]]) -> bool:
         group = _group_of(key, chosen)

@@ -1,10 +1,4 @@
-"""The text of `--help`: the groups' options, and each key with its value and its meaning."""
-
-import ast
-import inspect
-import itertools
-import textwrap
-from dataclasses import is_dataclass
+"""The text of `--help`: the groups' options, and the keys that most commands need."""
 
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
@@ -19,63 +13,40 @@ One run on all devices; with -m, a sweep. For example:
 
   tftexp train data.path=sales.csv data.target=units data.horizon=14
   tftexp train -m model.hidden_size=8,16 seed=0,1,2
-
-`--cfg job` prints the config, `--config-dir DIR` adds options of your own, and `--hydra-help` lists Hydra's flags.
+  tftexp train -m task=my_model.py:train '+lr=interval(0.001,0.1)'
 """
-_WITHOUT_A_DATACLASS = {
-    "seed": "Seeds the sampler, the weights and the order of batches. Several seeds are replicates.",
+_KEYS = {
+    "data.path": "The table to forecast.",
+    "data.target": "The column to forecast.",
+    "data.horizon": "How many steps to forecast.",
+    "data.known": "Columns whose future values are known, such as [price].",
+    "task.objective": "What a trial minimises: wql, mase, blend, rmse or stock.",
+    "trainer.max_epochs": "The most epochs of a trial.",
+    "finish.register": "A name for the model in MLflow's registry.",
     "time_limit": "Seconds for the whole command.",
-    "callbacks": "Lightning callbacks by name, each with its `_target_`.",
-    "task.function": "The task that each trial runs. `task=path/to/file.py:name` selects your own.",
-    "task.objective": "What a trial minimises on the validation period: wql, mase, blend, rmse, stock, or a list.",
-    "task.service_level": "For the stock objective: the chance of meeting demand, such as 0.95.",
-    "task.cost_ratio": "Or instead: the cost of a unit short over that of a unit too many.",
+    "seed": "Several seeds are replicates.",
+    "ddp.nproc": "Devices for each trial.",
+    "mlflow.tracking_uri": "Where runs are recorded.",
+    "hydra.sweeper.n_trials": "The total number of trials.",
+    "hydra.sweeper.n_jobs": "Trials side by side.",
+    "hydra.sweeper.join": "Share the sweep with other commands.",
+    "hydra.sweeper.start_from": "An earlier sweep, whose best settings run first.",
 }
-_INDENT, _WIDTH = 44, 120
-
-
-def field_docs(schema: type) -> dict[str, str]:
-    """The text under each field of a dataclass. Python keeps it only in the source."""
-    docs = {}
-    for owner in filter(is_dataclass, reversed(schema.__mro__)):
-        (definition,) = ast.parse(inspect.getsource(owner)).body
-        assert isinstance(definition, ast.ClassDef)
-        for field, text in itertools.pairwise(definition.body):
-            if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
-                docs[ast.unparse(field.target)] = " ".join(ast.literal_eval(text.value).split())
-    return docs
+_CLOSING = """
+hydra.sweep.dir=FOLDER names a sweep's folder, and resumes it. `--cfg job` prints all keys, and docs/reference.md
+explains them. `--config-dir DIR` adds options of your own, and `--hydra-help` lists Hydra's flags."""
 
 
 def help_text(_root_: DictConfig) -> str:
     """An OmegaConf resolver, which is given the composed config. Hydra reads the result as a `string.Template`."""
     loader = GlobalHydra.instance().config_loader()
-    groups = [group for group in _root_.hydra.runtime.choices if not group.startswith(("hydra/", "search"))]
+    groups = [group for group in _root_.hydra.runtime.choices if not group.startswith("hydra/")]
     lines = [_INTRODUCTION, "Groups, chosen as GROUP=OPTION:"]
     for group in [*sorted(groups), "hydra/sweeper/pruner", "hydra/sweeper/sampler"]:
         options = [option for option in loader.get_group_options(group) if not option.startswith("base_")]
         lines.append(f"  {group}: {', '.join(options)}")
-    lines += ["", "Keys, set as KEY=VALUE:"]
-    for name, node in [*_root_.items_ex(resolve=False), ("hydra.sweeper", _root_.hydra.sweeper)]:
-        if name != "hydra":
-            lines += [*_describe(str(name), node), ""]
-    return redact("\n".join(lines)).rstrip().replace("$", "$$")
-
-
-def _describe(name: str, node: object) -> list[str]:
-    if not isinstance(node, DictConfig) or not node:
-        return _entry(name, node, _WITHOUT_A_DATACLASS.get(name, ""))
-    schema = OmegaConf.get_type(node)
-    docs = field_docs(schema) if schema and is_dataclass(schema) else {}
-    lines = []
-    for key, value in node.items_ex(resolve=False):
-        if f"{name}.{key!s}" != "hydra.sweeper._target_":
-            lines += _entry(
-                f"{name}.{key!s}", value, docs.get(str(key)) or _WITHOUT_A_DATACLASS.get(f"{name}.{key!s}", "")
-            )
-    return lines
-
-
-def _entry(key: str, value: object, meaning: str) -> list[str]:
-    text = as_override_value(OmegaConf.to_container(value) if OmegaConf.is_config(value) else value)
-    start = f"  {key}={text if len(text) <= 40 else '...'}  ".ljust(_INDENT)
-    return textwrap.wrap(meaning, _WIDTH, initial_indent=start, subsequent_indent=" " * _INDENT) or [start.rstrip()]
+    lines += ["", "The main keys, set as KEY=VALUE:"]
+    for key, meaning in _KEYS.items():
+        value = as_override_value(OmegaConf.select(_root_, key, throw_on_resolution_failure=False))
+        lines.append(f"  {key}={value}  ".ljust(36) + meaning)
+    return redact("\n".join([*lines, _CLOSING])).replace("$", "$$")

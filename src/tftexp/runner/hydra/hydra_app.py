@@ -6,37 +6,38 @@ the job's files and fires the callbacks, once a job, and each rank enters the jo
 
 from __future__ import annotations
 
-import copy
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hydra._internal.callbacks import Callbacks
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobReturn, JobStatus, configure_log, setup_globals
 from hydra.errors import HydraException
-from hydra.types import HydraContext, TaskFunction
-from hydra.utils import execution_whitelist
-from omegaconf import DictConfig, OmegaConf, flag_override, open_dict
+from hydra.types import HydraContext, RunMode, TaskFunction
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from tftexp import files
-from tftexp.config import Group, read_group, resolve
+from tftexp import files, hydra_versions
+from tftexp.config import Group, read_group
 from tftexp.errors import InputError
 from tftexp.redaction import redact, remember_secrets
-from tftexp.runner.hydra.commands import resume_hint
+from tftexp.runner.hydra.commands import resume_command, single_run_command
 from tftexp.runner.hydra.hooks import AppHooks
+from tftexp.runner.hydra.origin import Origin
+from tftexp.runner.hydra.resolving import references, resolved
 from tftexp.runner.launch.config import DDPConfig
-from tftexp.runner.sweep.plan import FunctionTask, Job, Plan, check_seed
-from tftexp.runner.sweep.snapshot import to_builtin, to_yaml
+from tftexp.runner.sweep.plan import Compose, FunctionTask, Job, Plan, check_seed
+from tftexp.runner.sweep.record import stored_record
+from tftexp.runner.sweep.snapshot import flatten, to_builtin, to_yaml
 from tftexp.runner.sweep.tracking.config import MLflowConfig
 from tftexp.runner.task import Task
-
-if TYPE_CHECKING:
-    from tftexp.runner.hydra.defaults import Defaults
+from tftexp.text import as_override_value, format_list
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,12 @@ class HydraApp:
     context: HydraContext
     function: TaskFunction
     config: DictConfig
+
+    @classmethod
+    def outside_a_sweep(cls, function: TaskFunction, config: DictConfig, allowed: Any = None) -> HydraApp:
+        """Hydra fires the callbacks of a single run itself."""
+        loader = GlobalHydra.instance().config_loader()
+        return cls(HydraContext(loader, Callbacks(), **hydra_versions.allowing(allowed)), function, config)
 
     @property
     def dir(self) -> Path:
@@ -63,22 +70,31 @@ class HydraApp:
             return self.function.task_for(cfg)  # type: ignore[attr-defined]
         return FunctionTask(functools.partial(_call_app, self.function), getattr(self.function, "__name__", "the app"))
 
-    def load(self, number: int, overrides: Sequence[str]) -> DictConfig:
-        """The whole config of a job, with its `hydra` node."""
-        with explained(self.hooks):
+    def origin(self, record: Mapping[str, Any]) -> Origin:
+        """All the files of any other app are the user's, so nothing of it is restored."""
+        return Origin(self.context.config_loader, record if self.has_tasks else {})
+
+    def compose(self, overrides: Sequence[str], number: int = 0, suffix: str = "") -> DictConfig:
+        """The whole config of a job, with its `hydra` node. `suffix` goes after the name of its folder."""
+        with explained(self.hooks, overrides):
             config = self.context.config_loader.load_sweep_config(self.config, list(overrides))
             with open_dict(config):
                 config.hydra.job.id, config.hydra.job.num = str(number), number
-                config.hydra.runtime.output_dir = str(self.dir / str(config.hydra.sweep.subdir))
-        remember_secrets(OmegaConf.to_container(config))
+                config.hydra.runtime.output_dir = f"{self.dir / str(config.hydra.sweep.subdir)}{suffix}"
         return config
 
+    def load(self, overrides: Sequence[str], origin: Origin, number: int = 0, suffix: str = "") -> DictConfig:
+        return self._completed(self.compose(overrides, number, suffix), origin)
+
     def app_config(self, config: DictConfig, *, partly: bool = False) -> DictConfig:
-        cfg = resolved(config, partly=partly)
-        self.hooks.remove_search_keys(cfg)
+        cfg = resolved(config, partly=partly or not self.has_tasks)
+        for parent, _, name in (key.rpartition(".") for key in self.hooks.search_keys):
+            if isinstance(node := OmegaConf.select(cfg, parent), DictConfig) and name in node:
+                with open_dict(node):
+                    del node[name]
         return cfg
 
-    def job(self, config: DictConfig) -> Job:
+    def job(self, config: DictConfig, origin: Origin) -> Job:
         with explained():
             cfg = self.app_config(config)
             job = Job(
@@ -86,14 +102,15 @@ class HydraApp:
                 Path(config.hydra.runtime.output_dir),
                 launch_seed(config),
                 env={key: str(value) for key, value in config.hydra.job.env_set.items()},
-                context=functools.partial(_inside_job, config, self.context.execution_whitelist),
+                context=functools.partial(_inside_job, config, hydra_versions.allowed_by(self.context)),
                 files=list(filter(None, [config.hydra.output_subdir])),
                 logs=[f"{config.hydra.job.name}.log"],
-                optional=self.hooks.optional_settings(cfg, config.hydra, self.context.config_loader),
+                optional=self.hooks.optional_settings(cfg, functools.partial(origin.named, config)),
+                references={} if self.has_tasks else references(config),
             )
 
         def on_start() -> None:
-            save_hydra_files(config, config.hydra, job.dir, config.hydra.output_subdir)
+            _save_hydra_files(config, job.dir)
             self.context.callbacks.on_job_start(config=config, task_function=self.function)
 
         def on_end(outcome: Any) -> None:
@@ -101,16 +118,60 @@ class HydraApp:
 
         return replace(job, on_start=on_start, on_end=on_end)
 
+    def single_plan(self, config: DictConfig, folder: Path) -> Plan:
+        """One run in a folder of its own: a command without -m, a job of another sweeper, or the doctor's fit."""
+        origin, overrides = self.origin(stored_record(folder)), list(config.hydra.overrides.task)
+        if choices := origin.choices(config):
+            config, overrides = self.compose([*choices, *overrides]), [*choices, *overrides]
+        with open_dict(config):
+            config.hydra.runtime.output_dir = str(folder)
+        job = self.job(self._completed(config, origin), origin)
+        key, home = (
+            ("hydra.sweep.dir", self.dir) if config.hydra.mode == RunMode.MULTIRUN else ("hydra.run.dir", folder)
+        )
+        return self.plan(
+            config,
+            origin,
+            lambda number, values, suffix="": job,
+            resume=lambda ranges, n_trials: resume_command(key, home),
+            command=lambda values: single_run_command(overrides, origin.kept),
+            folder=folder,
+        )
+
     def plan(
-        self, config: DictConfig, compose: Callable[[int, Mapping[str, Any]], Job], defaults: Defaults, **rest: Any
+        self,
+        config: DictConfig,
+        origin: Origin,
+        compose: Compose,
+        *,
+        folder: Path | None = None,
+        options: Mapping[str, Any] | None = None,
+        entries: Mapping[str, Any] | None = None,
+        **rest: Any,
     ) -> Plan:
+        """With a `folder`, of a single run. `options` has the settings of each option of the searched groups."""
         with explained():
             cfg = self.app_config(config, partly=True)
             ddp, mlflow = self._group(config, DDPConfig, "ddp"), self._group(config, MLflowConfig, "mlflow")
-        hint = resume_hint("hydra.sweep.dir", self.dir)
-        rest |= {"free_keys": self.hooks.sweep_wide_keys, "defaults": defaults.used, "kept_defaults": defaults.kept}
-        rest["deadline"] = self.hooks.deadline(cfg)
-        return Plan(self.task(cfg), cfg, rest.pop("dir", self.dir), ddp, mlflow, compose, hint, **rest)
+            optional = self.hooks.optional_settings(cfg, functools.partial(origin.named, config))
+        kept = format_list([f"{key}={as_override_value(value)}" for key, value in origin.kept.items()], limit=8)
+        return Plan(
+            *(self.task(cfg), cfg, folder or self.dir, ddp, mlflow, compose),
+            single=folder is not None,
+            free_keys=self.hooks.sweep_wide_keys,
+            config={**flatten(to_builtin(cfg)), **(options or {})},
+            origin={**origin.describe(config, optional.chosen if optional else ()), **(entries or {})},
+            notice=kept and f"This {'run' if folder else 'sweep'} keeps its own settings: {kept}",
+            deadline=self.hooks.deadline(cfg),
+            **rest,
+        )
+
+    def _completed(self, config: DictConfig, origin: Origin) -> DictConfig:
+        with explained():
+            origin.restore(config)
+            remember_secrets(OmegaConf.to_container(config))
+            self.hooks.configure(config)
+        return config
 
     def _group(self, config: DictConfig, schema: type[Group], name: str) -> Group:
         try:
@@ -133,37 +194,24 @@ def _launcher_setting(config: DictConfig, name: str) -> Any:
 
 
 @contextmanager
-def explained(hooks: AppHooks | None = None) -> Iterator[None]:
+def explained(hooks: AppHooks | None = None, overrides: Sequence[str] = ()) -> Iterator[None]:
     """Hydra's and OmegaConf's errors as one short message."""
     try:
         yield
     except (HydraException, OmegaConfBaseException) as error:
-        if hooks and (hint := hooks.hint(error)):
+        if hooks and (hint := hooks.hint(error, overrides)):
             raise InputError(hint) from error
         cause = str(error.__cause__ or "").splitlines()[:1]
         raise InputError(redact("\n".join(dict.fromkeys([str(error).strip(), *cause])))) from error
 
 
-def resolved(config: DictConfig, *, partly: bool = False) -> DictConfig:
-    """The app's part of a config, with no interpolation left; `partly` spares those of values yet to be searched."""
-    cfg = copy.deepcopy(config)
-    with flag_override(cfg, ["readonly", "struct"], False), _active(config):
-        del cfg["hydra"]
-        try:
-            resolve(cfg)
-        except OmegaConfBaseException:
-            if not partly:
-                raise
-    return cfg
-
-
-def save_hydra_files(config: DictConfig, hydra: DictConfig, folder: Path, subdir: str | None) -> None:
+def _save_hydra_files(config: DictConfig, folder: Path) -> None:
     """What Hydra saves for a job, without the secrets."""
-    if subdir is None:
-        return
-    app = {key: value for key, value in to_builtin(config).items() if key != "hydra"}
-    for name, node in {"config": app, "hydra": {"hydra": hydra}, "overrides": hydra.overrides.task}.items():
-        files.write_text(folder / subdir / f"{name}.yaml", to_yaml(node))
+    app = to_builtin(config)
+    hydra = app.pop("hydra")
+    for name, node in {"config": app, "hydra": {"hydra": hydra}, "overrides": hydra["overrides"]["task"]}.items():
+        if hydra["output_subdir"] is not None:
+            files.write_text(folder / config.hydra.output_subdir / f"{name}.yaml", to_yaml(node))
 
 
 def job_return(config: DictConfig, job: Job, outcome: Any) -> JobReturn:
@@ -179,16 +227,6 @@ def job_return(config: DictConfig, job: Job, outcome: Any) -> JobReturn:
     return returned
 
 
-@contextmanager
-def _active(config: DictConfig) -> Iterator[None]:
-    earlier = HydraConfig.instance().cfg
-    HydraConfig.instance().set_config(copy.deepcopy(config))
-    try:
-        yield
-    finally:
-        HydraConfig.instance().cfg = earlier
-
-
 def _call_app(function: TaskFunction, cfg: DictConfig, _trial: object) -> Any:
     return function(cfg)
 
@@ -199,8 +237,8 @@ def _inside_job(config: DictConfig, whitelist: Any) -> Iterator[None]:
     HydraConfig.instance().set_config(config)
     if config.hydra.job.chdir:
         os.chdir(config.hydra.runtime.output_dir)
-    with execution_whitelist(whitelist, reset=True):
+    with hydra_versions.only_allowing(whitelist):
         # The job's log file is rank 0's. The others log to their own output.
         logging = config.hydra.job_logging if os.environ["RANK"] == "0" else None
-        configure_log(logging, config.hydra.verbose, execution_whitelist=whitelist)  # type: ignore[arg-type]
+        configure_log(logging, config.hydra.verbose, **hydra_versions.allowing(whitelist))  # type: ignore[arg-type]
         yield

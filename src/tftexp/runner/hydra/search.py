@@ -1,4 +1,4 @@
-"""From the sweeper's config and the command line to a plan and a search."""
+"""From the sweeper's config, the command line and the stored sweep to a search."""
 
 import functools
 import math
@@ -7,266 +7,250 @@ from dataclasses import fields, replace
 from typing import Any
 
 import optuna
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from tftexp.config import refuse_unknown_keys
 from tftexp.errors import InputError
-from tftexp.runner.hydra import families
-from tftexp.runner.hydra.commands import single_run_command
+from tftexp.hydra_versions import instantiate
 from tftexp.runner.hydra.config import SweeperConfig
-from tftexp.runner.hydra.defaults import Defaults
-from tftexp.runner.hydra.families import DefaultSearch, entries, parse_all, without_nulls
-from tftexp.runner.hydra.groups import Groups, key_of
+from tftexp.runner.hydra.families import DefaultSearch, entries, family_search, parse_all, stored_searches
+from tftexp.runner.hydra.groups import key_of
 from tftexp.runner.hydra.hydra_app import HydraApp, explained, launch_seed
+from tftexp.runner.hydra.trials import TrialConfigs
 from tftexp.runner.sweep.grammar import Parameter
-from tftexp.runner.sweep.plan import Job, Plan, Search
-from tftexp.runner.sweep.replicates import SEED, listed_seeds, replicated
-from tftexp.runner.sweep.snapshot import flatten, to_builtin
+from tftexp.runner.sweep.plan import SEED, Plan, Search, Share
+from tftexp.runner.sweep.record import stored_record
+from tftexp.runner.sweep.replicates import listed_seeds, replicated
+from tftexp.runner.sweep.snapshot import to_builtin
 from tftexp.runner.sweep.space import Space, of_option
-from tftexp.runner.sweep.study import stored_record
-from tftexp.text import as_override_value
+from tftexp.runner.sweep.warm_start import starting_from
 
 _TRUSTED = ["optuna.samplers.*", "optuna.pruners.*", "optuna.storages.*", "hydra_plugins.hydra_optuna_sweeper.*"]
+_AS_THEY_ARE = (
+    *("study_name", "timeout", "n_jobs", "join", "lease"),
+    *("retries", "keep_checkpoints", "max_initial_failures", "max_failure_rate"),
+)
+_STORED = ("sampler", "pruner", "direction")
+_TRIALS_WITHOUT_A_DEFAULT_SEARCH = 20
 _ABSENT: Any = object()
-_AS_THEY_ARE = ("study_name", "timeout", "n_jobs", "retries", "keep_checkpoints", "max_initial_failures")
 
 
 def plan_search(app: HydraApp, arguments: Sequence[str]) -> tuple[Plan, Search]:
     with explained():
         planner = _Planner(app, arguments)
         search = planner.search()
-        return planner.plan(), search
+        return planner.configs.plan({"sweeper": to_builtin(planner.stored_settings)}), search
 
 
 class _Planner:
     def __init__(self, app: HydraApp, arguments: Sequence[str]) -> None:
-        self._app = app
-        overrides = OverridesParser.create().parse_overrides(list(arguments))
-        self._typed = {line.split("=")[0].lstrip("+") for line in app.config.hydra.overrides.hydra}
-        self._fixed = [str(override.input_line) for override in overrides if not override.is_sweep_override()]
-        self._pinned = {override.key_or_group for override in overrides if not override.is_sweep_override()}
-        self._swept = {
-            o.get_key_element(): str(o.input_line).split("=", 1)[1] for o in overrides if o.is_sweep_override()
-        }
-        self._spelt = {key.lstrip("+"): key for key in self._swept}
-        self._groups = Groups(app.context.config_loader, self._load_option)
-
         settings = app.config.hydra.sweeper
         refuse_unknown_keys("hydra.sweeper", settings, [field.name for field in fields(SweeperConfig)], only_near=True)
-        self._storage = _built(settings.storage)
-        self._stored = stored_record(app.dir, self._storage, settings.study_name)
-        self._defaults = Defaults(app.context.config_loader, self._stored)
-        self._choices = dict(app.config.hydra.runtime.choices)
-        self._base = self._load(self._fixed)
+        is_new_folder = "${now:" in str(OmegaConf.to_container(app.config.hydra.sweep))
+        if settings.join and is_new_folder and not (settings.storage and settings.study_name):
+            raise InputError("To join, each command needs the same sweep. Add hydra.sweep.dir=FOLDER.")
+        storage = settings.storage
+        self._storage = instantiate(storage, _TRUSTED) if OmegaConf.is_dict(storage) else storage
+        self._record = stored_record(app.dir, self._storage, settings.study_name)
+        self.configs = TrialConfigs(app, arguments, self._record)
+        self._app, self._base, self._origin = app, self.configs.base, self.configs.origin
         self._settings = self._base.hydra.sweeper
-        self._family = (self._settings.default_search or "").partition(".")[0]
+        self._typed = set(map(key_of, app.config.hydra.overrides.hydra))
+        self._search_key = self._settings.default_search or app.hooks.default_search(self._base)
+        self._family = (self._search_key or "").partition(".")[0]
+        self._usual_trials = self._settings.default_n_trials if self._search_key else _TRIALS_WITHOUT_A_DEFAULT_SEARCH
+        self._swept = self._parse(self.configs.swept)
+        self._stored = self._stored_searches()
+        self._asked = self._settings.n_trials if self._is_users("n_trials") or not self._stored else None
+        self.stored_settings = {name: self._setting(name) for name in _STORED}
 
     def search(self) -> Search:
-        settings = self._settings
-        given = {**without_nulls(entries(settings.params)), **self._swept}
-        if set(given) == {self._family} and self._family not in self._pinned and not settings.custom_search_space:
-            search = self._across_families(given)
-        else:
-            search = self._in_one_space(given)
-        return replace(search, family_key=self._family) if self._family in search.space.parameters else search
+        given = self._swept if self._stored else self._parse(entries(self._settings.params)) | self._swept
+        rest = self._stored.get(None)
+        has_own_spaces = set(given) == {self._family} and not (rest and self._family in rest.parameters)
+        is_open = self._family not in self.configs.pinned and not self._settings.custom_search_space
+        across = is_open and (has_own_spaces or len(self._stored) > 1)
+        search = self._across_families(given) if across else self._in_one_space(given)
+        search = replicated(search, listed_seeds(search.space, self._record))
+        if self._family in search.space.parameters:
+            search = replace(search, family_key=self._family)
+        return starting_from(search, self._settings.start_from)
 
-    def plan(self) -> Plan:
-        """After `search`, which finds the searched groups."""
-        options: dict[str, Any] = {}
-        for group, names in self._groups.searched.items():
-            for name in names:
-                cfg = self._app.app_config(self._config({group: name}), partly=True)
-                options |= flatten({f"{name}/{group}": to_builtin(OmegaConf.select(cfg, group.replace("/", ".")))})
-        base = self._config({}) if self._groups.searched else self._base
-        return self._app.plan(base, self._compose, self._defaults, command=self._command, family_config=options)
-
-    def _in_one_space(self, given: Mapping[str, Any]) -> Search:
-        settings, default = self._settings, self._default_search(self._base)
-        is_default = not given and not settings.custom_search_space
-        declared = self._parse(default.params if is_default else given)
-        space = self._space(declared, self._base, settings.custom_search_space)
-        usual = default.n_trials if is_default else settings.default_n_trials
-        n_trials = usual if settings.n_trials is None else settings.n_trials
-        if settings.enqueue is not None:
+    def _in_one_space(self, given: Mapping[str, Parameter]) -> Search:
+        function, default = self._settings.custom_search_space, self._default_search(self._base)
+        if len(self._stored) == 1:
+            default = self._stored[None]
+        is_default = default.is_stored or not (given or function)
+        declared = {**default.parameters, **given} if is_default else given
+        space = self._space(declared, self._base, function)
+        usual = default.n_trials if is_default else self._usual_trials
+        n_trials = usual if self._asked is None else self._asked
+        if self._settings.enqueue is not None and (self._is_users("enqueue") or not default.is_stored):
             first = self._enqueued(declared, space)
         elif is_default:
             first = self._first_trials(space, default, {})
-        else:  # The first trial of the default space goes with it, unless the user's space holds it too.
-            configured = self._configured(parse_all(default.params).keys() - self._pinned, {})
-            params = space.by_name(configured)
-            first = [params] if len(params) == len(configured) else []
-        first = [params for params in first if params]
+        else:  # The default search's first trial goes with it, unless the user's space holds that too.
+            configured = self._configured(default.parameters.keys() - self.configs.pinned, {})
+            first = [configured] if configured and len(space.by_name(configured)) == len(configured) else []
 
-        seeds = listed_seeds(space, self._stored)
-        if (
-            is_default
-            and self._family
-            and not seeds
-            and math.prod(p.size() for p in declared.values()) <= default.n_trials
-        ):
-            share = families.share_of(space, default.n_trials, first)
-            return self._build(space, families.total_trials([share], settings.n_trials), shares=[share])
         # `-m a=1,2` reads as "these two", not as twenty draws from them.
-        only_typed = not space.parameters or (self._swept and len(given) == len(self._swept))
-        listed = only_typed and space.size(without=SEED if seeds else None) <= n_trials
-        if listed and not self._typed & {"hydra.sweeper.n_trials", "hydra/sweeper/sampler"}:
-            shares = [] if seeds else [families.share_of(space, n_trials, [])]
-            search = self._build(space, int(space.size()), first if seeds else [], shares=shares)
-        else:
-            own = is_default and not self._changes_default_search  # A default space that the user adds to is theirs.
-            open_ended = own and settings.n_trials is None and not seeds
-            search = self._build(space, n_trials, first, default_space=own, open_ended=open_ended)
-        return replicated(search, seeds)
+        size = space.size(SEED if listed_seeds(space, self._record) else None)
+        schedule = self._record["schedule"] if default.is_stored else {"listed": False, "open_ended": True}
+        only_typed = not space.parameters or declared.keys() <= self._swept.keys()
+        is_short = size <= max(n_trials, self._usual_trials if default.is_stored else 0)
+        was_listed = schedule["listed"]
+        is_listed = (only_typed and is_short) or (was_listed and size < math.inf)
+        if is_listed and not self._typed & {"hydra.sweeper.n_trials", "hydra/sweeper/sampler"}:
+            return self._build(space, int(space.size()), first, shares=[Share(int(size))], listed=True)
+        if was_listed and self._asked is None:
+            n_trials = max(n_trials, self._usual_trials)
+        if is_default and self._family and size <= default.n_trials:
+            return self._build(space, int(min(n_trials, space.size())), first, shares=[Share(int(size))])
+        is_own = is_default and not given and not self._typed_search and SEED not in space.keys
+        may_end = is_own and self._asked is None and schedule["open_ended"]
+        return self._build(space, n_trials, first, default_space=is_own and not default.is_stored, open_ended=may_end)
 
-    def _across_families(self, given: Mapping[str, Any]) -> Search:
-        """Each family is searched in its own default space."""
-        chosen = self._parse(given)
-        parameters, shares = self._groups.split(chosen), []
-        for name in chosen[self._family].extremes():
-            config = self._config({self._family: name})
+    def _across_families(self, given: Mapping[str, Parameter]) -> Search:
+        """Each family is searched in its own default space. On a resume, what is typed changes those spaces."""
+        rest = self._stored[None] if len(self._stored) > 1 else DefaultSearch(0)
+        shared = {**rest.parameters, **given}
+        names = shared[self._family].extremes()
+        self.configs.groups.split({self._family: shared[self._family]})
+        parameters, shares, edited = dict[str, Parameter](), [], set[str]()
+        for name in names:
+            config = self.configs.load({self._family: name})
             default = self._default_search(config)
-            own = self._space(self._parse(default.params), config)
+            edits = {key: parameter for key, parameter in given.items() if key in default.parameters}
+            edited |= edits.keys()
+            own = self._space({**default.parameters, **edits}, config)
             parameters |= of_option(own.parameters, self._family, name)
-            share = families.share_of(own, default.n_trials, self._first_trials(own, default, {self._family: name}))
-            shares.append(families.of_family(share, self._family, name))
-        space = Space(parameters, self._base)
-        first_trials = self._enqueued(chosen, space) if self._settings.enqueue else []
-        n_trials = families.total_trials(shares, self._settings.n_trials)
-        return self._build(space, n_trials, first_trials, shares=shares, default_space=not first_trials)
+            first = self._first_trials(own, default, {self._family: name})
+            shares.append(Share(int(min(default.n_trials, own.size())), first, {self._family: name}))
+        common = self._space({key: shared[key] for key in shared if key not in edited}, self._base)
+        space = Space(common.parameters | parameters, self._base)
+        given_first = self._enqueued(shared, space) if self._settings.enqueue else rest.first
+        is_as_stored = [None, *names] == [None, *filter(None, self._stored)] and self._record["schedule"]["n_trials"]
+        planned = rest.n_trials if is_as_stored else sum(share.n_trials for share in shares)
+        n_trials = int(min(planned if self._asked is None else self._asked, space.size()))
+        return self._build(space, n_trials, given_first, shares=shares, default_space=not (given_first or self._stored))
 
-    def _space(self, declared: Mapping[str, Parameter], config: DictConfig, function: str | None = None) -> Space:
-        """A key is not searched if the command line fixes it, or if a file lists it for another option."""
-        choices = {group: name for group, name in config.hydra.runtime.choices.items() if name}
-        parameters = {key: parameter for key, parameter in declared.items() if key not in self._pinned}
-        fixed_choices = {group: name for group, name in choices.items() if group not in parameters}
-        for key in list(parameters):
-            is_absent = OmegaConf.select(config, key, default=_ABSENT, throw_on_resolution_failure=False) is _ABSENT
-            is_listed = key not in self._swept and self._spelt[key] == key
-            if is_absent and is_listed and self._groups.is_for_other_options(key, fixed_choices):
-                del parameters[key]
-        cfg = self._app.app_config(config, partly=True)
-        return Space(self._groups.split(parameters), cfg, _custom_space(function, config, parameters))
-
-    def _first_trials(self, space: Space, default: DefaultSearch, family: Mapping[str, str]) -> list[dict[str, Any]]:
-        """The configured values, and then the search's own suggestions. The sampler draws the rest."""
-        trials = []
-        for changes in ({}, *default.enqueue):
-            options = {key: value for key, value in space.by_name(changes).items() if key in self._groups.searched}
-            trials.append(space.by_name(self._configured(space.keys, {**family, **options}) | dict(changes)))
-        return [trial for place, trial in enumerate(trials) if trial not in trials[:place]]
-
-    def _configured(self, keys: Iterable[str], options: Mapping[str, str]) -> dict[str, Any]:
-        """The values that these keys have without a search."""
-        config = self._config(options) if options else self._base
-        choices = config.hydra.runtime.choices
-        values = {
-            key: choices[key] if key in choices else OmegaConf.select(config, key, default=_ABSENT) for key in keys
-        }
-        return {key: value for key, value in values.items() if value is not _ABSENT}
-
-    def _build(self, space: Space, n_trials: int, first: Sequence[Mapping[str, Any]] = (), **rest: Any) -> Search:
-        settings = self._settings
-        sampler = _sampler(settings.sampler, self._seed)
+    def _build(self, space: Space, n_trials: int, first: Sequence[Mapping[str, Any]], **rest: Any) -> Search:
+        sampler_node, pruner_node, direction = (self.stored_settings[name] for name in _STORED)
+        seeded = {"seed": launch_seed(self._base)} if sampler_node.get("seed", 0) is None else {}
+        sampler = instantiate(sampler_node, _TRUSTED, _convert_="all", **seeded)
         if isinstance(sampler, functools.partial):
             sampler = sampler(space.grid())
         if isinstance(sampler, optuna.samplers.GridSampler):
-            n_trials, first, rest = int(min(n_trials, space.size())), (), {}
-        directions = [settings.direction] if isinstance(settings.direction, str) else list(settings.direction)
+            rest = {"listed": n_trials >= space.size()}
+            n_trials, first = int(min(n_trials, space.size())), ()
+        directions = [direction] if isinstance(direction, str) else list(direction)
         # The default pruner steps aside for several objectives; one that was asked for is refused.
         unpruned = len(directions) > 1 and not any("pruner" in key for key in self._typed)
+        if type(most := pruner_node.get("max_resource")) is int and most < 1:  # Lightning's -1 is "no limit".
+            pruner_node = pruner_node | {"max_resource": "auto"}
         return Search(
             space,
             n_trials=n_trials,
             directions=directions,
             sampler=sampler,
-            pruner=None if unpruned else instantiate(settings.pruner, _execution_whitelist_=_TRUSTED),
+            pruner=None if unpruned else instantiate(pruner_node, _TRUSTED),
             storage=self._storage,
-            max_failure_rate=settings.max_failure_rate,
             enqueue=first,
-            user_enqueued=settings.enqueue is not None,
-            **{key: settings[key] for key in _AS_THEY_ARE},
+            user_enqueued=self._settings.enqueue is not None,
+            **{key: self._settings[key] for key in _AS_THEY_ARE},
             **rest,
         )
 
-    @property
-    def _changes_default_search(self) -> bool:
-        return any(key.startswith(str(self._settings.default_search)) for key in self._pinned)
+    def _space(self, declared: Mapping[str, Parameter], config: DictConfig, function: str | None = None) -> Space:
+        """A key is not searched if the command line fixes it, or if a file lists it for another option."""
+        groups = self.configs.groups
+        parameters = {key: parameter for key, parameter in declared.items() if key not in self.configs.pinned}
+        choices = {group: name for group, name in config.hydra.runtime.choices.items() if group not in parameters}
+        for key in parameters.keys() - self._swept.keys():
+            if _select(config, key) is _ABSENT and groups.is_for_other_options(key, choices):
+                del parameters[key]
+        cfg = self._app.app_config(config, partly=True)
+        return Space(groups.split(parameters), cfg, _custom_space(function, config, parameters))
 
-    @property
-    def _seed(self) -> int:
-        return launch_seed(self._base)
+    def _first_trials(self, space: Space, default: DefaultSearch, family: Mapping[str, str]) -> list[dict[str, Any]]:
+        """The sampler draws a value that the space does not hold."""
+        trials = []
+        for changes in default.first:
+            options = {key: one for key, one in space.by_name(changes).items() if key in self.configs.groups.searched}
+            configured = {} if default.is_stored else self._configured(space.keys, {**family, **options})
+            trials.append(space.by_key(space.by_name({**configured, **changes})))
+        return [trial for place, trial in enumerate(trials) if trial and trial not in trials[:place]]
 
-    def _parse(self, declared: Mapping[str, Any]) -> dict[str, Parameter]:
-        self._spelt |= {key.lstrip("+"): key for key in declared}
-        parameters = parse_all(declared)
-        for name in parameters.keys() - self._pinned:
-            if name.split(".")[0] in ("ddp", "mlflow", "hydra") or name in self._app.hooks.sweep_wide_keys:
-                raise InputError(f"{name} holds for a whole sweep, so it cannot be searched. Use hydra/sweeper=basic.")
-        return parameters
-
-    def _default_search(self, config: DictConfig) -> DefaultSearch:
-        return families.default_search(config, functools.partial(self._load_option, self._family))
+    def _configured(self, keys: Iterable[str], options: Mapping[str, str]) -> dict[str, Any]:
+        """The values that these keys have without a search."""
+        config = self.configs.load(options) if options else self._base
+        values = {key: config.hydra.runtime.choices.get(key) or _select(config, key) for key in keys}
+        return {key: value for key, value in values.items() if value is not _ABSENT}
 
     def _enqueued(self, declared: Mapping[str, Parameter], space: Space) -> list[dict[str, Any]]:
         trials = []
-        for entry in (without_nulls(entries(node)) for node in self._settings.enqueue):
-            params = space.by_name(entry)
-            unused = entry.keys() - space.by_key(params).keys()
-            if all(key in declared and declared[key].holds(entry[key]) for key in unused):
-                trials.append(params)
+        for node in self._settings.enqueue:
+            entry = {key: value for key, value in entries(node).items() if value is not None}
+            values = space.by_key(space.by_name(entry))
+            if all(key in declared and declared[key].holds(entry[key]) for key in entry.keys() - values.keys()):
+                trials.append(values)
             elif "hydra.sweeper.enqueue" in self._typed:
                 raise InputError(f"hydra.sweeper.enqueue holds {entry}, which lies outside the search space.")
-        return trials
+        return list(filter(None, trials))
 
-    def _load_option(self, group: str, option: str) -> DictConfig:
-        others = [line for line in self._fixed if not f"{key_of(line)}.".startswith(f"{group}.")]
-        return self._load([*others, self._override(group, option)])
+    def _default_search(self, config: DictConfig) -> DefaultSearch:
+        """That of the family that the config has chosen."""
+        if not self._search_key:
+            return DefaultSearch(self._usual_trials)
+        family = config.hydra.runtime.choices.get(self._family)
+        if family and family in self._stored and not self._origin.is_users(config, self._search_key):
+            return self._stored[family]
+        load_option = functools.partial(self.configs.load_option, self._family)
+        search, written = family_search(config, self._search_key, self._usual_trials, load_option)
+        self.configs.note_spelling(written, search.parameters)
+        return search
 
-    def _config(self, values: Mapping[str, Any], number: int = 0) -> DictConfig:
-        return self._load(self._overrides(values), number)
+    def _stored_searches(self) -> dict[str | None, DefaultSearch]:
+        """Empty for a new sweep, and where the user gives the space in another way than by typing ranges."""
+        if not self._origin.stored or self._is_users("params") or self._settings.custom_search_space:
+            return {}
+        stored = stored_searches(self._record, self._family, self._settings.n_trials or self._usual_trials)
+        is_replaced = self._search_key and self._origin.is_users(self._base, self._search_key)
+        return {} if is_replaced and len(stored) == 1 and not self._swept else stored
 
-    def _load(self, overrides: Sequence[str], number: int = 0) -> DictConfig:
-        config = self._app.load(number, overrides)
-        self._app.hooks.adapt(config, config.hydra, self._defaults)
-        return config
+    def _setting(self, name: str) -> Any:
+        stored = self._origin.stored.get("sweeper", {}).get(name)
+        is_trusted = not isinstance(stored, dict) or stored["_target_"].startswith(tuple(one[:-1] for one in _TRUSTED))
+        if stored and is_trusted and not self._is_users(name):
+            return stored
+        value = self._settings[name]
+        return OmegaConf.to_container(value, resolve=True, enum_to_str=True) if OmegaConf.is_config(value) else value
 
-    def _overrides(self, values: Mapping[str, Any]) -> list[str]:
-        fixed = self._groups.applicable(self._fixed, {**self._choices, **values})
-        return [*fixed, *(self._override(key, value) for key, value in values.items())]
+    def _is_users(self, name: str) -> bool:
+        return not self._origin.stored or self._origin.is_users(self._base, f"hydra.sweeper.{name}")
 
-    def _override(self, key: str, value: Any) -> str:
-        return self._app.hooks.spell(f"{self._spelt.get(key, key)}={as_override_value(value)}")
+    @property
+    def _typed_search(self) -> bool:
+        """A default space that the user adds to is theirs."""
+        return any(key.startswith(str(self._search_key)) for key in self.configs.pinned)
 
-    def _compose(self, number: int, values: Mapping[str, Any]) -> Job:
-        config = self._config(values, number)
-        if self._app.has_tasks and config.ddp != self._base.ddp:
-            raise InputError(f"The devices hold for a whole sweep, but {dict(values)} changes them.")
-        return self._app.job(config)
-
-    def _command(self, values: Mapping[str, Any]) -> str:
-        overrides = self._overrides(values)
-        config = self._app.load(0, overrides)
-        return single_run_command(overrides, self._app.hooks.adapt(config, config.hydra, self._defaults))
+    def _parse(self, declared: Mapping[str, Any]) -> dict[str, Parameter]:
+        parameters = parse_all(declared)
+        self.configs.note_spelling(declared, parameters)
+        return parameters
 
 
-def _sampler(node: DictConfig, seed: int) -> Any:
-    seeded: dict[str, Any] = {"seed": seed} if "seed" in node and node.seed is None else {}
-    return instantiate(node, _execution_whitelist_=_TRUSTED, _convert_="all", **seeded)
+def _select(config: DictConfig, key: str) -> Any:
+    return OmegaConf.select(config, key, default=_ABSENT, throw_on_resolution_failure=False)
 
 
 def _custom_space(path: str | None, config: DictConfig, declared: Mapping[str, Parameter]) -> Any:
     if not path:
         return None
-    extend = instantiate({"_target_": path, "_partial_": True})
+    extend = instantiate({"_target_": path, "_partial_": True}, [path])
 
     def draw(trial: optuna.Trial) -> dict[str, Any]:
         extend(config, trial)
         return {name: value for name, value in trial.params.items() if name not in declared}
 
     return draw
-
-
-def _built(value: Any) -> Any:
-    return instantiate(value, _execution_whitelist_=_TRUSTED) if OmegaConf.is_dict(value) else value

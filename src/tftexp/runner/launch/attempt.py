@@ -74,6 +74,9 @@ class Attempt:
         if not self._released:
             self._kill_at = self._kill_at or self._now() + _SETTLE_S
 
+    def kill(self) -> None:
+        self._kill_at = self._now()
+
     def next_command(self) -> Release | Kill | None:
         now = self._now()
         if self._killed:

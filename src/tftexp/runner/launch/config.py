@@ -24,7 +24,7 @@ class DDPConfig:
     check_ranks: bool = True
     """Fail a trial whose ranks have different weights or made different collective calls."""
     nnodes: int | None = None
-    """Nodes of one trial; null reads Slurm's environment, and is 1 outside it."""
+    """Nodes of one trial; null reads Slurm's or Kubeflow's environment, and is 1 outside them."""
     node_rank: int | None = None
     """This node's number. Node 0 drives the sweep."""
     rdzv_endpoint: str | None = None

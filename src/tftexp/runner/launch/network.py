@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from tftexp.errors import InputError, SweepError
-from tftexp.files import atomic
+from tftexp.files import atomic, locked
 
 JOIN_TIMEOUT_S = 600
 _HANDSHAKE_TIMEOUT_S = 5
@@ -32,10 +32,11 @@ def listen(host: str, port: int) -> socket.socket:
 
 def accept_nodes(endpoint: tuple[str, int], nnodes: int, folder: Path) -> tuple[list[Connection], str]:
     """Wait for nodes 1 and up. Return their connections in order, and the address at which they reach this node."""
-    if not (folder / _KEY_FILE).exists():
-        with atomic(folder / _KEY_FILE) as scratch:
-            scratch.touch(0o600)
-            scratch.write_bytes(secrets.token_bytes(32))
+    with locked(folder / f"{_KEY_FILE}.lock"):  # Several drivers may share the folder.
+        if not (folder / _KEY_FILE).exists():
+            with atomic(folder / _KEY_FILE) as scratch:
+                scratch.touch(0o600)
+                scratch.write_bytes(secrets.token_bytes(32))
     key = (folder / _KEY_FILE).read_bytes()
     try:
         listener = listen(*endpoint)

@@ -4,7 +4,7 @@ import ipaddress
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -24,6 +24,8 @@ _WITH_LIGHTNING = (
     "tftexp.runner.rank.lightning.stock",
     "torch.distributed.algorithms.ddp_comm_hooks",
 )
+_PYTORCH_JOB = ("WORLD_SIZE", "RANK", "MASTER_ADDR", "MASTER_PORT")
+_TRAIN_JOB = ("PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT")
 _SERVER_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # The numbers that nvidia-smi shows. CUDA would put the fastest GPU first.
@@ -47,7 +49,7 @@ class Topology:
 
 
 def find_topology(ddp: DDPConfig) -> Topology:
-    """From the config, and for what it leaves open from the Slurm step that this process is in."""
+    """From the config, and for what it leaves open from the Kubeflow job or the Slurm step that this process is in."""
     env = dict(os.environ)
     if "SLURM_PTY_PORT" in env:  # `srun --pty` gives the terminal to one task, and the step's others run nothing.
         env = {name: value for name, value in env.items() if not name.startswith("SLURM_STEP_NUM")}
@@ -58,8 +60,9 @@ def find_topology(ddp: DDPConfig) -> Topology:
         )
     if int(env.get("SLURM_STEP_NUM_TASKS", "1")) > int(env.get("SLURM_STEP_NUM_NODES", "1")) and ddp.nnodes is None:
         raise InputError("tftexp starts its own ranks, so it needs one Slurm task a node. Use --ntasks-per-node=1.")
-    nnodes = ddp.nnodes or int(env.get("SLURM_STEP_NUM_NODES", "1"))
-    node_rank = ddp.node_rank
+    job = _kubeflow_job(env)
+    nnodes = ddp.nnodes or job.nnodes or int(env.get("SLURM_STEP_NUM_NODES", "1"))
+    node_rank = job.node_rank if ddp.node_rank is None and nnodes > 1 else ddp.node_rank
     if node_rank is None and nnodes > 1:
         if "SLURM_NODEID" not in env:
             raise InputError(f"ddp.nnodes={nnodes} needs ddp.node_rank, from 0 to {nnodes - 1}, on each node.")
@@ -68,10 +71,27 @@ def find_topology(ddp: DDPConfig) -> Topology:
         raise InputError(f"ddp.node_rank={node_rank} must be below ddp.nnodes={nnodes}.")
     if nnodes == 1:
         return Topology()
-    host, _, port = (ddp.rdzv_endpoint or _slurm_endpoint()).rpartition(":")
+    host, _, port = (ddp.rdzv_endpoint or job.rdzv_endpoint or _slurm_endpoint()).rpartition(":")
     if not host or not port.isdigit() or not 0 < int(port) < 65000:
         raise InputError(f"ddp.nnodes={nnodes} needs ddp.rdzv_endpoint=HOST:PORT, with node 0's host and a free port.")
     return Topology(nnodes, node_rank or 0, (host, int(port)))
+
+
+def _kubeflow_job(env: Mapping[str, str]) -> DDPConfig:
+    """A TrainJob sets torchrun's own variables, and a PyTorchJob those of torch.distributed, with one process a pod."""
+    is_pytorch_job = "KUBERNETES_SERVICE_HOST" in env and "PET_NNODES" not in env
+    names = _PYTORCH_JOB if is_pytorch_job else _TRAIN_JOB
+    nnodes, node_rank = (env.get(name) for name in names[:2])
+    host, port = (env.get(name) or env.get(name.removeprefix("PET_")) for name in names[2:])
+    if nnodes is None:
+        return DDPConfig()
+    if not (nnodes.isdecimal() and (node_rank or "").isdecimal()) and nnodes != "1":
+        raise InputError(
+            f"{names[0]}={nnodes} and {names[1]}={node_rank} do not describe a fixed set of nodes. "
+            "Remove the job's elastic policy: a resume takes its place."
+        )
+    endpoint = f"{host}:{port}" if host and port else None
+    return DDPConfig(nnodes=int(nnodes), node_rank=int(node_rank or 0), rdzv_endpoint=endpoint)
 
 
 def _slurm_endpoint() -> str:
@@ -101,6 +121,8 @@ def start_server(
     if any(module.startswith("lightning") for module in modules):
         modules += _WITH_LIGHTNING
     arguments = [str(driver.fileno()), str(node_rank), ddp.start, *modules]
+    # A job's variables describe its nodes, and torch and Lightning would read them as if they described the ranks.
+    inherited = {name: os.environ[name] for name in os.environ if name not in _PYTORCH_JOB and name[:4] != "PET_"}
     log = server_log(folder, node_rank)
     log.parent.mkdir(parents=True, exist_ok=True)
     with driver, log.open("ab") as output:
@@ -109,7 +131,7 @@ def start_server(
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            env={**_SERVER_DEFAULTS, **interfaces(address), **os.environ, **_SERVER_NEEDS, **hidden},
+            env={**_SERVER_DEFAULTS, **interfaces(address), **inherited, **_SERVER_NEEDS, **hidden},
             pass_fds=[driver.fileno()],
             start_new_session=True,  # Ctrl-C then reaches the driver alone, which stops the rest in order.
         )

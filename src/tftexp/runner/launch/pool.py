@@ -81,6 +81,13 @@ class Pool:
     def answer(self, launch: int, prune: bool) -> None:
         self._send(PruneDecision(launch, prune))
 
+    def abandon(self) -> None:
+        """Kill every launch, and wait until its processes are gone."""
+        for attempt in self._attempts.values():
+            attempt.kill()
+        while self._attempts:
+            list(self.events())
+
     def events(self) -> Iterator[tuple[int, Event]]:
         """Wait a moment, then yield what happened to which launch. An `Outcome` is a launch's last event."""
         with suppress(queue.Empty):

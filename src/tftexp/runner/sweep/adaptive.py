@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from tftexp.runner.sweep.plan import Search
-from tftexp.runner.sweep.schedule import Params
 
 
 def narrowed(search: Search, idle_keys: Collection[str], ceilings: Mapping[str, float]) -> Search:
@@ -14,15 +13,12 @@ def narrowed(search: Search, idle_keys: Collection[str], ceilings: Mapping[str, 
             key: top for key, top in ceilings.items() if all(one.get(key, top) <= top for one in search.enqueue)
         }
     space = search.space.narrowed(idle_keys, ceilings)
-    if not space.parameters or any(share.exhaustive for share in search.shares):
+    if not space.parameters:
         return search
 
-    def within(name: str, value: Any) -> Any:
-        parameter = space.parameters[name]
-        return value if parameter.holds(value) else ceilings.get(parameter.key, value)
+    def within(values: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
+        held = space.by_key(space.by_name({**values, **fixed}))
+        return {**values, **{key: min(values[key], ceilings[key]) for key in (values.keys() - held) & ceilings.keys()}}
 
-    def kept(params: Params) -> Params:
-        return {name: within(name, value) for name, value in params.items() if name in space.parameters}
-
-    shares = [replace(share, first=[kept(params) for params in share.first]) for share in search.shares]
-    return replace(search, space=space, enqueue=[kept(params) for params in search.enqueue], shares=shares)
+    shares = [replace(share, first=[within(values, share.fixed) for values in share.first]) for share in search.shares]
+    return replace(search, space=space, enqueue=[within(values, {}) for values in search.enqueue], shares=shares)

@@ -5,25 +5,32 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import optuna
 
-from tftexp.errors import SweepError
+from tftexp.errors import InputError, SweepError
+from tftexp.files import is_locked, locked
+from tftexp.ownership import OwnedFolder
 from tftexp.redaction import redact
 from tftexp.runner.ipc.messages import Placement
 from tftexp.runner.sweep import results
 from tftexp.runner.sweep.adaptive import narrowed
+from tftexp.runner.sweep.crew import POLL_S, Crew, Displaced
+from tftexp.runner.sweep.edges import wider_ranges
+from tftexp.runner.sweep.grammar import parse_parameter
 from tftexp.runner.sweep.handle import SweepHandle
 from tftexp.runner.sweep.loop import Loop, no_result
+from tftexp.runner.sweep.marker import RESULTS_LOCK, START_LOCK
+from tftexp.runner.sweep.opening import open_study_store
 from tftexp.runner.sweep.plan import Plan, Search, task_name
+from tftexp.runner.sweep.progress import Progress, pareto_front
 from tftexp.runner.sweep.replicates import Setting, rank_settings
 from tftexp.runner.sweep.session import Session
-from tftexp.runner.sweep.snapshot import flatten, read_config, to_builtin
-from tftexp.runner.sweep.study import open_study_store
+from tftexp.runner.sweep.snapshot import flatten, is_within, read_config, to_builtin
 from tftexp.runner.sweep.tracking.checkpoint import checkpoint_files
 from tftexp.runner.sweep.tracking.config import MLflowConfig
 from tftexp.runner.sweep.tracking.display import description
@@ -38,43 +45,76 @@ _SETTINGS_SHOWN = 10
 
 
 def drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
+    while True:
+        try:
+            return _drive(plan, search, session)
+        except Displaced:
+            session.pool.abandon()
+            session.console.print(
+                f"This driver was silent for too much of its lease of {search.lease:g} s, so its trials are open to "
+                "others. It joins again."
+            )
+
+
+def _drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
     session.console.warnings, session.console.holds_warnings = [], False  # A batch's jobs share the console.
     sweep = SweepHandle(plan, search, session)
-    with open_study_store(search, plan.dir, seed=sweep.base.seed, single=plan.single) as store:
-        sweep.store = store
-        fingerprint = {
-            "the task": task_name(plan.task),
-            "ddp.shards": plan.ddp.shards,
-            **plan.task.prepare(plan.cfg, sweep),
-        }
-        if search.default_space:
-            search = narrowed(search, plan.task.idle_keys(), plan.task.ceilings())
-            store.search, sweep.searched = search, search.space.keys
-        changes = store.check_resume(fingerprint, bound_config(plan, search, sweep.base.seed), plan.defaults)
-        if plan.kept_defaults:
-            kept = [f"\n  {key}={then} (now {now})" for key, (then, now) in plan.kept_defaults.items()]
-            sweep.say(f"This {'run' if plan.single else 'sweep'} keeps the defaults that it began with:{''.join(kept)}")
-        for change in changes:
-            sweep.warn(f"{change}, so earlier trials may not compare with later ones.")
-        with tracked(plan, sweep.tracker, store.sweep_id, bool(store.records()), search.directions[0]) as tracker:
-            if not plan.single:
-                # Under a trial's own names, these texts would turn every numeric axis into one of categories.
-                ranges = {f"search.{key}": text for key, text in search.space.describe().items()}
-                tracker.log_sweep(params=_fixed_settings(plan, sweep) | ranges, tags=_describe(plan, store.study))
-            _search(plan, search, session, sweep)
-            if sweep.base.optional and not plan.single:
-                tracker.log_sweep(params=_fixed_settings(plan, sweep))
-            lines = _write_results(plan, search, session, sweep)
-            tracker.log_sweep(tags={DESCRIPTION: description(lines)} if lines else None)
+    with ExitStack() as stack:
+        with _folder_turn(search, sweep, START_LOCK, "waiting for another driver to prepare"):
+            sweep.store = store = stack.enter_context(
+                open_study_store(search, plan.dir, seed=sweep.base.seed, single=plan.single)
+            )
+            with store.crew.turn() if store.crew else nullcontext():
+                search = _prepare(plan, search, sweep)
+                resumed, direction = bool(sweep.trials), search.directions[0]
+                stack.enter_context(tracked(plan, sweep.tracker, store.sweep_id, resumed, direction, store.crew))
+                if not plan.single:
+                    # Under a trial's own names, these texts would turn every numeric axis into one of categories.
+                    ranges = {f"search.{key}": text for key, text in search.space.describe().items()}
+                    sweep.tracker.log_sweep(_fixed_settings(plan, sweep) | ranges, tags=_describe(plan, store.study))
+        lines = ["The results are left to another driver."]
+        if _search(plan, search, session, sweep):
+            with _folder_turn(search, sweep, RESULTS_LOCK, "waiting for another driver to finish"):
+                if not store.is_finished():
+                    lines = _finish(plan, search, session, sweep)
+                    store.mark_finished()
     session.console.close()
     sweep.say("\n".join(["", *lines, *where_to_look(plan)]))
     return store.study
 
 
-def bound_config(plan: Plan, search: Search, seed: int) -> dict[str, Any]:
-    """The settings that a resume compares."""
-    config = _with_seed(flatten(to_builtin(plan.cfg)), search.space.keys, seed)
-    return {**{key: value for key, value in config.items() if not plan.is_free(key)}, **plan.family_config}
+@contextmanager
+def _folder_turn(search: Search, sweep: SweepHandle, lock: str, waiting: str) -> Iterator[None]:
+    """Unlike a lease, the lock stays with a suspended driver, whose writes to the folder nothing else could stop."""
+    if search.join and is_locked(sweep.dir / lock):
+        sweep.status(waiting, slow=True)
+    with locked(sweep.dir / lock) if search.join else nullcontext():
+        sweep.owned = OwnedFolder(sweep.dir)
+        yield
+
+
+def _prepare(plan: Plan, search: Search, sweep: SweepHandle) -> Search:
+    task, store = plan.task, sweep.store
+    fingerprint = {"the task": task_name(task), "ddp.shards": plan.ddp.shards, **task.prepare(plan.cfg, sweep)}
+    if search.default_space:
+        search = narrowed(search, task.idle_keys(), task.ceilings())
+        store.use(search)
+        sweep.searched = search.space.keys
+    changes = store.check_resume(fingerprint, stored_config(plan, search, sweep.base.seed), plan.origin, plan.is_free)
+    store.tidy()
+    if plan.notice:
+        sweep.say(plan.notice)
+    if store.space_changes:
+        sweep.say("\n  ".join(["The search space has changed, and all trials are kept:", *store.space_changes]))
+    for change in changes:
+        sweep.warn(f"{change}, so earlier trials may not compare with later ones.")
+    return search
+
+
+def stored_config(plan: Plan, search: Search, seed: int) -> dict[str, Any]:
+    """The settings that belong to the sweep, and not to one of its commands."""
+    config = _with_seed(dict(plan.config or flatten(to_builtin(plan.cfg))), search.space.keys, seed)
+    return {key: value for key, value in config.items() if not is_within(key, ("ddp", "mlflow", *plan.free_keys))}
 
 
 def _fixed_settings(plan: Plan, sweep: SweepHandle) -> dict[str, Any]:
@@ -83,8 +123,7 @@ def _fixed_settings(plan: Plan, sweep: SweepHandle) -> dict[str, Any]:
     unused = sweep.base.optional_keys
     for trial in sweep.trials if unused else ():
         unused -= flatten(read_config(trial.dir)).keys()
-    searched = tuple(f"{key}." for key in sweep.searched)
-    return {key: value for key, value in config.items() if key not in unused and not f"{key}.".startswith(searched)}
+    return {key: value for key, value in config.items() if key not in unused and not is_within(key, sweep.searched)}
 
 
 def _with_seed(config: dict[str, Any], searched: Sequence[str], seed: int) -> dict[str, Any]:
@@ -93,11 +132,12 @@ def _with_seed(config: dict[str, Any], searched: Sequence[str], seed: int) -> di
 
 @contextmanager
 def tracked(
-    plan: Plan, tracker: Tracker, sweep_id: str, resumed: bool, direction: str = "minimize"
+    plan: Plan, tracker: Tracker, sweep_id: str, resumed: bool, direction: str = "minimize", crew: Crew | None = None
 ) -> Iterator[Tracker]:
     described = plan.task.describe_dataset()
     dataset = Dataset(**described) if described else None
     with tracker_settings() if plan.mlflow.enabled else nullcontext():
+        tracker.may_write = (lambda: crew.holds_lease) if crew else None
         tracker.open(sweep_id, plan.dir, single=plan.single, resumed=resumed, dataset=dataset, direction=direction)
         status, patience_s = "FAILED", 120.0
         try:
@@ -106,8 +146,12 @@ def tracked(
         except KeyboardInterrupt:
             status, patience_s = "KILLED", 4.0
             raise
+        except Displaced:
+            tracker.may_write = lambda: False
+            raise
         finally:
-            tracker.close(status, min(patience_s, max(4.0, plan.deadline - time.time())))
+            is_last = crew is None or not crew.others_at_work
+            tracker.close(status if is_last else None, min(patience_s, max(4.0, plan.deadline - time.time())))
 
 
 def describe_devices(slots: list[Placement]) -> str:
@@ -128,46 +172,53 @@ def where_to_look(plan: Plan) -> list[str]:
     return lines
 
 
-def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> None:
-    def update_folder() -> None:
-        trials = sweep.trials
-        results.write_trials(sweep.owned, trials, len(search.directions), sweep.searched)
-        settings = rank_settings(search, trials) if search.seeds else []
-        if settings:
-            results.write_settings(sweep.owned, settings)
-        if len(search.directions) > 1:
-            sweep.tracker.mark_best(trials, {trial.number for trial in sweep.study.best_trials})
-        else:
-            sweep.tracker.mark_best(trials, {trial.number for trial in sweep.store.best(trials)[:1]})
-        if search.keep_checkpoints is not None:
-            left = [trial for trial in sweep.store.best(trials) if trial.dir.exists()]
-            spared = {trial.number for trial in left[: search.keep_checkpoints]}
-            spared |= {trial.number for trial in sweep.study.best_trials}
-            # A setting with seeds still to run may yet be the best.
-            undecided = [each for each in settings if each.seeds + each.failed < len(search.seeds)]
-            results.remove_checkpoints(trials, spared=spared | {t.number for each in undecided for t in each.trials})
+def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> bool:
+    """Return whether this driver is the one to finish."""
+    progress = Progress(sweep, search)
+    loop, slots = Loop(plan, search, session, sweep, progress.on_change), None
+    if not search.join:
+        progress.log_trials()
+    while True:
+        if loop.has_work:
+            slots = slots or _divide_devices(plan, search, session, sweep)
+            loop.run(slots)
+            if search.join:
+                sweep.tracker.hand_over()
+        if (step := sweep.store.next_step(lambda: loop.has_work, loop.is_out_of_time)) != "wait":
+            break
+        sweep.status("waiting for the other drivers")
+        time.sleep(POLL_S)
+    if slots:
+        loop.explain_early_end()
+    return step == "finish"
 
-    def on_change(trial: TrialRecord) -> None:
-        sweep.tracker.log_trial(trial, sweep.searched, sweep.store.started_ms(trial.number))
-        if trial.state != "RUNNING":
-            update_folder()
 
-    earlier = [trial for trial in sweep.trials if "dir" in trial.attrs or "failure" in trial.attrs]
-    for trial in earlier:
-        sweep.tracker.log_trial(trial, sweep.searched, sweep.store.started_ms(trial.number))
-    loop = Loop(plan, search, session, sweep, on_change)
-    if loop.has_work:
-        session.console.status("starting the ranks' fork server")
-        count = search.n_jobs if isinstance(search.n_jobs, int) else min(session.pool.count_slots(), search.n_trials)
-        slots = session.pool.slots(count)
-        what = "One run" if plan.single else pluralize(search.n_trials, "trial")
-        if earlier and not plan.single:
-            what = f"Resuming, up to {what}"
-        sweep.say(f"{what} on {describe_devices(slots)}, in {_short(plan.dir)}")
-        if search.seeds:
-            sweep.say(f"Each setting runs on {pluralize(len(search.seeds), 'seed')}, and no trial is pruned.")
-        loop.run(slots)
-    update_folder()
+def _divide_devices(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> list[Placement]:
+    sweep.status("starting the ranks' fork server")
+    total = sweep.store.total
+    count = search.n_jobs if isinstance(search.n_jobs, int) else min(session.pool.count_slots(), total)
+    slots = session.pool.slots(count)
+    what = pluralize(total, "trial")
+    if plan.single or sweep.trials:
+        what = "One run" if plan.single else f"{'Joining' if search.join else 'Resuming'}, up to {what}"
+    sweep.say(f"{what} on {describe_devices(slots)}, in {_short(plan.dir)}")
+    if search.seeds:
+        sweep.say(f"Each setting runs on {pluralize(len(search.seeds), 'seed')}, and no trial is pruned.")
+    return slots
+
+
+def _finish(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> list[str]:
+    progress = Progress(sweep, search)
+    if search.join:
+        sweep.store.tidy()
+        sweep.tracker.hand_over()
+        progress.log_trials()
+    progress.update_folder()
+    if sweep.base.optional and not plan.single:
+        sweep.tracker.log_sweep(params=_fixed_settings(plan, sweep))
+    lines = _write_results(plan, search, session, sweep)
+    sweep.tracker.log_sweep(tags={DESCRIPTION: description(lines)} if lines else None)
+    return lines
 
 
 def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> list[str]:
@@ -183,7 +234,7 @@ def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHan
         assert settings[0].mean is not None
         best = results.Best(first, settings[0].mean, settings[0].params, settings[0])
         written.append(plan.dir / "settings.csv")
-    numbers = {trial.number for trial in sweep.study.best_trials}
+    numbers = pareto_front(sweep)
     front = [trial for trial in trials if trial.number in numbers]
     written.append(results.write_optimization_results(sweep.owned, best, front))
     session.console.status("finishing")
@@ -203,7 +254,22 @@ def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHan
     states = [trial.state for trial in trials]
     counts = f"{states.count('COMPLETE')} complete, {states.count('PRUNED')} pruned, {states.count('FAIL')} failed"
     ranking = _describe_settings(settings, len(search.seeds)) if settings else _describe_best(first, front)
-    return [f"Trials: {counts}", *ranking, *lines]
+    return [f"Trials: {counts}", *ranking, *_describe_edges(plan, search, sweep, best.params), *lines]
+
+
+def _describe_edges(plan: Plan, search: Search, sweep: SweepHandle, best: Mapping[str, Any]) -> list[str]:
+    ranges, values = {}, sweep.store.values(sweep.best[0])
+    for key, text in wider_ranges(search.space, best) if len(search.directions) == 1 else ():
+        with suppress(InputError):  # The task allows nothing beyond that edge.
+            ends = parse_parameter(key, text).extremes()
+            for end in (ends[0], ends[-1]):
+                plan.task.check(plan.compose(0, {**values, key: end}).cfg)
+            ranges[key] = text
+    if not ranges:
+        return []
+    more = None if search.listed else len(sweep.trials) + max(2, min(search.n_trials, len(sweep.trials)) // 2)
+    edge = "lies on the edge of its range" if len(ranges) == 1 else "lie on the edges of their ranges"
+    return [f"The best {' and '.join(ranges)} {edge}. To search further:", f"  {plan.resume(ranges, more)}"]
 
 
 def _describe_best(best: TrialRecord, front: list[TrialRecord]) -> list[str]:

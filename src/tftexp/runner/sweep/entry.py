@@ -1,21 +1,23 @@
 """The one way into the driver, for every command and function, on every node."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import optuna
 
+from tftexp.errors import InputError
 from tftexp.redaction import declare_public
 from tftexp.runner.launch.nodes import find_topology, follow
 from tftexp.runner.sweep.driver import drive
 from tftexp.runner.sweep.execution import pack_work
 from tftexp.runner.sweep.folder import claim_folder
-from tftexp.runner.sweep.plan import Plan, Search
-from tftexp.runner.sweep.replicates import SEED, listed_seeds, replicated
+from tftexp.runner.sweep.plan import SEED, Plan, Search
+from tftexp.runner.sweep.record import stored_record
+from tftexp.runner.sweep.replicates import listed_seeds, replicated
 from tftexp.runner.sweep.session import Session, open_session
 from tftexp.runner.sweep.single import run_once
 from tftexp.runner.sweep.space import Space
-from tftexp.runner.sweep.study import stored_record
 
 
 def execute(plan: Plan, search: Search | None) -> Any:
@@ -25,7 +27,7 @@ def execute(plan: Plan, search: Search | None) -> Any:
     if topology.node_rank:
         return follow(plan.ddp, topology, plan.dir, plan.task.preload)
     claim_folder(plan, search)
-    with open_session(plan, topology) as session:
+    with open_session(plan, topology, shared=bool(search and search.join)) as session:
         return execute_in(session, plan, search)
 
 
@@ -40,6 +42,8 @@ def check(plan: Plan, search: Search | None) -> None:
         job = plan.compose(0, values)
         plan.task.check(job.cfg)
     pack_work(plan.task, job)
+    if search is not None and isinstance(search.sampler, optuna.samplers.CmaEsSampler) and not find_spec("cmaes"):
+        raise InputError("The CMA-ES sampler needs a package that is missing: pip install cmaes")
 
 
 def with_replicates(search: Search, folder: Path) -> Search:

@@ -1,5 +1,6 @@
 """Put a job on the ranks and keep it there: its spec, its files, and another launch when one is lost or retried."""
 
+import copy
 import errno
 import json
 import sys
@@ -33,19 +34,21 @@ _LONG_S = 10.0
 def pack_work(task: TaskFunction, job: Job, finalize: Callable[[Any], Any] = unchanged) -> bytes:
     """`finalize` turns the task's return value into what rank 0 sends back."""
     function = task.function if isinstance(task, FunctionTask) else task
-    parts = {"task": function, "config": _for_ranks(job.cfg), "context": job.context, "finalize": finalize}
+    parts = {"task": function, "config": _for_ranks(job), "context": job.context, "finalize": finalize}
     # A reference to the environment would give the secret away again when the task reads `trial.config`.
     saved = json.loads(REFERENCE.sub(MASK, json.dumps(to_builtin(job.cfg))))
     return pickling.pack({**parts, "saved_config": OmegaConf.create(saved), "optional": job.optional})
 
 
-def _for_ranks(cfg: DictConfig) -> DictConfig:
+def _for_ranks(job: Job) -> DictConfig:
     """A task has no use for the tracker's password, and might save it in a checkpoint."""
-    uri = OmegaConf.select(cfg, "mlflow.tracking_uri")
+    uri, changes = OmegaConf.select(job.cfg, "mlflow.tracking_uri", throw_on_resolution_failure=False), job.references
     if isinstance(uri, str) and redact(uri) != uri:
-        cfg = cfg.copy()
-        with flag_override(cfg, "readonly", False):
-            cfg.mlflow.tracking_uri = REFERENCE.sub(MASK, redact(uri))
+        changes = {**changes, "mlflow.tracking_uri": REFERENCE.sub(MASK, redact(uri))}
+    cfg = copy.deepcopy(job.cfg) if changes else job.cfg
+    with flag_override(cfg, "readonly", False):
+        for key, value in changes.items():
+            OmegaConf.update(cfg, key, value, merge=False)
     return cfg
 
 

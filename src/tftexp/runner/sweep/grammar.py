@@ -10,9 +10,11 @@ import optuna
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, QuotedString, RangeSweep, Transformer
 from hydra.errors import HydraException
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from tftexp.errors import InputError
+from tftexp.hydra_versions import is_plain_range
+from tftexp.runner.sweep.optuna_internals import contains
 
 _GRAMMAR = "Use choice(a, b), range(1, 9), interval(0.1, 0.9), int(interval(1, 8)) or tag(log, interval(1e-4, 1e-1))."
 
@@ -47,8 +49,8 @@ class Parameter:
     def holds(self, value: Any) -> bool:
         d = self.distribution
         if isinstance(d, CategoricalDistribution):
-            return value in d.choices
-        return isinstance(value, int | float) and d.low <= value <= d.high
+            return self.encode(value) in d.choices
+        return isinstance(value, int | float) and contains(d, value)
 
     def size(self) -> float:
         d = self.distribution
@@ -76,6 +78,36 @@ class Parameter:
     def decode(self, choice: Any) -> Any:
         return self.containers.get(choice, choice) if isinstance(choice, str) else choice
 
+    def encode(self, value: Any) -> Any:
+        return next((text for text, container in self.containers.items() if container == value), value)
+
+    def conditions_besides(self, name: str) -> dict[str, Sequence[Any]]:
+        """Those that are not the options in front of its name."""
+        return dict(list(self.when.items())[name.removesuffix(self.key).count("/") :])
+
+    def describe(self, name: str) -> str:
+        d, when = self.distribution, self.conditions_besides(name)
+        if isinstance(d, CategoricalDistribution):
+            text = f"choice({', '.join(map(repr, d.choices))})"
+        else:
+            text = f"{'log ' if d.log else ''}interval({d.low}, {d.high}){f' step {d.step}' if d.step else ''}"
+        return f"{text} when {when}" if when else text
+
+    def to_plain(self) -> dict[str, Any]:
+        d = self.distribution
+        names = ["choices"] if isinstance(d, CategoricalDistribution) else ["low", "high", "step", "log"]
+        own = {"key": self.key, "when": self.when, "containers": self.containers, "listed": self.listed}
+        return own | {name: getattr(d, name) for name in names}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "Parameter":
+        if "choices" in plain:
+            distribution: Any = CategoricalDistribution(plain["choices"])
+        else:
+            kind: Any = IntDistribution if type(plain["low"]) is int else FloatDistribution
+            distribution = kind(plain["low"], plain["high"], step=plain["step"], log=plain["log"])
+        return cls(plain["key"], distribution, plain["when"], plain["containers"], plain["listed"])
+
 
 def parse_parameter(name: str, spec: Any) -> Parameter:
     """From the grammar's text, a list of choices, an Optuna distribution, or `{space: ..., when: {key: value}}`."""
@@ -95,21 +127,12 @@ def parse_parameter(name: str, spec: Any) -> Parameter:
             return _choices(name, [sweep], [override.get_value_element_as_str()])
         if isinstance(sweep, IntervalSweep):
             return _interval(name, sweep)
-        if isinstance(sweep, RangeSweep) and not (sweep.shuffle or sweep.transformers):
+        if isinstance(sweep, RangeSweep) and is_plain_range(sweep):
             return _range(name, sweep)
         return _choices(name, list(override.sweep_iterator()), list(override.sweep_iterator(Transformer.str)))
     except (HydraException, ValueError) as error:
         reason = (str(error).splitlines() or ["it is no search"])[0].rstrip(".")
         raise InputError(f"Cannot search {name}={spec}: {reason}. {_GRAMMAR}") from error
-
-
-def describe(d: BaseDistribution) -> str:
-    """Studies store this text, so it is ours and not Optuna's `repr`, which may change."""
-    if isinstance(d, CategoricalDistribution):
-        return f"choice({', '.join(map(repr, d.choices))})"
-    assert isinstance(d, FloatDistribution | IntDistribution)
-    scale, step = "log " if d.log else "", f" step {d.step}" if d.step else ""
-    return f"{scale}interval({d.low}, {d.high}){step}"
 
 
 def _interval(key: str, sweep: IntervalSweep) -> Parameter:

@@ -3,15 +3,17 @@
 import functools
 import math
 import os
+import shutil
 import statistics
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from tftexp.errors import InputError, SweepError
 from tftexp.redaction import redact_data
@@ -19,10 +21,11 @@ from tftexp.runner.ipc.messages import Attribute, Notice, Placement, Report, Sta
 from tftexp.runner.ipc.values import to_values
 from tftexp.runner.launch.attempt import Outcome
 from tftexp.runner.launch.pool import Event
+from tftexp.runner.sweep import attempts
+from tftexp.runner.sweep.attempts import ATTEMPT
 from tftexp.runner.sweep.execution import Execution, describe_work, pack_work
 from tftexp.runner.sweep.handle import SweepHandle
-from tftexp.runner.sweep.plan import Plan, Search
-from tftexp.runner.sweep.replicates import SEED
+from tftexp.runner.sweep.plan import SEED, Plan, Search
 from tftexp.runner.sweep.session import Session
 from tftexp.runner.sweep.tracking.metrics_file import read_reports
 from tftexp.runner.task import TrialRecord
@@ -40,39 +43,47 @@ class Loop:
         self._plan, self._search, self._session = plan, search, session
         self._sweep, self._store, self._on_change = sweep, sweep.store, on_change
         self._announced: dict[int, TrialRecord] = {}
-        self._running: dict[Execution, optuna.Trial] = {}
+        self._running: dict[Execution, FrozenTrial] = {}
         self._seconds_before: dict[Execution, float] = {}
         """How long each running trial had run before this command."""
-        self._ended = [record for record in sweep.trials if record.state in ("COMPLETE", "PRUNED", "FAIL")]
         self._new_failures: list[TrialRecord] = []
         self._reasons_to_stop: dict[int, str | None] = {}
         """The task's answer, by the number of trials that had ended."""
-        self._total, self._n_jobs = search.n_trials, 1
-        if plan.single:  # The same command again retries a failed run.
-            self._total += sum(record.state == "FAIL" for record in self._ended)
+        self._n_jobs = 1
         self._deadline = time.monotonic() + (search.timeout or math.inf)
 
     @property
     def has_work(self) -> bool:
-        if len(self._ended) + len(self._running) >= self._total or self._store.stopped:
+        return self._store.has_work and not self._reason_to_stop() and not self.is_out_of_time
+
+    @property
+    def is_out_of_time(self) -> bool:
+        if math.isinf(min(self._deadline, self._plan.deadline)):
             return False
-        if self._reason_to_stop():
+        seconds_left, ended = self._seconds_left(), self._ended
+        if not (ended or self._running):
             return False
-        seconds_left = self._seconds_left()
-        if not (self._ended or self._running):
-            return True
         # Under a time limit there must be a result. Once there is, a trial starts only if a typical one would fit.
         if self._has_result:
-            fits = seconds_left >= statistics.mean(each.seconds for each in self._ended if each.state != "FAIL")
+            fits = seconds_left >= statistics.fmean(each.seconds for each in ended if each.state != "FAIL")
         else:
             fits = seconds_left > 0 or not self._running
-        return fits and time.monotonic() < self._deadline
+        return not fits or time.monotonic() >= self._deadline
+
+    @property
+    def _ended(self) -> list[TrialRecord]:
+        return [record for record in self._sweep.trials if record.state in ("COMPLETE", "PRUNED", "FAIL")]
+
+    @property
+    def _total(self) -> int:
+        return self._store.total
 
     def _reason_to_stop(self) -> str | None:
-        task, ended = self._plan.task, len(self._ended)
-        if self._search.open_ended and ended not in self._reasons_to_stop:
-            self._reasons_to_stop[ended] = task.reason_to_stop(self._sweep)
-        return self._reasons_to_stop.get(ended)
+        if not self._search.open_ended:
+            return None
+        if (ended := len(self._ended)) not in self._reasons_to_stop:
+            self._reasons_to_stop[ended] = self._plan.task.reason_to_stop(self._sweep)
+        return self._reasons_to_stop[ended]
 
     @property
     def _has_result(self) -> bool:
@@ -87,53 +98,57 @@ class Loop:
     def run(self, slots: list[Placement]) -> None:
         self._n_jobs = len(slots)
         try:
-            while self._running or self.has_work:
+            while True:
                 self._session.interrupts.check()
+                if self._store.crew:
+                    self._store.crew.check()
                 free = [slot for slot in slots if all(slot is not busy.placement for busy in self._running)]
                 if free and self.has_work:
                     self._start(free[0])
-                    continue
-                for launch, event in self._session.pool.events():
-                    self._handle(next(each for each in self._running if each.launch == launch), event)
+                elif not self._running:
+                    return
+                else:
+                    for launch, event in self._session.pool.events():
+                        self._handle(next(each for each in self._running if each.launch == launch), event)
         finally:
             for execution, trial in self._running.items():
                 with suppress(Exception):  # The storage may be what failed; a resume finds the trial either way.
                     self._add_seconds(trial, execution)
                     self._on_change(self._store.end(trial, TrialState.WAITING))
-        if len(self._ended) < self._total and not self._store.stopped:
-            after = f"after {len(self._ended)} of {self._total} trials"
-            self._session.console.print(
-                f"The search ends {after}, which {reason}. Set hydra.sweeper.n_trials to go on."
-                if (reason := self._reason_to_stop())
-                else f"The time budget is spent {after}."
-            )
+
+    def explain_early_end(self) -> None:
+        ended, say = len(self._ended), self._session.console.print
+        after = f"after {ended} of {self._total} trials"
+        if ended >= self._total or self._store.stopped:
+            if self._search.space.size() <= ended < self._search.n_trials and self._search.space.parameters:
+                say(f"The search ends after {ended} of {self._search.n_trials} trials: the space has no other setting.")
+        elif reason := self._reason_to_stop():
+            say(f"The search ends {after}, which {reason}. Set hydra.sweeper.n_trials to go on.")
+        else:
+            say(f"The time budget is spent {after}.")
 
     def _start(self, slot: Placement) -> None:
-        plan, search = self._plan, self._search
-        trial, values, resumed = self._store.ask()
+        plan, search, crew = self._plan, self._search, self._store.crew
+        if (asked := self._store.ask()) is None:
+            return None
+        trial, values, resumed = asked
         if values is None:
             return self._end(trial, TrialState.PRUNED)
+        earlier = self._store.record(trial).dir if "dir" in trial.user_attrs else None
+        suffix = attempts.suffix_of(crew.name) if crew else ""
         try:
-            job = plan.compose(trial.number, values)
-            if search.seeds:
+            job = plan.compose(trial.number, values, suffix)
+            if search.seeds and SEED in values:
                 job = replace(job, seed=values[SEED])
-            if resumed and "dir" in trial.user_attrs:  # Its checkpoint fits the settings that it began with.
-                job = plan.as_started(job, self._store.record(trial).dir)
+            if earlier:  # Its checkpoint fits the settings that it began with.
+                job = plan.as_started(job, earlier)
             plan.task.check(job.cfg)
         except InputError as error:
             return self._end(trial, TrialState.FAIL, failure=str(error))
-        if "dir" not in trial.user_attrs and not plan.single and job.dir.exists():
-            # Another study's trial of this number: its checkpoints must be neither resumed from nor lost.
-            job.dir.rename(job.dir.with_name(f"{job.dir.name}.before-{time.time_ns()}"))
-        elif resumed:
+        if resumed:
             self._session.console.print(f"Continuing trial {trial.number}.")
-            earlier = self._store.record(trial).dir
-            if earlier != job.dir and earlier.exists() and not job.dir.exists():
-                job.dir.symlink_to(earlier)
-        if not plan.single:
-            self._sweep.owned.adopt([os.path.relpath(job.dir, plan.dir)], by_content=False)
-        trial.set_user_attr("dir", str(job.dir))
-        trial.set_user_attr("world_size", slot.world_size)
+        self._move_in(trial, job.dir, earlier, suffix)
+        self._store.note(trial, {"world_size": slot.world_size})
         work = pack_work(plan.task, job, functools.partial(to_values, count=len(search.directions)))
         execution = Execution(
             self._session,
@@ -154,7 +169,22 @@ class Loop:
         self._announce(trial)
         self._show_status()
 
-    def _announce(self, trial: optuna.Trial) -> None:
+    def _move_in(self, trial: FrozenTrial, folder: Path, earlier: Path | None, suffix: str) -> None:
+        """Make `folder` the one that holds the trial, with all that it had in `earlier`."""
+        plan, home = self._plan, folder.with_name(folder.name.removesuffix(suffix))
+        if not plan.single:
+            if earlier is None and home.exists():
+                attempts.set_aside(home)  # Another study's trial: its checkpoints must be neither used nor lost.
+            self._sweep.owned.adopt({os.path.relpath(one, plan.dir) for one in (home, folder)}, by_content=False)
+        source = earlier if earlier and earlier != folder and earlier.exists() else None
+        if source:
+            attempts.carry_over(source, folder)
+        attempt = {ATTEMPT: suffix} if suffix or ATTEMPT in trial.user_attrs else {}
+        self._store.note(trial, {"dir": str(home), **attempt})
+        if source and source.parent == folder.parent:
+            shutil.rmtree(source, ignore_errors=True)
+
+    def _announce(self, trial: FrozenTrial) -> None:
         self._announced[trial.number] = self._store.record(trial)
         self._on_change(self._announced[trial.number])
 
@@ -169,16 +199,18 @@ class Loop:
             execution.note(event)
             self._show_status()
         elif isinstance(event, Attribute) and event.is_param:
-            if event.key not in trial.params:
-                trial.suggest_float(event.key, event.value, event.value)
+            self._store.add_param(trial, event.key, event.value)
         elif isinstance(event, Attribute):
             is_path = event.key == "checkpoint" and os.path.exists(str(event.value))  # noqa: PTH110  It never raises.
-            trial.set_user_attr(event.key, event.value if is_path else redact_data(event.value, event.key))
+            value = event.value if is_path else redact_data(event.value, event.key)
+            if is_path and trial.user_attrs.get(ATTEMPT):  # Where it will be once the trial has ended.
+                value = str(value).replace(trial.user_attrs[ATTEMPT], "")
+            self._store.note(trial, {event.key: value})
         elif isinstance(event, Report):
             execution.note(event)
             prune = self._store.report(trial, event.step, event.value)
             if time.time() >= self._plan.deadline and self._has_result:
-                trial.set_user_attr("pruned_at", event.step)
+                self._store.note(trial, {"pruned_at": event.step})
                 prune = True
             self._session.pool.answer(execution.launch, prune)
             unsaved = self._seconds_before[execution] + execution.seconds - trial.user_attrs.get("seconds", 0)
@@ -190,10 +222,10 @@ class Loop:
             execution.note(event)
             self._on_change(self._announced[trial.number])
 
-    def _conclude(self, execution: Execution, trial: optuna.Trial, outcome: Outcome) -> None:
+    def _conclude(self, execution: Execution, trial: FrozenTrial, outcome: Outcome) -> None:
         self._add_seconds(trial, execution)
         if outcome.ranks:
-            trial.set_user_attr("ranks", describe_work(outcome))
+            self._store.note(trial, {"ranks": describe_work(outcome)})
         values: list[float] = []
         failure = outcome.cause
         # A task that swallows TrialPruned, as some trainers do with every exception, was pruned all the same.
@@ -208,7 +240,7 @@ class Loop:
         del self._running[execution], self._seconds_before[execution]
         execution.job.on_end(SweepError(failure) if state == TrialState.FAIL else _unwrapped(values))
         self._end(trial, state, values or None, failure)
-        if state == TrialState.COMPLETE and not self._ended[-1].curve and self._expects_reports:
+        if state == TrialState.COMPLETE and not trial.intermediate_values and self._expects_reports:
             self._session.console.warn(
                 "the pruner has received no report, so it cannot stop a trial. Call trial.report(value, step), or give "
                 "a Lightning Trainer tftexp.PruningCallback(METRIC)."
@@ -216,7 +248,7 @@ class Loop:
         if len(self._ended) == self._n_jobs == 1 and self._total > 1:
             self._hint_at_idle_gpus(outcome)
 
-    def _best_report(self, trial: optuna.Trial, execution: Execution) -> list[float]:
+    def _best_report(self, trial: FrozenTrial, execution: Execution) -> list[float]:
         """The study has only the first value of a step that was reported both before and after a resume."""
         reports = [*self._store.record(trial).curve.items(), *read_reports(execution.job.dir)]
         ranked = sorted((value for _, value in reports), reverse=self._search.directions[0] == "maximize")
@@ -236,12 +268,11 @@ class Loop:
                 f"The sweeper's n_jobs=auto would run {count} side by side."
             )
 
-    def _end(self, trial: optuna.Trial, state: TrialState, values: Any = None, failure: str = "") -> None:
+    def _end(self, trial: FrozenTrial, state: TrialState, values: Any = None, failure: str = "") -> None:
         if state == TrialState.FAIL:
-            trial.set_user_attr("failure", failure)
+            self._store.note(trial, {"failure": failure})
         record = self._store.end(trial, state, values)
         self._announced.pop(trial.number, None)
-        self._ended.append(record)
         self._on_change(record)
         self._session.console.print(self._describe(record))
         if state == TrialState.FAIL:
@@ -255,8 +286,8 @@ class Loop:
         if failed > self._search.max_failure_rate * self._total:
             raise no_result(self._new_failures, f"{failed} trials failed, more than max_failure_rate allows")
 
-    def _add_seconds(self, trial: optuna.Trial, execution: Execution) -> None:
-        trial.set_user_attr("seconds", round(self._seconds_before[execution] + execution.seconds, 3))
+    def _add_seconds(self, trial: FrozenTrial, execution: Execution) -> None:
+        self._store.note(trial, {"seconds": round(self._seconds_before[execution] + execution.seconds, 3)})
 
     def _describe(self, record: TrialRecord) -> str:
         name = "Run" if self._plan.single else f"Trial {record.number}"
@@ -271,18 +302,18 @@ class Loop:
         return line
 
     def _show_status(self, news: bool = False) -> None:
-        parts = [execution.status for execution in self._running]
+        parts, ended = [execution.status for execution in self._running], self._ended
         if not self._plan.single:
-            parts.append(f"{len(self._ended)}/{self._total} done")
-        if complete := [record.values[0] for record in self._ended if record.state == "COMPLETE"]:
+            parts.append(f"{len(ended)}/{self._total} done")
+        if complete := [record.values[0] for record in ended if record.state == "COMPLETE"]:
             if not self._search.seeds:  # The best single trial would be a lucky seed.
                 best = min if self._search.directions[0] == "minimize" else max
                 parts.append(f"best {format_value(best(complete))}")
-            each = sum(record.seconds for record in self._ended) / len(self._ended)
-            left = (each * (self._total - len(self._ended)) - sum(e.seconds for e in self._running)) / self._n_jobs
+            each = sum(record.seconds for record in ended) / len(ended)
+            left = (each * (self._total - len(ended)) - sum(e.seconds for e in self._running)) / self._n_jobs
             left = min(left, self._deadline - time.monotonic(), self._plan.deadline - time.time())
             parts.append(f"{duration(max(0, left))} left")
-        self._session.console.status(" | ".join(parts), len(self._ended), self._total, news=news)
+        self._session.console.status(" | ".join(parts), len(ended), self._total, news=news)
 
 
 def no_result(failures: list[TrialRecord], headline: str) -> SweepError:

@@ -2,12 +2,21 @@
 
 import copy
 import json
-from collections.abc import Callable, Container, Mapping
+import time
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import optuna
 import sqlalchemy
+import sqlalchemy.orm
+from optuna.distributions import BaseDistribution
+from optuna.storages import BaseStorage, RDBStorage
+from optuna.storages._rdb.storage import _create_scoped_session
 from optuna.trial import FrozenTrial, TrialState
+
+FIXED = "fixed_params"
+"""The system attribute with the parameters that a trial was enqueued with."""
 
 
 def read_study_attr(url: str, study_name: str, key: str) -> Any:
@@ -21,22 +30,66 @@ def read_study_attr(url: str, study_name: str, key: str) -> Any:
         return json.loads(connection.scalar(query, {"name": study_name, "key": key}) or "null")
 
 
-def frozen(study: optuna.Study, trial: optuna.Trial) -> FrozenTrial:
-    return study._storage.get_trial(trial._trial_id)
+def storage_of(study: optuna.Study) -> tuple[BaseStorage, int]:
+    """With the study's id in it."""
+    return study._storage, study._study_id
 
 
-def set_waiting(study: optuna.Study, trial: optuna.Trial | FrozenTrial) -> None:
-    study._storage.set_trial_state_values(trial._trial_id, TrialState.WAITING)
+def database_of(study: optuna.Study) -> RDBStorage | None:
+    backend = getattr(study._storage, "_backend", study._storage)
+    return backend if isinstance(backend, RDBStorage) else None
 
 
-def reopen(study: optuna.Study, trial: FrozenTrial) -> optuna.Trial:
-    """Run an interrupted trial again, under its own number."""
-    study._storage.set_trial_state_values(trial._trial_id, TrialState.RUNNING)
-    return optuna.Trial(study, trial._trial_id)
+def id_of(trial: FrozenTrial) -> int:
+    return trial._trial_id
 
 
-def enqueued_params(trial: FrozenTrial) -> Mapping[str, Any] | None:
-    return trial.system_attrs.get("fixed_params")
+@contextmanager
+def transaction(study: optuna.Study, idle_limit_s: float) -> Iterator[float]:
+    """Lock the study, and make all that this thread does to it one transaction. Yield the database's time.
+
+    PostgreSQL ends a transaction that stands idle for too long, so that a suspended process cannot keep the lock.
+    """
+    database = database_of(study)
+    assert database is not None
+    with database.engine.begin() as connection:
+        is_server = database.engine.name == "postgresql"
+        if is_server:
+            connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = {round(1000 * idle_limit_s)}")
+        lock = sqlalchemy.text("UPDATE studies SET study_name = study_name WHERE study_id = :id")
+        connection.execute(lock, {"id": study._study_id})
+        clock = "SELECT extract(epoch FROM clock_timestamp())"
+        now = float(connection.exec_driver_sql(clock).scalar_one()) if is_server else time.time()
+        database.scoped_session.registry.set(sqlalchemy.orm.Session(connection, join_transaction_mode="rollback_only"))
+        try:
+            yield now
+        finally:
+            database.scoped_session.remove()
+
+
+def set_param(study: optuna.Study, trial: FrozenTrial, name: str, value: Any, distribution: BaseDistribution) -> None:
+    """In a database, a parameter may have other choices than in earlier trials, which Optuna would refuse."""
+    arguments = (trial._trial_id, name, distribution.to_internal_repr(value), distribution)
+    if (database := database_of(study)) is None:
+        study._storage.set_trial_param(*arguments)
+    else:
+        with _create_scoped_session(database.scoped_session) as session:
+            database._set_trial_param_without_commit(session, *arguments, previous_distribution=distribution)
+    trial.params[name], trial.distributions[name] = value, distribution
+
+
+def contains(distribution: BaseDistribution, value: Any) -> bool:
+    with suppress(ValueError):
+        return distribution._contains(distribution.to_internal_repr(value))
+    return False
+
+
+def agree(one: BaseDistribution, other: BaseDistribution) -> bool:
+    """Whether Optuna takes them for ranges of the same parameter."""
+    with suppress(ValueError):
+        optuna.distributions.check_distribution_compatibility(one, other)
+        return True
+    return False
 
 
 def empty_copy(study: optuna.Study) -> optuna.Study:
@@ -53,14 +106,11 @@ def empty_copy(study: optuna.Study) -> optuna.Study:
     )
 
 
-def complete_params(study: optuna.Study, trial: FrozenTrial, redrawn: FrozenTrial) -> None:
-    """Give an unfinished trial the parameters and the sampler's notes that only `redrawn` has."""
-    for key, attr in redrawn.system_attrs.items():
-        study._storage.set_trial_system_attr(trial._trial_id, key, attr)
-    for name in redrawn.params.keys() - trial.params.keys():
-        distribution = redrawn.distributions[name]
-        value = distribution.to_internal_repr(redrawn.params[name])
-        study._storage.set_trial_param(trial._trial_id, name, value, distribution)
+def in_place_of(trial: FrozenTrial, other: FrozenTrial) -> FrozenTrial:
+    """The trial under the id of another, and with the sampler's notes on that one."""
+    moved = copy.copy(trial)
+    moved._trial_id, moved.system_attrs = other._trial_id, other.system_attrs
+    return moved
 
 
 def asks_to_stop(call: Callable[[], object]) -> bool:
@@ -74,48 +124,62 @@ def asks_to_stop(call: Callable[[], object]) -> bool:
     return False
 
 
-def as_written(trial: optuna.Trial) -> FrozenTrial:
-    """A running trial with all that was written through this object. No storage is read."""
-    return trial._cached_frozen_trial
+def seen_as(study: optuna.Study, others: Sequence[FrozenTrial], trial: FrozenTrial) -> optuna.Study:
+    """The study as a sampler or a pruner should see it while it decides on `trial`. No trial is read from storage."""
+    view = copy.copy(study)
+    view._storage = _TrialsInMemory(study._storage, others, trial)  # type: ignore[assignment]
+    return view
 
 
-class TrialsInMemory:
-    """A storage for pruners, which would otherwise read every value of each running trial again at every report.
+class Draft(optuna.Trial):
+    """A trial whose parameters are not stored. `on_suggest` hears of each before it is drawn."""
 
-    The trials are read once after each `forget`. It is a storage because Hyperband reads that, and not the study.
-    """
+    def __init__(self, view: optuna.Study, trial: FrozenTrial, on_suggest: Callable[[str, BaseDistribution], None]):
+        super().__init__(view, trial._trial_id)
+        self._on_suggest = on_suggest
 
-    def __init__(self, study: optuna.Study) -> None:
-        self._study = study
-        self._trials: dict[int, FrozenTrial] = {}
-        self._keep: Callable[[FrozenTrial], bool] = lambda trial: True
+    def _suggest(self, name: str, distribution: BaseDistribution) -> Any:
+        self._on_suggest(name, distribution)
+        return super()._suggest(name, distribution)
 
-    def forget(self) -> None:
-        self._trials = {}
 
-    def update(self, trial: optuna.Trial) -> FrozenTrial:
-        self._trials = self._trials or {one._trial_id: one for one in self._study.get_trials(deepcopy=False)}
-        latest = copy.copy(as_written(trial))
-        latest.system_attrs = self._trials[trial._trial_id].system_attrs
-        self._trials[trial._trial_id] = latest
-        return latest
+class Recorded(optuna.trial.FixedTrial):
+    """It gives a stored trial's parameters, whatever their ranges are today. Any other gets its first value."""
 
-    def study(self, keep: Callable[[FrozenTrial], bool]) -> optuna.Study:
-        """The study with only some of its trials visible."""
-        view = copy.copy(self._study)
-        view._storage, self._keep = self, keep  # type: ignore[assignment]
-        return view
+    def _suggest(self, name: str, distribution: BaseDistribution) -> Any:
+        first = distribution.to_external_repr(getattr(distribution, "low", 0))
+        self._suggested_params[name] = self._params.get(name, first)
+        return self._suggested_params[name]
+
+
+class _TrialsInMemory:
+    """It is a storage, and not a study, because Hyperband builds its brackets from the storage."""
+
+    def __init__(self, storage: BaseStorage, others: Sequence[FrozenTrial], trial: FrozenTrial) -> None:
+        self._storage, self._trial = storage, trial
+        self._before = [other for other in others if other.number < trial.number]
+        self._after = [other for other in others if other.number > trial.number]
 
     def get_all_trials(
         self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
     ) -> list[FrozenTrial]:
-        found = [one for one in self._trials.values() if self._keep(one) and (states is None or one.state in states)]
-        return copy.deepcopy(found) if deepcopy else found
+        everyone = [*self._before, copy.copy(self._trial), *self._after]
+        trials = [trial for trial in everyone if states is None or trial.state in states]
+        return copy.deepcopy(trials) if deepcopy else trials
+
+    def get_trial(self, trial_id: int) -> FrozenTrial:
+        return self._trial if trial_id == self._trial._trial_id else self._storage.get_trial(trial_id)
+
+    def get_trial_system_attrs(self, trial_id: int) -> dict[str, Any]:
+        return self.get_trial(trial_id).system_attrs
+
+    def set_trial_param(self, *_: Any) -> None:
+        pass
 
     def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
-        self._study._storage.set_trial_system_attr(trial_id, key, value)
-        self._trials[trial_id] = changed = copy.copy(self._trials[trial_id])
-        changed.system_attrs = {**changed.system_attrs, key: value}
+        self._storage.set_trial_system_attr(trial_id, key, value)
+        trial = self.get_trial(trial_id)
+        trial.system_attrs = {**trial.system_attrs, key: value}  # What was handed out before stays as it was.
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._study._storage, name)
+        return getattr(self._storage, name)

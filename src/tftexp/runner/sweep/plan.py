@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from omegaconf import DictConfig, OmegaConf
 
 from tftexp.errors import InputError
-from tftexp.runner.sweep.snapshot import restored, to_builtin
+from tftexp.runner.sweep.snapshot import is_within, restored, to_builtin
 from tftexp.runner.task import Task, TaskFunction
 
 if TYPE_CHECKING:
@@ -21,9 +21,10 @@ if TYPE_CHECKING:
     from tftexp.runner.ipc.messages import OptionalSettings
     from tftexp.runner.launch.config import DDPConfig
     from tftexp.runner.rank.trial import Trial
-    from tftexp.runner.sweep.schedule import Share
     from tftexp.runner.sweep.space import Space
     from tftexp.runner.sweep.tracking.config import MLflowConfig
+
+SEED = "seed"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Job:
     logs: Sequence[str] = ()
     """The log files in `dir` besides the ranks' own."""
     optional: OptionalSettings | None = None
+    references: Mapping[str, str] = field(default_factory=dict)
+    """By key, the interpolations that the ranks get unresolved, since the task may change what they refer to."""
 
     def with_config(self, cfg: DictConfig) -> Job:
         """The ranks' seed follows the config's, if that is where it came from."""
@@ -53,6 +56,18 @@ class Job:
     @property
     def optional_keys(self) -> frozenset[str]:
         return self.optional.defaults | self.optional.chosen if self.optional else frozenset()
+
+
+@dataclass(frozen=True)
+class Share:
+    """One family's part of a search, or the whole of a search without families."""
+
+    n_trials: int
+    """If its settings are no more than this, they run in order, and the sampler draws none."""
+    first: Sequence[Mapping[str, Any]] = ()
+    """Values by config key, to run before any other. They may leave some keys to the sampler."""
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """The values that all of its trials have."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +88,12 @@ class Search:
     keep_checkpoints: int | None = None
     max_initial_failures: int = 3
     max_failure_rate: float = 1.0
+    join: bool = False
+    lease: float = 30.0
     enqueue: Sequence[Mapping[str, Any]] = ()
+    """Values by config key, to run first."""
+    listed: bool = False
+    """Every setting of the space is to run, however many trials the study has outside it."""
     callbacks: Sequence[Callable[[optuna.Study, optuna.trial.FrozenTrial], None]] = ()
     shares: Sequence[Share] = ()
     """With none, the sampler chooses every trial that `enqueue` does not."""
@@ -98,6 +118,8 @@ class Search:
             raise InputError(f"n_jobs={self.n_jobs} is not possible. Use auto, or a whole number of 1 or more.")
         if self.timeout is not None and not self.timeout > 0:
             raise InputError(f"timeout={self.timeout} is not possible. Give the budget in seconds, or leave it out.")
+        if not self.lease >= 1:
+            raise InputError(f"lease={self.lease} is not possible. Give 1 second or more.")
         if not 0 <= self.max_failure_rate <= 1:
             raise InputError(f"max_failure_rate={self.max_failure_rate} is not possible. Use a share from 0 to 1.")
         if not self.directions or not set(self.directions) <= {"minimize", "maximize"}:
@@ -109,6 +131,11 @@ class Search:
             )
 
 
+class Compose(Protocol):
+    def __call__(self, number: int, values: Mapping[str, Any], suffix: str = "") -> Job:
+        """The job for a trial's number and its sampled values. `suffix` goes after the name of its folder."""
+
+
 @dataclass(frozen=True)
 class Plan:
     task: Task
@@ -117,27 +144,26 @@ class Plan:
     dir: Path
     ddp: DDPConfig
     mlflow: MLflowConfig
-    compose: Callable[[int, Mapping[str, Any]], Job]
-    """The job for a trial number and its sampled values."""
-    resume_hint: str
+    compose: Compose
+    resume: Callable[[Mapping[str, str], int | None], str]
+    """What to type to resume, with other ranges by key and another number of trials."""
     single: bool = False
     """One run, whose files lie in `dir` itself and which is one MLflow run."""
     command: Callable[[Mapping[str, Any]], str] | None = None
     verbose: bool = True
     free_keys: Sequence[str] = ()
-    family_config: Mapping[str, Any] = field(default_factory=dict)
-    """The settings of each option of a searched group as `OPTION/KEY`, since `cfg` holds only the default option's."""
-    defaults: Mapping[str, Any] | None = None
-    """The built-in configs that the sweep began with, for the study to record."""
-    kept_defaults: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
-    """The sweep's own default and today's, for each key where they differ."""
+    config: Mapping[str, Any] | None = None
+    """The settings by key for the study's record, if they are not just those of `cfg`."""
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    """Further entries for that record, which say how the config came about."""
+    notice: str = ""
+    """What to tell the user at the start."""
     deadline: float = math.inf
     """The `time.time()` by which the whole command should end."""
 
     def is_free(self, key: str) -> bool:
         """Whether a resume may change this config key without a word, as it may where a sweep runs and is recorded."""
-        free = ("ddp", "mlflow", *self.free_keys, *self.task.free_on_resume)
-        return f"{key}.".startswith(tuple(f"{name}." for name in free))
+        return is_within(key, ("ddp", "mlflow", *self.free_keys, *self.task.free_on_resume))
 
     def recorded(self, job: Job) -> dict[str, Any]:
         """A job's config for the record, as plain data."""
@@ -145,7 +171,7 @@ class Plan:
 
     def as_started(self, job: Job, folder: Path) -> Job:
         """The job with the settings that its trial began with in `folder`, whatever a resume has changed since."""
-        return job.with_config(restored(job.cfg, folder, self.is_free))
+        return job.with_config(restored(job.cfg, folder, self.is_free, job.dir))
 
 
 class FunctionTask(Task):

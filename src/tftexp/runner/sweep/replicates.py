@@ -2,19 +2,15 @@
 
 import math
 import statistics
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import optuna
 
-from tftexp.runner.sweep.plan import Search
-from tftexp.runner.sweep.schedule import Params, Share, next_params
+from tftexp.runner.sweep.plan import SEED, Search, Share
 from tftexp.runner.sweep.space import Space
 from tftexp.runner.task import TrialRecord
-
-SEED = "seed"
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ def listed_seeds(space: Space, stored: Mapping[str, Any]) -> Sequence[int]:
     parameter = space.parameters.get(SEED)
     if parameter is None or not parameter.listed or parameter.when:
         return ()
-    if f"the space of {SEED}" in stored.get("space", {}) and not stored.get("replicates"):
+    if SEED in stored.get("space", {}) and not stored.get("replicates"):
         return ()
     seeds = list(dict.fromkeys(parameter.choices()))
     return seeds if len(seeds) > 1 and all(type(seed) is int and 0 <= seed < 2**32 for seed in seeds) else ()
@@ -65,24 +61,9 @@ def replicated(search: Search, seeds: Sequence[int]) -> Search:
     if isinstance(search.sampler, optuna.samplers.GridSampler):  # It has the seeds in its grid.
         return search
     settings, size = math.ceil(search.n_trials / len(seeds)), search.space.size(without=SEED)
-    cells = search.space.cells(without=SEED) if size <= settings else []
-    n_trials = (len(cells) or settings) * len(seeds)
-    if len(cells) == 1:  # With nothing to compare, fewer trials mean fewer seeds.
-        n_trials = min(n_trials, search.n_trials)
-    share = Share(n_trials, [*search.enqueue, *cells], exhaustive=bool(cells))
-    return replace(search, n_trials=n_trials, enqueue=(), shares=[share])
-
-
-def next_replicate(search: Search, trials: Sequence[Params]) -> Params:
-    """An earlier setting on a seed that it lacks, or else the next setting on the first seed."""
-    runs: dict[tuple[Any, ...], Counter[int]] = {}
-    for params in trials:
-        runs.setdefault(_setting_of(search.space, params), Counter())[params[SEED]] += 1
-    for setting, counts in runs.items():
-        for seed in search.seeds:
-            if counts[seed] < max(counts.values()):
-                return {**dict(setting), SEED: seed}
-    return {SEED: search.seeds[0], **next_params(search.shares, trials)}
+    # With nothing to compare, fewer trials mean fewer seeds.
+    n_trials = min(len(seeds), search.n_trials) if size == 1 else int(min(size, settings)) * len(seeds)
+    return replace(search, n_trials=n_trials, shares=search.shares or [Share(settings)])
 
 
 def rank_settings(search: Search, trials: Sequence[TrialRecord]) -> list[Setting]:
@@ -98,7 +79,6 @@ def rank_settings(search: Search, trials: Sequence[TrialRecord]) -> list[Setting
     return sorted(settings, key=lambda setting: (-setting.seeds, sign * (setting.mean or 0.0)))
 
 
-def _setting_of(space: Space, params: Params) -> tuple[tuple[str, Any], ...]:
-    known = dict.fromkeys([*space.parameters, *space.keys])  # A record has keys where the study has names.
-    names = sorted(params) if space.function else [name for name in known if name in params]
+def _setting_of(space: Space, params: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+    names = sorted(params) if space.function else [name for name in space.keys if name in params]
     return tuple((name, params[name]) for name in names if name != SEED)

@@ -9,12 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import optuna
-import sqlalchemy
-
 from tftexp.errors import InputError, SweepError
 from tftexp.files import lock_file
-from tftexp.redaction import redact
+from tftexp.redaction import MASK, redact
 from tftexp.runner.ipc.machine_faults import NO_ROOM
 from tftexp.runner.launch.nodes import Topology
 from tftexp.runner.launch.pool import Pool
@@ -23,9 +20,8 @@ from tftexp.runner.sweep.folder import SESSION_FILES, open_folder
 from tftexp.runner.sweep.marker import DRIVER_LOCK
 from tftexp.runner.sweep.plan import Plan
 from tftexp.runner.sweep.snapshot import scrub
-from tftexp.runner.sweep.storage import RESTORE, is_damage
+from tftexp.runner.sweep.storage import RESTORE, STORAGE_ERRORS, is_damage
 
-_STORAGE_ERRORS = (optuna.exceptions.StorageInternalError, sqlalchemy.exc.SQLAlchemyError)
 _LEAST_OPEN_FILES = 64
 
 
@@ -81,15 +77,23 @@ def _allow_open_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (1024 if hard < 0 else min(hard, 1024), hard))
 
 
+def _resume_hint(plan: Plan) -> str:
+    command = plan.resume({}, None)
+    return f"To resume{f' (with the secret in place of {MASK})' if MASK in command else ''}:\n  {command}"
+
+
 @contextmanager
-def open_session(plan: Plan, topology: Topology) -> Iterator[Session]:
+def open_session(plan: Plan, topology: Topology, shared: bool = False) -> Iterator[Session]:
     interrupts, logs = Interrupts(), set[Path]()
     with ExitStack() as stack:
         stack.enter_context(interrupts.installed())
         _allow_open_files()
         open_folder(plan.dir).claim(SESSION_FILES)
         try:
-            stack.enter_context(lock_file(plan.dir / DRIVER_LOCK, f"a sweep in {plan.dir}"))
+            stack.enter_context(lock_file(plan.dir / DRIVER_LOCK, f"a sweep in {plan.dir}", shared=shared))
+        except InputError as error:
+            sharing = "" if plan.single else " Commands can share a sweep if all of them have hydra.sweeper.join=true."
+            raise InputError(f"{error}{sharing}") from None
         except OSError as error:
             raise InputError(f"Cannot lock {plan.dir}: {error.strerror}. Choose another folder.") from error
         console = Console(plan.dir / "sweep.log", plan.verbose)
@@ -102,11 +106,11 @@ def open_session(plan: Plan, topology: Topology) -> Iterator[Session]:
             yield Session(console, pool, interrupts, logs)
             succeeded = True
         except KeyboardInterrupt:
-            console.print(f"Interrupted. Everything finished is kept. {plan.resume_hint}")
+            console.print(f"Interrupted. Everything finished is kept. {_resume_hint(plan)}")
             if interrupts.signum not in (None, signal.SIGINT):
                 sys.exit(128 + int(interrupts.signum or 0))
             raise
-        except (OSError, *_STORAGE_ERRORS) as error:
+        except (OSError, *STORAGE_ERRORS) as error:
             if not (plan.dir / DRIVER_LOCK).exists():
                 raise SweepError(f"{plan.dir} was deleted or moved while in use. Restore it, or start again.") from None
             if isinstance(error, OSError) and error.errno not in NO_ROOM:
@@ -116,7 +120,7 @@ def open_session(plan: Plan, topology: Topology) -> Iterator[Session]:
                 raise SweepError(f"The study's database is damaged or gone ({cause}). {RESTORE}") from None
             raise SweepError(
                 f"Results cannot be stored: {cause}. Everything finished is kept. Make room on the disk, "
-                f"or bring the database back. {plan.resume_hint}"
+                f"or bring the database back. {_resume_hint(plan)}"
             ) from None
         finally:
             if pool is not None:

@@ -44,6 +44,11 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def is_within(key: str, groups: Iterable[str]) -> bool:
+    """Whether a dotted key is one of these, or lies below one."""
+    return f"{key}.".startswith(tuple(f"{group}." for group in groups))
+
+
 def without(tree: Mapping[str, Any], keys: Collection[str], prefix: str = "") -> dict[str, Any]:
     """The tree without these dotted keys, and without the groups that they leave empty."""
     kept = {}
@@ -73,14 +78,14 @@ def scrub(paths: Iterable[Path]) -> None:
                 scratch.write_bytes(cleaned.encode(errors="surrogateescape"))
 
 
-def restored(cfg: DictConfig, folder: Path, is_free: Callable[[str], bool]) -> DictConfig:
-    """A copy of `cfg` with the values that are recorded in a job's folder, but for the free keys."""
+def restored(cfg: DictConfig, folder: Path, is_free: Callable[[str], bool], home: Path) -> DictConfig:
+    """A copy of `cfg` with the values that are recorded in a job's folder, but for free keys and paths in `home`."""
     now, cfg = flatten(to_builtin(cfg)), copy.deepcopy(cfg)
     then = flatten(read_config(folder))
     with flag_override(cfg, "readonly", False):
         for key in now.keys() & then.keys():
             # An object's name, or what stands for a secret, cannot serve for the real thing.
             is_stand_in = re.search(r"<\w+>", str(then[key])) or is_redacted(then[key]) or is_redacted(now[key])
-            if now[key] != then[key] and not is_free(key) and not is_stand_in:
+            if now[key] != then[key] and not is_free(key) and not is_stand_in and str(home) not in str(now[key]):
                 OmegaConf.update(cfg, key, then[key], merge=False)
     return cfg

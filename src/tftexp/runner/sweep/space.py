@@ -9,14 +9,18 @@ import optuna
 from omegaconf import DictConfig, OmegaConf
 
 from tftexp.errors import InputError
-from tftexp.runner.sweep.grammar import Parameter, describe, parse_parameter
+from tftexp.runner.sweep.grammar import Parameter, parse_parameter
 
 __all__ = ["Space", "of_option", "parse_parameter"]
 
 
 def of_option(parameters: Mapping[str, Parameter], group: str, option: str) -> dict[str, Parameter]:
     """The parameters as those of one option of a group. Optuna allows a name one range, so each gets its own name."""
-    return {f"{option}/{name}": replace(p, when={group: [option], **p.when}) for name, p in parameters.items()}
+    return {
+        f"{option}/{name}": replace(parameter, when={group: [option], **parameter.when} | {group: [option]})
+        for name, parameter in parameters.items()
+        if option in parameter.when.get(group, [option])
+    }
 
 
 class Space:
@@ -47,16 +51,26 @@ class Space:
         return Space(parameters, self._base, self.function)
 
     def by_key(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        return {self.parameters[name].key if name in self.parameters else name: one for name, one in params.items()}
+        return {self._key_of(name, params): value for name, value in params.items()}
 
     def by_name(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of the values that one trial can have, as its parameters."""
+        """Those of the values that one trial can have, as its parameters. A function may draw any other name."""
         params: dict[str, Any] = {}
+        held: dict[str, Any] = {}
         for name, parameter in self.parameters.items():
-            is_given = parameter.key in values and parameter.holds(values[parameter.key])
-            if is_given and parameter.applies(self.by_key(params)):
-                params[name] = values[parameter.key]
-        return params
+            if parameter.key in values and parameter.applies(held) and parameter.holds(values[parameter.key]):
+                params[name] = held[parameter.key] = parameter.encode(values[parameter.key])
+        undeclared = values.keys() - self.keys if self.function else ()
+        return params | {key: value for key, value in values.items() if key in undeclared}
+
+    def decoded(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """With lists and dicts in place of the texts that stand for them in the study."""
+        drawn = [parameter for parameter in self.parameters.values() if parameter.key in values]
+        return {**values, **{one.key: one.decode(values[one.key]) for one in drawn if one.applies(values)}}
+
+    def is_complete(self, params: Mapping[str, Any]) -> bool:
+        values = self.by_key(params)
+        return all(name in params for name, parameter in self.parameters.items() if parameter.applies(values))
 
     def sample(self, trial: optuna.trial.BaseTrial) -> dict[str, Any]:
         values: dict[str, Any] = {}
@@ -87,7 +101,7 @@ class Space:
                             unseen[name].remove(value)
                 yield values
 
-    def size(self, without: str | None = None) -> float:
+    def size(self, without: str | None = None, fixed: Mapping[str, Any] | None = None) -> float:
         """The number of distinct settings; infinite if a range is continuous."""
         conditions = self._conditions
 
@@ -95,21 +109,21 @@ class Space:
             if not parameters:
                 return 1
             first, *rest = parameters
-            if first.key == without or not first.applies(values):
+            if first.key == without or first.key in values or not first.applies(values):
                 return count(rest, values)
             if first.key in conditions and first.size() < math.inf:
                 return sum(count(rest, {**values, first.key: choice}) for choice in first.choices())
             return first.size() * count(rest, values)
 
-        return math.inf if self.function else count(list(self.parameters.values()), {})
+        return math.inf if self.function else count(list(self.parameters.values()), fixed or {})
 
-    def cells(self, without: str | None = None) -> list[dict[str, Any]]:
+    def cells(self, without: str | None = None, fixed: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
         """Each distinct set of parameters of a finite space, in the order of Hydra's basic sweeper."""
-        cells: list[dict[str, Any]] = [{}]
+        cells = [dict(fixed or {})]
         for name, parameter in self.parameters.items():
             grown = []
             for cell in cells:
-                applies = parameter.key != without and parameter.applies(self.by_key(cell))
+                applies = parameter.key != without and name not in cell and parameter.applies(self.by_key(cell))
                 grown += [{**cell, name: choice} for choice in parameter.choices()] if applies else [cell]
             cells = grown
         return cells
@@ -121,12 +135,14 @@ class Space:
         return {name: parameter.choices() for name, parameter in self.parameters.items()}
 
     def describe(self) -> dict[str, str]:
-        """Each parameter's range or choices, and the conditions that its name does not show."""
-        texts = {}
-        for name, parameter in self.parameters.items():
-            when = dict(list(parameter.when.items())[name.removesuffix(parameter.key).count("/") :])
-            texts[name] = describe(parameter.distribution) + (f" when {when}" if when else "")
-        return texts
+        return {name: parameter.describe(name) for name, parameter in self.parameters.items()}
+
+    def _key_of(self, name: str, params: Mapping[str, Any]) -> str:
+        """A name from an earlier space may have options in front, which are among the trial's values."""
+        if name in self.parameters:
+            return self.parameters[name].key
+        option, _, rest = name.partition("/")
+        return self._key_of(rest, params) if rest and option in params.values() else name
 
     @property
     def _conditions(self) -> set[str]:

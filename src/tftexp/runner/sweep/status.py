@@ -1,7 +1,6 @@
 """A sweep's state as its folder shows it. Nothing is written, and no database server is asked."""
 
 import csv
-import fcntl
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from tftexp import files
 from tftexp.errors import InputError
 from tftexp.ownership import OwnedFolder
+from tftexp.runner.sweep.attempts import in_progress, plain_name
 from tftexp.runner.sweep.marker import DRIVER_LOCK, read_marker
 from tftexp.runner.sweep.results import SETTINGS_COLUMNS, SUMMARY_VERSION, TRIALS_COLUMNS
 from tftexp.runner.sweep.snapshot import flatten, read_config
@@ -75,7 +75,8 @@ def read_status(folder: Path) -> Status:
     if single:
         folders = {len(ended): folder} if len(rows) > len(ended) or not rows else {}
     else:
-        folders = {int(path.name): path for path in folder.iterdir() if path.name.isdecimal()}
+        latest_last = [*folder.iterdir(), *in_progress(folder)]
+        folders = {int(plain_name(path)): path for path in latest_last if plain_name(path).isdecimal()}
     for trial in ended:
         folders.pop(trial.number, None)
     # The jobs of the basic sweeper share the lock of the folder above them.
@@ -106,18 +107,11 @@ def _best(
         return float(settings[0]["mean"]), None, params
     if "best_trial" in summary:
         return summary["best_value"], summary["best_trial"], summary["best_params"]
-    if not (direction := marker.get("direction") or _stored_direction(folder)):
+    if not (direction := marker.get("direction")):
         return None, None, {}
     sign = -1 if direction.startswith("maximize") else 1
     best = min(complete, key=lambda trial: sign * (trial.value or 0.0))
     return best.value, best.number, best.params
-
-
-def _stored_direction(folder: Path) -> str:
-    """Version 0.1.0 kept the direction in the study alone. Empty if the study is not in the folder."""
-    from tftexp.runner.sweep.study import stored_record
-
-    return str(stored_record(folder).get("facts", {}).get("the direction", ""))
 
 
 def _ended_trial(row: dict[str, str], names: list[str]) -> TrialRow:
@@ -134,15 +128,7 @@ def _open_trial(number: int, folder: Path, names: list[str], running: bool) -> T
 
 
 def _is_locked(folder: Path) -> bool:
-    """The kernel frees a driver's lock when it dies. A driver that starts during this probe waits for it."""
-    try:
-        with (folder / DRIVER_LOCK).open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False
+    return files.is_locked(folder / DRIVER_LOCK)
 
 
 def _read_csv(path: Path) -> list[dict[str, str]]:

@@ -1,4 +1,4 @@
-"""Open a study's storage, as its only driver."""
+"""Open a study's storage, as its only driver or as one of several."""
 
 import hashlib
 import tempfile
@@ -6,18 +6,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
+import optuna
 import sqlalchemy
 from optuna.storages import BaseStorage, RDBStorage
 
 from tftexp.errors import InputError
-from tftexp.files import lock_file, taken
+from tftexp.files import lock_file, locked, taken
 from tftexp.redaction import redact
 from tftexp.text import format_list
 
 RESTORE = "Restore it from a copy, or start in a new folder. The results and models in this one stay usable."
+STORAGE_ERRORS = (optuna.exceptions.StorageInternalError, sqlalchemy.exc.SQLAlchemyError)
+_SCHEMA_LOCK = int.from_bytes(b"tftexp")
 _ADVISORY_LOCKS = {
-    "postgresql": "SELECT pg_try_advisory_lock(:key)",
+    "postgresql": "SELECT pg_try_advisory_lock{shared}(:key)",
     "mysql": "SELECT GET_LOCK(:key, 0)",
     "mariadb": "SELECT GET_LOCK(:key, 0)",
 }
@@ -28,7 +30,7 @@ def create_sqlite(path: Path, create: Callable[[str], object]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists():
         return
-    with filelock.FileLock(path.with_name(f".{path.name}.lock")):
+    with locked(path.with_name(f".{path.name}.lock")):
         if not path.exists():
             with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
                 create(sqlite_uri(Path(scratch, "new.db")))
@@ -50,7 +52,7 @@ def sqlite_uri(path: Path) -> str:
 
 
 @contextmanager
-def open_storage(storage: str | BaseStorage, study_name: str) -> Iterator[BaseStorage]:
+def open_storage(storage: str | BaseStorage, study_name: str, shared: bool = False) -> Iterator[BaseStorage]:
     if isinstance(storage, str):
         storage = _connect(storage)
     if not isinstance(storage, RDBStorage):
@@ -61,11 +63,13 @@ def open_storage(storage: str | BaseStorage, study_name: str) -> Iterator[BaseSt
     digest = hashlib.sha256(study_name.encode()).digest()
     try:
         if url.get_backend_name() == "sqlite" and url.database:
-            with lock_file(Path(url.database).with_name(f".{Path(url.database).name}.{digest.hex()[:8]}.lock"), what):
+            path = Path(url.database).with_name(f".{Path(url.database).name}.{digest.hex()[:8]}.lock")
+            with lock_file(path, what, shared=shared, required=True):
                 yield storage
         elif query := _ADVISORY_LOCKS.get(url.get_backend_name()):
             with storage.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
                 connection.detach()  # Closing it then ends the session, and the lock with it.
+                query = query.format(shared="_shared" if shared else "")
                 if not connection.scalar(sqlalchemy.text(query), {"key": int.from_bytes(digest[:7])}):
                     raise InputError(taken(what))
                 yield storage
@@ -80,7 +84,8 @@ def _connect(uri: str) -> RDBStorage:
     try:
         url = sqlalchemy.make_url(uri)
         if url.get_backend_name() != "sqlite":
-            return RDBStorage(uri, engine_kwargs={"pool_pre_ping": True})
+            with _schema_lock(url):
+                return RDBStorage(uri, engine_kwargs={"pool_pre_ping": True})
         if url.database in (None, "", ":memory:"):
             raise InputError("An in-memory study cannot be resumed. Leave the storage out, or name a file.")
         create_sqlite(Path(str(url.database)).absolute(), lambda new: RDBStorage(new).engine.dispose())
@@ -97,6 +102,21 @@ def _connect(uri: str) -> RDBStorage:
             raise InputError(f"The study's database {redact(uri)} is damaged ({cause}). {RESTORE}") from None
         where = "the path and its permissions" if uri.startswith("sqlite") else "the URL and the server"
         raise InputError(f"Cannot open the storage {redact(uri)}: {cause}. Check {where}.") from None
+
+
+@contextmanager
+def _schema_lock(url: sqlalchemy.URL) -> Iterator[None]:
+    """Drivers that start together on an empty database would all create its tables."""
+    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as connection:
+        if url.get_backend_name() == "postgresql" and not _has_schema(connection):
+            connection.exec_driver_sql(f"SELECT pg_advisory_lock({_SCHEMA_LOCK})")
+        yield
+
+
+def _has_schema(connection: sqlalchemy.Connection) -> bool:
+    """Optuna stamps a new database last."""
+    has_table = sqlalchemy.inspect(connection).has_table("alembic_version")
+    return has_table and bool(connection.exec_driver_sql("SELECT count(*) FROM alembic_version").scalar())
 
 
 def is_damage(cause: str) -> bool:

@@ -1,250 +1,352 @@
-"""The Optuna study, which only the driver writes: ask, report, and the one place where a trial ends."""
+"""The Optuna study, which only drivers write: ask, report, and the one place where a trial ends."""
 
-import uuid
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import copy
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import optuna
-import sqlalchemy
 from optuna.trial import FrozenTrial, TrialState
 
-from tftexp import __version__, files
 from tftexp.errors import InputError
-from tftexp.redaction import redact, redact_data
-from tftexp.runner.sweep import optuna_internals, resume
-from tftexp.runner.sweep.marker import DRIVER_LOCK, FORMAT_VERSION, read_marker, update_marker
+from tftexp.redaction import redact_data
+from tftexp.runner.sweep import attempts, optuna_internals, record
+from tftexp.runner.sweep.attempts import ATTEMPT
+from tftexp.runner.sweep.crew import Crew
+from tftexp.runner.sweep.drawing import Drawing
+from tftexp.runner.sweep.marker import update_marker
+from tftexp.runner.sweep.optuna_internals import FIXED, id_of
+from tftexp.runner.sweep.placing import Placing
 from tftexp.runner.sweep.plan import Search
-from tftexp.runner.sweep.replicates import next_replicate, rank_settings
-from tftexp.runner.sweep.schedule import next_params
+from tftexp.runner.sweep.replicates import rank_settings
+from tftexp.runner.sweep.schedule import Schedule
 from tftexp.runner.sweep.space import Space
-from tftexp.runner.sweep.storage import RESTORE, open_storage, sqlite_uri
 from tftexp.runner.task import TrialRecord
+
+_DRIVER = "tftexp:driver"
 
 
 class StudyStore:
-    def __init__(self, study: optuna.Study, search: Search, folder: Path, single: bool) -> None:
-        self.study, self.search, self._folder, self._single = study, search, folder, single
-        self._start_times: dict[int, int] = {}
-        self._memory = optuna_internals.TrialsInMemory(study)
+    """It keeps the trials in memory. Those that this driver runs are its own copies, which it updates as it writes."""
+
+    def __init__(self, study: optuna.Study, search: Search, folder: Path, single: bool, crew: Crew | None) -> None:
+        self.study, self.crew, self._folder, self._single = study, crew, folder, single
+        self._storage, self._study_id = optuna_internals.storage_of(study)
+        self._record = record.upgraded(study.user_attrs[record.KEY], study.study_name, folder)
+        self._own: dict[int, FrozenTrial] = {}
+        self._total = search.n_trials
+        self.space_changes: list[str] = []
         self.stopped = False
-        """A sampler or callback has called `Study.stop`."""
-        self._unfinished = [trial for trial in self._started() if not trial.state.is_finished()]
-        if search.study is not None:  # A user's study may hold trials that tftexp did not start.
-            self._unfinished = [trial for trial in self._unfinished if "dir" in trial.user_attrs]
-        # Only SQL storages have a lock. In any other, a running trial may be that of a live driver in another folder.
-        for other in {Path(trial.user_attrs.get("dir", folder / "0")).parent for trial in self._unfinished}:
-            if not single and (other / DRIVER_LOCK).exists() and not other.samefile(folder):
-                with files.lock_file(other / DRIVER_LOCK, f"the study '{study.study_name}' from {other}"):
-                    pass
+        """A sampler or callback has called `Study.stop`, or the space has no further setting."""
+        self.use(search)
+        self.refresh()
+
+    def use(self, search: Search) -> None:
+        self.search, self._placing = search, Placing(search.space, self._record)
+        self._drawing, self._schedule = Drawing(self._placing), Schedule(search)
+        self._ended_records: dict[int, TrialRecord] = {}
 
     @property
     def sweep_id(self) -> str:
-        return str(self.study.user_attrs["tftexp"]["id"])
+        return str(self._record["id"])
+
+    @property
+    def total(self) -> int:
+        """How many trials the sweep is to have."""
+        return self.crew.roster.total if self.crew else self._total
+
+    @property
+    def has_work(self) -> bool:
+        """Whether `ask` has a trial for this driver, as of the last look at the storage."""
+        orphans = self._orphans()
+        taken = len(self._started()) - len(orphans) - len(self._foreign())
+        return taken < self.total and not self.stopped
+
+    def refresh(self) -> None:
+        self._trials = [self._own.get(trial.number, trial) for trial in self.study.get_trials(deepcopy=False)]
 
     def check_resume(
-        self, fingerprint: Mapping[str, Any], config: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+        self,
+        fingerprint: Mapping[str, Any],
+        config: Mapping[str, Any],
+        origin: Mapping[str, Any] | None = None,
+        is_free: Callable[[str], bool] = lambda key: False,
     ) -> list[str]:
-        """Refuse another fingerprint or space than the study's, and store them. Return the changes to the config."""
-        space, started, ours = self.search.space, self._started(), self.search.study is None
-        stored = self.study.user_attrs["tftexp"]
-        now = {
-            "version": __version__,
-            "facts": {**fingerprint, "the direction": ", ".join(self.search.directions)},
-            "space": {f"the space of {name}": text for name, text in space.describe().items()},
-            "config": dict(config),
-            "replicates": bool(self.search.seeds),
-            **({} if defaults is None else {"defaults": dict(defaults)}),
-        }
-        now = redact_data(now)
-        if not started:
-            _refuse_searching_secrets(space)
-        binding, changes = resume.compare(redact_data(stored), now) if "config" in stored and started else ([], [])
-        if ours and started:
-            resume.refuse_changes(binding + changes if self._single else binding)
-            resume.refuse_changes(resume.changes_of_function(space, started))
-            resume.replay(self.study, space, started)
-        self.study.set_user_attr("tftexp", redact_data(stored) | now)
-        update_marker(self._folder, n_trials=self.search.n_trials, direction=self.search.directions[0])
-        for trial in self._unfinished:  # Left RUNNING by a kill, and perhaps beyond this command's budget.
-            optuna_internals.set_waiting(self.study, trial)
-        for params in self.search.enqueue:
-            self.study.enqueue_trial(dict(params), skip_if_exists=True)
+        """Refuse another fingerprint than the study's, and store the sweep's record. Return the changed settings."""
+        _refuse_searching_secrets(self.search.space)
+        self.refresh()
+        stored = record.upgraded(self.study.user_attrs[record.KEY], self.study.study_name, self._folder)
+        old, new = redact_data(stored), record.describe(self.search, fingerprint, config) | redact_data(origin or {})
+        started, changes = self._started(), []
+        if "config" in old and started:
+            changes = record.changed_settings(old, new, is_free)
+            if self.search.study is None:
+                record.refuse_changes(record.changed_facts(old, new) + (changes if self._single else []))
+            self._check_ranges_can_change()
+            self.space_changes = record.changed_space(old, new)
+            new["searched_since"] = record.searched_since(old, self.search, len(self._trials))
+        if len(started) >= self.search.space.size() and all(trial.state == TrialState.FAIL for trial in started):
+            new["forgiven"] = len(self._trials)
+        self._record = old | new
+        self.use(self.search)
+        self._total = self._count_total()
+        with self._writing() as roster:
+            self.study.set_user_attr(record.KEY, record.FORMAT.marked(self._record))
+            if roster:
+                roster.total = self._total
+        update_marker(self._folder, n_trials=self._total)
+        if self.crew:  # With the same seed, all drivers would draw the same.
+            self.study.sampler.reseed_rng()
+            return changes
+        for trial in self._orphans():  # Left RUNNING by a kill, and perhaps beyond this command's budget.
+            self._storage.set_trial_state_values(id_of(trial), TrialState.WAITING)
+        self.refresh()
+        if self.search.study is None:
+            drawn = list(filter(_is_drawn, self._trials))
+            self._drawing.replay(self.study, self._trials[: drawn[-1].number + 1] if drawn else [], self._tried())
         return changes
 
-    def ask(self) -> tuple[optuna.Trial, dict[str, Any] | None, bool]:
-        """The next trial, its config values (None if the space rejects it), and whether it is an interrupted one."""
-        resumed = bool(self._unfinished)
-        self._memory.forget()
-        if not resumed:
-            self._enqueue_scheduled()
-        with warnings.catch_warnings():
-            # Heartbeats serve to find trials whose process has died, which a resume does by itself.
-            warnings.filterwarnings("ignore", "Heartbeat of storage")
-            trial = optuna_internals.reopen(self.study, self._unfinished.pop(0)) if resumed else self.study.ask()
-        try:
-            return trial, self.search.space.sample(trial), resumed
-        except optuna.TrialPruned:
-            return trial, None, resumed
+    def ask(self) -> tuple[FrozenTrial, dict[str, Any] | None, bool] | None:
+        """The next trial, its config values (None if it is not to run), and whether it is an interrupted one.
 
-    def report(self, trial: optuna.Trial, step: int, value: float) -> bool:
+        The answer is None if another driver has taken the last one.
+        """
+        with self._writing() as roster:
+            self.refresh()
+            if roster and not self.has_work:
+                return None
+            waiting = [*self._orphans(), *(trial for trial in self._trials if trial.datetime_start is None)]
+            trial = self._take(waiting[0]) if waiting else self._create()
+            if self.crew and roster:
+                self._storage.set_trial_system_attr(id_of(trial), _DRIVER, self.crew.name)
+                roster.idle = [name for name in roster.idle if name != self.crew.name]
+            resumed = bool(waiting) and waiting[0].datetime_start is not None
+            return trial, self._placing.values(trial) if _is_drawn(trial) else self._draw(trial), resumed
+
+    def note(self, trial: FrozenTrial, attrs: Mapping[str, Any]) -> None:
+        with self._writing():
+            for key, value in attrs.items():
+                self._storage.set_trial_user_attr(id_of(trial), key, value)
+        trial.user_attrs.update(attrs)
+
+    def add_param(self, trial: FrozenTrial, name: str, value: float) -> None:
+        if name not in trial.params:
+            with self._writing():
+                distribution = optuna.distributions.FloatDistribution(value, value)
+                optuna_internals.set_param(self.study, trial, name, value, distribution)
+
+    def report(self, trial: FrozenTrial, step: int, value: float) -> bool:
         """Store a value and say whether to prune. A resumed trial may repeat steps, and gets the same decisions."""
         if len(self.search.directions) > 1:
             return False
-        with warnings.catch_warnings(action="ignore"):  # Optuna keeps a step's first value, and warns.
-            trial.report(value, step)
-        frozen = self._memory.update(trial)
-        if "pruned_at" not in trial.user_attrs and step == frozen.last_step and self._should_prune(frozen):
-            trial.set_user_attr("pruned_at", step)
+        with self._writing():
+            if step not in trial.intermediate_values:
+                self._storage.set_trial_intermediate_value(id_of(trial), step, value)
+                trial.intermediate_values[step] = value
+            if "pruned_at" not in trial.user_attrs and step == trial.last_step and self._should_prune(trial):
+                self.note(trial, {"pruned_at": step})
         return bool(step >= trial.user_attrs.get("pruned_at", step + 1))
 
-    def end(self, trial: optuna.Trial, state: TrialState, values: Sequence[float] | None = None) -> TrialRecord:
-        """WAITING is for an interrupted trial, which a resume carries on."""
-        self._memory.forget()
-        if state == TrialState.WAITING:
-            optuna_internals.set_waiting(self.study, trial)
-        else:
-            self.stopped |= optuna_internals.asks_to_stop(partial(self.study.tell, trial, values, state))
+    def end(self, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None = None) -> TrialRecord:
+        """WAITING is for an interrupted trial, which a resume or another driver carries on."""
+        with self._writing():
+            if state == TrialState.WAITING:
+                self._storage.set_trial_state_values(id_of(trial), state)
+            else:
+                self.stopped |= self._drawing.tell(self.study, trial, self._trials, state, values)
+        del self._own[trial.number]
+        self.refresh()
+        ended = self._trials[trial.number]
+        if state != TrialState.WAITING:
+            if ended.user_attrs.get(ATTEMPT):
+                attempts.settle(self._folder_of(ended))
             for callback in self.search.callbacks:
-                self.stopped |= optuna_internals.asks_to_stop(partial(callback, self.study, self._frozen(trial)))
-        return self._record(self._frozen(trial))
+                self.stopped |= optuna_internals.asks_to_stop(partial(callback, self.study, copy.deepcopy(ended)))
+        if self.stopped:
+            with self._writing() as roster:
+                if roster:
+                    roster.total = min(roster.total, len(self._started()))
+        return self.record(ended)
 
-    def record(self, trial: optuna.Trial) -> TrialRecord:
-        """Of a running trial."""
-        return self._record(optuna_internals.as_written(trial))
+    def next_step(self, can_work: Callable[[], bool], is_out_of_time: bool) -> Literal["finish", "leave", "wait"]:
+        """For a driver that has no trial. The last to fall idle finishes, and the others stand by in case it dies."""
+        if self.crew is None:
+            return "finish"
+        with self.crew.transaction() as roster:
+            self.refresh()
+            if can_work():
+                return "wait"
+            roster.idle = sorted({*roster.idle, self.crew.name})
+            if self.crew.others_at_work:
+                return "leave" if is_out_of_time else "wait"
+            if self.is_finished():
+                return "leave"
+            roster.turn = roster.turn or self.crew.name
+            return "finish" if roster.turn == self.crew.name else "wait"
+
+    def is_finished(self) -> bool:
+        """Whether a driver of the crew has finished the sweep with the trials that have ended."""
+        with self._writing() as roster:
+            return bool(roster) and roster.finished == sum(trial.state.is_finished() for trial in self._trials)
+
+    def mark_finished(self) -> None:
+        """It holds even if the lease has run out meanwhile, since the results are written."""
+        if self.crew:
+            with self.crew.transaction(vouched=True) as roster:
+                roster.finished = sum(trial.state.is_finished() for trial in self._trials)
+
+    def tidy(self) -> None:
+        """Of an ended trial, keep the folder that it ended in, under its plain name."""
+        ended = {Path(t.user_attrs.get("dir", "")).name: t for t in self._trials if t.state.is_finished()}
+        for folder in attempts.in_progress(self._folder):
+            if (trial := ended.get(attempts.plain_name(folder))) is not None:
+                if folder.name == attempts.plain_name(folder) + trial.user_attrs.get(ATTEMPT, ""):
+                    attempts.settle(folder)
+                else:
+                    shutil.rmtree(folder, ignore_errors=True)
 
     def started_ms(self, number: int) -> int | None:
-        if number not in self._start_times:
-            started = {trial.number: trial.datetime_start for trial in self._started()}
-            self._start_times = {
-                one: round(1000 * time.timestamp()) for one, time in started.items() if time
-            } | self._start_times
-        return self._start_times.get(number)
+        start = self._trials[number].datetime_start
+        return round(1000 * start.timestamp()) if start else None
 
     def records(self) -> list[TrialRecord]:
-        return [self._record(trial) for trial in self._started()]
+        return [self.record(trial) for trial in self._started()]
 
     def best(self, records: Sequence[TrialRecord]) -> list[TrialRecord]:
         if self.search.seeds:
             return [trial for setting in rank_settings(self.search, records) for trial in setting.complete]
         sign = 1 if self.search.directions[0] == "minimize" else -1
-        complete = [record for record in records if record.state == "COMPLETE"]
-        return sorted(complete, key=lambda record: sign * record.values[0])
+        complete = [trial for trial in records if trial.state == "COMPLETE"]
+        return sorted(complete, key=lambda trial: sign * trial.values[0])
 
-    def values(self, record: TrialRecord) -> dict[str, Any]:
-        """The config values that a trial's parameters stand for."""
-        params = self.study.get_trials(deepcopy=False)[record.number].params
-        return self.search.space.sample(optuna.trial.FixedTrial(params, record.number))
+    def values(self, trial: TrialRecord) -> dict[str, Any]:
+        return self._placing.values(self._trials[trial.number])
 
-    def _enqueue_scheduled(self) -> None:
-        search = self.search
-        if search.shares and not self.study.get_trials(deepcopy=False, states=[TrialState.WAITING]):
-            earlier = [trial.params for trial in self._started()]
-            params = next_replicate(search, earlier) if search.seeds else next_params(search.shares, earlier)
-            self.study.enqueue_trial(dict(params))
+    def record(self, trial: FrozenTrial) -> TrialRecord:
+        if trial.number in self._ended_records:
+            return self._ended_records[trial.number]
+        folder, attrs = self._folder_of(trial), dict(trial.user_attrs)
+        checkpoint = attrs.get("checkpoint")
+        if isinstance(checkpoint, str) and Path(checkpoint).is_relative_to(attrs.get("dir", folder)):
+            attrs["checkpoint"] = str(folder / Path(checkpoint).relative_to(attrs.get("dir", folder)))
+        values, curve = tuple(trial.values or ()), dict(trial.intermediate_values)
+        params, seconds = self._placing.params(trial), attrs.get("seconds", 0.0)
+        described = TrialRecord(trial.number, trial.state.name, values, params, curve, seconds, folder, attrs)
+        if trial.state.is_finished() and folder.name == attempts.plain_name(folder):
+            self._ended_records[trial.number] = described
+        return described
+
+    def _folder_of(self, trial: FrozenTrial) -> Path:
+        """A folder may have been moved, or the study continued from a new one: look here first, then where it was."""
+        stored = Path(trial.user_attrs.get("dir", self._folder / str(trial.number)))
+        homes = [self._folder if self._single else self._folder / stored.name, stored]
+        suffixes = dict.fromkeys([trial.user_attrs.get(ATTEMPT, ""), ""])
+        places = (attempts.with_suffix(home, suffix) for home in homes for suffix in suffixes)
+        return next(filter(Path.exists, places), homes[0])
+
+    def _writing(self) -> AbstractContextManager[Any]:
+        return self.crew.transaction() if self.crew else nullcontext()
+
+    def _take(self, trial: FrozenTrial) -> FrozenTrial:
+        self._storage.set_trial_state_values(id_of(trial), TrialState.RUNNING)
+        return self._open(id_of(trial))
+
+    def _create(self) -> FrozenTrial:
+        return self._open(self._storage.create_new_trial(self._study_id))
+
+    def _open(self, trial_id: int) -> FrozenTrial:
+        trial = copy.deepcopy(self._storage.get_trial(trial_id))
+        self._own[trial.number] = trial
+        self._trials[trial.number : trial.number + 1] = [trial]
+        return trial
+
+    def _draw(self, trial: FrozenTrial) -> dict[str, Any] | None:
+        """A kill may have left the trial with some of its parameters, and those stay."""
+        tried = [other for other in self._tried() if other is not trial]
+        settings = [self._placing.place(other).params for other in tried]
+        if FIXED not in trial.system_attrs and (fixed := dict(self._schedule.next_params(settings))):
+            self._storage.set_trial_system_attr(id_of(trial), FIXED, fixed)
+            trial.system_attrs[FIXED] = fixed
+        drawn = self._drawing.draw(self.study, trial, self._trials, tried)
+        self.stopped |= drawn.is_exhausted
+        for name, value in drawn.params.items():
+            if name not in trial.params:
+                optuna_internals.set_param(self.study, trial, name, value, drawn.distributions[name])
+        return drawn.values if drawn.values is None or trial.params == drawn.params else self._placing.values(trial)
+
+    def _count_total(self) -> int:
+        """Trials outside today's space, and repeats, use up none of its settings."""
+        search, started = self.search, self._started()
+        if self._single:  # The same command again retries a failed run.
+            return 1 + sum(trial.state == TrialState.FAIL for trial in started)
+        if not search.space.parameters:
+            return search.n_trials
+        settings = {frozenset(self._placing.place(trial).params.items()) for trial in self._tried()}
+        drawn = sum(_is_drawn(trial) or self._placing.place(trial).is_inside for trial in started)
+        most = drawn - len(settings) + search.space.size()
+        return int(most if search.listed else min(search.n_trials, most))
+
+    def _check_ranges_can_change(self) -> None:
+        if optuna_internals.database_of(self.study) is None:
+            for name, parameter in self.search.space.parameters.items():
+                earlier = {trial.distributions[name] for trial in self._trials if name in trial.distributions}
+                if not all(optuna_internals.agree(parameter.distribution, one) for one in earlier):
+                    raise InputError(
+                        f"Outside an SQL database, Optuna cannot store other choices, or another scale, for {name}. "
+                        "Undo the change, or start a new sweep from this one with `start_from`."
+                    )
 
     def _should_prune(self, trial: FrozenTrial) -> bool:
-        key = self.search.family_key
-        rivals = self._memory.study(lambda other: key is None or other.params.get(key) == trial.params[key])
-        return self.study.pruner.prune(rivals, trial)
+        if self.crew:
+            self.refresh()
+        rivals, key = self._trials, self.search.family_key
+        if key is not None:
+            family = self._placing.params(trial).get(key)
+            rivals = [other for other in rivals if self.record(other).params.get(key) == family]
+        return self.study.pruner.prune(optuna_internals.seen_as(self.study, rivals, trial), copy.copy(trial))
 
     def _started(self) -> list[FrozenTrial]:
-        return [trial for trial in self.study.get_trials(deepcopy=False) if trial.datetime_start is not None]
+        return [trial for trial in self._trials if trial.datetime_start is not None]
 
-    def _frozen(self, trial: optuna.Trial) -> FrozenTrial:
-        return optuna_internals.frozen(self.study, trial)
+    def _tried(self) -> list[FrozenTrial]:
+        """The trials that have had a setting of today's space."""
+        counted = (trial for trial in self._started() if trial.number >= self._record.get("forgiven", 0))
+        return [trial for trial in counted if self._placing.place(trial).is_inside]
 
-    def _record(self, trial: FrozenTrial) -> TrialRecord:
-        # A folder may have been moved, or the study continued from a new one: look here first, then where it was.
-        stored = Path(trial.user_attrs.get("dir", self._folder / str(trial.number)))
-        here = self._folder if self._single else self._folder / stored.name
-        folder, attrs = here if here.exists() or not stored.exists() else stored, dict(trial.user_attrs)
-        if isinstance(checkpoint := attrs.get("checkpoint"), str) and Path(checkpoint).is_relative_to(stored):
-            attrs["checkpoint"] = str(folder / Path(checkpoint).relative_to(stored))
-        return TrialRecord(
-            number=trial.number,
-            state=trial.state.name,
-            values=tuple(trial.values or ()),
-            params=self.search.space.by_key(trial.params),
-            curve=dict(trial.intermediate_values),
-            seconds=trial.user_attrs.get("seconds", 0.0),
-            dir=folder,
-            attrs=attrs,
-        )
+    def _unfinished(self) -> list[FrozenTrial]:
+        return [trial for trial in self._started() if not trial.state.is_finished() and trial.number not in self._own]
+
+    def _foreign(self) -> list[FrozenTrial]:
+        """A user's study may hold unfinished trials that tftexp did not start."""
+        unfinished = self._unfinished() if self.search.study else []
+        return [trial for trial in unfinished if "dir" not in trial.user_attrs and _DRIVER not in trial.system_attrs]
+
+    def _orphans(self) -> list[FrozenTrial]:
+        """The interrupted trials, and those whose driver is gone."""
+        alive = self.crew.roster.leases if self.crew else {}
+        foreign = {trial.number for trial in self._foreign()}
+        return [
+            trial
+            for trial in self._unfinished()
+            if trial.number not in foreign
+            and (trial.state == TrialState.WAITING or trial.system_attrs.get(_DRIVER) not in alive)
+        ]
+
+
+def _is_drawn(trial: FrozenTrial) -> bool:
+    return trial.state.is_finished() or "dir" in trial.user_attrs
 
 
 def _refuse_searching_secrets(space: Space) -> None:
     """Optuna stores a search's choices as they are."""
-    for values in space.extremes():
-        for key, value in values.items():
-            if isinstance(value, str) and redact_data(value, key) != value:
-                raise InputError(
-                    f"The choices of {key} hold a secret, which the study would store. Search over references to the "
-                    f"environment, as in {key}=choice('${{oc.env:FIRST}}','${{oc.env:SECOND}}'), or over names that "
-                    "the task looks up."
-                )
-
-
-def stored_record(folder: Path, storage: Any = None, study_name: str | None = None) -> dict[str, Any]:
-    """The study's attribute `tftexp`, read without a lock and without creating anything; empty for a new sweep."""
-    name = study_name or read_marker(folder).get("study_name")
-    if name is None:
-        return {}
-    # Opening the study comes next, and explains what is wrong with the storage.
-    with suppress(KeyError, ImportError, sqlalchemy.exc.SQLAlchemyError):
-        if isinstance(storage, optuna.storages.BaseStorage):
-            return dict(optuna.load_study(study_name=name, storage=storage).user_attrs["tftexp"])
-        uri = storage or sqlite_uri(folder / "study.db")
-        url = sqlalchemy.make_url(uri)
-        if url.get_backend_name() != "sqlite" or Path(str(url.database)).is_file():
-            return dict(optuna_internals.read_study_attr(uri, name, "tftexp") or {})
-    return {}
-
-
-@contextmanager
-def open_study_store(search: Search, folder: Path, *, seed: int, single: bool) -> Iterator[StudyStore]:
-    known = read_marker(folder)
-    sweep_id = known.get("id", uuid.uuid4().hex)
-    with ExitStack() as stack:
-        stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        study = search.study
-        if study is None:
-            # Hyperband's brackets follow from the name, so a study of its own always has the same one.
-            unique = "tftexp" if search.storage is None else f"{folder.name}-{sweep_id[:8]}"
-            name = search.study_name or known.get("study_name", unique)
-            has_trials, database = known and any(folder.glob("**/config.yaml")), folder / "study.db"
-            is_gone = not database.exists() or not database.stat().st_size
-            if has_trials and search.storage is None and known["storage"] == database.name and is_gone:
-                raise InputError(f"{database}, which holds this sweep's study, is missing or empty. {RESTORE}")
-            storage = stack.enter_context(open_storage(search.storage or sqlite_uri(folder / "study.db"), name))
-            if has_trials and name not in optuna.get_all_study_names(storage):
-                raise InputError(
-                    f"{folder} holds the trials of the study '{known['study_name']}' in {known['storage']}, "
-                    "which is not in this storage. Give the same storage and study name, or another folder."
-                )
-            study = _load_or_create(search, storage, name, seed)
-        stored = study.user_attrs.get("tftexp", {"format_version": FORMAT_VERSION, "id": sweep_id})
-        files.check_version(f"The study '{study.study_name}'", stored["format_version"], FORMAT_VERSION)
-        if "tftexp" not in study.user_attrs:
-            study.set_user_attr("tftexp", stored)
-        where = redact(search.storage) if isinstance(search.storage, str) else "study.db"
-        update_marker(folder, id=stored["id"], study_name=study.study_name, storage=where)
-        yield StudyStore(study, search, folder, single)
-
-
-def _load_or_create(search: Search, storage: optuna.storages.BaseStorage, name: str, seed: int) -> optuna.Study:
-    study = optuna.create_study(
-        storage=storage,
-        study_name=name,
-        directions=list(search.directions),  # type: ignore[arg-type]
-        sampler=resume.copy_of(search.sampler or optuna.samplers.TPESampler(seed=seed)),
-        pruner=search.pruner or optuna.pruners.MedianPruner(),
-        load_if_exists=True,
-    )
-    stored = [direction.name.lower() for direction in study.directions]
-    resume.refuse_changes(resume.differences({"the direction": stored}, {"the direction": list(search.directions)}))
-    return study
+    for parameter in space.parameters.values():
+        if any(isinstance(one, str) and redact_data(one, parameter.key) != one for one in parameter.extremes()):
+            key = parameter.key
+            raise InputError(
+                f"The choices of {key} hold a secret, which the study would store. Search over references to the "
+                f"environment, as in {key}=choice('${{oc.env:FIRST}}','${{oc.env:SECOND}}'), or over names that "
+                "the task looks up."
+            )

@@ -41,11 +41,12 @@ class Runs:
         single: bool,
         dataset: Dataset | None,
         direction: str,
+        shared: bool,
     ) -> None:
         import mlflow
 
         self._client, self._experiment_id, self._dataset = client, experiment_id, dataset
-        self._single, self._folder, self._direction = single, folder, direction
+        self._single, self._folder, self._direction, self._shared = single, folder, direction, shared
         self._tags = {
             "tftexp.sweep": sweep_id,
             "tftexp.format_version": str(FORMAT_VERSION),
@@ -55,7 +56,7 @@ class Runs:
             **source_tags(),
         }
         # Runs are found by their tags, so one whose creation was never acknowledged is not made twice.
-        self._runs = {run.data.tags.get("tftexp.trial"): run for run in self._search(sweep_id)}
+        self._runs = self._one_for_each_trial(self._search(sweep_id))
         if not self._runs or (None not in self._runs and not single):
             self._runs[None] = self._create(sweep_name(folder), {}, None)
         self._parent = self._runs.get(None) or next(iter(self._runs.values()))
@@ -145,10 +146,26 @@ class Runs:
         number = str(trial.number)
         if self._single:
             return self._parent
+        is_open = number not in self._runs or self._runs[number].info.status in ("RUNNING", "KILLED")
+        if self._shared and is_open and trial.number not in self._points_sent:
+            # Another driver may have begun the trial.
+            query = f"tags.`mlflow.parentRunId` = '{self.parent_id}' and tags.`tftexp.trial` = '{number}'"
+            self._runs |= self._one_for_each_trial(self._client.search_runs([self._experiment_id], query))
         if number not in self._runs:
             tags = {"tftexp.trial": number, "mlflow.parentRunId": self.parent_id}
             self._runs[number] = self._create(f"#{number}", tags, started_ms)
         return self._runs[number]
+
+    def _one_for_each_trial(self, runs: Sequence[Run]) -> dict[str | None, Run]:
+        """A driver that was suspended may have made a second run for a trial that another had taken over."""
+        kept: dict[str | None, Run] = {}
+        for run in sorted(
+            runs, key=lambda run: (run.info.lifecycle_stage, run.info.status == "RUNNING", run.info.run_id)
+        ):
+            number = run.data.tags.get("tftexp.trial")
+            if kept.setdefault(number, run) is not run and self._shared and run.info.lifecycle_stage == "active":
+                self._client.delete_run(run.info.run_id)
+        return kept
 
     def _create(self, name: str, tags: Mapping[str, str], started_ms: int | None) -> Run:
         from mlflow import entities

@@ -26,6 +26,8 @@ class Tracker:
         self.uri = tracking_uri(config) if config.enabled else None
         self.for_ranks: Tracking | None = None
         self._config = config
+        self.may_write: Callable[[], bool] | None = None
+        """Set if other drivers write the same runs. It says whether this one still has the right to."""
         self._notify = notify
         self._runs: Runs | None = None
         self._pending: dict[object, Callable[[Runs], None]] = {}
@@ -44,7 +46,7 @@ class Tracker:
         check_experiment(config, uri)
         self.for_ranks = Tracking(uri, config.experiment, sweep_id)
         self._connect = lambda: Runs(
-            *open_experiment(config, uri, notify), sweep_id, folder, single, dataset, direction
+            *open_experiment(config, uri, notify), sweep_id, folder, single, dataset, direction, bool(self.may_write)
         )
         try:
             # Not in the thread: MLflow's and Optuna's migrations share Alembic's global state.
@@ -86,14 +88,27 @@ class Tracker:
         places = dict(files) if isinstance(files, Mapping) else dict.fromkeys(files, "")
         self._queue(object(), lambda runs: runs.log_sweep(params or {}, finite, tags or {}, places))
 
-    def close(self, status: str, patience_s: float) -> None:
+    def hand_over(self) -> None:
+        """Send all that is pending, and read the runs again before the next update, since others write them too."""
+        if self.for_ranks is not None:
+            self._flush()
+            with self._flushing:
+                self._runs = None
+
+    def close(self, status: str | None, patience_s: float) -> None:
+        """With no status, the sweep's run stays as it is."""
         if self.uri is None:
             return
-        self._queue("status", lambda runs: runs.set_status(status))
+        if status is not None:
+            self._queue("status", lambda runs: runs.set_status(status))
         self._closing.set()
         self._thread.join(patience_s)
-        if self._pending:
+        if self._pending and self._is_allowed:
             self._notify("Warning: MLflow is not up to date. All is kept in the folder; resume to complete the runs.")
+
+    @property
+    def _is_allowed(self) -> bool:
+        return self.may_write is None or self.may_write()
 
     def _queue(self, key: object, action: Callable[[Runs], None]) -> None:
         """A newer action replaces the one with its key, and goes to the back."""
@@ -138,6 +153,8 @@ class Tracker:
                 pending = list(self._pending.items())
             error = None
             for key, action in pending:
+                if not self._is_allowed:
+                    return False
                 try:
                     self._runs = self._runs or self._connect()
                 except Exception as unreachable:
