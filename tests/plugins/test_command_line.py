@@ -1,6 +1,8 @@
 """`python train.py` with a small task, so that the plugins are the subject."""
 
 import json
+import shlex
+import subprocess
 
 import pytest
 import yaml
@@ -89,3 +91,17 @@ def test_a_bad_setting_is_refused_without_a_traceback_before_anything_starts(tmp
     assert ended.returncode == 2
     assert "dropout" in ended.stderr and "Traceback" not in ended.stderr
     assert not (tmp_path / "s").exists()
+
+
+def test_the_last_screen_gives_the_command_that_widens_a_range_and_a_new_sweep_starts_from_the_best(tmp_path):
+    sweep = ["-m", toy("descend"), "ddp.nproc=1", "hydra/sweeper/pruner=none", *QUIET]
+    first = train(*sweep, "+lr=0.01,0.02,0.04", cwd=tmp_path)
+    assert first.returncode == 0, first.stderr
+    widen = first.stdout.partition("The best lr lies on the edge of its range. To search further:\n")[2].splitlines()[0]
+    wider = subprocess.run(shlex.split(widen), capture_output=True, text=True, timeout=200)
+    assert "Best: trial 3" in wider.stdout, wider.stdout + wider.stderr
+    assert [row["lr"] for row in read_trials(tmp_path / "s")] == ["0.01", "0.02", "0.04", "0.08"]
+
+    later = ["+lr=interval(0.03,0.4)", "hydra.sweeper.start_from=s", "hydra.sweeper.n_trials=4", "hydra.sweep.dir=new"]
+    assert train(*sweep, *later, cwd=tmp_path).returncode == 0
+    assert [row["lr"] for row in read_trials(tmp_path / "new")][:2] == ["0.08", "0.04"]

@@ -1,5 +1,7 @@
 """Which search a command line means. Hydra composes it for real; nothing is launched."""
 
+import sys
+
 import pytest
 
 from tftexp.runner.hydra.config import PRUNERS
@@ -44,3 +46,15 @@ def test_each_template_is_a_usable_search(planned, name):
     assert search.space.parameters
     assert len(search.directions) == (2 if name == "multi-objective" else 1)
     assert (type(search.sampler).__name__ == "GridSampler") == (name == "grid")
+
+
+def test_hyperband_takes_an_unlimited_number_of_epochs(dry_sweep):
+    trials, _ = dry_sweep("hydra/sweeper/pruner=hyperband", "trainer.max_epochs=-1", "model.dropout=0,0.1")
+    assert [len(trial.curve) > 0 for trial in trials] == [True, True]
+
+
+def test_a_sampler_without_its_package_is_refused_before_launch(planned, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cmaes", None)
+    with pytest.raises(SystemExit):
+        planned("hydra/sweeper/sampler=cmaes", "model.dropout=interval(0,0.1)")
+    assert "pip install cmaes" in capsys.readouterr().err

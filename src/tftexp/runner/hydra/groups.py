@@ -4,14 +4,21 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 
 from tftexp.runner.sweep.grammar import Parameter
+from tftexp.runner.sweep.snapshot import to_plain
 from tftexp.runner.sweep.space import of_option
 
 
 def key_of(override: str) -> str:
     return override.lstrip("+~").partition("=")[0]
+
+
+def chosen_options(config: DictConfig) -> dict[str, Any]:
+    """By group. One that has no default, and is left to the search, has None."""
+    choices = to_plain(config.hydra.runtime.choices)
+    return {group: None if option == MISSING else option for group, option in choices.items()}
 
 
 class Groups:

@@ -8,7 +8,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from tftexp.errors import InputError
 from tftexp.runner.hydra.commands import resume_command, single_run_command
-from tftexp.runner.hydra.groups import Groups, key_of
+from tftexp.runner.hydra.groups import Groups, chosen_options, key_of
 from tftexp.runner.hydra.hydra_app import HydraApp
 from tftexp.runner.sweep.plan import Job, Plan
 from tftexp.runner.sweep.snapshot import flatten, is_within, to_builtin
@@ -28,7 +28,7 @@ class TrialConfigs:
         self._fixed = [*self.origin.choices(app.config), *fixed]
         self._spelt = {key.lstrip("+"): key for key in self.swept}
         self.groups = Groups(app.context.config_loader, self.load_option)
-        chosen = {group: option for group, option in app.config.hydra.runtime.choices.items() if option}
+        chosen = {group: option for group, option in chosen_options(app.config).items() if option}
         self._first_options = {
             override.key_or_group: next(override.sweep_iterator())
             for override in overrides
@@ -76,7 +76,7 @@ class TrialConfigs:
 
     def _spelling(self, key: str) -> str:
         """A key that only a stored trial or space has may be absent from the config."""
-        if key in self._spelt or key in self._app.config.hydra.runtime.choices:
+        if key in self._spelt or key in chosen_options(self._app.config):
             return self._spelt.get(key, key)
         if self.groups.options(key):
             return f"+{key}"
