@@ -1,5 +1,6 @@
 """All that differs between Hydra 1.3 and 1.4. Only 1.4 has entry points, and lists of what a config may call."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib.metadata import version
@@ -30,7 +31,9 @@ def main_options(allowed: Sequence[str]) -> dict[str, Any]:
 
 
 def version_base() -> dict[str, Any]:
-    """Without it, Hydra 1.3 behaves as 1.1 did, and changes the working folder."""
+    """For tftexp's own config. Without it, Hydra 1.3 behaves as 1.1 did, and changes the working folder."""
+    # Hydra 1.3 also warns that conf/ has a sampler of the same name as the one that every app gets.
+    warnings.filterwarnings("ignore", r"\s*'hydra/sweeper/sampler/tpe' is validated against")
     return {"version_base": "1.3"} if IS_1_3 else {}
 
 
