@@ -63,5 +63,5 @@ def tiny_chronos2(tmp_path_factory):
 def family_settings(tiny_chronos2):
     """For each family, the `model` settings that a test needs besides those of `panels.SMALL_MODELS`."""
     settings = {name: {"family": name} for name in family_names()}
-    settings["chronos2"]["pretrained"] = str(tiny_chronos2)
+    settings["chronos"]["pretrained"] = settings["chronos2"]["pretrained"] = str(tiny_chronos2)
     return settings

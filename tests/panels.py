@@ -78,6 +78,7 @@ SMALL_MODELS = {
     "tft": {"hidden_size": 8, "hidden_continuous_size": 4},
     "nhits": {"hidden_size": 16},
     "lightgbm": {"num_iterations": 20, "num_leaves": 7},
+    "chronos": {"learning_rate": 0.01, "lora_rank": 2},
     "chronos2": {},
     "none": {},
     "custom": {"_target_": "examples.custom_network.Perceptron", "width": 8},

@@ -11,7 +11,8 @@ from panels import weekly
 from support import QUANTILE_COLUMNS, TRAIN, results, train, wait_for
 
 import tftexp
-from tftexp.forecast.models.chronos2 import Chronos2Config, find_weights
+from tftexp.forecast.models.chronos.checkpoints import find_weights, require_packages
+from tftexp.forecast.models.chronos.config import PretrainedConfig
 
 pytestmark = pytest.mark.slow
 DATA = ["data.path=sales.csv", "data.target=sales", "data.horizon=6", "data.batch_size=10", "model.quantiles=[0.99]"]
@@ -100,7 +101,7 @@ def test_with_no_time_at_all_a_sweep_still_ends_with_a_model_and_a_resume_makes_
         (["model=custom", "model._target_=nowhere.Net"], "names the module 'nowhere'"),
         (["model=lightgbm", "model.num_leaves=1"], "model.num_leaves=1 is not possible"),
         (["model=chronos2", "model.quantiles=[0.999]"], "that Chronos-2 was trained on"),
-        (["finish.challengers=[xgboost]"], "'xgboost', which names no family. Use any of chronos2, custom, lightgbm"),
+        (["finish.challengers=[xgboost]"], "'xgboost', which names no family. Use any of chronos, chronos2, custom"),
         (["finish.challengers=[lightgbm,lightgbm]"], "names a family twice"),
         (
             ["finish.challengers=[{family:lightgbm,leaves:3}]"],
@@ -121,9 +122,9 @@ def test_a_mistake_is_refused_before_launch(planned, capsys, overrides, message)
 def test_chronos2_says_how_to_get_its_weights_and_its_package(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(tftexp.InputError, match=r"hf download .* model\.pretrained=DIR"):
-        find_weights(Chronos2Config(pretrained="nobody/nothing"))
+        find_weights(PretrainedConfig(pretrained="nobody/nothing"))
     with pytest.raises(tftexp.InputError, match=r"must hold a config\.json"):
-        find_weights(Chronos2Config(pretrained="."))
+        find_weights(PretrainedConfig(pretrained="."))
     monkeypatch.setitem(sys.modules, "chronos", None)
     with pytest.raises(tftexp.InputError, match=r"pip install .*\[pretrained\]"):
-        find_weights(Chronos2Config())
+        require_packages(PretrainedConfig())

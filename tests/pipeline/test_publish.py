@@ -24,6 +24,7 @@ NOT_FOR_FORECASTS = {
     "tftexp.forecast.base.linear_fit",
     "optuna",
     "tftexp.forecast.models.training",
+    "tftexp.forecast.models.chronos.training",
     "tftexp.forecast.models.lightgbm.training",
     "tftexp.forecast.models.neural",
     "tftexp.forecast.models.pytorch_forecasting.rehearsal",

@@ -172,7 +172,7 @@ class FinishCache:
         seconds: float,
         epochs: float | None = None,
     ) -> CachedModel:
-        if not source.family.refits:
+        if not source.family.refits or source.manifest["config"].get("learning_rate") == 0:
             return source
         name = f"refit-{label}-{until}-{self._key(source.folder, training_key(cfg))}"
         history = "all history" if until == "end" else "the history before the test period"
