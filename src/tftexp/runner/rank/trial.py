@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from tftexp.runner.rank.watchdog import Watchdog
 
 # The user attributes that the driver sets. New ones must start with `tftexp.`, so that none clashes with a user's.
-_DRIVER_ATTRIBUTES = ("dir", "failure", "pruned_at", "ranks", "seconds", "world_size")
+_DRIVER_ATTRIBUTES = ("dir", "dir_suffix", "failure", "pruned_at", "ranks", "seconds", "world_size")
 
 
 class NonFinite(ArithmeticError):

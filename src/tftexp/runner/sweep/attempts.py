@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-ATTEMPT = "attempt"
+ATTEMPT = "dir_suffix"
 """The trial's attribute with the suffix of the folder that holds its latest state."""
 _MARK = ".running-"
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import optuna
 
-from tftexp.errors import InputError, SweepError
+from tftexp.errors import SweepError
 from tftexp.files import is_locked, locked
 from tftexp.ownership import OwnedFolder
 from tftexp.redaction import redact
@@ -211,6 +211,7 @@ def _finish(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
     progress = Progress(sweep, search)
     if search.join:
         sweep.store.tidy()
+        sweep.tracker.may_write = lambda: True  # The lock on the results now stands for the lease.
         sweep.tracker.hand_over()
         progress.log_trials()
     progress.update_folder()
@@ -218,6 +219,8 @@ def _finish(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
         sweep.tracker.log_sweep(params=_fixed_settings(plan, sweep))
     lines = _write_results(plan, search, session, sweep)
     sweep.tracker.log_sweep(tags={DESCRIPTION: description(lines)} if lines else None)
+    if search.join:  # Once the sweep is marked as finished, no other driver would make up for what is unsent.
+        sweep.tracker.hand_over()
     return lines
 
 
@@ -260,7 +263,7 @@ def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHan
 def _describe_edges(plan: Plan, search: Search, sweep: SweepHandle, best: Mapping[str, Any]) -> list[str]:
     ranges, values = {}, sweep.store.values(sweep.best[0])
     for key, text in wider_ranges(search.space, best) if len(search.directions) == 1 else ():
-        with suppress(InputError):  # The task allows nothing beyond that edge.
+        with suppress(Exception):  # The task allows nothing beyond that edge.
             ends = parse_parameter(key, text).extremes()
             for end in (ends[0], ends[-1]):
                 plan.task.check(plan.compose(0, {**values, key: end}).cfg)
