@@ -44,6 +44,29 @@ def sleep(cfg, trial):
     return cfg.x
 
 
+class Publishing(tftexp.Task):
+    """It sleeps from checkpoint to checkpoint, and its model is the best trial's checkpoint."""
+
+    def __call__(self, cfg, trial):
+        checkpoint = trial.checkpoint_dir / "step"
+        for step in range(int(checkpoint.read_text()) if checkpoint.exists() else 0, 8):
+            time.sleep(1)
+            trial.report(cfg.x + 1 / (1 + step), step)
+            checkpoint.with_suffix(".new").write_text(str(step + 1))
+            checkpoint.with_suffix(".new").replace(checkpoint)
+        return cfg.x
+
+    def finish(self, cfg, sweep):
+        from mlflow import MlflowClient
+
+        uri, run = sweep.mlflow_run
+        client = MlflowClient(uri)
+        if not client.search_registered_models():
+            client.create_registered_model("drill")
+        client.create_model_version("drill", str(sweep.best[0].dir / "checkpoints"), run)
+        return {}
+
+
 def command(storage, home, *overrides):
     where = [f"hydra.sweeper.storage='{storage}'", f"hydra.sweeper.study_name={home.name}", "hydra.sweep.dir=sweep"]
     return [*TRAIN, *where, *overrides]
@@ -65,16 +88,23 @@ def signal_all(processes, signum):
             process.send_signal(signum)
 
 
+def has_joined(driver):
+    """A fault in a driver that is still importing would test nothing."""
+    with contextlib.suppress(psutil.Error):
+        return any(one.status == psutil.CONN_ESTABLISHED for one in psutil.Process(driver.pid).net_connections("tcp"))
+    return False
+
+
 def disturb(words, home, faults, options, chance):
     """Run three drivers to the sweep's end. One that is killed is started again, and one that is suspended wakes."""
     drivers, asleep = [start(words, home) for _ in range(3)], {}
     next_fault = time.monotonic() + options.every
     while running := [driver for driver in drivers if driver.poll() is None]:
-        time.sleep(0.05)
+        time.sleep(0.25)
         for driver in [driver for driver, (until, _) in asleep.items() if until < time.monotonic()]:
             signal_all(asleep.pop(driver)[1], signal.SIGCONT)
-        awake = [driver for driver in running if driver not in asleep and driver.poll() is None]
-        if awake and time.monotonic() > next_fault and faults.total() < options.faults:
+        is_due = time.monotonic() > next_fault and faults.total() < options.faults
+        if is_due and (awake := [driver for driver in running if driver not in asleep and has_joined(driver)]):
             victim, kind = chance.choice(awake), chance.choice(["killed", "suspended", "suspended with its ranks"])
             process = psutil.Process(victim.pid)
             if kind == "killed":
@@ -95,11 +125,12 @@ def drill(options, scratch):
     from mlflow import MlflowClient
 
     write_table(scratch / "table.csv")
+    task = FORECASTER if options.forecaster else [f"task={Path(__file__).absolute()}:Publishing", "+x=interval(0,1)"]
     faults, chance, is_sound = Counter(), random.Random(options.seed), True
     while faults.total() < options.faults:
         home, before = new_home(scratch), faults.copy()
         budget = [f"hydra.sweeper.n_trials={options.trials}", f"hydra.sweeper.lease={options.lease}"]
-        failed = disturb(command(options.storage, home, *FORECASTER, *budget), home, faults, options, chance)
+        failed = disturb(command(options.storage, home, *task, *budget), home, faults, options, chance)
         trials = optuna.load_study(study_name=home.name, storage=options.storage).trials
         log, client = (home / "sweep/sweep.log").read_text(), MlflowClient(f"sqlite:///{home}/mlflow.db")
         runs = client.search_runs([client.get_experiment_by_name("tftexp").experiment_id])
@@ -198,6 +229,7 @@ def main():
     parser.add_argument("--storage", help="a PostgreSQL URL")
     parser.add_argument("--dir", type=Path, help="keep the sweeps here")
     parser.add_argument("--trials", type=int, default=30, help="drill, large: to run in each sweep")
+    parser.add_argument("--forecaster", action="store_true", help="drill: train a TFT, and not a task that sleeps")
     parser.add_argument("--faults", type=int, default=30)
     parser.add_argument("--every", type=float, default=12, help="mean seconds between faults")
     parser.add_argument("--lease", type=float, default=10)
