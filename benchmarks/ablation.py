@@ -1,56 +1,86 @@
-"""What each part buys: a single run with the defaults, and the same with one part taken away.
+"""What each rule of the linear forecast buys: its loss with that rule changed, over its loss with the defaults.
 
-    python benchmarks/ablation.py SUITE [--tasks epf_de ...]
+    python benchmarks/ablation.py SUITE [--tasks NAME ...] [--rules NAME ...]
 
-SUITE is as for covariates.py. Each series loses its test windows first, and as many before them are scored instead. So
+SUITE is as for covariates.py. Each series loses its test windows first, and windows before them are scored instead. So
 these results may guide the defaults.
 """
 
 from __future__ import annotations
 
 import argparse
-import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from covariates import Task, read_tasks, run
+from covariates import Task, read_tasks
+from omegaconf import OmegaConf
 from saving import record
 
-SAME_RUN = {
+from tftexp.forecast.base import Base
+from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.evaluate.bounds import bounded, lower_bounds
+from tftexp.forecast.evaluate.metrics import Actuals, terms
+from tftexp.forecast.ingest.load import load_panel
+from tftexp.forecast.models.none import BaseModel, BaseOnlyConfig
+
+MOST_SERIES, MOST_WINDOWS = 120, 100
+WITHOUT = {
     "nothing": [],
-    "the challenger": ["finish.challengers=[]"],
-    "the challenger and the linear forecast": ["finish.challengers=[]", "finish.ensemble=1"],
-    "calibration and updating": ["finish.calibrate=false"],
-    "the refit": ["finish.refit=false"],
+    "outliers": ["outliers.threshold=inf"],
+    "persistence": ["by_persistence=false"],
+    "the day of the month": ["month.months=0"],
+    "the long cycle": ["cycles.repeats=0", "cycles.daily_repeats=0"],
+    "the ridge on shared growth": ["regression.growth_ridge=0"],
+    "shared growth": ["regression.growth_ridge=1e9"],
+    "the averages of sub-daily covariates": ["effects.averages=false"],
+    "dropping the profile of 52 weeks": ["cycles.weekly_profile=true"],
+    "recency": ["regression.recency=0"],
+    "pooling": ["regression.pooling=0"],
 }
-"""These resume one run."""
-OTHER_RUNS = {
-    "the challenger and the covariates' effects": ["finish.challengers=[]", "model.effects=none"],
-    "the challenger and input recipe 2": ["finish.challengers=[]", "data.recipe=1", "model.inputs=plain"],
-}
-SCORE_ONLY = [f"finish.{step}=false" for step in ("forecast", "explain", "report")]
 
 
-def earlier(task: Task, scratch: Path) -> Task:
-    table = pd.read_parquet(task["file"]).sort_values([*task["ids"], task["time"]])
-    from_end = table.groupby(task["ids"] or (lambda row: 0), observed=True).cumcount(ascending=False)
-    table[from_end >= task["horizon"] * task["test_origins"]].to_parquet(scratch / "table.parquet")
-    return task | {"file": scratch / "table.parquet"}
+def earlier_panel(task: Task) -> Panel:
+    table, ids = pd.read_parquet(task["file"]).sort_values([*task["ids"], task["time"]]), task["ids"]
+    series = table.groupby(ids or (lambda row: 0), observed=True)
+    kept = np.random.default_rng(0).permutation(series.ngroups)[:MOST_SERIES]
+    is_earlier = series.cumcount(ascending=False) >= task["horizon"] * task["test_origins"]
+    roles = {key: task[key] for key in ("time", "target", "horizon", "ids", "known", "past", "static")}
+    return load_panel(
+        DataConfig(**roles, test_origins=0, split="series"), table[is_earlier & series.ngroup().isin(kept)]
+    )
+
+
+def scaled_loss(panel: Panel, base: Base) -> float:
+    """The pinball loss over the naive error, on up to 30% of the steps."""
+    horizon, lengths = panel.schema.horizon, np.asarray(panel.lengths)
+    count = int(np.clip(0.3 * np.median(lengths) // horizon, 1, MOST_WINDOWS))
+    ends = np.maximum(lengths - count * horizon, 1)
+    series = np.repeat(np.flatnonzero(ends > horizon), count)
+    windows = panel, series, ends[series] + horizon * np.resize(np.arange(count), len(series))
+    model = BaseModel.fit(BaseOnlyConfig(), base.fitted_to(panel, ends), panel, ends)
+    actuals = Actuals.cut(*windows)
+    points = terms(actuals, bounded(model.predict(*windows), lower_bounds(*windows)))
+    return float(np.nansum(points["pinball"] / actuals.scale[:, None]) / points["scaled_points"].sum())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suite", type=Path)
-    parser.add_argument("--tasks", nargs="+", default=["epf_pjm", "vic_elec_daily", "orange_juice"])
+    parser.add_argument("--tasks", nargs="+")
+    parser.add_argument("--rules", nargs="+", choices=list(WITHOUT), default=list(WITHOUT))
     options = parser.parse_args()
-    for name in options.tasks:
-        with tempfile.TemporaryDirectory() as scratch:
-            task = earlier(read_tasks(options.suite)[name], Path(scratch))
-            for place, (without, overrides) in enumerate((SAME_RUN | OTHER_RUNS).items()):
-                home = Path(scratch, "whole" if without in SAME_RUN else str(place))
-                found = run(task, [*SCORE_ONLY, *overrides], home, multirun=False)
-                record("ablation", task=name, without=without, **found)
-                print(f"{name} without {without}: SQL {found['sql']:.4f}, {found['coverage']:.1%} held", flush=True)
+    tasks, losses = read_tasks(options.suite), {}
+    for name in options.tasks or tasks:
+        panel, losses[name] = earlier_panel(tasks[name]), {}
+        for rule in dict.fromkeys(["nothing", *options.rules]):
+            settings = OmegaConf.to_container(OmegaConf.from_dotlist(["name=linear", *WITHOUT[rule]]))
+            losses[name][rule] = scaled_loss(panel, Base.read(settings))
+            record("ablation", task=name, without=rule, loss=losses[name][rule])
+    ratios = pd.DataFrame(losses).T
+    ratios = ratios.div(ratios.pop("nothing"), axis=0)
+    print(ratios.round(3).to_string(), np.exp(np.log(ratios).mean()).round(4).to_string(), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def read_tasks(folder: Path) -> dict[str, Task]:
 def overrides(task: Task) -> list[str]:
     lists = [f"data.{role}=[{','.join(task[role])}]" for role in ("ids", "known", "past", "static")]
     single = [f"data.{key}={task[key]}" for key in ("time", "target", "horizon", "test_origins")]
-    return [f"data.path='{task['file']}'", *single, *lists, "mlflow.enabled=false"]
+    return [f"data.path='{task['file']}'", *single, *lists, "data.split=series", "mlflow.enabled=false"]
 
 
 def score(task: Task, forecasts: pd.DataFrame) -> dict[str, float]:

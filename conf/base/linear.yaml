@@ -41,6 +41,8 @@ short_history: 1.5
 median_seasons: 5
 # Without a season, it is the median of this many steps.
 median_steps: 13
+# Whether the weights differ between series that wander and series that scatter.
+by_persistence: true
 # One-off values, which the forecast must not repeat.
 outliers:
   # An outlier stands out by this many usual changes over one season. `inf` keeps all values.
@@ -85,12 +87,20 @@ long_cycle:
   confirmed_share: 1.0
   # The same if only one cycle shows it.
   unconfirmed_share: 0.2
-  # From the first of these days of the year to the second, one cycle counts as confirmed.
-  year_end_days: [324, 7]
+  # The first and last day of a part of the year whose events are known to be yearly. There one cycle confirms.
+  yearly_days: []
   # The share of a clear deviation that is added to the scale of its step.
   deviation_share: 0.3
   # While the weights are not fitted, the forecast moves this far towards a plain recent profile.
   reference_share: 0.5
+# What a daily series does on a fixed day of the month.
+month:
+  # How many earlier months are read. 0 switches this off.
+  months: 12
+  # A day must have been seen this often.
+  least_months: 4
+  # The share of the months that may disagree.
+  exceptions: 0.2
 # What the known covariates do to the target.
 effects:
   # The largest effect that multiplies, as a logarithm.
@@ -115,6 +125,13 @@ effects:
   unit_lag: 13
   # Whether a number in sub-daily data also acts through its mean over the last hours and the last day.
   averages: true
+  # With `model.effects=auto`, effects are first fitted without this last share of training, and tried on it.
+  checked_share: 0.3
+  checked_windows: 384
+  # They are dropped if they raise the error there by more than this share.
+  harm: 0.01
+  # A number gets an effect only if it was recorded at this share of the steps.
+  least_recorded: 0.1
   priors:
     # Of a number's straight line.
     slope: 1.0

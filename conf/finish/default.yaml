@@ -8,6 +8,7 @@ ensemble: null   # the most trials to average; 1 keeps the best trial alone. Nul
 calibrate: true  # adjust the intervals until they reach their nominal coverage on validation
 refit: true      # train the chosen trials on the periods that the search held back
 backtest: true   # score the test period, and write backtest.csv and scores/
+reweigh: true    # then let the test period too decide the saved model's weights and intervals
 untuned: true    # also backtest the default settings, to say whether tuning helped
 forecast: true   # write forecast.csv
 explain: true    # write importances.csv and attention.csv
@@ -75,3 +76,7 @@ rules:
     windows: 4096
   # The least and the most similar series whose forecasts are pooled for a series without history.
   peers: [5, 20]
+  # A series that has not fallen in this many horizons, and at least 100 steps, is forecast never to. 0 is off.
+  running_total: 10
+  # A refit is dropped if it moves the median by more than this many half-widths of the validated 80% interval.
+  stray: 1.0

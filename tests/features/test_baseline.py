@@ -5,9 +5,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from panels import WEEK, hard_series, panel_of, table
+from panels import WEEK, fit_preprocessor, hard_series, panel_of, table
 
 from tftexp.forecast.base import Base, Linear
+from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.ingest.load import load_like
 from tftexp.forecast.models.none import BaseModel, BaseOnlyConfig
 
@@ -161,13 +162,77 @@ def test_an_item_that_sells_only_in_winter_gets_its_season_and_only_a_constant_h
     assert (widths[:7] > 0).all() and not widths[7].any()
 
 
-def test_a_year_end_peak_comes_again_even_if_training_was_shorter_than_a_year():
-    random, weeks = np.random.default_rng(0), pd.date_range("2022-01-02", "2023-11-26", freq="W")
-    peak = np.where((weeks.month == 12) & (weeks.day > 14) & (weeks.day < 22), 2, 1)
+@pytest.mark.parametrize("month", [3, 12])
+def test_a_yearly_peak_comes_again_even_if_training_was_shorter_than_a_year(month):
+    random, weeks = np.random.default_rng(0), pd.date_range("2021-01-03", f"2023-{month}-01", freq="W")
+    peak = np.where(weeks.dayofyear.isin(range(30 * month - 14, 30 * month - 7)), 2, 1)
     shops = [{"shop": f"s{i}", "day": weeks, "sales": 100 * peak + random.normal(0, 3, len(weeks))} for i in range(8)]
     frame = pd.concat(map(pd.DataFrame, shops))
-    panel, model = fitted(frame[frame["day"] < "2022-09"], freq="W-SUN", horizon=5)
-    assert forecast(panel, model, frame).median.mean(axis=0) == pytest.approx([100, 100, 200, 100, 100], rel=0.06)
+    panel, model = fitted(frame[frame["day"] < "2021-09"], freq="W-SUN", horizon=5)
+    assert np.sort(forecast(panel, model, frame).median.mean(axis=0)) == pytest.approx([100] * 4 + [200], rel=0.06)
+
+
+def test_a_peak_on_a_fixed_day_of_the_month_comes_again_where_few_series_have_one():
+    random, days = np.random.default_rng(0), pd.date_range("2021-01-04", "2024-02-20")
+    peaks = {"a first": days.day == 1, "b last": days.is_month_end, **{f"c{i}": 0 for i in range(8)}}
+    items = {name: 100 + 200 * peak + random.normal(0, 3, len(days)) for name, peak in peaks.items()}
+    expected = np.full((10, 14), 100)
+    expected[0, 9] = expected[1, 8] = 300  # 1 March, and 29 February.
+    assert forecast(*fitted(table(items), horizon=14)).median == pytest.approx(expected, rel=0.06)
+
+
+def test_the_means_of_sparse_demand_add_up_to_it():
+    random = np.random.default_rng(0)
+    rates = random.uniform(0.3, 1.8, 150)
+    panel, model = fitted(
+        table({f"s{i:03}": random.negative_binomial(1, 1 / (1 + rate), 380) for i, rate in enumerate(rates)})
+    )
+    assert forecast(panel, model).mean.mean() == pytest.approx(rates.mean(), rel=0.05)
+
+
+def test_series_that_wander_do_not_make_a_sparse_one_follow_its_last_values():
+    random = np.random.default_rng(0)
+    items = {f"a{i}": np.append(random.poisson(8, 800) * (random.random(800) < 0.25), [0, 0, 9, 7]) for i in range(2)}
+    items |= {f"b{i}": 500 + random.normal(0, 3, 804).cumsum() for i in range(6)}
+    median = forecast(*fitted(table(items), horizon=28)).median
+    assert median[:2].mean() < 1.5
+    assert median[2:, 0] == pytest.approx([items[f"b{i}"][-1] for i in range(6)], abs=3)
+
+
+def test_a_refit_gives_no_effect_to_a_covariate_that_validation_never_saw():
+    random = np.random.default_rng(0)
+    frame = table({f"s{i}": np.resize(WEEK, 600) + random.normal(size=600) for i in range(3)})
+    frame["promo"] = random.random(len(frame)) < 0.2
+    frame["late"] = np.where(frame.groupby("shop").cumcount() > 300, random.normal(size=len(frame)), np.nan)
+    frame["sales"] += 10 * frame["promo"] + 5 * frame["late"].fillna(0)
+    panel = panel_of(frame, known=["promo", "late"])
+    validated = fit_preprocessor(panel, np.full(3, 300))
+    refitted = validated.stages.base.for_fit().fitted_to(panel, panel.lengths).learnt
+    assert "promo" in refitted.effects.names(panel.schema) and not refitted.long_cycle
+    assert "late" not in [*refitted.effects.names(panel.schema), *(real.name for real in validated.reals)]
+    afresh = Linear().fitted_to(panel, panel.lengths).learnt
+    assert "late" in afresh.effects.names(panel.schema) and afresh.long_cycle
+
+
+def test_one_flag_for_unlike_holidays_costs_little():
+    random, week = np.random.default_rng(0), np.arange(143) % 52
+    peak = np.zeros(52)
+    peak[42:51] = [0.4, 0, 0.2, 0.3, 0.7, -0.1, -0.1, -0.15, -0.15]
+    dates, flag = pd.date_range("2010-02-05", periods=143, freq="W-FRI"), np.isin(week, [1, 31, 42, 47])
+    frame = pd.concat(
+        pd.DataFrame(
+            {"shop": f"s{i}", "day": dates, "flag": flag, "sales": 100 * (1 + peak[week] + random.normal(0, 0.03, 143))}
+        )
+        for i in range(12)
+    )
+    panel = panel_of(frame, freq="W-FRI", known=["flag"], horizon=4)
+    series, origins = np.repeat(np.arange(12), 7), np.tile(np.arange(112, 140, 4), 12)
+
+    def error(kind):
+        model = BaseModel(BaseOnlyConfig(), Linear(kind=kind).fitted_to(panel, np.full(12, 84)))
+        return np.abs(model.predict(panel, series, origins).median - Actuals.cut(panel, series, origins).values).mean()
+
+    assert error("auto") < 1.05 * error("none")
 
 
 @pytest.mark.parametrize("effects", ["multiplicative", "additive"])

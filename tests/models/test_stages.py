@@ -143,7 +143,9 @@ def test_a_migration_leaves_no_setting_to_todays_defaults(group, name):
 
     stored = implied(name)
     today = Stage.built_in[group, stored["name"]]().to_json()
-    assert keys(stored) == keys({key: today[key] for key in today if key not in ("kind", "learnt", "weights")})
+    assert keys(stored) == keys(
+        {key: today[key] for key in today if key not in ("kind", "outline", "learnt", "weights")}
+    )
 
 
 def train(configs, panel, home):

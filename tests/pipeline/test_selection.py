@@ -9,8 +9,9 @@ from scipy.stats import norm
 
 from tftexp.forecast.ensemble.calibration import Calibration
 from tftexp.forecast.ensemble.model import Ensemble
-from tftexp.forecast.ensemble.selection import ModelSelection, Selector, choose_members, significantly_better
+from tftexp.forecast.ensemble.selection import ModelSelection, Selector, choose_members, significantly_better, strays
 from tftexp.forecast.ensemble.weights import Weighting
+from tftexp.forecast.evaluate.bounds import never_falling
 from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS, Forecast, Levels
 from tftexp.forecast.evaluate.metrics import Actuals, coverages
 from tftexp.forecast.pipeline.candidates import Candidate
@@ -152,3 +153,30 @@ def test_only_a_gain_beyond_the_noise_is_significant():
 
     assert significantly_better(actuals, off_by(0.5), off_by(1))
     assert sum(significantly_better(actuals, off_by(1), off_by(1)) for _ in range(100)) < 10
+
+
+def test_a_naive_forecast_gets_weight_only_if_it_earns_it(validation):
+    def weights(naive):
+        rival = replace(candidate("naive", naive), key="last_value")
+        return selector(validation, periods=10).select([candidate(0, 103)], 3, [rival]).shares()
+
+    assert weights(103.5) == {"trial 0": 1.0} and weights(100)["last_value"] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("refitted", "naive", "expected"), [(101, 100, False), (150, 100, True), (150, 160, False), (np.nan, 100, True)]
+)
+def test_a_refit_strays_if_it_moves_far_and_away_from_the_naive_forecast(refitted, naive, expected):
+    validated = Forecast(100 + np.broadcast_to(np.linspace(-5, 5, 9), (4, 3, 9)))
+    assert strays(validated, *(Forecast.point(np.full((4, 3), one)) for one in (refitted, naive)), 1.0) == expected
+
+
+def test_a_running_total_is_forecast_never_to_fall_and_other_series_may(make_panel):
+    rising = np.random.default_rng(0).poisson(0.5, 200).cumsum().astype(float)
+    dipped = np.concatenate([rising[:150], rising[150:] - 3])
+    panel = make_panel({"a": rising, "b": dipped, "c": np.full(200, 5.0), "d": rising[:50]}, horizon=3)
+    last = np.array([panel.history(series)[-1] for series in range(4)])
+    raw = Forecast(last[:, None, None] + np.array([2.0, 0, -2])[:, None] + np.linspace(-1, 1, 9))
+    kept = never_falling(raw, panel, np.arange(4), panel.lengths, 10).quantiles
+    assert kept[0].min() >= last[0] and (np.diff(kept[0], axis=0) >= 0).all()
+    assert np.array_equal(kept[1:], raw.quantiles[1:])

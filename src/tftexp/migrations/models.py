@@ -53,7 +53,11 @@ def _base(old: Json) -> Json:
     if "effects" not in old:
         return implied("base_v1") | {"weights": old["weights"]}
     learnt = {key: old[key] for key in ("weights", "effects", "usual_season", "usual_noise")}
-    return implied("base") | {"kind": "auto", "learnt": learnt | {"long_cycle": old["learnt_long_cycle"]}}
+    return implied("base") | {
+        "kind": "auto",
+        "outline": None,
+        "learnt": learnt | {"long_cycle": old["learnt_long_cycle"]},
+    }
 
 
 def _forecaster_v1_to_v2(content: Json) -> Json:

@@ -3,6 +3,6 @@
 from tftexp.forecast.base.contract import Base, Lookback, Summary
 from tftexp.forecast.base.linear import Linear
 from tftexp.forecast.base.linear_v1 import LinearV1
-from tftexp.forecast.base.naive import NoBase, SeasonalNaive
+from tftexp.forecast.base.naive import LastValue, NoBase, SeasonalNaive
 
-__all__ = ["Base", "Linear", "LinearV1", "Lookback", "NoBase", "SeasonalNaive", "Summary"]
+__all__ = ["Base", "LastValue", "Linear", "LinearV1", "Lookback", "NoBase", "SeasonalNaive", "Summary"]

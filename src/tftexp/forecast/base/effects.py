@@ -10,8 +10,8 @@ price is judged against the same product's other prices, and a cold day against 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,6 +23,7 @@ from tftexp.forecast.base.overlaps import map_overlapping
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
+    from tftexp.forecast.data.schema import Schema
 
 
 EFFECTS = ("auto", "multiplicative", "additive", "none")
@@ -71,6 +72,13 @@ class EffectRules:
     """A covariate's unit is its change over a season or this many steps, so that a slow trend is not magnified."""
     averages: bool = True
     """Whether a number in sub-daily data also acts through its mean over the last hours and the last day."""
+    checked_share: float = 0.3
+    """With `model.effects=auto`, effects are first fitted without this last share of training, and tried on it."""
+    checked_windows: int = 384
+    harm: float = 0.01
+    """They are dropped if they raise the error there by more than this share."""
+    least_recorded: float = 0.1
+    """A number gets an effect only if it was recorded at this share of the steps."""
     priors: EffectPriors = field(default_factory=EffectPriors)
     closures: Closures = field(default_factory=Closures)
     """Values at which the target is zero, such as `open=0`."""
@@ -119,6 +127,9 @@ class Covariate:
     """Whether its curves read only whether it has one of those values, as the codes 0 and 1."""
     curves: list[Curve] = field(default_factory=list)
 
+    def name(self, schema: Schema) -> str:
+        return getattr(schema, self.block)[self.column]
+
     @property
     def reach(self) -> int:
         """How far from a step its curves read."""
@@ -164,6 +175,15 @@ class Effects:
     season: int
     covariates: list[Covariate]
 
+    def names(self, schema: Schema) -> list[str]:
+        """Of the covariates that have an effect, besides any closure."""
+        return [covariate.name(schema) for covariate in self.covariates if covariate.curves]
+
+    def without(self, schema: Schema, names: Collection[str]) -> Effects:
+        """Their closures stay."""
+        covariates = [replace(one, curves=[]) if one.name(schema) in names else one for one in self.covariates]
+        return replace(self, covariates=[one for one in covariates if one.curves or one.closed])
+
     def estimate(
         self,
         rules: EffectRules,
@@ -202,8 +222,7 @@ class Effects:
             values, closed, _ = covariate.read(panel, rows, known)
             # A closure counts as much as a factor of e, or a change by the usual noise.
             effect = covariate.effect(self.season, values, known, phases) - closed
-            name = getattr(panel.schema, covariate.block)[covariate.column]
-            sizes[name] = float(np.abs(effect - effect.mean(axis=1, keepdims=True)).mean())
+            sizes[covariate.name(panel.schema)] = float(np.abs(effect - effect.mean(axis=1, keepdims=True)).mean())
         return sizes
 
     def phases(self, panel: Panel, series: np.ndarray, steps: np.ndarray) -> np.ndarray:

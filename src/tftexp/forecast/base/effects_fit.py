@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -44,18 +45,18 @@ class _Stretches:
     target: np.ndarray
 
 
-def fit_effects(panel: Panel, ends: np.ndarray, season: int, kind: str, rules: EffectRules) -> Effects | None:
+def fit_effects(
+    panel: Panel, ends: np.ndarray, season: int, kind: str, rules: EffectRules, ignored: Collection[str] = ()
+) -> Effects | None:
     """Fit on the steps of each series before `ends[series]`. None if there is no known covariate to use.
 
     The kind `none` still finds the values at which the target is zero.
     """
     multiplicative, data = kind == "multiplicative", _draw(panel, ends, season, rules)
-    covariates = _covariates(panel, data, season, multiplicative, rules)
-    covariates = [replace(one, curves=[]) if kind == "none" else one for one in covariates]
-    covariates = [one for one in covariates if one.curves or one.closed]
-    if not covariates:
+    effects = Effects(multiplicative, season, _covariates(panel, data, season, multiplicative, rules))
+    effects = effects.without(panel.schema, effects.names(panel.schema) if kind == "none" else ignored)
+    if not (covariates := effects.covariates):
         return None
-    effects = Effects(multiplicative, season, covariates)
     phases, target, columns, priors = effects.phases(panel, data.series, data.steps), data.target, [], []
     for covariate in covariates:
         values, closed, _ = covariate.read(panel, data.rows, data.inside)
@@ -104,7 +105,8 @@ def _covariates(
     ):
         used = seen & np.isfinite(raw) & ~np.isin(raw, closed)
         values = np.unique(raw[used])
-        if not (raw[:, season:] != raw[:, :-season])[used[:, season:] & used[:, :-season]].any():
+        varies = (raw[:, season:] != raw[:, :-season])[used[:, season:] & used[:, :-season]].any()
+        if not varies or (seen & np.isfinite(raw)).sum() < rules.least_recorded * seen.sum():
             # Only the steps around a closure are left to differ.
             curves = [replace(curve, values=[0.0, 0.0]) for curve in _around(days, season) if closed]
             covariate = Covariate(block, column, [], of_closure=True, curves=curves)

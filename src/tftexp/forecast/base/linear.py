@@ -17,6 +17,7 @@ from tftexp.forecast.base.contract import Base, Lookback, Summary
 from tftexp.forecast.base.effects import EffectRules, Effects
 from tftexp.forecast.base.history import History, read_history
 from tftexp.forecast.base.long_cycle import LongCycle
+from tftexp.forecast.base.month import Month
 from tftexp.forecast.base.outliers import Outliers
 from tftexp.forecast.base.profile import WindowStats, fill_seasons
 from tftexp.forecast.base.regression import Regression
@@ -49,6 +50,15 @@ class Learnt:
         return "multiplicative" if self.effects.multiplicative else "additive"
 
 
+@dataclass(frozen=True)
+class Outline:
+    """What validation saw. A refit learns more of the same things, and no new kind of thing."""
+
+    covariates: list[str]
+    """Those that have an effect."""
+    long_cycle: bool
+
+
 @dataclass
 class Linear(Base):
     """The model corrects a linear forecast, which is fitted to all series. `model.effects` says how covariates act."""
@@ -63,22 +73,29 @@ class Linear(Base):
     """One of the simple forecasts is the median of this many seasons."""
     median_steps: int = 13
     """Without a season, it is the median of this many steps."""
+    by_persistence: bool = True
+    """Whether the weights differ between series that wander and series that scatter."""
     outliers: Outliers = field(default_factory=Outliers)
     """One-off values, which the forecast must not repeat."""
     regressors: Regressors = field(default_factory=Regressors)
     """The simple forecasts that are weighted."""
     long_cycle: LongCycle = field(default_factory=LongCycle)
     """What happened at the same point of earlier years, or in sub-daily data of earlier weeks."""
+    month: Month = field(default_factory=Month)
+    """What a daily series does on a fixed day of the month."""
     effects: EffectRules = field(default_factory=EffectRules)
     """What the known covariates do to the target."""
     regression: Regression = field(default_factory=Regression)
     """The fit of the weights."""
     kind: str = field(default="auto", metadata=STATE)
     """The value of `model.effects`."""
+    outline: Outline | None = field(default=None, metadata=STATE)
     learnt: Learnt | None = field(default=None, metadata=STATE)
 
     def for_fit(self, effects: str | None = None) -> Self:
-        return replace(self, kind=effects or (self.learnt.kind if self.learnt else self.kind), learnt=None)
+        if effects is not None:
+            return replace(self, kind=effects, outline=None, learnt=None)
+        return replace(self, kind=self.learnt.kind if self.learnt else self.kind, learnt=None)
 
     def fitted_to(self, panel: Panel, ends: np.ndarray) -> Linear:
         from tftexp.forecast.base.linear_fit import fit_linear  # A served model does without what it imports.
@@ -110,13 +127,16 @@ class Linear(Base):
         step_scale = np.broadcast_to(scale, expected.shape)
         if cycles.long:
             rules = self.long_cycle
-            found = rules.regressors(values, cycles, expected, scale, rules.at_year_end(panel, series, origins))
+            found = rules.regressors(values, cycles, expected, scale, rules.is_yearly(panel, series, origins))
             step_scale = np.hypot(scale, rules.deviation_share * found["clear deviation"])
             if learnt.long_cycle:
                 stats.regressors.update(found)
                 long_cycle = found["mean deviation"]
             else:
                 unlearnt = found["likely deviation"] + rules.reference_share * found["reference profile"]
+
+        if self.month.months and panel.schema.freq == "D":
+            unlearnt = unlearnt + self.month.deviation(windows, values, scale)
 
         def by_clock(part: np.ndarray) -> np.ndarray:
             if history.clock is None:
@@ -126,11 +146,12 @@ class Linear(Base):
             return part[np.arange(len(places))[:, None], places.clip(0, horizon - 1)]
 
         expected, regressors = by_clock(expected), by_clock(stats.stacked_regressors())
+        weighted = self.design(stats, regressors) * np.array(learnt.weights) if learnt.weights else 0 * regressors
         return Summary(
             history,
             stats,
             expected,
-            adjusted=expected + (regressors * np.array(learnt.weights)).sum(axis=-1) if learnt.weights else expected,
+            adjusted=expected + weighted.sum(axis=-1),
             regressors=regressors,
             long_cycle=by_clock(long_cycle),
             step_scale=by_clock(step_scale),
@@ -139,6 +160,12 @@ class Linear(Base):
             centre=stats.level,
             input_scale=stats.input_scale,
         )
+
+    def design(self, stats: WindowStats, regressors: np.ndarray) -> np.ndarray:
+        """What the weights multiply: the regressors, and then the same times the window's persistence."""
+        if not self.by_persistence:
+            return regressors
+        return np.concatenate([regressors, (2 * stats.persistence - 1)[..., None] * regressors], -1)
 
     def _statistics(self, windows: Lookback, raw: np.ndarray, count: np.ndarray) -> WindowStats:
         """With every regressor but those of the long cycle. `count` is each window's observations."""

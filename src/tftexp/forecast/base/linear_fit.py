@@ -10,10 +10,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tftexp.forecast.base.contract import Lookback, Summary
-from tftexp.forecast.base.effects import EFFECTS
+from tftexp.forecast.base.effects_check import choose_kind
 from tftexp.forecast.base.effects_fit import fit_effects
-from tftexp.forecast.base.linear import Learnt, Linear
-from tftexp.forecast.base.profile import nan_mean, observe
+from tftexp.forecast.base.linear import Learnt, Linear, Outline
+from tftexp.forecast.base.profile import observe
 from tftexp.forecast.windows.cycles import clock_offsets
 from tftexp.forecast.windows.sampling import WindowSampler, locate
 
@@ -30,32 +30,23 @@ def fit_linear(base: Linear, panel: Panel, ends: np.ndarray) -> Linear:
     sampler = WindowSampler(panel, ends, base.regression.window_count(horizon), seed=0)
     rows, draws = np.unique(sampler.draw(), return_counts=True)
     series, origins = locate(panel, rows)
-    actual = observe(panel, series, origins[:, None] + np.arange(horizon), ends[series])
-    kinds = [base.kind] if base.kind != "auto" else list(EFFECTS[2 if (actual < 0).any() else 1 :])
-    shows_cycle = bool(0 < cycles.long < base.long_cycle.learnt_share * np.median(ends))
     with threadpool_limits(1):  # The same bits with any number of cores.
-        effects = [fit_effects(panel, ends, cycles.short, kind, base.effects) for kind in kinds]
-        distinct = {repr(one): one for one in effects}.values()
-        starts = [Learnt([], one, [1.0] * cycles.short, 0.0, shows_cycle) for one in distinct]
-        fits = [_fit(base, start, panel, rows, draws, ends, actual) for start in starts]
-    # Each window counts on one scale for both kinds of effect.
-    errors = np.array([nan_mean(np.abs(forecast - actual), axis=1) for _, forecast in fits])
-    sizes = np.bincount(series, np.nan_to_num(errors.sum(axis=0)))[series] / np.bincount(series)[series]
-    best = np.nansum(draws * errors / np.where(sizes > 0, sizes, np.inf), axis=1).argmin()
-    return replace(base, learnt=fits[best][0])
+        if base.outline is None:
+            kind, ignored = choose_kind(base, panel, series, origins, ends) if base.kind == "auto" else base.kind, []
+            shows_cycle = bool(0 < cycles.long < base.long_cycle.learnt_share * np.median(ends))
+        else:
+            kind, shows_cycle = base.kind, base.outline.long_cycle
+            known = (*panel.schema.known_real, *panel.schema.known_cat)
+            ignored = [name for name in known if name not in base.outline.covariates]
+        effects = fit_effects(panel, ends, cycles.short, kind, base.effects, ignored)
+        learnt = _fit(base, Learnt([], effects, [1.0] * cycles.short, 0.0, shows_cycle), panel, rows, draws, ends)
+    return replace(base, learnt=learnt, outline=Outline(effects.names(panel.schema) if effects else [], shows_cycle))
 
 
-def _fit(
-    base: Linear,
-    learnt: Learnt,
-    panel: Panel,
-    rows: np.ndarray,
-    draws: np.ndarray,
-    ends: np.ndarray,
-    actual: np.ndarray,
-) -> tuple[Learnt, np.ndarray]:
-    """Also its forecast of the windows at these rows, each of which counts `draws` times."""
+def _fit(base: Linear, learnt: Learnt, panel: Panel, rows: np.ndarray, draws: np.ndarray, ends: np.ndarray) -> Learnt:
+    """To the windows at these rows, each of which counts `draws` times."""
     series, origins = locate(panel, rows)
+    actual = observe(panel, series, origins[:, None] + np.arange(panel.schema.horizon), ends[series])
 
     def summarise(part: slice | np.ndarray) -> Summary:
         return replace(base, learnt=learnt).summarise(Lookback.whole(panel, series[part], origins[part], ends), 0)
@@ -67,18 +58,20 @@ def _fit(
         summary = summarise(part)
         # A window after a flat stretch has a tiny scale, and would otherwise decide the weights alone.
         scale = np.maximum(summary.stats.output_scale, np.abs(summary.regressors).mean(axis=(1, 2))[:, None])
-        parts.append((summary.regressors * summary.factor[..., None], summary.base, scale * np.sqrt(summary.factor)))
+        design = base.design(summary.stats, summary.regressors)
+        parts.append((design * summary.factor[..., None], summary.base, scale * np.sqrt(summary.factor)))
     regressors, profile, scale = map(np.concatenate, zip(*parts, strict=True))
     scale, horizon = np.where((scale > 0) & ~np.isnan(actual), scale, np.inf), panel.schema.horizon
+    names = list(summary.stats.regressors)
     weights = base.regression.weights(
-        list(summary.stats.regressors),
+        [*names, *(f"persistent {name}" for name in names if base.by_persistence)],
         (regressors / scale[..., None]).transpose(1, 2, 0).copy(),
         np.nan_to_num((actual - profile) / scale).T,
         counts=draws * np.exp(base.regression.recency * origins / ends[series]),
         independent=min(draws.sum(), max(1.0, 4 * ends.sum() / (horizon + 3))),
         periods=max(1.0, np.ptp(panel.starts[series] + origins) / horizon),
     )
-    return replace(learnt, weights=weights.tolist()), profile + (regressors * weights).sum(axis=-1)
+    return replace(learnt, weights=weights.tolist())
 
 
 def _with_usual_season(

@@ -30,15 +30,15 @@ class LongCycle:
     """How much of a clear deviation is expected again if two cycles show it."""
     unconfirmed_share: float = 0.2
     """The same if only one cycle shows it."""
-    year_end_days: list[int] = field(default_factory=lambda: [324, 7])
-    """From the first of these days of the year to the second, one cycle counts as confirmed."""
+    yearly_days: list[int] = field(default_factory=list)
+    """The first and last day of a part of the year whose events are known to be yearly. There one cycle confirms."""
     deviation_share: float = 0.3
     """The share of a clear deviation that is added to the scale of its step."""
     reference_share: float = 0.5
     """While the weights are not fitted, the forecast moves this far towards a plain recent profile."""
 
     def regressors(
-        self, values: np.ndarray, cycles: Cycles, expected: np.ndarray, scale: np.ndarray, year_end: np.ndarray
+        self, values: np.ndarray, cycles: Cycles, expected: np.ndarray, scale: np.ndarray, yearly: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Each is [window, horizon], and 0 where the history `values[window, step]` is too short to tell.
 
@@ -71,12 +71,12 @@ class LongCycle:
         padded = np.pad(mean, ((0, 0), (width, width)), constant_values=np.nan)
         smooth = nan_mean(np.lib.stride_tricks.sliding_window_view(padded, 2 * width + 1, axis=1), axis=2)
         clear = agreed * (agreed / np.maximum(np.hypot(agreed, self.soft_threshold * scale), 1e-300)) ** 2
-        confirmed = year_end | ((~np.isnan(found)).sum(axis=0) > 1)
+        confirmed = yearly | ((~np.isnan(found)).sum(axis=0) > 1)
         shares = np.where(confirmed, self.confirmed_share, self.unconfirmed_share)
         repeats = self._repeatability(values, cycles, scale)
         return {
             "likely deviation": repeats * np.nan_to_num(mean) + shares * (1 - repeats) * clear,
-            "deviation at the turn of the year": year_end * np.nan_to_num(mean),
+            "deviation on yearly days": yearly * np.nan_to_num(mean),
             "clear deviation": clear,
             "mean deviation": np.nan_to_num(mean),
             "smooth deviation": np.nan_to_num(smooth),
@@ -85,14 +85,15 @@ class LongCycle:
             "last long cycle": np.nan_to_num(values[:, length - cycles.long + ahead % cycles.long] - expected),
         }
 
-    def at_year_end(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
-        """bool[window, horizon]; all false unless the long cycle is the year."""
+    def is_yearly(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+        """bool[window, horizon]; where `yearly_days` holds."""
         timeline, steps = panel.schema.timeline, origins[:, None] + np.arange(panel.schema.horizon)
-        if timeline.days < 1:
+        if timeline.days < 1 or not self.yearly_days:
             return np.zeros(steps.shape, bool)
         dates = timeline.instants(panel.starts[series, None] + steps).astype("M8[us]")
         days = (dates - dates.astype("M8[Y]")) // np.timedelta64(1, "D")
-        return (days >= self.year_end_days[0]) | (days < self.year_end_days[1])
+        first, last = self.yearly_days
+        return (days + 1 - first) % 366 <= (last - first) % 366
 
     def _repeatability(self, values: np.ndarray, cycles: Cycles, scale: np.ndarray) -> np.ndarray:
         """[window, 1]: the share of the ordinary changes of one long cycle that came again in the last one."""

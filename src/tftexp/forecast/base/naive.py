@@ -1,4 +1,4 @@
-"""The two bases that learn nothing."""
+"""The bases that learn nothing."""
 
 from __future__ import annotations
 
@@ -25,8 +25,19 @@ class SeasonalNaive(Base):
 
     def summarise(self, windows: Lookback, length: int) -> Summary:
         summary = self._plain_summary(windows, length)
-        places = np.arange(windows.panel.schema.horizon) % windows.panel.schema.season
+        places = np.arange(windows.panel.schema.horizon) % self.season_of(windows.panel.schema)
         return replace(summary, adjusted=summary.stats.by_season[:, -1, places])
+
+
+@dataclass
+class LastValue(SeasonalNaive):
+    """The model corrects the last value."""
+
+    name: ClassVar[str] = "last_value"
+    title: ClassVar[str] = "last value"
+
+    def season_of(self, schema: Schema) -> int:
+        return 1
 
 
 @dataclass

@@ -39,6 +39,16 @@ class WindowStats:
         """[n, horizon, k]"""
         return np.stack(np.broadcast_arrays(*self.regressors.values()), axis=-1)
 
+    @property
+    def persistence(self) -> np.ndarray:
+        """[n, 1]: how much of a deviation from the usual season lasts to the next step; 0 for noise, 1 for a walk."""
+        latest = self.by_season[:, -(self.by_season.shape[1] // 2) :]
+        deviations = (latest - self.by_season.mean(axis=1, keepdims=True)).reshape(len(latest), -1)
+        deviations /= np.where(self.input_scale > 0, self.input_scale, np.inf)
+        deviations -= deviations.mean(axis=1, keepdims=True)
+        lasting = (deviations[:, 1:] * deviations[:, :-1]).sum(axis=1) / ((deviations**2).sum(axis=1) + 1e-12)
+        return lasting.clip(0, 1)[:, None]
+
     def seasonal(self, steps: np.ndarray) -> np.ndarray:
         """The profile at these distances from the origin."""
         return self.seasonal_profile[:, steps % self.seasonal_profile.shape[1]]

@@ -17,7 +17,7 @@ from tftexp.forecast.ensemble.calibration import Calibration, Calibrator
 from tftexp.forecast.ensemble.dependence import Dependence, TotalRules
 from tftexp.forecast.ensemble.updating import Updating, WindowSet
 from tftexp.forecast.ensemble.weights import Weighting
-from tftexp.forecast.evaluate.bounds import Bounds, bounded, lower_bounds
+from tftexp.forecast.evaluate.bounds import Bounds, bounded, lower_bounds, never_falling
 from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.models.base import ForecastModel, LoadOptions
 from tftexp.forecast.models.registry import load_model
@@ -39,6 +39,10 @@ class Rules:
     """How errors are taken to move together, for the intervals of totals."""
     peers: list[int] = field(default_factory=lambda: [5, 20])
     """The least and the most similar series whose forecasts are pooled for a series without history."""
+    running_total: int = 10
+    """A series that has not fallen in this many horizons, and at least 100 steps, is forecast never to. 0 is off."""
+    stray: float = 1.0
+    """A refit is dropped if it moves the median by more than this many half-widths of the validated 80% interval."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,10 @@ class Ensemble:
     rules: Rules = field(default_factory=Rules)
 
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
+        forecast = self._updated(panel, series, origins)
+        return never_falling(forecast, panel, series, origins, self.rules.running_total)
+
+    def _updated(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
         windows = self.windows(panel, series, origins)
         every = (panel, windows.series, windows.origins)
         forecasts = [member.predict(*every) for member in self.members]

@@ -1,4 +1,4 @@
-"""Model selection: which candidates to average, and how to calibrate them. It reads only the validation split."""
+"""Model selection: which candidates to average, and how to calibrate them."""
 
 from __future__ import annotations
 
@@ -65,8 +65,8 @@ class ModelSelection:
         text = f"The chosen model is {parts[0]}"
         if len(self.members) > 1:
             change = f"{abs(self.gain):.1%} {'less' if self.gain >= 0 else 'more'}"
-            text = f"The chosen model averages {_listed(parts)} ({change} validation loss than {trials[0].name} alone)"
-        steps = {"refitted on all history": refitted, "calibrated on validation": self.calibration is not None}
+            text = f"The chosen model averages {_listed(parts)} ({change} held-out loss than {trials[0].name} alone)"
+        steps = {"refitted on all history": refitted, "calibrated": self.calibration is not None}
         done = " and ".join(step for step, happened in steps.items() if happened)
         text = f"{text}, {done}." if done else f"{text}."
         if self.median is not None:
@@ -79,7 +79,7 @@ class ModelSelection:
 
 @dataclass(frozen=True)
 class Selector:
-    """Makes every choice, from the validation split alone."""
+    """Makes every choice, from windows that no candidate has trained on."""
 
     panel: Panel
     validation: Actuals
@@ -89,6 +89,15 @@ class Selector:
     calibrate: bool = True
     bounds: Bounds = (None, None)
     rules: Rules = field(default_factory=Rules)
+    later: int = 0
+    """How many of the windows, at their end, are from after the validation split."""
+
+    def including(self, later: Actuals) -> Selector:
+        """One that also judges by these windows. What it chooses must never be scored on them."""
+        joined = Actuals(*map(np.concatenate, zip(vars(self.validation).values(), vars(later).values(), strict=True)))
+        points = self.panel.starts[later.series] + later.origins
+        periods = -1 - (points - points.min()) // self.panel.schema.horizon
+        return replace(self, validation=joined, periods=np.append(self.periods, periods), later=len(periods))
 
     def select(
         self, trials: Sequence[Candidate], most: int, rivals: Sequence[Candidate] = (), simpler: Candidate | None = None
@@ -138,7 +147,8 @@ class Selector:
             )
             return losses(self.validation, mixed, self.objective)[self.objective]
 
-        shares = [1.0, *(self.rules.weights.base_share if rival.is_base else 1.0 for rival in rivals)]
+        # A naive forecast gets weight only as far as it earns it.
+        shares = [1.0, *(self.rules.weights.base_share if one.is_base else float(not one.is_naive) for one in rivals)]
         # The base costs little, and can gain weight once the others meet what they were not trained on.
         always = [0, *(place for place, rival in enumerate(rivals, 1) if rival.is_base)]
         own, *theirs = self.rules.weights.choose(loss, shares, len(set(self.periods)), always).tolist()
@@ -148,7 +158,12 @@ class Selector:
 
     def _forecast(self, selection: ModelSelection) -> Forecast:
         model = replace(selection, bounds=self.bounds).ensemble()
-        return model.predict(self.panel, self.validation.series, self.validation.origins)
+        windows, first = self.validation, len(self.validation.series) - self.later
+        # The validation forecasts are known already, and are found again only if they are asked for alone.
+        parts = [slice(first), *([slice(first, None)] if self.later else [])]
+        return Forecast.concatenate(
+            [model.predict(self.panel, windows.series[at], windows.origins[at]) for at in parts]
+        )
 
     def _loss(self, selection: ModelSelection) -> float:
         return losses(self.validation, self._forecast(selection), self.objective)[self.objective]
@@ -172,6 +187,22 @@ def choose_members(
         rest.remove(candidate)
         lowest = value
     return chosen
+
+
+def strays(validated: Forecast, refitted: Forecast, naive: Forecast, half_widths: float) -> bool:
+    """Whether a refit has moved far from its validated model, and not towards the naive forecast.
+
+    A refit that has learnt of a change also moves far, but the naive forecast has followed that change too.
+    """
+    width = (validated.at(0.9) - validated.at(0.1)).sum(axis=1)
+
+    def distance(one: Forecast, other: Forecast) -> np.ndarray:
+        return np.abs(one.median - other.median).sum(axis=1)
+
+    moved = distance(refitted, validated) * (distance(refitted, naive) > distance(validated, naive))
+    # Each window counts by its own width, but no single one can decide.
+    shares = np.minimum(moved[width > 0] / (half_widths * width[width > 0] / 2), 3)
+    return not refitted.is_finite or bool(len(shares) and shares.mean() > 1)
 
 
 def is_small_dataset(panel: Panel, train_end: np.ndarray, horizons: int) -> bool:

@@ -72,7 +72,9 @@ class Preprocessor:
                     continue
                 values = getattr(panel, f"{role}_real")[rows[role], column].astype(np.float64)
                 found = values[np.isfinite(values)]
-                mean, deviation = (found.mean(), found.std() * (np.ptp(found) > 0)) if len(found) else (0, 0)
+                if not len(found):  # Nothing could be learnt of it, and its later values would come as a surprise.
+                    continue
+                mean, deviation = found.mean(), found.std() * (np.ptp(found) > 0)
                 real = RealFeature(name, role, column, float(mean), float(deviation), len(found) < len(values))
                 varies = role != "static" and name not in schema.calendar and deviation > 0
                 reals.append(_with_own_deviation(real, panel, ends, found) if varies else real)

@@ -109,10 +109,13 @@ def _regressors(past: np.ndarray, lower: np.ndarray, forecast: Forecast) -> tupl
     uncertain = forecast.at(0.1) < forecast.at(0.9)
     forecast = bounded(forecast, lower)
     centre, at = forecast.deciles.mean(axis=-1), forecast.at
+    zeros = _past_mean(np.where(np.isnan(past), np.nan, past == 0))
     return centre, {
         "spread": at(0.9) - at(0.1),
         "skew": centre - forecast.median,
         "tail skew": (at(0.9) - at(0.8)) - (at(0.2) - at(0.1)),
+        # Where zeros are common, the quantiles say little of the total, and the history says much.
+        "past mean": (_past_mean(past)[:, None] - centre) * zeros[:, None] * uncertain,
         # Spikes that are too rare to reach the top decile show only in the history.
         "past tails": _past_tails(past)[:, None] * uncertain,
     }
@@ -126,8 +129,11 @@ def _quantiles(values: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
 
 def _past_tails(past: np.ndarray) -> np.ndarray:
     """By how much the mean of the recent history exceeds the average of its deciles."""
-    mean = np.nansum(past, axis=1) / np.maximum((~np.isnan(past)).sum(axis=1), 1)
-    return np.nan_to_num(mean - _quantiles(past, DECILES).mean(axis=1))
+    return np.nan_to_num(_past_mean(past) - _quantiles(past, DECILES).mean(axis=1))
+
+
+def _past_mean(past: np.ndarray) -> np.ndarray:
+    return np.nansum(past, axis=1) / np.maximum((~np.isnan(past)).sum(axis=1), 1)
 
 
 def _magnitude(past: np.ndarray) -> np.ndarray:

@@ -49,6 +49,7 @@ def run_backtest(
     singles = {}
     if results.sweep.searched and settings.untuned and (untuned := untuned_candidate(results)):
         singles = {BEST_TRIAL: alone(selection.members[:1], None), UNTUNED: alone([untuned], None)}
+    rivals = [rival for rival in rivals if not rival.is_naive]
     trials = [member for member in selection.members if member.trial]
     parts = {SEARCHED: alone(trials, until), **{rival.key: alone([rival], until) for rival in rivals}} if rivals else {}
 

@@ -32,6 +32,7 @@ _OPTIONAL = {
     "backtest": "the backtest",
     "log_model": "the MLflow model",
     "refit": "the refit",
+    "reweigh": "the weights from the test period",
     "untuned": "the comparison with the default settings",
     "explain": "the explanations",
 }

@@ -25,6 +25,8 @@ class FinishConfig:
     """Train the chosen trials on the periods that the search held back."""
     backtest: bool = True
     """Score the test period, and write backtest.csv and scores/."""
+    reweigh: bool = True
+    """After the backtest, let the test period too decide the saved model's weights and intervals."""
     untuned: bool = True
     """Also backtest the default settings, to say whether tuning helped. Trains them unless a trial already did."""
     forecast: bool = True

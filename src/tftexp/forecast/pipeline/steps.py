@@ -99,7 +99,8 @@ def select(run: Finishing) -> None:
     else:
         is_small = is_small_dataset(panel, jobs.splits.train_end, config.rules.weights.small_table)
         defers = is_small and jobs.trial_model(jobs.best[0]).family.defers_to_linear
-        run.selection = run.selector.select(trials, config.members, run.rivals, bases[0] if bases and defers else None)
+        simpler = next((base for base in bases if base.is_base and defers), None)
+        run.selection = run.selector.select(trials, config.members, run.rivals, simpler)
     if config.calibrate and run.selection.calibration is None:
         least = config.rules.calibration.least_points
         jobs.sweep.warn(f"The intervals are not calibrated: that takes {least} validation points. Give more history.")
@@ -119,6 +120,20 @@ def backtest(run: Finishing) -> None:
     run.report = replace(report, backtest=scored, verdict=verdict, uncalibrated=uncalibrated)
     if flat := scored.series_without_scale:
         jobs.sweep.warn(f"MASE leaves out {pluralize(flat, 'series')} whose history never changes.")
+
+
+def reweigh(run: Finishing) -> None:
+    """The test period is the latest evidence. The backtest's scores do not depend on what it decides."""
+    jobs, (series, origins) = run.jobs, run.jobs.splits.test
+    if run.settings.finish.members == 1 or not len(series):
+        return
+    drawn = np.sort(np.random.default_rng(0).permutation(len(series))[: len(jobs.splits.validation.series)])
+    trials = [member for member in run.selection.members if member.trial]
+    jobs.prefetch([candidate.model for candidate in (*trials, *run.rivals)], series[drawn], origins[drawn])
+    selector = run.selector.including(Actuals.cut(jobs.panel, series[drawn], origins[drawn]))
+    run.selection = selector.select(trials, len(trials), run.rivals, run.selection.median)
+    members = [member.trial.number for member in run.selection.members if member.trial]
+    run.report = replace(run.report, members=members, dependence=selector.dependence(run.selection))
 
 
 def save(run: Finishing) -> None:
@@ -221,6 +236,7 @@ class Step(NamedTuple):
 _STEPS = (
     Step(select, _select_seconds),
     Step(backtest, _backtest_seconds, "backtest"),
+    Step(reweigh, lambda costs, config: (config.members > 1) * costs.launch(config.members + 1, costs.test), "reweigh"),
     Step(save, _refit_seconds),
     Step(forecast, lambda costs, config: costs.launch(config.members + 1, costs.future), "forecast"),
     Step(explain, _explain_seconds, "explain"),

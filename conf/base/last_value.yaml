@@ -1,0 +1,35 @@
+# The model corrects the last value.
+# docs/make_reference.py writes the rest of this file.
+name: last_value
+# How much history is read, and which cycles it is taken to have.
+cycles:
+  # Whether weekly data get a profile of 52 weeks. From two or three years of history it is mostly noise.
+  weekly_profile: false
+  # The history that is summarised has at least this many seasons.
+  least_seasons: 8
+  # It has at least this many steps.
+  least_steps: 96
+  # It has at least this many horizons.
+  least_horizons: 2
+  # How many earlier years of daily data are read.
+  daily_repeats: 2
+  # How many earlier long cycles of other data are read.
+  repeats: 4
+  # A point of the year is compared with the steps before it, over the year divided by this.
+  reference_parts: 13
+# Each window's level, seasonal profile and typical error.
+profile:
+  # In the seasonal profile, each season has this share of the weight of the one after it.
+  season_decay: 0.7
+  # The deviation from the level is measured over two seasons, or over this many steps if that is more.
+  recent_steps: 12
+  # The change over one season, as a share of the level, when no two observations are a season apart.
+  assumed_change: 0.05
+  # As a share of the largest value. It keeps both scales above zero on a flat stretch.
+  scale_floor: 1.0e-06
+  # After a flat stretch, the output scale is this share of the mean change in all the earlier history.
+  flat_share: 0.1
+  # How much of the input scale is added to the output scale.
+  seasonal_share: 0.02
+  # The same without a season, where the change of one step understates the error over a whole horizon.
+  non_seasonal_share: 0.5

@@ -1,0 +1,55 @@
+"""Choose how the known covariates act, and whether they do, on a later period than their effects were fitted to.
+
+Series share their dates, so an effect that rests on a few dates looks sure however little it proves. It shows its worth
+only in a forecast of dates that it has not seen.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tftexp.forecast.base.contract import Lookback
+from tftexp.forecast.base.effects import EFFECTS, Effects
+from tftexp.forecast.base.effects_fit import fit_effects
+from tftexp.forecast.base.linear import Learnt, Linear
+from tftexp.forecast.base.profile import nan_mean, observe
+
+if TYPE_CHECKING:
+    from tftexp.forecast.data.panel import Panel
+
+_WINDOWS_PER_BATCH = 128
+
+
+def choose_kind(base: Linear, panel: Panel, series: np.ndarray, origins: np.ndarray, ends: np.ndarray) -> str:
+    """The windows are a sample of those before `ends[series]`."""
+    rules, season, points = base.effects, base.season_of(panel.schema), panel.starts[series] + origins
+    cutoff = int(np.quantile(points, 1 - rules.checked_share))
+    later = np.flatnonzero(points >= cutoff)
+    later = later[np.unique(np.linspace(0, len(later) - 1, rules.checked_windows).astype(int))]
+    series, origins, earlier_ends = series[later], origins[later], np.clip(cutoff - panel.starts, 0, ends)
+    ahead = np.arange(panel.schema.horizon)
+    actual = observe(panel, series, origins[:, None] + ahead, ends[series])
+    kinds = EFFECTS[2 if (actual < 0).any() else 1 : -1]
+    fitted = {kind: fit_effects(panel, earlier_ends, season, kind, rules) for kind in kinds}
+    acting = {kind: effects for kind, effects in fitted.items() if effects and effects.names(panel.schema)}
+    if not acting:
+        return kinds[0]
+
+    def errors(effects: Effects) -> np.ndarray:
+        """Of each window, with the weights that the linear forecast has before it is fitted."""
+        model, parts = replace(base, learnt=Learnt([], effects, [1.0] * season, 0.0, False)), []
+        for start in range(0, len(series), _WINDOWS_PER_BATCH):
+            part = slice(start, start + _WINDOWS_PER_BATCH)
+            summary = model.summarise(Lookback.whole(panel, series[part], origins[part], ends), 0)
+            parts.append(summary.base + summary.factor * base.regression.theta_prior * summary.regressors[..., 0])
+        return np.nan_to_num(nan_mean(np.abs(np.concatenate(parts) - actual), axis=1))
+
+    by_kind = {kind: errors(effects) for kind, effects in acting.items()}
+    some = next(iter(acting.values()))
+    by_kind["none"] = (1 + rules.harm) * errors(some.without(panel.schema, some.names(panel.schema)))
+    # Each series counts alike, on one scale for all kinds.
+    sizes = np.bincount(series, sum(by_kind.values()))[series] / np.bincount(series)[series]
+    return min(by_kind, key=lambda kind: (by_kind[kind] / np.where(sizes > 0, sizes, np.inf)).sum())
