@@ -29,7 +29,7 @@ MOST_SERIES, MOST_WINDOWS = 120, 100
 WITHOUT = {
     "nothing": [],
     "outliers": ["outliers.threshold=inf"],
-    "persistence": ["by_persistence=false"],
+    "weights by kind of series": ["by_kind=false"],
     "the day of the month": ["month.months=0"],
     "the long cycle": ["cycles.repeats=0", "cycles.daily_repeats=0"],
     "the ridge on shared growth": ["regression.growth_ridge=0"],

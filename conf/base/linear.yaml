@@ -41,8 +41,8 @@ short_history: 1.5
 median_seasons: 5
 # Without a season, it is the median of this many steps.
 median_steps: 13
-# Whether the weights differ between series that wander and series that scatter.
-by_persistence: true
+# Whether the weights differ between series that wander, series that scatter and series that are often zero.
+by_kind: true
 # One-off values, which the forecast must not repeat.
 outliers:
   # An outlier stands out by this many usual changes over one season. `inf` keeps all values.
@@ -171,7 +171,9 @@ regression:
   growth_ridge: 3.0
   # The prior weight of the Theta forecast.
   theta_prior: 0.5
-  # That of the long cycle's likely deviation. Every other regressor's is 0.
+  # That of the long cycle's likely deviation.
   long_cycle_prior: 1.0
+  # That of the usual median, times the share of zeros. Every other regressor's is 0.
+  sparse_prior: 1.0
   # Each step of the horizon borrows from its neighbours, as far as this share of its distance from the origin.
   pooling: 0.15

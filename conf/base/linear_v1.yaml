@@ -63,7 +63,9 @@ regression:
   growth_ridge: 0.0
   # The prior weight of the Theta forecast.
   theta_prior: 0.5
-  # That of the long cycle's likely deviation. Every other regressor's is 0.
+  # That of the long cycle's likely deviation.
   long_cycle_prior: 1.0
+  # That of the usual median, times the share of zeros. Every other regressor's is 0.
+  sparse_prior: 1.0
   # Each step of the horizon borrows from its neighbours, as far as this share of its distance from the origin.
   pooling: 0.0

@@ -165,11 +165,11 @@ def test_an_item_that_sells_only_in_winter_gets_its_season_and_only_a_constant_h
 @pytest.mark.parametrize("month", [3, 12])
 def test_a_yearly_peak_comes_again_even_if_training_was_shorter_than_a_year(month):
     random, weeks = np.random.default_rng(0), pd.date_range("2021-01-03", f"2023-{month}-01", freq="W")
-    peak = np.where(weeks.dayofyear.isin(range(30 * month - 14, 30 * month - 7)), 2, 1)
+    peak = np.where((np.arange(len(weeks)) - len(weeks)) % 52 == 2, 2, 1)
     shops = [{"shop": f"s{i}", "day": weeks, "sales": 100 * peak + random.normal(0, 3, len(weeks))} for i in range(8)]
     frame = pd.concat(map(pd.DataFrame, shops))
     panel, model = fitted(frame[frame["day"] < "2021-09"], freq="W-SUN", horizon=5)
-    assert np.sort(forecast(panel, model, frame).median.mean(axis=0)) == pytest.approx([100] * 4 + [200], rel=0.06)
+    assert forecast(panel, model, frame).median.mean(axis=0) == pytest.approx([100, 100, 200, 100, 100], rel=0.06)
 
 
 def test_a_peak_on_a_fixed_day_of_the_month_comes_again_where_few_series_have_one():

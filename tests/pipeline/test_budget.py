@@ -26,7 +26,7 @@ EVERYTHING = [
         (6000, 2, ["a larger ensemble"]),
         (2900, 1, ["a larger ensemble"]),
         # What the refit would have taken goes to the less useful steps.
-        (2000, 3, ["the refit"]),
+        (2500, 3, ["the refit"]),
         (600, 1, ["the refit", "the comparison with the default settings", "a larger ensemble"]),
         (0, 1, EVERYTHING),
     ],

@@ -19,7 +19,7 @@ from tftexp.forecast.base.history import History, read_history
 from tftexp.forecast.base.long_cycle import LongCycle
 from tftexp.forecast.base.month import Month
 from tftexp.forecast.base.outliers import Outliers
-from tftexp.forecast.base.profile import WindowStats, fill_seasons
+from tftexp.forecast.base.profile import WindowStats, fill_seasons, observe
 from tftexp.forecast.base.regression import Regression
 from tftexp.forecast.base.regressors import Regressors
 from tftexp.forecast.stage import STATE
@@ -73,8 +73,8 @@ class Linear(Base):
     """One of the simple forecasts is the median of this many seasons."""
     median_steps: int = 13
     """Without a season, it is the median of this many steps."""
-    by_persistence: bool = True
-    """Whether the weights differ between series that wander and series that scatter."""
+    by_kind: bool = True
+    """Whether the weights differ between series that wander, series that scatter and series that are often zero."""
     outliers: Outliers = field(default_factory=Outliers)
     """One-off values, which the forecast must not repeat."""
     regressors: Regressors = field(default_factory=Regressors)
@@ -163,7 +163,7 @@ class Linear(Base):
 
     def design(self, stats: WindowStats, regressors: np.ndarray) -> np.ndarray:
         """What the weights multiply: the regressors, and then the same times the window's persistence."""
-        if not self.by_persistence:
+        if not self.by_kind:
             return regressors
         return np.concatenate([regressors, (2 * stats.persistence - 1)[..., None] * regressors], -1)
 
@@ -182,6 +182,12 @@ class Linear(Base):
             "last residual": by_season[:, -1, -1:] - stats.seasonal_profile[:, -1:],
             "median season": np.median(latest, axis=1)[:, ahead % season] - stats.seasonal(ahead),
         }
+        if self.by_kind:  # It is 0 unless a series has zeros, so its weight is that of sparse series alone.
+            actual = observe(panel, series, origins[:, None] + np.arange(-raw.shape[1], 0), origins)
+            zeros = ((actual == 0) & ~np.isnan(raw)).sum(axis=1, keepdims=True) / count
+            regressors["sparse median"] = (
+                zeros * (np.median(by_season, axis=1) - stats.seasonal_profile)[:, ahead % season]
+            )
         # The weights were fitted to full histories. With less than two seasons, the profile is the better guess.
         trust = np.minimum(count / (2 * season), 1) ** 2
         widened = replace(stats, output_scale=stats.output_scale * np.sqrt(1 + self.short_history / count))

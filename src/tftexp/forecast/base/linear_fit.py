@@ -64,7 +64,7 @@ def _fit(base: Linear, learnt: Learnt, panel: Panel, rows: np.ndarray, draws: np
     scale, horizon = np.where((scale > 0) & ~np.isnan(actual), scale, np.inf), panel.schema.horizon
     names = list(summary.stats.regressors)
     weights = base.regression.weights(
-        [*names, *(f"persistent {name}" for name in names if base.by_persistence)],
+        [*names, *(f"persistent {name}" for name in names if base.by_kind)],
         (regressors / scale[..., None]).transpose(1, 2, 0).copy(),
         np.nan_to_num((actual - profile) / scale).T,
         counts=draws * np.exp(base.regression.recency * origins / ends[series]),

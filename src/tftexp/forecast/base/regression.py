@@ -30,7 +30,9 @@ class Regression:
     theta_prior: float = 0.5
     """The prior weight of the Theta forecast."""
     long_cycle_prior: float = 1.0
-    """That of the long cycle's likely deviation. Every other regressor's is 0."""
+    """That of the long cycle's likely deviation."""
+    sparse_prior: float = 1.0
+    """That of the usual median, times the share of zeros. Every other regressor's is 0."""
     pooling: float = 0.15
     """Each step of the horizon borrows from its neighbours, as far as this share of its distance from the origin."""
 
@@ -44,7 +46,11 @@ class Regression:
 
         Overlapping windows repeat the same evidence, so the prior is weighed against the number of independent ones.
         """
-        priors = {"Theta forecast": self.theta_prior, "likely deviation": self.long_cycle_prior}
+        priors = {
+            "Theta forecast": self.theta_prior,
+            "likely deviation": self.long_cycle_prior,
+            "sparse median": self.sparse_prior,
+        }
         prior = np.array([priors.get(name, 0.0) for name in names])
         is_growth = np.array([name.endswith("growth") for name in names])
         ridge = self.ridge / independent + self.growth_ridge / periods**2 * is_growth
