@@ -218,9 +218,10 @@ def test_bad_input_to_a_saved_model_is_named_and_costs_no_file(sweep, forecaster
 def test_the_registered_model_answers_under_mlflow_models_serve(sweep, tmp_path):
     client = MlflowClient(sweep.uri)
     version = client.get_model_version("sales", "1")
-    assert client.get_logged_model(sweep.summary["model"]["mlflow"].removeprefix("models:/")).status == "READY"
+    logged = client.get_logged_model(sweep.summary["model"]["mlflow"].removeprefix("models:/"))
+    assert logged.status == "READY"
     assert "report.html" in [artifact.path for artifact in client.list_artifacts(version.run_id)]
-    stored = Path(client.get_logged_model(version.model_id).artifact_location.removeprefix("file://"))
+    stored = Path(logged.artifact_location.removeprefix("file://"))
     assert "tftexp" not in (stored / "requirements.txt").read_text()
     assert "loader_module: tftexp.tft.serving" in (stored / "MLmodel").read_text()
     assert (stored / "code" / "tftexp" / "tft" / "serving.py").exists()

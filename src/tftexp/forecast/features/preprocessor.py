@@ -72,7 +72,8 @@ class Preprocessor:
                     continue
                 values = getattr(panel, f"{role}_real")[rows[role], column].astype(np.float64)
                 found = values[np.isfinite(values)]
-                if not len(found):  # Nothing could be learnt of it, and its later values would come as a surprise.
+                if not len(found) or (len(found) == len(values) and not np.ptp(found)):
+                    # Nothing could be learnt of it, and its later values would come as a surprise.
                     continue
                 mean, deviation = found.mean(), found.std() * (np.ptp(found) > 0)
                 real = RealFeature(name, role, column, float(mean), float(deviation), len(found) < len(values))
