@@ -14,7 +14,7 @@ dtype: float32             # Or bfloat16, for a model that is not fine-tuned.
 
 learning_rate: 0.0         # Above 0, it is fine-tuned for as long as the trainer group says.
 lora_rank: 0               # Above 0, only LoRA adapters of this rank are trained.
-lora_alpha: 16.0
+lora_alpha: 16
 
 # What -m searches unless you give it a space. The first trial is not trained, and a wrong rate can do much harm.
 search:

@@ -30,7 +30,7 @@ class PretrainedFamily(Family):
 
     name, config, title = "chronos2", PretrainedConfig, "Chronos-2"
     # Only LoRA needs peft, so a model without it can be logged where peft is missing.
-    requirements = (
+    requirements: Sequence[str] = (
         "chronos-forecasting",
         "huggingface-hub",
         "safetensors",

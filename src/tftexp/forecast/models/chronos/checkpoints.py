@@ -53,7 +53,7 @@ def covariate_columns(schema: Schema) -> list[tuple[str, int]]:
     ]
 
 
-def suitable_checkpoint(run: TrainingRun, windows: int) -> str:
+def suitable_checkpoint(run: TrainingRun, windows: float) -> str:
     """The largest one that the devices can afford, for this trial and so many windows to forecast."""
     config, panel, ends = run.config, run.panel, run.splits.train_end
     if config.is_tuned:

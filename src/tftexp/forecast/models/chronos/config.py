@@ -55,7 +55,7 @@ class ChronosConfig(PretrainedConfig):
     """Above 0, the model is fine-tuned with Adam, and this is the peak of the schedule."""
     lora_rank: int = 0
     """Above 0, only LoRA adapters of this rank are trained and saved. 0 trains all weights."""
-    lora_alpha: float = 16.0
+    lora_alpha: int = 16
     """An adapter's output is multiplied by this over `lora_rank`."""
 
     def __post_init__(self) -> None:
@@ -63,7 +63,7 @@ class ChronosConfig(PretrainedConfig):
         check = partial(require, "model", self)
         check("learning_rate", 0 <= self.learning_rate < math.inf, "0 for no training, or a rate such as 1e-4")
         check("lora_rank", self.lora_rank >= 0, "0 to train all weights, or a rank such as 8")
-        check("lora_alpha", 0 < self.lora_alpha < math.inf, "a number above 0")
+        check("lora_alpha", self.lora_alpha >= 1, "1 or more")
         check("dtype", self.dtype == "float32" or not self.is_tuned, "float32, with trainer.precision=bf16-mixed")
 
     @property
