@@ -6,6 +6,7 @@ SUITE is a folder with tasks.json, the tasks' tables and score.py, which runs a 
 """
 
 import argparse
+import os
 import runpy
 import tempfile
 from pathlib import Path
@@ -28,6 +29,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--tasks", nargs="+", default=TASKS)
     arguments = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"
     suite = runpy.run_path(str(arguments.suite / "score.py"))
     for name in arguments.tasks:
         task = suite["TASKS"][name]

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from lightning.pytorch.callbacks import EarlyStopping
 from optuna.pruners import MedianPruner
-from pytorch_forecasting import TimeSeriesDataSet
+from pytorch_forecasting import TemporalFusionTransformer, TimeSeriesDataSet
 
 import tftexp
 
@@ -19,6 +19,11 @@ training = TimeSeriesDataSet(
     _rows, "step", "units", ["shop"], max_encoder_length=4, time_varying_unknown_reals=["units"]
 )
 train_dataloader, val_dataloader = training.to_dataloader(batch_size=8), training.to_dataloader(False, batch_size=8)
+_tft, _export = TemporalFusionTransformer.from_dataset(training), Path("runs/beer/export")
+_trainer = pl.Trainer(accelerator="cpu", logger=False)
+_trainer.strategy.connect(_tft)
+_trainer.save_checkpoint(_export / "model.ckpt")
+_rows.to_parquet(_export / "input.parquet")
 train_loader = val_loader = torch.utils.data.DataLoader(torch.randn(8, 2), batch_size=4)
 space, correct, seen = {"lr": "interval(0, 1)"}, 1, 2
 
