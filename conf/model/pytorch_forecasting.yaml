@@ -10,7 +10,6 @@ samples: 100               # Draws from a distribution, for each window.
 pooling: 0.25              # How far the errors behind a point forecast's quantiles are pooled over the steps.
 
 learning_rate: 0.003
-optimizer: adam
 
 # What -m searches unless you give it a space. The first trial has the values above.
 search:

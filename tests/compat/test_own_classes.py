@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,10 +19,11 @@ from sklearn.preprocessing import RobustScaler
 from support import ROOT, command
 
 import tftexp
+from tftexp.forecast.data.config import DataConfig
 from tftexp.forecast.data.splits import split_panel
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.evaluate.objective import losses
-from tftexp.forecast.ingest.load import load_like
+from tftexp.forecast.ingest.load import load_like, load_panel
 from tftexp.forecast.models.base import LoadOptions
 from tftexp.forecast.models.pytorch_forecasting.own_dataset import describe
 from tftexp.forecast.models.pytorch_forecasting.plain_data import from_plain, to_plain
@@ -216,6 +218,19 @@ def test_only_the_librarys_own_classes_are_trusted(name):
     assert user_code({"config": {}, "encoding": nodes}) == [name]
 
 
+@pytest.mark.parametrize("loss", [{"_target_": "torch.nn.L1Loss"}, named("MAE", name="${oc.select:seed}")])
+def test_a_saved_model_builds_no_other_loss_without_trust(trained, tmp_path, loss):
+    folder = shutil.copytree(trained / "grouped" / "model", tmp_path / "model")
+    manifest = json.loads((folder / "model.json").read_text())
+    manifest["config"]["loss"] = loss
+    (folder / "model.json").write_text(json.dumps(manifest))
+    assert isinstance(load_model(folder).network.loss, ptf.NormalDistributionLoss)
+    manifest["encoding"]["loss"] = loss
+    (folder / "model.json").write_text(json.dumps(manifest))
+    with pytest.raises(tftexp.InputError, match="--trust-code"):
+        load_model(folder)
+
+
 def test_a_refit_takes_in_a_new_series_with_a_scale_of_its_own(trained):
     later = open_data(trained / "later")[0]
     windows = later, [later.labels.index("new")], [150]
@@ -267,6 +282,19 @@ def test_fitted_normalizers_and_encoders_survive_json():
             for one in (copy.deepcopy(training.get_parameters()), parameters)
         )
         assert all(torch.equal(first[key], second[key]) for key in first)
+
+
+@pytest.mark.parametrize("family", ["deepar", "tide", "timexer", "nbeats"])
+def test_a_data_set_made_for_a_tft_is_cut_to_what_another_class_reads(family, tmp_path):
+    frame = own_frame().assign(visits=1.0, importance=2.0)
+    for_a_tft = {"min_encoder_length": 5, "min_prediction_length": 1, "add_relative_time_idx": True}
+    training = own_dataset(frame, time_varying_unknown_reals=["sales", "visits"], weight="importance", **for_a_tft)
+    used, description = describe(frame, training)
+    settings = DataConfig(**description["data"])
+    panel = load_panel(settings, used)
+    panel.facts["dataset"] = description
+    store_data(tmp_path / "panel", panel, split_panel(panel, settings), settings)
+    assert ("size, weekday, marks" if family == "timexer" else "visits") in rehearse(tmp_path / "panel", family)
 
 
 def test_a_data_set_that_cannot_be_kept_is_refused():

@@ -124,8 +124,12 @@ class LibraryFamily(NeuralFamily):
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         from tftexp.forecast.models.pytorch_forecasting.model import ExplainedModel, LibraryModel
 
+        # The loss is read from where the registry has looked for code. An interpolation could hide some from it.
+        values = manifest["config"] | {"loss": manifest["encoding"]["loss"]}
+        if "${" in str(values) and not options.trust_code:
+            raise InputError(f"{folder} has settings with an interpolation. If you trust it, pass --trust-code.")
         kind = ExplainedModel if self.explains else LibraryModel
-        return kind.load(self.read_config(manifest["config"]), folder, manifest, options.device)
+        return kind.load(self.read_config(values), folder, manifest, options.device)
 
 
 FAMILY = LibraryFamily("pytorch_forecasting", "Your model")

@@ -82,7 +82,12 @@ def untrained(
         network = kind.from_dataset(dataset, **given)
     configured = {key for key, value in config.arguments.items() if value is not None}
     hparams = {key: value for key, value in network.hparams.items() if key not in (*_REBUILT, *configured)}
-    return LibraryModel(config, encoding, hparams).with_network(_for_training(kind), training=True), dataset, unused
+    model = LibraryModel(config, encoding, hparams).with_network(_for_training(kind), training=True)
+    if repr(model.network.loss) != repr(network.loss):
+        raise InputError(
+            f"{config.target}.from_dataset chooses a loss, which a saved model cannot. Give it as model.loss."
+        )
+    return model, dataset, unused
 
 
 def fit(family: Family, run: TrainingRun, validation: Actuals) -> Fitted:
