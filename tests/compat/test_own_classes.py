@@ -218,7 +218,7 @@ def test_only_the_librarys_own_classes_are_trusted(name):
     assert user_code({"config": {}, "encoding": nodes}) == [name]
 
 
-@pytest.mark.parametrize("loss", [{"_target_": "torch.nn.L1Loss"}, named("MAE", name="${oc.select:seed}")])
+@pytest.mark.parametrize("loss", [{"_target_": "torch.nn.L1Loss"}, named("MAE", reduction="${oc.select:seed}")])
 def test_a_saved_model_builds_no_other_loss_without_trust(trained, tmp_path, loss):
     folder = shutil.copytree(trained / "grouped" / "model", tmp_path / "model")
     manifest = json.loads((folder / "model.json").read_text())
@@ -287,6 +287,7 @@ def test_fitted_normalizers_and_encoders_survive_json():
 @pytest.mark.parametrize("family", ["deepar", "tide", "timexer", "nbeats"])
 def test_a_data_set_made_for_a_tft_is_cut_to_what_another_class_reads(family, tmp_path):
     frame = own_frame().assign(visits=1.0, importance=2.0)
+    frame.loc[20, "sales"] = 0.0
     for_a_tft = {"min_encoder_length": 5, "min_prediction_length": 1, "add_relative_time_idx": True}
     training = own_dataset(frame, time_varying_unknown_reals=["sales", "visits"], weight="importance", **for_a_tft)
     used, description = describe(frame, training)
@@ -294,7 +295,9 @@ def test_a_data_set_made_for_a_tft_is_cut_to_what_another_class_reads(family, tm
     panel = load_panel(settings, used)
     panel.facts["dataset"] = description
     store_data(tmp_path / "panel", panel, split_panel(panel, settings), settings)
-    assert ("size, weekday, marks" if family == "timexer" else "visits") in rehearse(tmp_path / "panel", family)
+    warning = rehearse(tmp_path / "panel", family)
+    assert ("size, weekday, marks" if family == "timexer" else "visits") in warning
+    assert ("drops the transformation softplus" in warning) == (family == "deepar")
 
 
 def test_a_data_set_that_cannot_be_kept_is_refused():

@@ -14,6 +14,7 @@ from tftexp.config import refuse_unknown_keys
 from tftexp.errors import InputError
 from tftexp.forecast.models.pytorch_forecasting.plain_data import from_plain
 from tftexp.forecast.targets import instantiate
+from tftexp.text import format_list
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
@@ -35,6 +36,7 @@ _READS: dict[Any, tuple[str, ...]] = {
 }
 """The blocks of the classes that cannot read all six."""
 _FIXED_LENGTHS = (ptf.NBeats, ptf.NBeatsKAN, ptf.NHiTS, ptf.TiDEModel, TimeXer)
+_NORMAL = (ptf.NormalDistributionLoss, ptf.MultivariateNormalDistributionLoss)
 _FIXED = {"min_encoder_length": None, "min_prediction_length": None, "randomize_length": None}
 _FROM_THE_TABLE = {"time_idx": "time", "target": "target", "group_ids": "ids", "max_prediction_length": "horizon"}
 _SEASONS, _HORIZONS, _LEAST_STEPS, _MOST_STEPS = 2, 2, 16, 168
@@ -51,7 +53,7 @@ def column_name(name: str) -> str:
 def dataset_arguments(
     config: LibraryConfig, kind: type, loss: Any, panel: Panel, ends: np.ndarray
 ) -> tuple[dict[str, Any], list[str]]:
-    """With unfitted normalizers and encoders. Also the covariates that the class cannot use."""
+    """With unfitted normalizers and encoders. Also a clause for each thing that the class cannot use."""
     own, schema = panel.facts.get("dataset"), panel.schema
     arguments = from_plain(own["arguments"]) if own else _for_table(kind, loss, panel, ends)
     reads = next((blocks for kinds, blocks in _READS.items() if issubclass(kind, kinds)), tuple(ROLES))
@@ -66,6 +68,18 @@ def dataset_arguments(
         arguments |= _FIXED | {"add_relative_time_idx": False, "add_encoder_length": False}
     if not reads:
         arguments |= {"add_target_scales": False, "lags": None}
+    # Those that tftexp added itself are no loss to the user.
+    unused = [name for name in unused if own or name in map(column_name, schema.inputs)]
+    remarks = [f"cannot use {format_list(unused, 20)}, which model=plain_tft can"] if unused else []
+    if issubclass(kind, TimeXer) and (known := [name for name in schema.declared_known if name in schema.known_real]):
+        remarks.append(f"reads only the past of {format_list(known, 20)}")
+    if isinstance(loss, ptf.DistributionLoss):
+        arguments["min_prediction_length"] = None  # A shorter horizon is padded with zeros, which may be impossible.
+        normalizer = arguments["target_normalizer"]
+        is_positive = isinstance(loss, _NORMAL) and normalizer.transformation in ("softplus", "log")
+        if is_positive and np.nanmin(panel.target) <= 0 and "target_normalizer" not in config.dataset:
+            remarks.append(f"drops the transformation {normalizer.transformation}, under which 0 has no likelihood")
+            normalizer.transformation = None
 
     known = [
         name for name in inspect.signature(ptf.TimeSeriesDataSet).parameters if name not in ("data", "predict_mode")
@@ -82,8 +96,7 @@ def dataset_arguments(
         arguments["min_encoder_length"] = max(longest // 2, 2) if varies else longest
     if "min_encoder_length" not in config.dataset and arguments["min_encoder_length"] is not None:
         arguments["min_encoder_length"] = int(np.clip(arguments["min_encoder_length"], 1, longest))
-    # Those that tftexp added itself are no loss to the user.
-    return arguments, [name for name in unused if own or name in map(column_name, schema.inputs)]
+    return arguments, remarks
 
 
 def _for_table(kind: type, loss: Any, panel: Panel, ends: np.ndarray) -> dict[str, Any]:

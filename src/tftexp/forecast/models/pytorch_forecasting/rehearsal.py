@@ -18,7 +18,6 @@ from tftexp.forecast.models.base import LoadOptions
 from tftexp.forecast.models.pytorch_forecasting.model import class_arguments, model_class
 from tftexp.forecast.models.pytorch_forecasting.training import training_loader, untrained
 from tftexp.forecast.models.registry import get_family, load_model
-from tftexp.text import format_list
 
 if TYPE_CHECKING:
     from tftexp.forecast.models.family import TrainingRun
@@ -43,7 +42,7 @@ def rehearse(run: TrainingRun) -> str | None:
     panel, ends = run.panel.take(series), run.splits.train_end[series]
     try:
         _check_loss(kind, name, class_arguments(config, training=True).get("loss"))
-        model, dataset, unused = untrained(run, panel, ends)
+        model, dataset, remarks = untrained(run, panel, ends)
         model.network.trainer = Trainer(accelerator="cpu", devices=1, logger=False, enable_checkpointing=False)
         model.network.configure_optimizers()
         x, y = next(iter(training_loader(run, model.network, dataset, 1)))
@@ -63,10 +62,7 @@ def rehearse(run: TrainingRun) -> str | None:
             f"{name} does not work with these settings ({type(error).__name__}: {cause}). Change that argument in "
             "model, model.loss or model.dataset."
         ) from error
-    notices = [f"{name} cannot use {format_list(unused, 20)}, and trains without."] if unused else []
-    if issubclass(kind, ptf.models.TimeXer) and (known := [n for n in panel.schema.declared_known if n not in unused]):
-        notices.append(f"{name} reads only the past of {format_list(known, 20)}.")
-    return " ".join([*notices, "model=plain_tft reads every covariate."]) if notices else None
+    return " ".join(f"{name} {remark}." for remark in remarks) or None
 
 
 def _check_names(kind: Any, run: TrainingRun) -> None:

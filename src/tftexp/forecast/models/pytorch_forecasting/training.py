@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -42,10 +43,12 @@ class _Trained(ShardSafe):
     before_validation: Callable[[], None]
     forecast_windows: Callable[[int], None]
     score_forecasts: Callable[[], None]
+    validation_seconds = 0.0
     rate_factor: Callable[[int], float] | None = None
     """In a refit, which has no validation to choose its best weights, the rate falls to the end."""
 
     def on_validation_epoch_start(self) -> None:
+        self._validation_start = time.monotonic()
         self.before_validation()
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
@@ -53,6 +56,7 @@ class _Trained(ShardSafe):
 
     def on_validation_epoch_end(self) -> None:
         self.score_forecasts()
+        self.validation_seconds = time.monotonic() - self._validation_start
 
     def configure_optimizers(self) -> Any:
         own = super().configure_optimizers()
@@ -66,10 +70,10 @@ class _Trained(ShardSafe):
 def untrained(
     run: TrainingRun, panel: Panel, ends: np.ndarray
 ) -> tuple[LibraryModel, ptf.TimeSeriesDataSet, list[str]]:
-    """A new model, its data set from this part of the run's panel, and the covariates that it cannot use."""
+    """A new model, its data set from this part of the run's panel, and the remarks of `dataset_arguments`."""
     config, kind = run.config, model_class(run.config)
     given = class_arguments(config, training=True)
-    arguments, unused = dataset_arguments(config, kind, given.get("loss"), run.panel, run.splits.train_end)
+    arguments, remarks = dataset_arguments(config, kind, given.get("loss"), run.panel, run.splits.train_end)
     encoding = Encoding(arguments, {}, run.panel.facts.get("dataset", {}).get("spellings", {}))
     encoding, dataset = encoding.fitted(panel, ends)
     if issubclass(kind, ptf.models.TimeXer) and given.get("patch_length") is None:
@@ -87,7 +91,7 @@ def untrained(
         raise InputError(
             f"{config.target}.from_dataset chooses a loss, which a saved model cannot. Give it as model.loss."
         )
-    return model, dataset, unused
+    return model, dataset, remarks
 
 
 def fit(family: Family, run: TrainingRun, validation: Actuals) -> Fitted:
@@ -97,6 +101,7 @@ def fit(family: Family, run: TrainingRun, validation: Actuals) -> Fitted:
     validation_loader = _validate_on(run, model, validation, with_spread)
     trainer = training.fit_trainer(run)
     _train(run, trainer, model.network, training_loader(run, model.network, dataset, batches), validation_loader)
+    run.trial.set_user_attr("validation_seconds", round(model.network.validation_seconds, 3))
     return training.fit_result(family, run, trainer, with_spread(), batches)
 
 
