@@ -65,13 +65,21 @@ def test_each_case_trains_on_both_devices(devices, trials, name):
     assert [text.partition(": ")[0] for text in completed(trials, name).user_attrs["ranks"].values()] == expected
 
 
-@pytest.mark.parametrize("family", ["tft", "nhits", "custom", "lightgbm", "chronos2"])
+@pytest.mark.parametrize("family", ["tft", "nhits", "custom", "lightgbm", "chronos2", "plain_tft", "deepar", "tide"])
 def test_a_forecast_on_the_devices_is_the_saved_models_on_the_cpu(trials, family):
     trial = completed(trials, family)
     folder, windows = Path(trial.user_attrs["dir"]), split_panel(PANEL, data_config(**ROLES)).validation
     expected = load_model(folder / "checkpoints/model", LoadOptions(trust_code=True)).predict(PANEL, *windows)
     np.testing.assert_allclose(np.load(folder / "forecast.npy"), expected.quantiles, atol=0.01)
-    assert trial.user_attrs["explanations"] == (family == "tft")
+    assert trial.user_attrs["explanations"] == family.endswith("tft")
+
+
+@pytest.mark.parametrize("name", ["plain_tft", "drop-in"])
+def test_a_checkpoint_from_the_devices_loads_into_the_stock_class_on_the_cpu(trials, name):
+    from pytorch_forecasting import TemporalFusionTransformer
+
+    checkpoint = completed(trials, name).user_attrs["checkpoint"]
+    assert TemporalFusionTransformer.load_from_checkpoint(checkpoint, map_location="cpu").loss.device.type == "cpu"
 
 
 @pytest.mark.parametrize("name", ["fp16", "bf16", "tf32 and graphs"])

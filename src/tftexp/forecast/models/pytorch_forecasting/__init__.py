@@ -74,13 +74,8 @@ class LibraryConfig(ModelConfig):
 class LibraryFamily(NeuralFamily):
     config = LibraryConfig
     requirements = (
-        "hydra-core",
-        "lightning",
-        "pytorch-forecasting",
-        "safetensors",
-        "scikit-base",
-        "scikit-learn",
-        "torch",
+        *NeuralFamily.requirements,
+        *("hydra-core", "lightning", "pytorch-forecasting", "scikit-base", "scikit-learn"),
     )
     preload = (f"{__name__}.training", f"{__name__}.preload")
     stages = ()

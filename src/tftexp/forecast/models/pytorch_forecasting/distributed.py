@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from typing import Any
 
@@ -10,8 +9,8 @@ import torch
 from pytorch_forecasting import BaseModel
 from pytorch_forecasting.models.temporal_fusion_transformer.sub_modules import TimeDistributedInterpolation
 from pytorch_forecasting.utils import apply_to_list, to_list
-from torch import nn
-from torchmetrics import Metric
+
+from tftexp.forecast.models.pytorch_forecasting.internals import without_device
 
 HALF_MASK_BIAS = -1e4
 """The TFT's own `mask_bias` does not fit half precision."""
@@ -50,7 +49,7 @@ class ShardSafe(BaseModel):
         """A pickled metric remembers its GPU, and then fails to load without one (pytorch-forecasting#1754)."""
         super().on_save_checkpoint(checkpoint)
         for key in (self.CHECKPOINT_HYPER_PARAMS_KEY, self.CHECKPOINT_HYPER_PARAMS_SPECIAL_KEY):
-            checkpoint[key] = {name: _on_cpu(value) for name, value in checkpoint[key].items()}
+            checkpoint[key] = {name: without_device(value) for name, value in checkpoint[key].items()}
 
     def adapt(self, device: torch.device, precision: object, deterministic: object) -> None:
         """To these arguments of the Trainer."""
@@ -59,15 +58,6 @@ class ShardSafe(BaseModel):
         for module in self.modules() if deterministic else ():
             if type(module) is TimeDistributedInterpolation:
                 module.__class__ = _MatrixInterpolation
-
-
-def _on_cpu(value: Any) -> Any:
-    metrics = [one for one in value.modules() if isinstance(one, Metric)] if isinstance(value, nn.Module) else []
-    if all(metric.device.type == "cpu" for metric in metrics):
-        return value
-    for metric in metrics:
-        metric.reset()  # Its latest value is part of a graph, which cannot be copied.
-    return copy.deepcopy(value).cpu()
 
 
 class _MatrixInterpolation(TimeDistributedInterpolation):

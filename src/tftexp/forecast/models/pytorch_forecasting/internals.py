@@ -1,7 +1,10 @@
-"""Every private name of pytorch-forecasting and skbase that tftexp uses."""
+"""Every private name of pytorch-forecasting, torchmetrics and skbase that tftexp uses."""
 
+import copy
 from contextlib import suppress
+from typing import Any
 
+import torch
 from pytorch_forecasting import TimeSeriesDataSet
 from torch.utils.data import DataLoader
 
@@ -15,6 +18,19 @@ def has_default_collate(loader: DataLoader, dataset: TimeSeriesDataSet) -> bool:
 
 def has_overwritten_values(dataset: TimeSeriesDataSet) -> bool:
     return dataset._overwrite_values is not None
+
+
+def without_device(value: Any) -> Any:
+    """A module as a shallow copy whose metrics say that they are on the CPU. Loading moves its tensors there."""
+    if not isinstance(value, torch.nn.Module):
+        return value
+    module = copy.copy(value)
+    module._modules = {name: without_device(child) for name, child in value._modules.items()}
+    for name in vars(value).keys() & {"metrics", "_metrics"}:  # Those of a sum of losses.
+        vars(module)[name] = [without_device(metric) for metric in vars(value)[name] or ()]
+    if "_device" in vars(value):
+        vars(module)["_device"] = torch.device("cpu")
+    return module
 
 
 def cache_package_metadata() -> None:

@@ -15,6 +15,7 @@ import torch
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader, RandomSampler
 
+from tftexp.errors import InputError
 from tftexp.forecast.base.profile import observe
 from tftexp.forecast.models import training
 from tftexp.forecast.models.lightning_module import Validation
