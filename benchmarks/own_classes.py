@@ -14,7 +14,7 @@ from pathlib import Path
 from saving import record
 
 MODELS = ("plain_tft", "deepar", "tide", "timexer", "nbeats", "tft")
-TASKS = ("vic_elec_daily", "rohlik_orders", "ecdc_ili")
+TASKS = ("vic_elec_daily", "saugeen_monthly", "ecdc_ili")
 ALONE = ["finish.ensemble=1", "finish.challengers=[]", "finish.explain=false", "finish.report=false"]
 
 

@@ -19,6 +19,7 @@ import tftexp
 from tftexp.forecast.data.splits import split_panel
 from tftexp.forecast.models.base import LoadOptions
 from tftexp.forecast.models.registry import load_model
+from tftexp.forecast.pipeline.data import store_data
 
 pytestmark = [pytest.mark.slow, pytest.mark.cold, pytest.mark.timeout(900)]
 SOURCE = str(Path(tftexp.__file__).parent)
@@ -33,7 +34,7 @@ def trials(devices, tmp_path_factory, request):
     if find_spec("chronos"):
         model = {"family": "chronos2", "pretrained": str(request.getfixturevalue("tiny_chronos2"))}
         cases["chronos2"] = partial(cuda_cases.forecaster, model=model, finish=True)
-    PANEL.save(folder / "panel")
+    store_data(folder / "panel", PANEL, split_panel(PANEL, data_config(**ROLES)), data_config(**ROLES))
     study = optuna.create_study(pruner=optuna.pruners.NopPruner())
     for name in cases:
         study.enqueue_trial({"case": name})
