@@ -154,11 +154,11 @@ class ExplainedModel(LibraryModel):
     def explain(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Explanation:
         tft, schema = self.network.eval(), panel.schema
         outputs = (tft(ptf.move_to_device(x, tft.device)) for x, _ in self.batches(panel, series, origins))
-        parts = [tft.interpret_output(output, reduction="sum") for output in outputs]
+        parts = [tft.interpret_output({key: value.cpu() for key, value in one.items()}, "sum") for one in outputs]
         labels = {column_name(name): name for name in (schema.target, *schema.ids, *schema.inputs)}
 
         def shares(key: str) -> np.ndarray:
-            total = torch.stack([part[key] for part in parts]).sum(dim=0).cpu().double()
+            total = torch.stack([part[key] for part in parts]).sum(dim=0).double()
             return (total / total.sum()).numpy()
 
         static, past, future = (
