@@ -8,7 +8,7 @@ and model size, search the learning rate, never prune, and validate on one horiz
     stock           optimize_hyperparameters, at the quickest of a few settings, which a short run finds first
     stock-parallel  the same in one process for each core, each with one thread and its share of the trials
     train           python train.py -m, with MLflow, and without the finishing steps that the others lack
-    train-recipe1   the same with data.recipe=1, whose inputs are nearly as few as those that stock gets
+    train-plain     the same with features=none, whose inputs are nearly as few as those that stock gets
     train-parallel  train with one trial on each core at a time
     train-bf16      train in bf16-mixed, which pays only on a CPU with instructions for it
     drop-in         tftexp.optimize_hyperparameters on the loaders that stock gets
@@ -31,7 +31,7 @@ from typing import Any, NamedTuple
 from saving import CORES, record
 from workloads import ALLOCATOR, TRAIN, WORKLOADS, Workload
 
-CONTESTANTS = ("stock", "train", "drop-in", "stock-parallel", "train-recipe1", "train-parallel", "train-bf16")
+CONTESTANTS = ("stock", "train", "drop-in", "stock-parallel", "train-plain", "train-parallel", "train-bf16")
 RATES = (0.001, 0.03)
 FINISHING = ("calibrate", "refit", "backtest", "untuned", "forecast", "explain", "report", "log_model")
 
@@ -136,7 +136,7 @@ def run_train(workload: Workload, data: Path, size: Size, overrides: Sequence[st
 def compare(workload: Workload, data: Path, contestants: list[str], size: Size, repeats: int) -> None:
     settings: dict[str, dict[str, Any]] = {
         "stock-parallel": {"threads": 1, "processes": CORES},
-        "train-recipe1": {"overrides": ["data.recipe=1", "model.inputs=plain"]},
+        "train-plain": {"overrides": ["features=none", "model.inputs=plain"]},
         "train-parallel": {"overrides": [f"hydra.sweeper.n_jobs={CORES}"]},
         "train-bf16": {"overrides": ["trainer.precision=bf16-mixed"]},
     }

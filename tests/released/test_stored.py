@@ -89,8 +89,7 @@ def test_a_finished_sweep_runs_again_and_keeps_its_results_and_its_runs(archive,
     done = train(*json.loads((home / "arguments.json").read_text()), cwd=home)
     assert done.returncode == 0, done.stdout + done.stderr
     assert results(home / "sweep") == results(home) and (home / "sweep/best/notes.txt").read_text() == "mine"
-    # The refits are made again, and another CPU rounds differently.
-    pd.testing.assert_frame_equal(read(home / "sweep/forecast.csv"), read(home / "forecast.csv"), rtol=0.02)
+    assert (home / "sweep/forecast.csv").read_bytes() == (home / "forecast.csv").read_bytes()
     _, parents, runs = mlflow_runs(f"sqlite:///{home / 'mlflow.db'}")
     assert (len(parents), len(runs)) == (1, 2)
 

@@ -27,7 +27,7 @@ _LEAST_TRIALS, _LEAST_COMPLETE = 5, 3
 _COSTLY_STEPS = 1300
 """A table is costly from this many batches in a default epoch times steps in a default window."""
 COSTLY_CEILINGS = {"trainer.length_factor": 1.5}
-"""Longer trials gain nothing there on average; see docs/benchmarks.md."""
+"""Longer trials gain nothing there on average."""
 _BUDGET, _BUDGET_TRIALS = 3_000_000, 4
 """For a costly table: the time steps of all training windows, and the trials that run even if they take more. It is a
 count rather than a time, so that a slow machine runs the same trials as a quick one."""

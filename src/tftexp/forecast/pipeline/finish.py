@@ -13,7 +13,8 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from tftexp import Sweep, TrialRecord
+from tftexp import Sweep, TrialRecord, __version__
+from tftexp.config import read_group
 from tftexp.errors import InputError
 from tftexp.forecast.evaluate.objective import SIZE
 from tftexp.forecast.models.config import ModelConfig
@@ -39,6 +40,10 @@ def finish(
     jobs = FinishCache(cfg, sweep, panel, panel_dir, splits, challenger_seconds=challenger_seconds)
     _do_without_deleted_trials(jobs)
     config, best, earlier = settings.finish, jobs.best[0], earlier_summary(sweep.dir)
+    if earlier and (version := _finished_by_another_version(jobs, config, earlier)):
+        return _keep_results(
+            earlier, f"No trial is new, so the results of tftexp {version} stay. To make them again, move best/ away."
+        )
     # An average of several models would undo a search for a small one.
     if SIZE in settings.objectives or (config.ensemble is None and jobs.trial_model(best).family.ships_alone):
         config = replace(config, ensemble=1)
@@ -46,7 +51,11 @@ def finish(
     rivals = challenger_candidates(jobs, challengers if config.members > 1 or config.backtest else ())
     config, jobs, left_out = _within_time_limit(config, jobs, len(rivals))
     if earlier and set(left_out) - set(earlier.get("left_out", ())):
-        return _keep_results(earlier, left_out)
+        return _keep_results(  # Results that lack a step must not replace those that have it.
+            earlier,
+            f"time_limit leaves no time for {', '.join(left_out)}, so best/ and its results stay as an earlier run "
+            "left them. Resume with more time to make them again from all trials.",
+        )
 
     report = ReportData(panel, sweep.trials, best, [], command=_command(cfg, sweep, best), format=config.format)
     run = Finishing(jobs, replace(settings, finish=config), report, rivals, earlier)
@@ -65,14 +74,22 @@ def finish(
     return {**run.scores(), "model": model | run.uris, "left_out": left_out, "lines": lines}
 
 
-def _keep_results(earlier: dict[str, Any], left_out: list[str]) -> dict[str, Any]:
-    """Results that lack a step must not replace those that have it."""
+def _keep_results(earlier: dict[str, Any], why: str) -> dict[str, Any]:
     entries = {key: earlier[key] for key in (*SCORES, "model", "warnings", "left_out") if key in earlier}
-    line = (
-        f"time_limit leaves no time for {', '.join(left_out)}, so best/ and its results stay as an earlier run left "
-        "them. Resume with more time to make them again from all trials."
-    )
-    return {**entries, "lines": [*(earlier["verdict"] or {}).get("sentences", ()), line]}
+    return {**entries, "lines": [*(earlier["verdict"] or {}).get("sentences", ()), why]}
+
+
+def _finished_by_another_version(jobs: FinishCache, config: FinishConfig, earlier: dict[str, Any]) -> str | None:
+    """That version, if it did all that is asked now. Finishing again would replace its model with a different one."""
+    try:
+        version = Bundle.read(jobs.sweep.dir / "best").manifest["tftexp"]
+    except InputError:
+        return None
+    ended = sum(trial.state != "WAITING" for trial in jobs.sweep.trials)
+    if version == __version__ or ended != sum(earlier["trials"].values()) or earlier.get("left_out"):
+        return None
+    then = read_group(FinishConfig, "finish", jobs.sweep.config(jobs.best[0]).get("finish"))
+    return version if replace(then, ensemble=then.members) == replace(config, ensemble=config.members) else None
 
 
 def _do_without_deleted_trials(jobs: FinishCache) -> None:

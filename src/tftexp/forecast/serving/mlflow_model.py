@@ -46,7 +46,7 @@ _UNSET: dict[str, Any] = {"origin": "", "by": [""], "over": 0}
 """MLflow's parameters cannot be None."""
 REQUIREMENTS = (
     *("chardet", "clevercsv", "holidays", "numpy", "omegaconf", "pandas", "pyarrow", "python-calamine"),
-    *("cattrs", "scipy", "xopen"),
+    *("cattrs", "pyyaml", "scipy", "xopen"),
 )
 """What every model imports; each family adds its own. tftexp travels with the model, so pip never looks for it."""
 
