@@ -20,10 +20,13 @@ import tempfile
 import time
 import uuid
 from collections import Counter
+from datetime import datetime
 from pathlib import Path
 
 import optuna
 import psutil
+import sqlalchemy
+from optuna.storages._rdb import models
 from saving import record
 
 import tftexp
@@ -183,18 +186,35 @@ def steady_rate(options, home, count):
     return None
 
 
+def fill(url, name, size):
+    """Complete trials with three reports each, straight into Optuna's tables. `add_trial` would take minutes."""
+    storage, chance, now = optuna.storages.RDBStorage(url), random.Random(0), datetime.now()
+    study_id = storage.create_new_study([optuna.study.StudyDirection.MINIMIZE], name)
+    text = optuna.distributions.distribution_to_json(SPACE["x"])
+    with storage.engine.begin() as connection:
+
+        def insert(model, rows):
+            connection.execute(sqlalchemy.insert(model), rows)
+
+        trial = {"study_id": study_id, "state": "COMPLETE", "datetime_start": now, "datetime_complete": now}
+        insert(models.TrialModel, [{"number": number, **trial} for number in range(size)])
+        ids = connection.scalars(sqlalchemy.select(models.TrialModel.trial_id).filter_by(study_id=study_id)).all()
+        drawn = [(one, key, chance.random()) for one in ids for key in SPACE]
+        values = [(one, value) for one, key, value in drawn if key == "x"]
+        params = [{"trial_id": one, "param_name": key, "param_value": value} for one, key, value in drawn]
+        insert(models.TrialParamModel, [{**row, "distribution_json": text} for row in params])
+        final = [{"trial_id": one, "objective": 0, "value": value, "value_type": "FINITE"} for one, value in values]
+        insert(models.TrialValueModel, final)
+        curves = [{"trial_id": one, "step": n, "intermediate_value": value} for one, value in values for n in range(3)]
+        insert(models.TrialIntermediateValueModel, [{**row, "intermediate_value_type": "FINITE"} for row in curves])
+
+
 def large(options, scratch):
     """The study is filled directly. Then one driver joins it and runs real trials that take no time."""
     for size in options.sizes:
-        home, chance, marks = new_home(scratch), random.Random(0), []
+        home, marks = new_home(scratch), []
         storage = options.storage or f"sqlite:///{home}/study.db"
-        study = optuna.create_study(storage=storage, study_name=home.name)
-        for _ in range(size):
-            params = {name: chance.random() for name in SPACE}
-            curve, value = dict.fromkeys(range(3), params["x"]), params["x"]
-            study.add_trial(
-                optuna.trial.create_trial(params=params, distributions=SPACE, value=value, intermediate_values=curve)
-            )
+        fill(storage, home.name, size)
         began = time.perf_counter()
         tftexp.tune(
             sleep,

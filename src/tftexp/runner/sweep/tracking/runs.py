@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tftexp.redaction import redact
-from tftexp.runner.sweep.snapshot import flatten, read_config, to_builtin
+from tftexp.runner.sweep.snapshot import flatten, read_config, to_builtin, to_yaml
 from tftexp.runner.sweep.tracking.display import looks_generated, shown_points, sweep_name, trial_name
 from tftexp.runner.sweep.tracking.metrics_file import OBJECTIVE, read_points
 from tftexp.runner.sweep.tracking.provenance import Dataset, source_tags
@@ -111,7 +111,8 @@ class Runs:
         status = _STATUS[trial.state]
         if run.info.lifecycle_stage != "active" or (run.data.tags.get("optuna.state") == trial.state != "RUNNING"):
             return
-        config_file, config = trial.dir / "config.yaml", flatten(read_config(trial.dir))
+        tree = read_config(trial.dir)  # Read once, since the folder may be renamed when its trial ends.
+        config = flatten(tree)
         params = to_builtin(trial.params)
         # A conditional parameter that was not drawn has a value in the config, but plays no part.
         params = {key: value for key, value in config.items() if key not in searched} | params
@@ -129,7 +130,7 @@ class Runs:
         tags = {"tftexp.trial": trial.number, "optuna.state": "RUNNING", **flatten(to_builtin(trial.attrs))}
         self._log(run, params, new, tags)
         if config and self._configs_sent.get(trial.number) != config:
-            self._client.log_artifact(run.info.run_id, str(config_file))
+            self._client.log_text(run.info.run_id, to_yaml(tree), "config.yaml")
             self._configs_sent[trial.number] = config
         self._points_sent[trial.number] = len(points)
         if status != "RUNNING":
