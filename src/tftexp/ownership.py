@@ -20,6 +20,7 @@ from tftexp.text import format_list
 
 LEDGER = ".tftexp-files"
 """Its version is that of the folder."""
+_FURTHER_LOOKS = 2
 KEPT = "kept"
 """The subfolder for what had to make way, and may not be lost."""
 
@@ -28,7 +29,10 @@ class OwnedFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._digests: dict[str, set[str | None]] = {}
-        for line in (folder / LEDGER).read_text("utf-8", "replace").splitlines() if self.has_ledger else ():
+        self._read_ledger()
+
+    def _read_ledger(self) -> None:
+        for line in (self.folder / LEDGER).read_text("utf-8", "replace").splitlines() if self.has_ledger else ():
             with suppress(ValueError):  # Cut short by a kill or a full disk.
                 name, digest = json.loads(line)
                 self._digests.setdefault(name, set()).add(digest)
@@ -46,6 +50,11 @@ class OwnedFolder:
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse to start work that would write over something that is not tftexp's."""
+        names = list(names)
+        for _ in range(_FURTHER_LOOKS):  # Another driver may have listed and written them since the ledger was read.
+            names = [name for name in names if self._foreign(name)]
+            if names:
+                self._read_ledger()
         if foreign := [file for name in names for file in self._foreign(name)]:
             them = "it" if len(foreign) == 1 else "them"
             raise InputError(

@@ -122,6 +122,8 @@ def test_new_choices_are_refused_where_the_storage_cannot_hold_them(tmp_path):
     ("spec", "best", "wider"),
     [
         ("choice(8, 16, 32)", 32, "choice(8,16,32,64)"),
+        ("choice(8, 16, 24)", 24, "choice(8,16,24,32)"),
+        ("choice(8, 16, 24)", 8, "choice(4,8,16,24)"),
         ("choice(0.0, 0.1, 0.3)", 0.3, "choice(0.0,0.1,0.3,0.5)"),
         ("tag(log, interval(0.001, 0.1))", 0.0011, "tag(log,interval(0.0001,0.1))"),
         ("interval(0.1, 0.9)", 0.11, "interval(0.05,0.9)"),

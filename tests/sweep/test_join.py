@@ -16,6 +16,7 @@ from optuna.trial import TrialState
 from support import TRAIN, files_in, mlflow_runs, read_trials, started, steps, toy, wait_for
 
 import tftexp
+from tftexp.ownership import OwnedFolder
 from tftexp.runner.sweep.crew import Displaced
 from tftexp.runner.sweep.opening import open_study_store
 from tftexp.runner.sweep.plan import Search
@@ -104,6 +105,16 @@ def test_a_driver_that_stalls_inside_a_write_neither_blocks_the_others_nor_compl
             slow.note(trial, {"by": "the slow one"})
             assert thread.submit(other.ask).result(30)[0].number == 1
         assert [trial.user_attrs for trial in other.study.trials] == [{}, {}]
+
+
+def test_a_file_that_another_driver_has_just_listed_and_written_is_no_strangers(tmp_path):
+    first, second = OwnedFolder(tmp_path), OwnedFolder(tmp_path)
+    first.claim(["*.log"])
+    (tmp_path / "node0.log").touch()
+    first.write_text("trials.csv", "number")
+    second.claim(["*.log"])
+    second.check(["trials.csv"])
+    assert second.holds("trials.csv")
 
 
 def test_joining_needs_a_sweep_that_the_others_can_name(planned, capsys):

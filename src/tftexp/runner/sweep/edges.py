@@ -35,7 +35,10 @@ def _more_choices(parameter: Parameter, value: float, ends: Sequence[float]) -> 
     if value not in (choices[0], choices[-1]) or value == 0:
         return None
     neighbour = choices[1] if value == choices[0] else choices[-2]
-    further = value * value / neighbour if choices[0] > 0 else 2 * value - neighbour
+    is_evenly_spaced = math.isclose(choices[1] - choices[0], choices[-1] - choices[-2])
+    further = 2 * value - neighbour
+    if choices[0] > 0 and (further <= 0 or not is_evenly_spaced):
+        further = value * value / neighbour
     further = round(further) if all(type(choice) is int for choice in choices) else float(f"{further:.2g}")
     if further in ends or (further <= 0 < choices[0]):
         return None

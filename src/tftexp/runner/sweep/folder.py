@@ -1,9 +1,7 @@
 """The names that a sweep or run takes in its folder. A clash is refused before anything is written."""
 
-from contextlib import suppress
 from pathlib import Path
 
-from tftexp.errors import InputError
 from tftexp.files import make_folder
 from tftexp.migrations.folders import add_ledger
 from tftexp.ownership import OwnedFolder
@@ -11,7 +9,6 @@ from tftexp.runner.sweep.plan import Plan, Search
 
 SESSION_FILES = ("sweep.log", ".node-key", "logs/node*.log")
 JOB_FILES = ("config.yaml", "metrics.jsonl", "logs/rank*.log")
-_LOOKS_AT_A_SHARED_FOLDER = 3
 
 
 def open_folder(folder: Path) -> OwnedFolder:
@@ -34,12 +31,5 @@ def claim_folder(plan: Plan, search: Search | None) -> None:
     if search is not None and not plan.single:
         numbered = [path.name for path in plan.dir.iterdir() if path.name.isdecimal()]
         results += [name for name in numbered if int(name) < search.n_trials]
-    # Another driver may write a file just after the ledger is read. It has listed the file by then.
-    for _ in range(_LOOKS_AT_A_SHARED_FOLDER if search is not None and search.join else 0):
-        with suppress(InputError):
-            owned.check(results)
-            break
-        owned = OwnedFolder(plan.dir)
-    else:
-        owned.check([*results, *working])
+    owned.check([*results, *working])
     owned.claim(working)
