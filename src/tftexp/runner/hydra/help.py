@@ -1,5 +1,7 @@
 """The text of `--help`: the groups' options, and the keys that most commands need."""
 
+import textwrap
+
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
@@ -44,7 +46,7 @@ def help_text(_root_: DictConfig) -> str:
     lines = [_INTRODUCTION, "Groups, chosen as GROUP=OPTION:"]
     for group in [*sorted(groups), "hydra/sweeper/pruner", "hydra/sweeper/sampler"]:
         options = [option for option in loader.get_group_options(group) if not option.startswith("base_")]
-        lines.append(f"  {group}: {', '.join(options)}")
+        lines += textwrap.wrap(f"  {group}: {', '.join(options)}", 120, subsequent_indent="    ")
     lines += ["", "The main keys, set as KEY=VALUE:"]
     for key, meaning in _KEYS.items():
         value = as_override_value(OmegaConf.select(_root_, key, throw_on_resolution_failure=False))
