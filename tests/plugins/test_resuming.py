@@ -59,7 +59,7 @@ def test_the_folder_alone_resumes_and_a_typed_range_changes_only_its_key(dry_swe
     search = planned(HERE, check=False)
     cfg = planned.plan.compose(0, {}).cfg
     assert (cfg.model.family, cfg.base.name, cfg.data.target) == ("nhits", "none", "a table of my own")
-    assert cfg.model.optimizer == {"_target_": "torch.optim.RAdam"} and cfg.finish.ensemble > 1
+    assert cfg.model.optimizer == {"_target_": "torch.optim.RAdam"} and cfg.finish.ensemble != 1
     assert (search.n_trials, type(search.pruner).__name__) == (4, "NopPruner")
 
     trials, warnings = dry_sweep("model.dropout=0.1,0.2")

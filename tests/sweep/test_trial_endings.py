@@ -135,8 +135,8 @@ def test_mlflow_has_one_closed_run_a_trial_that_agrees_with_optuna(sweep):
         assert "never" not in run.data.metrics
         assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["config.yaml"]
     assert {run.data.params["optimizer"] for run in runs} == {"adam", "sgd"}
-    (loss,) = (value for key, value in runs[0].data.metrics.items() if key.startswith("loss _a_b_"))
-    assert loss == 2  # That of the step that counted.
+    (loss,) = (key for key in runs[0].data.metrics if key.startswith("loss _a_b_"))
+    assert curve(client, runs[0], loss) == [(0, 5), (1, 2), (2, 4)]
 
 
 def test_hangs_and_retries_and_the_removal_of_checkpoints(tmp_path):

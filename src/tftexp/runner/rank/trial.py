@@ -352,6 +352,9 @@ class Trial:
 
         Args:
             text: A few words, such as "growing 300 trees".
+
+        Example:
+            >>> trial.status("loading the data")
         """
         self._send(Status(text))
 
