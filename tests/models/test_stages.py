@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 from omegaconf import OmegaConf
-from panels import WEEK, config, every_kind, fit_preprocessor, hard_series, panel_of, table, weekly
+from panels import WEEK, config, data_config, every_kind, fit_preprocessor, hard_series, panel_of, table, weekly
 
 import tftexp
+from tftexp.forecast.data.splits import split_panel
 from tftexp.forecast.features.batches import Windows, variables
 from tftexp.forecast.features.preprocessor import Preprocessor, Stages
 from tftexp.forecast.ingest.load import load_like
 from tftexp.forecast.models.base import LoadOptions
 from tftexp.forecast.models.registry import load_model
+from tftexp.forecast.pipeline.data import store_data
 from tftexp.forecast.stage import Stage
 from tftexp.migrations.models import implied
 
@@ -150,7 +152,7 @@ def test_a_migration_leaves_no_setting_to_todays_defaults(group, name):
 
 def train(configs, panel, home):
     panel_dir = home / "panel"
-    panel.save(panel_dir)
+    store_data(panel_dir, panel, split_panel(panel, data_config()), data_config())
 
     def task(cfg, trial):
         from tftexp.forecast.pipeline import jobs

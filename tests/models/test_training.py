@@ -26,6 +26,7 @@ from tftexp.forecast.evaluate.objective import losses
 from tftexp.forecast.models.base import LoadOptions
 from tftexp.forecast.models.mean import MeanRegression
 from tftexp.forecast.models.registry import load_model
+from tftexp.forecast.pipeline.data import store_data
 from tftexp.forecast.windows.sampling import whole_windows
 
 pytestmark = pytest.mark.slow
@@ -48,7 +49,7 @@ class Case:
 def sweep(cases, nproc, folder, then_refit=()):
     """Run the cases, and give each its `trial` and `dir`."""
     for name, case in cases.items():
-        case.panel.save(folder / name)
+        store_data(folder / name, case.panel, case.splits, DataConfig(**case.config["data"]))
     configs = {name: case.config for name, case in cases.items()}
     ends = {name: {"test": case.splits.test_start, "end": case.panel.lengths} for name, case in cases.items()}
 

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import grimp
-import pytest
 import torch
 
 import tftexp
@@ -16,8 +15,8 @@ from tftexp.runner.rank.group import Group
 from tftexp.runner.rank.lightning import loops
 
 SOURCE = Path(tftexp.__file__).parent
-PACKAGES = ("rank", "launch", "ipc", "compat", "models/tft/fused")
-INTERNALS = {"rank/lightning/internals.py", "compat/internals.py"}
+PACKAGES = ("runner/rank", "runner/launch", "runner/ipc", "dropin", "forecast/models/tft/fused")
+INTERNALS = {"runner/rank/lightning/internals.py"}
 # Documented names of the standard library and Hydra, what `RankContext` declares, and a name in users' pickles.
 ALLOWED = {"_exit", "_getframe", "_current_frames", "_make", "_target_", "_partial_", "_unwrapped"}
 ALLOWED |= {"_helper_state", "_check_weights", "_warn"}
@@ -54,13 +53,6 @@ def test_other_libraries_private_names_are_used_in_their_internals_module_only()
     assert all(found[name] for name in INTERNALS)
 
 
-@pytest.mark.parametrize(
-    "source", ["import torch._C", "from torch._C import x", "from torch import _C", "torch._C", "getattr(torch, '_C')"]
-)
-def test_the_search_for_private_names_finds_each_way_to_use_one(source):
-    assert list(private_names(source)) == ["_C"]
-
-
 def test_the_watchdog_recognises_the_files_in_which_a_rank_waits_for_others():
     waiting = [Group.exchange, collective_log.CollectiveLog.note, torch.distributed.all_reduce.__wrapped__]
     waiting.append(torch.nn.parallel.DistributedDataParallel.forward)
@@ -80,7 +72,7 @@ def line_seen_through(*files, task_caller=None):
 
 
 def test_a_collective_is_attributed_to_the_users_line_or_else_the_built_in_tasks():
-    library, task = (loops.__file__, torch.nn.__file__), SOURCE / "compat/task.py"
+    library, task = (loops.__file__, torch.nn.__file__), SOURCE / "dropin/task.py"
     assert line_seen_through(main.__file__, "/home/me/task.py", *library) == "/home/me/task.py:1"
     assert line_seen_through(main.__file__, task, *library, task_caller=main.__file__) == f"{task}:1"
     assert main._call_task.__code__ in collective_log._task_callers

@@ -73,11 +73,9 @@ def store_data(folder: Path, panel: Panel, splits: Splits, data: DataConfig) -> 
         _store_splits(scratch, splits.to_arrays(), _settings(data))
 
 
-def open_data(folder: Path, data: DataConfig | None = None) -> tuple[Panel, Splits]:
-    """The arrays are mapped, so that the ranks share one copy. A panel that was stored alone is split by `data`."""
+def open_data(folder: Path) -> tuple[Panel, Splits]:
+    """The arrays are mapped, so that the ranks share one copy."""
     panel = Panel.load(folder)
-    if data is not None and not (folder / _SPLITS).exists():
-        return panel, split_panel(panel, data)
     with np.load(folder / _SPLITS) as arrays:
         return panel, Splits.from_arrays(arrays)
 

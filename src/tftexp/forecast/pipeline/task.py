@@ -102,11 +102,10 @@ class ForecastTask(Task):
         table, own_dataset = preflight.with_dataset(settings.data, cfg, sweep)
         data = prepare_data(table, sweep, own_dataset)
         self.panel_dir, self._table, self._reading = data.folder, data.dataset, data.reading
-        panel, splits = open_data(self.panel_dir, settings.data)
+        panel, splits = open_data(self.panel_dir)
         if settings.finish.forecast and (missing := panel.describe_missing()):
             sweep.say(f"Warning: {missing} To forecast them, stop now and add those rows, or data.future=FILE.")
         self._steps, self._windows = settings.finish, count_windows(panel, splits)
-        self._data = settings.data
         self._rivals = [config for config in settings.challengers() if config.family not in self._models]
         preflight.rehearse([*self._configs, *self._rivals], cfg, sweep, self.panel_dir)
         self._challenger_seconds = challenger_seconds(len(self._rivals), sweep.deadline - time.time())
@@ -136,7 +135,7 @@ class ForecastTask(Task):
     def reason_to_stop(self, sweep: Sweep) -> str | None:
         if self._has_budget and spent_budget(sweep.trials):
             return "have used up the default budget for training"
-        is_noise = only_noise_differs(sweep, *open_data(self.panel_dir, self._data))
+        is_noise = only_noise_differs(sweep, *open_data(self.panel_dir))
         return "differ by no more than noise" if is_noise else None
 
     def __call__(self, cfg: DictConfig, trial: Trial) -> float | list[float] | None:
