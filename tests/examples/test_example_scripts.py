@@ -70,7 +70,10 @@ def test_a_plain_loop_gives_the_study_of_one_plain_process(plain_study, nproc):
 
     study = runpy.run_path(EXAMPLES / "plain_loop.py")["search"](nproc, mlflow={"enabled": False})
     assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED"}
-    assert facts(study) == facts(plain_study)
+    # Where Optuna would train a setting again, tftexp draws another.
+    settings = [trial.params for trial in plain_study.trials]
+    same = next((number for number, setting in enumerate(settings) if setting in settings[:number]), len(settings))
+    assert same > 10 and facts(study)[:same] == facts(plain_study)[:same]
 
 
 def test_a_lightning_module_trains_on_every_rank():
