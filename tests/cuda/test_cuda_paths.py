@@ -110,9 +110,8 @@ def test_any_wait_in_a_step_is_a_librarys(devices, trials, name):
     assert [line for line in counted_step(devices, trials, name)["waits"] if line.startswith(SOURCE)] == []
 
 
-@pytest.mark.parametrize("name", ["tft"])
-def test_a_step_uploads_nothing(devices, trials, name):
-    assert "upload" not in counted_step(devices, trials, name)
+def test_a_step_uploads_nothing(devices, trials):
+    assert "upload" not in counted_step(devices, trials, "tft")
 
 
 def test_the_pretend_devices_catch_planted_faults(devices, trials):

@@ -294,7 +294,9 @@ def test_a_resume_repeats_nothing_but_what_is_missing(sweep):
 def test_new_trials_redo_the_finish_and_the_test_period_reaches_no_backtest_forecast(sweep, tmp_path):
     """The same sweep in two goes, with other actuals in the last week and no future inputs."""
     table, folder = sweep.table.dropna(), tmp_path / "sweep"
-    table.assign(sales=table["sales"].mask(table["day"] > "2024-03-24", -5000)).to_csv("sales.csv", index=False)
+    table.assign(sales=table["sales"].mask(table["day"] > "2024-03-24", 9 * table["sales"])).to_csv(
+        "sales.csv", index=False
+    )
     output = run(tmp_path, *SWEEP, "mlflow.enabled=false", "hydra.sweeper.n_trials=1", "finish.refit=false").stdout
     assert ("Training the default" in output, "Refitting" in output) == (True, False)
     assert summary_of(folder)["model"]["trials"] == [0]

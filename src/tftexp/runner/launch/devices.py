@@ -25,12 +25,6 @@ def has_gpu_driver() -> bool:
     return any(Path(path).exists() for path in ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd"))
 
 
-def has_gpus() -> bool:
-    """Whether torch is likely to find a GPU, without importing it. The fork server makes the real count."""
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return has_gpu_driver() and not hidden and "+cpu" not in version("torch")
-
-
 def visible_devices(gpus: Sequence[int]) -> dict[str, str]:
     """The environment variables that leave only these of the devices that this process sees."""
     # ROCm reads CUDA's variable only if its own is not set.

@@ -10,7 +10,6 @@ import optuna
 from omegaconf import DictConfig
 
 from tftexp.ownership import OwnedFolder
-from tftexp.runner.launch.devices import has_gpus
 from tftexp.runner.sweep.execution import Execution, pack_work
 from tftexp.runner.sweep.folder import JOB_FILES
 from tftexp.runner.sweep.plan import Plan, Search
@@ -45,7 +44,7 @@ class SweepHandle:
 
     @property
     def uses_gpus(self) -> bool:
-        return self._plan.ddp.accelerator != "cpu" and has_gpus() and bool(self._session.pool.slots(1)[0].gpus)
+        return self._plan.ddp.accelerator != "cpu" and bool(self._session.pool.slots(1)[0].gpus)
 
     @property
     def study(self) -> optuna.Study:

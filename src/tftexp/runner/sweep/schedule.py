@@ -30,7 +30,9 @@ class Schedule:
             for seed in seeds:
                 if counts[seed] < max(counts.values()):
                     return {**dict(setting), SEED: seed}
-        return {**self._next_setting([dict(setting) for setting in runs]), SEED: seeds[0]}
+        params = self._next_setting([dict(setting) for setting in runs])
+        enqueued = (values.get(SEED) for values in self._search.enqueue if self._named(values) == params)
+        return {**params, SEED: next((seed for seed in enqueued if seed in seeds), seeds[0])}
 
     def _next_setting(self, settings: Sequence[Params]) -> Params:
         if untried := _first_untried([self._named(values) for values in self._search.enqueue], settings):
