@@ -68,6 +68,7 @@ def test_the_default_search_leaves_out_idle_keys_and_ends_when_only_noise_differ
         "trainer.max_epochs=1",
         "trainer.limit_train_batches=1",
         "model.learning_rate=1e-9",
+        "data.split=series",
         "ddp.nproc=1",
     ]
     done = train(*command, "hydra/sweeper/pruner=none", cwd=folder)

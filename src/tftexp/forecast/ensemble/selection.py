@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.special import stdtrit
 
 from tftexp.forecast.ensemble.calibration import Calibration
 from tftexp.forecast.ensemble.dependence import Dependence
@@ -216,6 +217,8 @@ def is_small_dataset(panel: Panel, train_end: np.ndarray, horizons: int) -> bool
 
 
 def significantly_better(actuals: Actuals, forecast: Forecast, rival: Forecast) -> bool:
-    """Whether the median's scaled error is lower by two standard errors over the windows."""
+    """Whether the median's scaled error is lower, by a paired t-test over the windows at the 5% level."""
     gains = (terms(actuals, rival)["scaled"] - terms(actuals, forecast)["scaled"]).sum(axis=1)
-    return len(gains) > 1 and bool(gains.mean() > 2 * gains.std(ddof=1) / math.sqrt(len(gains)))
+    if len(gains) < 2:
+        return False
+    return bool(gains.mean() > stdtrit(len(gains) - 1, 0.975) * gains.std(ddof=1) / math.sqrt(len(gains)))
