@@ -16,10 +16,10 @@ from tftexp.runner.rank.lightning import loops
 
 SOURCE = Path(tftexp.__file__).parent
 PACKAGES = ("runner/rank", "runner/launch", "runner/ipc", "dropin", "forecast/models/tft/fused")
-INTERNALS = {"runner/rank/lightning/internals.py"}
+INTERNALS = {"runner/rank/lightning/internals.py", "runner/rank/optional_settings.py"}
 # Documented names of the standard library and Hydra, what `RankContext` declares, and a name in users' pickles.
 ALLOWED = {"_exit", "_getframe", "_current_frames", "_make", "_target_", "_partial_", "_unwrapped"}
-ALLOWED |= {"_helper_state", "_check_weights", "_warn"}
+ALLOWED |= {"_helper_state", "_check_weights", "_warn", "_send"}
 
 
 def test_the_runners_modules_have_no_import_cycle_even_for_the_type_checker():

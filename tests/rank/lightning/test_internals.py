@@ -34,7 +34,9 @@ def lightning_bases(cls):
 def new_trainer(tmp_path):
     """The constructor calls no collective, so a rank's plain facts are enough."""
     facts = {"rank": 0, "local_rank": 0, "world_size": 1, "device": torch.device("cpu"), "direction": "minimize"}
-    trial = SimpleNamespace(dir=tmp_path, checkpoint_dir=tmp_path, **facts)
+    trial = SimpleNamespace(
+        _helper_state=SimpleNamespace(settings=None), dir=tmp_path, checkpoint_dir=tmp_path, **facts
+    )
     return lambda: make_trainer(trial, "val_loss", None, None, (), True, {})
 
 
