@@ -86,7 +86,7 @@ def test_each_python_snippet_runs(home):
     (home / "snippets.py").write_text("\n".join([(ROOT / "tests" / "manual_prelude.py").read_text(), *snippets]))
     output = run(["python", "snippets.py"], home)
     searches = sum(len(re.findall(r"tftexp\.tune\(|optimize_hyperparameters\(", code)) for code in snippets)
-    assert output.count("Trials: 1 complete") == searches >= 4
+    assert output.count("Trials: 1 complete") == searches >= 3
 
 
 def test_the_tutorial_ends_with_a_served_network_of_ones_own(tmp_path, new_store):

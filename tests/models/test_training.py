@@ -131,7 +131,7 @@ CONFIGURED = {
 def cases(tmp_path_factory):
     frame, roles = every_kind()
     later = frame.copy()
-    later.loc[later.groupby("shop").cumcount(ascending=False) < 6, ["sales", "price", "event"]] = [1e6, 1e6, "a fire"]
+    later.loc[later["day"] >= later["day"].iloc[-6], ["sales", "price", "event"]] = [1e6, 1e6, "a fire"]
     bare = {"time": "step", "freq": "step", "ids": []}
     lone = weekly((60,)).assign(step=range(60))[["step", "sales"]]
     millions = weekly((100, 40, 9)).assign(sales=lambda rows: 1e5 * rows["sales"])
