@@ -17,8 +17,13 @@ def install(sockets, set_attribute=setattr):
     """`sockets` is the folder in which the two parents listen. Only the ranks' parent has imported torch."""
 
     def initialise(process, args, *rest, **options):
-        # A server's worker must stay its child, so that it ends with it.
-        if is_wanted and isinstance(args, list) and "uvicorn" not in args and str(args[0]) in (sys.executable, _SCRIPT):
+        # A server starts cold, so that its workers are descendants of the test and can be ended with it.
+        if (
+            is_wanted
+            and isinstance(args, list)
+            and not {"server", "ui"} & set(args)
+            and str(args[0]) in (sys.executable, _SCRIPT)
+        ):
             words = [str(word) for word in args[str(args[0]) == sys.executable :]]
             needs_torch = any(word.endswith("launch.server") or word == "forecast" for word in words)
             socket = Path(sockets, "ranks" if needs_torch else "driver")
