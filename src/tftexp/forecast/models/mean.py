@@ -110,14 +110,15 @@ def _regressors(past: np.ndarray, lower: np.ndarray, forecast: Forecast) -> tupl
     forecast = bounded(forecast, lower)
     centre, at = forecast.deciles.mean(axis=-1), forecast.at
     zeros = _past_mean(np.where(np.isnan(past), np.nan, past == 0))
+    past_mean = _past_mean(past)
     return centre, {
         "spread": at(0.9) - at(0.1),
         "skew": centre - forecast.median,
         "tail skew": (at(0.9) - at(0.8)) - (at(0.2) - at(0.1)),
         # Where zeros are common, the quantiles say little of the total, and the history says much.
-        "past mean": (_past_mean(past)[:, None] - centre) * zeros[:, None] * uncertain,
+        "past mean": (past_mean[:, None] - centre) * zeros[:, None] * uncertain,
         # Spikes that are too rare to reach the top decile show only in the history.
-        "past tails": _past_tails(past)[:, None] * uncertain,
+        "past tails": _past_tails(past, past_mean)[:, None] * uncertain,
     }
 
 
@@ -127,9 +128,9 @@ def _quantiles(values: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
     return np.take_along_axis(np.sort(values, axis=1), (counts * np.array(levels)).astype(int), axis=1)
 
 
-def _past_tails(past: np.ndarray) -> np.ndarray:
+def _past_tails(past: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """By how much the mean of the recent history exceeds the average of its deciles."""
-    return np.nan_to_num(_past_mean(past) - _quantiles(past, DECILES).mean(axis=1))
+    return np.nan_to_num(mean - _quantiles(past, DECILES).mean(axis=1))
 
 
 def _past_mean(past: np.ndarray) -> np.ndarray:

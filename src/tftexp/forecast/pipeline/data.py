@@ -53,9 +53,10 @@ def prepare_data(data: DataConfig, sweep: Sweep, own_dataset: dict[str, Any] | N
     if own_dataset:
         panel = replace(panel, facts=panel.facts | {"dataset": own_dataset})
         facts |= {f"data.dataset's {key}": value for key, value in own_dataset["arguments"].items()}
-    if folder and _agree(facts, begun):
+    agreed = _agree(facts, begun)
+    if folder and agreed:
         splits = open_data(folder)[1]
-    if not (folder and _agree(facts, begun) and Panel.load(folder).newcomers == panel.newcomers):
+    if not (folder and agreed and Panel.load(folder).newcomers == panel.newcomers):
         # Named by its content, so that a resume with other data, which is refused later, overwrites nothing.
         digest = hashlib.sha256(json.dumps([facts, panel.schema.to_json(), *panel.newcomers]).encode()).hexdigest()
         folder = sweep.dir.absolute() / "data" / digest[:12]
