@@ -39,7 +39,7 @@ def test_the_drop_in_works_in_a_script_with_no_main_guard():
 @pytest.fixture(scope="module")
 def plain_study():
     """The same search with nothing but torch and Optuna."""
-    example = runpy.run_path(EXAMPLES / "plain_loop.py")
+    example = runpy.run_path(str(EXAMPLES / "plain_loop.py"))
 
     def objective(trial):
         torch.manual_seed(0)
@@ -68,7 +68,7 @@ def test_a_plain_loop_gives_the_study_of_one_plain_process(plain_study, nproc):
     def facts(study):
         return [(trial.params, trial.state, trial.value, trial.intermediate_values) for trial in study.trials]
 
-    study = runpy.run_path(EXAMPLES / "plain_loop.py")["search"](nproc, mlflow={"enabled": False})
+    study = runpy.run_path(str(EXAMPLES / "plain_loop.py"))["search"](nproc, mlflow={"enabled": False})
     assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED"}
     # Where Optuna would train a setting again, tftexp draws another.
     settings = [trial.params for trial in plain_study.trials]
@@ -133,7 +133,7 @@ def test_a_hydra_and_lightning_project_is_pruned_on_two_ranks_with_curves_in_mlf
 
 
 def test_a_lightning_cli_program_saves_its_config_beside_the_logs():
-    runpy.run_path(EXAMPLES / "lightning_cli.py", run_name="__main__")
+    runpy.run_path(str(EXAMPLES / "lightning_cli.py"), run_name="__main__")
     best = min(trials("runs/lightning_cli"), key=lambda trial: trial.value)
     (logs,) = Path(best.user_attrs["dir"]).glob("*/version_0")
     for name in ("config.yaml", "settings.yaml", "trial_config.yaml"):
@@ -141,7 +141,7 @@ def test_a_lightning_cli_program_saves_its_config_beside_the_logs():
 
 
 def test_hugging_faces_trainer_divides_the_data_and_is_pruned():
-    task = runpy.run_path(EXAMPLES / "hugging_face.py", run_name="example")["task"]
+    task = runpy.run_path(str(EXAMPLES / "hugging_face.py"), run_name="example")["task"]
     pruner = optuna.pruners.ThresholdPruner(lower=99, n_warmup_steps=9)
     study = optuna.create_study(pruner=pruner)
     with pytest.raises(tftexp.SweepError, match="Every trial was pruned"):
