@@ -25,7 +25,6 @@ scheduler: null            # Null warms up and then decays linearly. Or {_target
 loss: null                 # Null is the pinball loss. Or {_target_: torch.nn.HuberLoss}.
 
 # What -m searches unless you give it a space. The first trial has the values above.
-# A key that can change nothing for your table is left out, and the search ends early if trials differ only by noise.
 search:
   n_trials: 8
   params:

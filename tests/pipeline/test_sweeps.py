@@ -4,12 +4,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
-import optuna
 import pandas as pd
 import pytest
 import yaml
 from panels import table, weekly
-from support import ROOT, results, train
+from support import ROOT, train
 
 import tftexp
 from tftexp.forecast.data.panel import Panel
@@ -36,12 +35,6 @@ def new_folder(tmp_path_factory):
     return make
 
 
-def sweep(folder, *overrides):
-    result = train(*overrides, cwd=folder)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return results(folder / "sweep")
-
-
 def test_a_small_table_of_random_walks_keeps_the_linear_median(tmp_path):
     walks = 100 + np.random.default_rng(0).normal(size=(4, 200)).cumsum(axis=1)
     table({f"s{i}": walk for i, walk in enumerate(walks)}).to_csv("walks.csv", index=False)
@@ -58,40 +51,6 @@ def test_a_small_table_of_random_walks_keeps_the_linear_median(tmp_path):
     assert (forecast["q0.9"] > forecast["q0.1"] + 1).all()
     served = tftexp.Forecaster.load("run/best").predict("walks.csv")
     assert served["q0.5"].to_numpy() == pytest.approx(forecast["q0.5"].to_numpy(), rel=1e-9)
-
-
-def test_the_default_search_leaves_out_idle_keys_and_ends_when_only_noise_differs(new_folder):
-    folder = new_folder("adaptive")
-    # With no learning, all trials forecast almost alike.
-    command = [
-        *SMALL,
-        "trainer.max_epochs=1",
-        "trainer.limit_train_batches=1",
-        "model.learning_rate=1e-9",
-        "data.split=series",
-        "ddp.nproc=1",
-    ]
-    done = train(*command, "hydra/sweeper/pruner=none", cwd=folder)
-    assert "The search ends after 5 of 8 trials, which differ by no more than noise" in done.stdout, done.stderr
-    searched = {key for key in results(folder / "sweep")[0] if "." in key}
-    assert searched == {"model.hidden_size", "model.dropout", "model.context_factor", "model.inputs"}
-    assert len(sweep(folder, *command, "hydra/sweeper/pruner=none", "hydra.sweeper.n_trials=6")) == 6
-
-
-def test_the_default_search_shortens_its_long_trials_on_a_costly_table(tmp_path):
-    hours = pd.date_range("2024-01-01", periods=3000, freq="h")
-    pd.DataFrame({"hour": hours, "load": hours.hour + np.random.default_rng(0).normal(size=3000)}).to_csv(
-        "load.csv", index=False
-    )
-    command = ["-m", "data.path=load.csv", "data.target=load", "data.horizon=24", "data.batch_size=4", *SEARCH_ONLY]
-    command += ["finish.ensemble=1", "mlflow.enabled=false", "hydra.sweep.dir=sweep", "trainer.max_epochs=1"]
-    command += ["ddp.nproc=1", "hydra/sweeper/pruner=none"]
-    rows = sweep(tmp_path, *command, "hydra.sweeper.n_trials=2")
-    assert [float(row["trainer.length_factor"]) for row in rows] == [1.0, 1.5]
-    trials = optuna.load_study(study_name=None, storage="sqlite:///sweep/study.db").trials[:2]
-    assert trials[1].distributions["trainer.length_factor"].choices == (0.4, 1.0, 1.5)
-    # Batches, times windows in a batch, times steps of context and horizon.
-    assert [trial.user_attrs["time_steps_trained"] for trial in trials] == [19 * 4 * (48 + 24), 29 * 4 * (24 + 24)]
 
 
 def test_the_basic_sweeper_runs_one_job_for_each_value_on_two_ranks(new_folder):

@@ -69,13 +69,8 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     training_loader = _training_loader(run, model, ends, batches, run.trial.seed)
     kept = KeptWindows(Windows(panel, preprocessor), run.trial.device)
     validation_loader = _loader(kept, rows.tolist(), even_batch_size(len(rows), model.batch_size()))
-    try:
-        with family.training_context(model.network, run):
-            trainer.fit(module, training_loader, validation_loader)
-    finally:  # A pruned trial counts against the search's budget too.
-        epochs = trainer.global_step / settings.steps_per_epoch(batches)
-        length = preprocessor.context_length + preprocessor.horizon
-        run.trial.set_user_attr("time_steps_trained", round(epochs * batches * run.batch_size * length))
+    with family.training_context(model.network, run):
+        trainer.fit(module, training_loader, validation_loader)
     run.trial.set_user_attr("validation_seconds", round(module.validation_seconds, 3))
     return fit_result(family, run, trainer, model, batches)
 

@@ -17,13 +17,6 @@ from tftexp.forecast.models.config import ModelConfig
 from tftexp.forecast.models.family import NeuralFamily
 from tftexp.forecast.models.registry import get_family
 from tftexp.forecast.pipeline import jobs, preflight
-from tftexp.forecast.pipeline.adaptation import (
-    COSTLY_CEILINGS,
-    has_default_length,
-    only_noise_differs,
-    spent_budget,
-    survey,
-)
 from tftexp.forecast.pipeline.budget import (
     CHALLENGER_FITS,
     challenger_seconds,
@@ -109,9 +102,6 @@ class ForecastTask(Task):
         self._rivals = [config for config in settings.challengers() if config.family not in self._models]
         preflight.rehearse([*self._configs, *self._rivals], cfg, sweep, self.panel_dir)
         self._challenger_seconds = challenger_seconds(len(self._rivals), sweep.deadline - time.time())
-        self._idle, self._is_costly = survey(settings, panel, self.panel_dir, splits.train_end)
-        # A user who sets a time limit, or the length of training, has chosen a budget of their own.
-        self._has_budget = self._is_costly and has_default_length(settings) and math.isinf(sweep.deadline)
         for config in self._rivals:
             get_family(config.family).prepare(config)
         trainer = settings.trainer
@@ -125,18 +115,6 @@ class ForecastTask(Task):
 
     def describe_dataset(self) -> Mapping[str, Any]:
         return self._table
-
-    def idle_keys(self) -> list[str]:
-        return self._idle
-
-    def ceilings(self) -> Mapping[str, float]:
-        return COSTLY_CEILINGS if self._is_costly else {}
-
-    def reason_to_stop(self, sweep: Sweep) -> str | None:
-        if self._has_budget and spent_budget(sweep.trials):
-            return "have used up the default budget for training"
-        is_noise = only_noise_differs(sweep, *open_data(self.panel_dir))
-        return "differ by no more than noise" if is_noise else None
 
     def __call__(self, cfg: DictConfig, trial: Trial) -> float | list[float] | None:
         # A space that is a function does not name its keys beforehand.
