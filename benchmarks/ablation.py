@@ -31,6 +31,7 @@ WITHOUT = {
     "outliers": ["outliers.threshold=inf"],
     "weights by kind of series": ["by_kind=false"],
     "the day of the month": ["month.months=0"],
+    "leaving out its shared effect": ["effects.day_of_month=true"],
     "the long cycle": ["cycles.repeats=0", "cycles.daily_repeats=0"],
     "the ridge on shared growth": ["regression.growth_ridge=0"],
     "shared growth": ["regression.growth_ridge=1e9"],

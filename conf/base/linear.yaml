@@ -5,6 +5,9 @@ name: linear
 cycles:
   # Whether weekly data get a profile of 52 weeks. From two or three years of history it is mostly noise.
   weekly_profile: false
+  # A longer season gets no profile, unless the horizon covers much of it. It takes the place of the long cycle, and is
+  # read only around the steps to forecast, so that its length costs nothing. 0 is no limit.
+  most_season: 288
   # The history that is summarised has at least this many seasons.
   least_seasons: 8
   # It has at least this many steps.
@@ -125,6 +128,8 @@ effects:
   unit_lag: 13
   # Whether a number in sub-daily data also acts through its mean over the last hours and the last day.
   averages: true
+  # Whether all series share an effect of the day of the month. It blurs what each does on its own days.
+  day_of_month: false
   # With `model.effects=auto`, effects are first fitted without this last share of training, and tried on it.
   checked_share: 0.3
   checked_windows: 384

@@ -172,11 +172,12 @@ def test_a_yearly_peak_comes_again_even_if_training_was_shorter_than_a_year(mont
     assert forecast(panel, model, frame).median.mean(axis=0) == pytest.approx([100, 100, 200, 100, 100], rel=0.06)
 
 
-def test_a_peak_on_a_fixed_day_of_the_month_comes_again_where_few_series_have_one():
+@pytest.mark.parametrize("others", [0, 8])
+def test_a_peak_on_a_fixed_day_of_the_month_comes_again_however_few_series_have_one(others):
     random, days = np.random.default_rng(0), pd.date_range("2021-01-04", "2024-02-20")
-    peaks = {"a first": days.day == 1, "b last": days.is_month_end, **{f"c{i}": 0 for i in range(8)}}
+    peaks = {"a first": days.day == 1, "b last": days.is_month_end, **{f"c{i}": 0 for i in range(others)}}
     items = {name: 100 + 200 * peak + random.normal(0, 3, len(days)) for name, peak in peaks.items()}
-    expected = np.full((10, 14), 100)
+    expected = np.full((2 + others, 14), 100)
     expected[0, 9] = expected[1, 8] = 300  # 1 March, and 29 February.
     assert forecast(*fitted(table(items), horizon=14)).median == pytest.approx(expected, rel=0.06)
 
@@ -241,3 +242,23 @@ def test_hard_series_and_covariates_give_a_finite_fit(effects):
     frame["huge"], frame["flag"] = 1e30 * random.random(len(frame)), random.random(len(frame)) < 0.5
     frame["gaps"] = np.where(random.random(len(frame)) < 0.9, np.nan, random.normal(size=len(frame)))
     assert forecast(*fitted(frame, effects, known=["huge", "flag", "gaps"])).is_finite
+
+
+def test_a_day_of_many_steps_is_read_only_around_the_horizon_and_its_pattern_still_repeats():
+    times = pd.date_range("2024-01-01", "2024-01-07 08:29", freq="min")
+    shift_begins = 100 + 50 * (times.hour >= 9) * (times.hour < 17)
+    frame = pd.DataFrame(
+        {"shop": "a", "day": times, "sales": shift_begins + np.random.default_rng(0).normal(size=len(times))}
+    )
+    panel, model = fitted(frame, freq="min", horizon=60)
+    assert panel.schema.season == 1440 > model.base.cycles.of(panel.schema).history
+    assert forecast(panel, model).median[0] == pytest.approx([100] * 30 + [150] * 30, rel=0.05)
+
+
+def test_a_long_horizon_has_weights_and_widening_intervals_at_every_step():
+    walks = np.random.default_rng(0).normal(size=(4, 2500)).cumsum(axis=1)
+    panel, model = fitted(table({f"s{i}": walk for i, walk in enumerate(walks)}), horizon=300)
+    made = forecast(panel, model)
+    widths = (made.at(0.9) - made.at(0.1)).mean(axis=0)
+    assert np.abs(made.median[:, 0] - walks[:, -1]).max() < 1
+    assert widths[[9, 99, 299]] == pytest.approx(2.56 * np.sqrt([10, 100, 300]), rel=0.35)

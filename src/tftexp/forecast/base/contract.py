@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
@@ -17,6 +19,8 @@ from tftexp.forecast.windows.cycles import CycleRules
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.data.schema import Schema
+
+_BATCH_WINDOWS, _BATCH_POINTS = 128, 100_000
 
 
 class Lookback(NamedTuple):
@@ -36,6 +40,9 @@ class Lookback(NamedTuple):
         known_ends = origins + panel.schema.horizon
         known_ends = known_ends if ends is None else np.minimum(known_ends, ends[series])
         return cls(panel, series, origins, known_ends, np.zeros_like(origins))
+
+    def take(self, part: slice | np.ndarray) -> Lookback:
+        return Lookback(self.panel, self.series[part], self.origins[part], self.known_ends[part], self.firsts[part])
 
     def past(self, row: int) -> np.ndarray:
         return self.panel.history(self.series[row])[self.firsts[row] : self.origins[row]]
@@ -157,6 +164,12 @@ class Base(Stage):
                 )
             forecasts[row] = forecast
         return replace(summary, adjusted=forecasts)
+
+    def summaries(self, windows: Lookback) -> Iterator[Summary]:
+        """Of any number of windows, a batch at a time."""
+        size = min(_BATCH_WINDOWS, math.ceil(_BATCH_POINTS / windows.panel.schema.horizon))
+        for start in range(0, len(windows.series), size):
+            yield self.summarise(windows.take(slice(start, start + size)), 0)
 
     def _plain_summary(self, windows: Lookback, length: int) -> Summary:
         """Of the target as it is, with its seasonal profile as the forecast."""

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 EFFECTS = ("auto", "multiplicative", "additive", "none")
 """The values of `model.effects`."""
+_BATCH_VALUES = 2_000_000
 
 
 @dataclass
@@ -72,6 +73,8 @@ class EffectRules:
     """A covariate's unit is its change over a season or this many steps, so that a slow trend is not magnified."""
     averages: bool = True
     """Whether a number in sub-daily data also acts through its mean over the last hours and the last day."""
+    day_of_month: bool = False
+    """Whether all series share an effect of the day of the month. It blurs what each does on its own days."""
     checked_share: float = 0.3
     """With `model.effects=auto`, effects are first fitted without this last share of training, and tried on it."""
     checked_windows: int = 384
@@ -197,6 +200,21 @@ class Effects:
 
         `history` is the target at the first of these steps. Covariates are read only where `known` is true.
         """
+        size = max(1, _BATCH_VALUES // (len(self.covariates) * steps.shape[1] or 1))
+        batches = (slice(start, start + size) for start in range(0, len(series), size))
+        parts = [self._estimate(rules, panel, series[at], steps[at], known[at], history[at]) for at in batches]
+        effect, closed = map(np.concatenate, zip(*parts, strict=True))
+        return effect, closed
+
+    def _estimate(
+        self,
+        rules: EffectRules,
+        panel: Panel,
+        series: np.ndarray,
+        steps: np.ndarray,
+        known: np.ndarray,
+        history: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
         rows = panel.offsets[series, None] + np.where(known, steps, 0)
         phases, closed, parts, slopes = self.phases(panel, series, steps), np.zeros_like(known), [], []
         for covariate in self.covariates:

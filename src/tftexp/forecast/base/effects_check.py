@@ -7,7 +7,6 @@ only in a forecast of dates that it has not seen.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,14 +16,10 @@ from tftexp.forecast.base.effects_fit import fit_effects
 from tftexp.forecast.base.linear import Learnt, Linear
 from tftexp.forecast.base.profile import nan_mean, observe
 
-if TYPE_CHECKING:
-    from tftexp.forecast.data.panel import Panel
 
-_WINDOWS_PER_BATCH = 128
-
-
-def choose_kind(base: Linear, panel: Panel, series: np.ndarray, origins: np.ndarray, ends: np.ndarray) -> str:
+def choose_kind(base: Linear, windows: Lookback, ends: np.ndarray) -> str:
     """The windows are a sample of those before `ends[series]`."""
+    panel, series, origins, *_ = windows
     rules, season, points = base.effects, base.season_of(panel.schema), panel.starts[series] + origins
     cutoff = int(np.quantile(points, 1 - rules.checked_share))
     later = np.flatnonzero(points >= cutoff)
@@ -40,11 +35,12 @@ def choose_kind(base: Linear, panel: Panel, series: np.ndarray, origins: np.ndar
 
     def errors(effects: Effects) -> np.ndarray:
         """Of each window, with the weights that the linear forecast has before it is fitted."""
-        model, parts = replace(base, learnt=Learnt([], effects, [1.0] * season, 0.0, False)), []
-        for start in range(0, len(series), _WINDOWS_PER_BATCH):
-            part = slice(start, start + _WINDOWS_PER_BATCH)
-            summary = model.summarise(Lookback.whole(panel, series[part], origins[part], ends), 0)
-            parts.append(summary.base + summary.factor * base.regression.theta_prior * summary.regressors[..., 0])
+        model, theta = (
+            replace(base, learnt=Learnt([], effects, [1.0] * season, 0.0, False)),
+            base.regression.theta_prior,
+        )
+        summaries = model.summaries(windows.take(later))
+        parts = [summary.base + summary.factor * theta * summary.regressors[..., 0] for summary in summaries]
         return np.nan_to_num(nan_mean(np.abs(np.concatenate(parts) - actual), axis=1))
 
     by_kind = {kind: errors(effects) for kind, effects in acting.items()}

@@ -93,11 +93,12 @@ def _covariates(
     panel: Panel, data: _Stretches, season: int, multiplicative: bool, rules: EffectRules
 ) -> list[Covariate]:
     schema, seen = panel.schema, ~np.isnan(data.target)
+    kinds = (None, "day of week", *HOLIDAY_KINDS, *(["day of month"] if rules.day_of_month else []))
     columns = {
         (block, column, schema.calendar.get(name)): getattr(panel, block)[:, column][data.rows]
         for block in ("known_real", "known_cat")
         for column, name in enumerate(getattr(schema, block))
-        if schema.calendar.get(name) in (None, "day of week", "day of month", *HOLIDAY_KINDS)
+        if schema.calendar.get(name) in kinds
     }
     found, days = [], schema.timeline.days
     for ((block, column, kind), raw), closed in zip(

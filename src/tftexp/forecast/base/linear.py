@@ -126,8 +126,11 @@ class Linear(Base):
         long_cycle = unlearnt = np.zeros_like(expected)
         step_scale = np.broadcast_to(scale, expected.shape)
         if cycles.long:
-            rules = self.long_cycle
-            found = rules.regressors(values, cycles, expected, scale, rules.is_yearly(panel, series, origins))
+            rules, earlier = self.long_cycle, values
+            if cycles.skipped:
+                steps = origins[:, None] + cycles.offsets(horizon)
+                earlier = observe(panel, series, np.where(steps >= firsts[:, None], steps, -1), origins)
+            found = rules.regressors(earlier, cycles, expected, scale, rules.is_yearly(panel, series, origins))
             step_scale = np.hypot(scale, rules.deviation_share * found["clear deviation"])
             if learnt.long_cycle:
                 stats.regressors.update(found)

@@ -13,13 +13,10 @@ from tftexp.forecast.base.regression import Regression
 from tftexp.forecast.base.regressors import Regressors
 from tftexp.forecast.stage import STATE
 from tftexp.forecast.windows.cycles import long_cycle
-from tftexp.forecast.windows.sampling import WindowSampler, locate
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.data.schema import Schema
-
-_WINDOWS_PER_BATCH = 256
 
 
 @dataclass
@@ -59,18 +56,5 @@ class LinearV1(Base):
         return replace(summary, adjusted=adjusted, regressors=regressors, observations=observations)
 
     def fitted_to(self, panel: Panel, ends: np.ndarray) -> Self:
-        horizon, x, y = panel.schema.horizon, [], []
-        series, origins = locate(panel, WindowSampler(panel, ends, self.regression.window_count(horizon), 0).draw())
-        for start in range(0, len(series), _WINDOWS_PER_BATCH):
-            some, their_origins = (one[start : start + _WINDOWS_PER_BATCH] for one in (series, origins))
-            summary = self.summarise(Lookback.whole(panel, some, their_origins), 0)
-            actual = observe(panel, some, their_origins[:, None] + np.arange(horizon), ends[some])
-            scale = np.maximum(summary.stats.output_scale, np.abs(summary.regressors).mean(axis=(1, 2))[:, None])
-            scale = np.where((scale > 0) & ~np.isnan(actual), scale, np.inf)
-            x.append(summary.regressors / scale[..., None])
-            y.append(np.nan_to_num((actual - summary.expected) / scale))
-        counts = np.exp(self.regression.recency * origins / ends[series])
-        independent = min(len(series), max(1.0, 4 * ends.sum() / (horizon + 3)))
-        examples = np.concatenate(x).transpose(1, 2, 0).copy(), np.concatenate(y).T
-        weights = self.regression.weights(list(summary.stats.regressors), *examples, counts, independent, periods=1)
-        return replace(self, weights=weights.tolist())
+        windows, draws = self.regression.draw(panel, ends)
+        return replace(self, weights=self.regression.fit(windows, draws, ends, self.summaries(windows)))

@@ -6,10 +6,19 @@ one its median.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+from tftexp.forecast.base.contract import Lookback, Summary
+from tftexp.forecast.base.profile import WindowStats, observe
+from tftexp.forecast.windows.horizon import fitted_steps, over_horizon
+from tftexp.forecast.windows.sampling import WindowSampler, locate
+
+if TYPE_CHECKING:
+    from tftexp.forecast.data.panel import Panel
 
 _ITERATIONS, _MIN_RESIDUAL = 8, 0.025
 """Of iteratively reweighted least squares, which divides by each residual."""
@@ -36,13 +45,54 @@ class Regression:
     pooling: float = 0.15
     """Each step of the horizon borrows from its neighbours, as far as this share of its distance from the origin."""
 
-    def window_count(self, horizon: int) -> int:
-        return int(np.clip(self.points // horizon, self.least_windows, self.most_windows))
+    def draw(self, panel: Panel, ends: np.ndarray) -> tuple[Lookback, np.ndarray]:
+        """The windows to fit to, and how often each was drawn. The seed is fixed, so that all trials agree."""
+        count = int(np.clip(self.points // panel.schema.horizon, self.least_windows, self.most_windows))
+        rows, draws = np.unique(WindowSampler(panel, ends, count, seed=0).draw(), return_counts=True)
+        return Lookback.whole(panel, *locate(panel, rows), ends), draws
 
-    def weights(
-        self, names: Sequence[str], x: np.ndarray, y: np.ndarray, counts: np.ndarray, independent: float, periods: float
+    def fit(
+        self,
+        windows: Lookback,
+        draws: np.ndarray,
+        ends: np.ndarray,
+        summaries: Iterable[Summary],
+        design: Callable[[WindowStats, np.ndarray], np.ndarray] = lambda stats, regressors: regressors,
+    ) -> list[list[float]]:
+        """[horizon, k]: the weights of the columns that `design` makes, whole copies of the summaries' regressors."""
+        panel, series, origins, *_ = windows
+        horizon, steps, parts = panel.schema.horizon, fitted_steps(panel.schema.horizon), []
+        for summary in summaries:
+            # A window after a flat stretch has a tiny scale, and would otherwise decide the weights alone.
+            scale = np.maximum(summary.stats.output_scale, np.abs(summary.regressors).mean(axis=(1, 2))[:, None])
+            factor, columns = summary.factor[:, steps], design(summary.stats, summary.regressors[:, steps])
+            parts.append((columns * factor[..., None], summary.base[:, steps], scale * np.sqrt(factor)))
+        columns, unweighted, scale = map(np.concatenate, zip(*parts, strict=True))
+        actual = observe(panel, series, origins[:, None] + steps, ends[series])
+        scale = np.where((scale > 0) & ~np.isnan(actual), scale, np.inf)
+        names = list(summary.stats.regressors)
+        weights = self._weights(
+            [*names, *(f"copy of {name}" for name in names)][: columns.shape[-1]],
+            steps,
+            (columns / scale[..., None]).transpose(1, 2, 0).copy(),
+            np.nan_to_num((actual - unweighted) / scale).T,
+            counts=draws * np.exp(self.recency * origins / ends[series]),
+            independent=min(draws.sum(), max(1.0, 4 * ends.sum() / (horizon + 3))),
+            periods=max(1.0, np.ptp(panel.starts[series] + origins) / horizon),
+        )
+        return over_horizon(weights, steps).tolist()
+
+    def _weights(
+        self,
+        names: Sequence[str],
+        steps: np.ndarray,
+        x: np.ndarray,
+        y: np.ndarray,
+        counts: np.ndarray,
+        independent: float,
+        periods: float,
     ) -> np.ndarray:
-        """[horizon, k] with the least absolute error, for regressors `x[horizon, k, n]` and targets `y[horizon, n]`.
+        """[step, k] with the least absolute error, for regressors `x[step, k, n]` and targets `y[step, n]`.
 
         Overlapping windows repeat the same evidence, so the prior is weighed against the number of independent ones.
         """
@@ -54,8 +104,8 @@ class Regression:
         prior = np.array([priors.get(name, 0.0) for name in names])
         is_growth = np.array([name.endswith("growth") for name in names])
         ridge = self.ridge / independent + self.growth_ridge / periods**2 * is_growth
-        steps = np.log(np.arange(1, len(x) + 1))
-        pooling = np.exp(-0.5 * ((steps[:, None] - steps) / max(self.pooling, 1e-9)) ** 2)
+        logs = np.log(steps + 1)
+        pooling = np.exp(-0.5 * ((logs[:, None] - logs) / max(self.pooling, 1e-9)) ** 2)
         pooling /= pooling.sum(axis=1, keepdims=True)
         weights, shares = np.tile(prior, (len(x), 1)), counts / counts.sum()
         for _ in range(_ITERATIONS):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tftexp.files import Format
+from tftexp.files import Format, locked
 from tftexp.forecast.base import Base
 from tftexp.forecast.features.preprocessor import Preprocessor, Stages
 
@@ -44,9 +44,7 @@ def _kept(folder: Path, what: str, settings: Any, ends: np.ndarray, fit: Callabl
     key = hashlib.sha256(json.dumps(settings).encode() + ends.tobytes()).hexdigest()
     file = folder / f"{what}-{key[:12]}.json"
     if not file.exists():
-        from filelock import FileLock  # A served model does without it.
-
-        with FileLock(file.with_suffix(".lock")):
+        with locked(file.with_suffix(".lock")):
             if not file.exists():
                 _FORMAT.write(file, fit())
     return _FORMAT.read(file)

@@ -34,11 +34,13 @@ class MeanRules:
     """Rare spikes are looked for in at least this many steps before the origin."""
     seasons: int = 8
     """And in at least this many seasons."""
+    most_season: int = 288
+    """A longer season counts as this many steps."""
     horizons: int = 2
     """And in at least this many horizons."""
 
     def recent(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
-        season, horizon = panel.schema.season, panel.schema.horizon
+        season, horizon = min(panel.schema.season, self.most_season), panel.schema.horizon
         length = max(self.steps, season * max(self.seasons, math.ceil(self.horizons * horizon / season)))
         return observe(panel, series, origins[:, None] + np.arange(-length, 0), origins)
 

@@ -19,13 +19,12 @@ from tftexp.forecast.models.distributed import predict_on_ranks
 from tftexp.forecast.models.family import Family, Fitted, TrainingRun
 from tftexp.forecast.models.mean import MeanRegression
 from tftexp.forecast.stage import to_data
+from tftexp.forecast.windows.horizon import fitted_steps, over_horizon
 from tftexp.forecast.windows.sampling import whole_windows
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.evaluate.metrics import Actuals
-
-_BATCH_SIZE = 128
 
 
 @dataclass
@@ -64,11 +63,9 @@ class BaseModel:
             pass
 
     def _points(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points, scales = np.empty((2, len(series), panel.schema.horizon))
-        for start in range(0, len(series), _BATCH_SIZE):
-            part = slice(start, start + _BATCH_SIZE)
-            summary = self.base.summarise(Lookback.whole(panel, series[part], origins[part]), 0)
-            points[part], scales[part] = summary.base, summary.scale
+        parts = [np.empty((2, 0, panel.schema.horizon))]
+        summaries = self.base.summaries(Lookback.whole(panel, series, origins))
+        points, scales = np.concatenate([*parts, *([summary.base, summary.scale] for summary in summaries)], axis=1)
         return points, scales
 
     def _spread(self, points: np.ndarray, scales: np.ndarray) -> Forecast:
@@ -80,11 +77,11 @@ class BaseModel:
 def error_quantiles(errors: np.ndarray, scales: np.ndarray, levels: Sequence[float], pooling: float) -> list[Any]:
     """[step, level]: of `errors[window, step]` in units of `scales`, around their median."""
     errors, ahead, quantiles = errors / np.where(scales > 0, scales, np.nan), np.arange(errors.shape[1]), []
-    for step in ahead:
+    for step in (steps := fitted_steps(len(ahead))):
         pooled = errors[:, np.abs(ahead - step) <= 1 + pooling * step]
         pooled = np.append(pooled[~np.isnan(pooled)], [-0.5, 0.5])  # So that there is a spread without any error.
-        quantiles.append((np.quantile(pooled, levels) - np.median(pooled)).tolist())
-    return quantiles
+        quantiles.append(np.quantile(pooled, levels) - np.median(pooled))
+    return over_horizon(np.array(quantiles), steps).tolist()
 
 
 class BaseOnlyFamily(Family):

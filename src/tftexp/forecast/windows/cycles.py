@@ -29,6 +29,14 @@ class Cycles:
     """The steps before a point of the long cycle with which it is compared. They are whole short cycles."""
     span: int
     """The steps that the profile summarises."""
+    skipped: int = 0
+    """The steps of each long cycle that are not read, and that `long` does not count. What is left lies before the
+    origin's place in the cycle, and over the horizon after it."""
+
+    def offsets(self, horizon: int) -> np.ndarray:
+        """int[history]: how far from the origin each step of the shortened long cycles lies."""
+        steps = np.arange(-self.history, 0)
+        return steps - self.skipped * ((horizon - 1 - steps) // self.long)
 
     @property
     def history(self) -> int:
@@ -40,6 +48,9 @@ class Cycles:
 class CycleRules:
     weekly_profile: bool = False
     """Whether weekly data get a profile of 52 weeks. From two or three years of history it is mostly noise."""
+    most_season: int = 288
+    """A longer season gets no profile, unless the horizon covers much of it. It takes the place of the long cycle, and
+    is read only around the steps to forecast, so that its length costs nothing. 0 is no limit."""
     least_seasons: int = 8
     """The history that is summarised has at least this many seasons."""
     least_steps: int = 96
@@ -60,6 +71,9 @@ class CycleRules:
         days, short = schema.timeline.days, schema.season
         if days == 7 and short == _WEEKS_IN_A_YEAR and not self.weekly_profile:
             short = 1
+        span = self.span(1, schema.horizon)
+        if 0 < self.most_season < short and (read := span + schema.horizon) < short and self.repeats:
+            return Cycles(1, read, self.repeats, math.ceil(read / self.reference_parts), span, short - read)
         long = long_cycle(days, short) or 0
         repeats = 0 if not long else self.daily_repeats if 1 <= days < 2 else self.repeats
         reference = short * math.ceil((long if days < 1 else long / self.reference_parts) / short)

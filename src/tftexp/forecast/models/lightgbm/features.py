@@ -66,7 +66,7 @@ class _Rows:
 
         cycles = preprocessor.stages.base.cycles.of(panel.schema)
         self.short = short = cycles.short
-        self.long = long = cycles.long or 2 * short
+        self.long = long = cycles.long + cycles.skipped or 2 * short
         recent = long if 0 < panel.schema.timeline.days < 1 else 8 * short if short <= 7 else 2 * short
         self.recent = origins[:, None] - np.arange(
             1, np.clip(recent, self.rules.least_recent, self.rules.most_recent) + 1
