@@ -16,7 +16,7 @@ from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS
 from tftexp.forecast.ingest.load import load_like
 from tftexp.forecast.models.base import Explainable, LoadOptions
 from tftexp.forecast.models.naive import NaiveModel
-from tftexp.forecast.models.registry import family_names, get_family, load_model
+from tftexp.forecast.models.registry import family_names, get_family, load_model, read_model_config
 from tftexp.forecast.pipeline.data import store_data
 
 pytestmark = pytest.mark.slow
@@ -46,7 +46,7 @@ def folders(panel, tmp_path_factory, family_settings):
             trial.checkpoint_dir = home / name
             jobs.train(OmegaConf.create(own), trial, panel_dir=home / "panel")
             trial.mean(0)  # Rank 0 has saved the model.
-            if get_family(name).refits:
+            if get_family(name).learns(read_model_config(own["model"])):
                 trial.checkpoint_dir = home / f"{name} refitted"
                 source = home / name / "model"
                 jobs.refit(OmegaConf.create(own), trial, panel_dir=home / "panel", source=source, ends=lengths)
@@ -148,7 +148,7 @@ def test_a_family_forecasts_the_levels_asked_for_and_does_what_it_declares(name,
     forecast = model.predict(panel, *windows())
     assert list(forecast.levels.extra) == EXTRA_LEVELS
     assert isinstance(model, Explainable) == family.explains
-    if family.refits:
+    if family.learns(model.config):
         refitted = load_model(folders(f"{name} refitted"), TRUSTED).predict(panel, *windows())
         assert refitted.is_finite and not np.array_equal(values(refitted), values(forecast))
 

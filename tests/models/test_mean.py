@@ -8,6 +8,7 @@ from scipy import stats
 
 from tftexp.forecast.evaluate.forecast import DECILES, Forecast
 from tftexp.forecast.models.mean import MeanRegression, MeanRules
+from tftexp.forecast.windows.sampling import whole_windows
 
 SIZES = np.geomspace(1, 1000, 200)
 
@@ -18,6 +19,11 @@ class Oracle:
 
     def predict(self, panel, series, origins):
         return Forecast(np.repeat(SIZES[series, None, None] * self.deciles, panel.schema.horizon, axis=1))
+
+
+def fitted(model, panel, ends):
+    windows = panel, *whole_windows(panel, ends)
+    return MeanRegression.fit_to(*windows, model.predict(*windows), MeanRules())
 
 
 @pytest.mark.parametrize(
@@ -37,7 +43,7 @@ def test_the_means_add_up_to_the_expected_total(make_panel, distribution):
         Oracle(distribution.ppf(DECILES) + np.arange(-9, 0) / 1e9),
     )
     windows = (panel, np.arange(len(SIZES)), panel.lengths)
-    forecast = MeanRegression.fit(oracle, panel, panel.lengths, MeanRules()).apply(*windows, oracle.predict(*windows))
+    forecast = fitted(oracle, panel, panel.lengths).apply(*windows, oracle.predict(*windows))
     # Sampling error is about 4% in the last two cases, where the average of the deciles is short by 100% and 50%.
     assert (forecast.mean / SIZES[:, None]).mean() == pytest.approx(distribution.mean(), rel=0.1)
     assert np.array_equal(forecast.quantiles, oracle.predict(*windows).quantiles)
@@ -46,7 +52,5 @@ def test_the_means_add_up_to_the_expected_total(make_panel, distribution):
 def test_the_fit_reads_nothing_from_its_end_on(make_panel):
     draws = np.random.default_rng(0).lognormal(size=(len(SIZES), 30))
     panels = [make_panel(dict(enumerate(np.where(np.arange(30) < 20, draws, later))), 4) for later in (0.0, -1e6)]
-    first, second = (
-        MeanRegression.fit(Oracle(np.array(DECILES)), panel, np.full(len(SIZES), 20), MeanRules()) for panel in panels
-    )
+    first, second = (fitted(Oracle(np.array(DECILES)), panel, np.full(len(SIZES), 20)) for panel in panels)
     assert first == second

@@ -208,9 +208,9 @@ def test_the_ranks_share_the_forecasts_to_which_the_mean_is_fitted(cases):
     counts = [int(re.search(r"(\d+) windows", line)[1]) for line in case.trial.user_attrs["ranks"].values()]
     assert len(counts) == 2 and min(counts) > len(case.actuals.series)
     assert sum(counts) == len(case.actuals.series) + len(whole_windows(case.panel, ends)[0])
-    assert model.mean.weights == pytest.approx(
-        MeanRegression.fit(model, case.panel, ends, model.mean.rules).weights, abs=1e-4
-    )
+    windows = case.panel, *whole_windows(case.panel, ends)
+    alone = MeanRegression.fit_to(*windows, model.predict(*windows), model.mean.rules)
+    assert model.mean.weights == pytest.approx(alone.weights, abs=1e-4)
 
 
 def test_the_rank_count_does_not_change_a_score(cases, tmp_path):

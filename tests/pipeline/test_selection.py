@@ -37,7 +37,7 @@ def candidate(name, centre, spread=1.0):
     median = np.full((300, 4), centre)
     model = Given(Forecast(median[..., None] + spread * norm.ppf(DECILES), mean=median + 0.25))
     trial = SimpleNamespace(number=name) if isinstance(name, int) else None
-    return Candidate(f"trial {name}" if trial else name, model, lambda until: model, trial)
+    return Candidate(f"trial {name}" if trial else name, model, trial)
 
 
 def selector(validation, objective="wql", periods=1, **options):
@@ -57,7 +57,7 @@ def test_trials_are_averaged_calibrated_and_named(validation):
 def test_a_refit_keeps_half_of_a_small_correction_and_most_of_a_large_one():
     fitted = Calibration({0.8: 1.21, 0.6: 0.81, 0.4: 1.0, 0.2: 2.0}, {0.99: 0.5}, keeps_bounds=True)
     same = candidate(0, 100)
-    changed = replace(same, refit=lambda until: "another model")
+    changed = replace(same, refits={"end": "another model"})
 
     def used(member, until, calibration=fitted):
         return ModelSelection([member], calibration=calibration).ensemble(until).calibration

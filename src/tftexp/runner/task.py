@@ -149,6 +149,14 @@ class Sweep(Protocol):
             SweepError: The function failed on some rank.
         """
 
+    def run_many(self, jobs: Mapping[str, tuple[TaskFunction, DictConfig]], *, at_once: int) -> dict[str, Any]:
+        """As `run` for each job, in order. Returns each one's result by its name, or the `SweepError` of a failure.
+
+        Args:
+            jobs: A function and its config, by name.
+            at_once: The cores are divided among so many jobs, if there are enough. On GPUs, one runs at a time.
+        """
+
     def replacing(self, name: str) -> AbstractContextManager[Path]:
         """Write a result into the sweep's folder, whole or not at all, and never over a file of someone else's.
 

@@ -91,10 +91,6 @@ class Family:
     """Modules for the fork server to import once."""
     stages: Sequence[str] = tuple(STAGES)
     """The stages' config groups that it reads."""
-    refits = True
-    """Whether `refit` learns from more history."""
-    refit_cost = 0.45
-    """About how long a refit takes, as a share of a trial's time."""
     explains = False
     """Whether its models are `Explainable`."""
     defers_to_linear = False
@@ -114,6 +110,10 @@ class Family:
 
     def read_config(self, values: Mapping[str, Any]) -> Any:
         return read_group(self.config, "model", values)
+
+    def learns(self, config: Any) -> bool:
+        """Whether `refit` and `update` learn from more history."""
+        return True
 
     def check(self, config: Any) -> None:
         """In the driver, before launch: raise `InputError` if something that the family needs is missing."""

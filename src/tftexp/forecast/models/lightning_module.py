@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -70,8 +69,6 @@ class ForecastModule(LightningModule):
         self._gather = lambda tensor: trial.gather(tensor)
         self._loss = config.loss and ConfiguredLoss(config.loss, config.levels.values)
         self._forecasts: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self.validation_seconds = self._validation_start = 0.0
-        """How long the latest validation took."""
 
     def training_step(self, batch: Batch, index: int) -> torch.Tensor:
         loss_of = partial(self._loss, self.network) if self._loss else self.network.loss
@@ -83,17 +80,12 @@ class ForecastModule(LightningModule):
         self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=len(batch.rows))
         return loss
 
-    def on_validation_epoch_start(self) -> None:
-        self._validation_start = time.monotonic()
-
     def validation_step(self, batch: Batch, index: int) -> None:
         self._forecasts.append((batch.rows, unscaled_forecast(self.network, batch)))
 
     def on_validation_epoch_end(self) -> None:
-        if self._validation is None:
-            return
-        self._validation.log(self, self._gather, self._forecasts, self._config.levels)
-        self.validation_seconds = time.monotonic() - self._validation_start
+        if self._validation is not None:
+            self._validation.log(self, self._gather, self._forecasts, self._config.levels)
 
     def configure_optimizers(self) -> Any:
         optimizer = make_optimizer(self._config, self.parameters(), self.trainer.precision)

@@ -17,11 +17,9 @@ from tftexp.forecast.base.profile import observe
 from tftexp.forecast.evaluate.bounds import bounded, lower_bounds
 from tftexp.forecast.evaluate.forecast import DECILES, Forecast
 from tftexp.forecast.stage import from_data
-from tftexp.forecast.windows.sampling import whole_windows
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
-    from tftexp.forecast.models.base import Predictor
 
 
 @dataclass
@@ -54,12 +52,6 @@ class MeanRegression:
     @classmethod
     def from_json(cls, content: dict[str, Any] | None) -> MeanRegression | None:
         return None if content is None else from_data(cls, content)
-
-    @classmethod
-    def fit(cls, model: Predictor, panel: Panel, ends: np.ndarray, rules: MeanRules) -> MeanRegression:
-        """Fit to the model's forecasts of a fixed sample of the windows that lie before `ends[series]`."""
-        series, origins = whole_windows(panel, ends)
-        return cls.fit_to(panel, series, origins, model.predict(panel, series, origins), rules)
 
     @classmethod
     def fit_to(

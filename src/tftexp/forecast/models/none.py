@@ -87,7 +87,6 @@ def error_quantiles(errors: np.ndarray, scales: np.ndarray, levels: Sequence[flo
 class BaseOnlyFamily(Family):
     name, config, title = "none", BaseOnlyConfig, "Base forecast"
     stages = ("base",)
-    refit_cost = 1.0
 
     def fit(self, run: TrainingRun, validation: Actuals) -> Fitted:
         ends = run.splits.train_end

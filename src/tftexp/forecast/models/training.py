@@ -71,7 +71,6 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     validation_loader = _loader(kept, rows.tolist(), even_batch_size(len(rows), model.batch_size()))
     with family.training_context(model.network, run):
         trainer.fit(module, training_loader, validation_loader)
-    run.trial.set_user_attr("validation_seconds", round(module.validation_seconds, 3))
     return fit_result(family, run, trainer, model, batches)
 
 

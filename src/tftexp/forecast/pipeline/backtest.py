@@ -39,23 +39,24 @@ def run_backtest(
     Also return its forecast before calibration, if calibration changes it.
     """
     panel, test, trained_until = results.panel, results.splits.test, results.trained_until("test")
-    until: Until | None = "test" if settings.refit else None
 
     def alone(members: list[Candidate], until: Until | None) -> Ensemble:
         return selector.calibrated(ModelSelection(members)).ensemble(until, trained_until)
 
-    chosen = selection.ensemble(until, trained_until)
+    chosen = selection.ensemble("test", trained_until)
     # Neither of these two is averaged or refitted, so that only their settings differ.
     singles = {}
     if results.sweep.searched and settings.untuned and (untuned := untuned_candidate(results)):
         singles = {BEST_TRIAL: alone(selection.members[:1], None), UNTUNED: alone([untuned], None)}
     rivals = [rival for rival in rivals if not rival.is_naive]
     trials = [member for member in selection.members if member.trial]
-    parts = {SEARCHED: alone(trials, until), **{rival.key: alone([rival], until) for rival in rivals}} if rivals else {}
+    parts = (
+        {SEARCHED: alone(trials, "test"), **{rival.key: alone([rival], "test") for rival in rivals}} if rivals else {}
+    )
 
     windows = chosen.windows(panel, *test)
     every = [member for model in (chosen, *singles.values(), *parts.values()) for member in model.members]
-    results.prefetch(every, windows.series, windows.origins)
+    results.prefetch((every, windows.series, windows.origins))
     models: dict[str, Predictor] = {CHOSEN: chosen, **singles, **baselines(panel), **parts}
     families = {results.trial_model(member.trial).family.title for member in trials if member.trial}
     titles = {SEARCHED: f"{' and '.join(sorted(families))} alone"}

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import shlex
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +16,7 @@ from tftexp.config import read_group
 from tftexp.errors import InputError
 from tftexp.forecast.evaluate.objective import SIZE
 from tftexp.forecast.models.config import ModelConfig
-from tftexp.forecast.pipeline.budget import affordable_steps, count_windows, estimate_costs
+from tftexp.forecast.pipeline.budget import Budget
 from tftexp.forecast.pipeline.cache import FinishCache
 from tftexp.forecast.pipeline.candidates import challenger_candidates
 from tftexp.forecast.pipeline.config import FinishConfig
@@ -26,18 +24,18 @@ from tftexp.forecast.pipeline.data import open_data
 from tftexp.forecast.pipeline.last_screen import planning_lines, score_lines
 from tftexp.forecast.pipeline.outputs import earlier_summary
 from tftexp.forecast.pipeline.settings import Settings
-from tftexp.forecast.pipeline.steps import SCORES, Finishing, steps_of
+from tftexp.forecast.pipeline.steps import CHOOSING, SCORES, WRITING, Finishing
 from tftexp.forecast.pipeline.stored import digest
 from tftexp.forecast.report.render import ReportData
 from tftexp.forecast.serving.bundle import Bundle, bundle_parts
 
 
 def finish(
-    cfg: DictConfig, sweep: Sweep, panel_dir: Path, challengers: Sequence[ModelConfig], challenger_seconds: float
+    cfg: DictConfig, sweep: Sweep, panel_dir: Path, challengers: Sequence[ModelConfig], budget: Budget
 ) -> dict[str, Any]:
     """Write the results into the sweep's folder. Return the entries of summary.json and the last screen's lines."""
     settings, (panel, splits) = Settings.read(cfg), open_data(panel_dir)
-    jobs = FinishCache(cfg, sweep, panel, panel_dir, splits, challenger_seconds=challenger_seconds)
+    jobs = FinishCache(cfg, sweep, panel, panel_dir, splits, budget)
     _do_without_deleted_trials(jobs)
     config, best, earlier = settings.finish, jobs.best[0], earlier_summary(sweep.dir)
     if earlier and (version := _finished_by_another_version(jobs, config, earlier)):
@@ -47,20 +45,24 @@ def finish(
     # An average of several models would undo a search for a small one.
     if SIZE in settings.objectives or (config.ensemble is None and jobs.trial_model(best).family.ships_alone):
         config = replace(config, ensemble=1)
+    has_test = len(splits.test.series) > 0
+    config = replace(config, backtest=config.backtest and has_test)
+    config = replace(config, reweigh=config.reweigh and has_test and config.members > 1)
     # A challenger that can neither join nor be scored is of no use.
     rivals = challenger_candidates(jobs, challengers if config.members > 1 or config.backtest else ())
-    config, jobs, left_out = _within_time_limit(config, jobs, len(rivals))
-    if earlier and set(left_out) - set(earlier.get("left_out", ())):
-        return _keep_results(  # Results that lack a step must not replace those that have it.
-            earlier,
-            f"time_limit leaves no time for {', '.join(left_out)}, so best/ and its results stay as an earlier run "
-            "left them. Resume with more time to make them again from all trials.",
-        )
 
     report = ReportData(panel, sweep.trials, best, [], command=_command(cfg, sweep, best), format=config.format)
     run = Finishing(jobs, replace(settings, finish=config), report, rivals, earlier)
-    for step in steps_of(config):
-        step.run(run)
+    run.take(CHOOSING)
+    # Results that lack a step must not replace those that have it.
+    if earlier and set(run.left_out) - set(earlier.get("left_out", ())):
+        return _keep_results(
+            earlier,
+            f"time_limit leaves no time for {', '.join(run.left_out)}, so best/ and its results stay as an earlier run "
+            "left them. Resume with more time to make them again from all trials.",
+        )
+    run.is_hurried = not earlier
+    run.take(WRITING)
 
     if run.keeps_scores:
         lines = ["The model is unchanged, so its backtest stays.", *earlier["verdict"]["sentences"]]
@@ -71,7 +73,7 @@ def finish(
         ]
     lines += [run.report.procedure, *([f"MLflow model: {', '.join(run.uris.values())}"] if run.uris else [])]
     model = {"trials": run.report.members, "weights": run.selection.shares(), "digest": digest(*bundle_parts(run.best))}
-    return {**run.scores(), "model": model | run.uris, "left_out": left_out, "lines": lines}
+    return {**run.scores(), "model": model | run.uris, "left_out": run.left_out, "lines": lines}
 
 
 def _keep_results(earlier: dict[str, Any], why: str) -> dict[str, Any]:
@@ -112,21 +114,3 @@ def _command(cfg: DictConfig, sweep: Sweep, best: TrialRecord) -> str | None:
         return None
     is_implied = ranks and cfg.ddp.nproc == "auto" and (cfg.ddp.nnodes or 1) == 1
     return f"cd {shlex.quote(str(Path.cwd()))}\n{command}{f' ddp.nproc={ranks}' if is_implied else ''}"
-
-
-def _within_time_limit(
-    steps: FinishConfig, jobs: FinishCache, challengers: int
-) -> tuple[FinishConfig, FinishCache, list[str]]:
-    """The steps that fit, the jobs with their times, and what is left out."""
-    sweep = jobs.sweep
-    if math.isinf(sweep.deadline) or not (costs := estimate_costs(sweep, count_windows(jobs.panel, jobs.splits))):
-        return steps, jobs, []
-    costs = replace(costs, challenger_refit=challengers * jobs.challenger_seconds)
-    trials, deadline = len(jobs.best), sweep.deadline
-    steps, left_out = affordable_steps(steps, costs, trials, deadline)
-    if left_out:
-        jobs.sweep.warn(f"time_limit left no time for {', '.join(left_out)}. Resume with more time to add them.")
-    spare = max(deadline - time.time() - costs.of(steps, trials), 0)
-    # Half of what is spare is for refits that take longer than estimated, and half for the untuned model.
-    refit_seconds = costs.refit + spare / 2 / (2 * min(steps.members, trials))
-    return steps, replace(jobs, refit_seconds=refit_seconds, spare_seconds=spare / 2), left_out

@@ -18,13 +18,13 @@ from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.evaluate.objective import SIZE, losses
 from tftexp.forecast.evaluate.what_if import covariate_effects
-from tftexp.forecast.models.base import Explainable, LoadOptions
+from tftexp.forecast.models.base import Explainable, LoadOptions, read_manifest
 from tftexp.forecast.models.distributed import map_on_ranks, predict_on_ranks
 from tftexp.forecast.models.family import Family, TrainingRun
-from tftexp.forecast.models.registry import load_model
+from tftexp.forecast.models.registry import get_family, load_model
 from tftexp.forecast.pipeline.data import open_data
 from tftexp.forecast.pipeline.settings import Settings
-from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, StoredModel, write_forecast
+from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, write_forecast
 from tftexp.forecast.serving.bundle import Bundle
 from tftexp.forecast.serving.cold_start import forecast_newcomers
 
@@ -70,18 +70,20 @@ def refit(
     """Train the model in `source` on the steps before `ends[series]`."""
     settings = Settings.read(cfg)
     run = replace(training_run(settings, trial, panel_dir, deadline), epochs_trained=epochs_trained)
+    if math.isfinite(deadline) and trial.mean(run.out_of_time):
+        raise TimeoutError("time_limit left no time to start it")
     model = settings.family.refit(run, load_model(source, LoadOptions(trust_code=True)), ends)
     if trial.rank == 0 and model is not None:
         model.save(trial.checkpoint_dir / MODEL)
 
 
 def forecast(
-    cfg: DictConfig, trial: Trial, *, panel_dir: Path, series: np.ndarray, origins: np.ndarray, files: dict[Path, Path]
+    cfg: DictConfig, trial: Trial, *, panel_dir: Path, files: dict[Path, tuple[Path, np.ndarray, np.ndarray]]
 ) -> None:
-    """Write the forecast of each model's folder to its file."""
+    """Write into each file the forecast of a model's folder, for some series and origins."""
     panel = Panel.load(panel_dir)
-    for number, (file, folder) in enumerate(files.items(), start=1):
-        chunk = StoredModel(folder).family.windows_per_chunk
+    for number, (file, (folder, series, origins)) in enumerate(files.items(), start=1):
+        chunk = get_family(read_manifest(folder)["family"]).windows_per_chunk
         model = load_model(folder, _on_device(trial))
         whole = predict_on_ranks(model, trial, panel, series, origins, chunk, f", model {number} of {len(files)}")
         if trial.rank == 0:

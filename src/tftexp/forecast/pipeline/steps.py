@@ -1,10 +1,9 @@
-"""The steps that follow the search, in their order. Each says how long it takes."""
+"""The steps that follow the search, in their order."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,8 +20,10 @@ from tftexp.forecast.pipeline.backtest import run_backtest
 from tftexp.forecast.pipeline.candidates import Candidate, base_candidates, trial_candidates
 from tftexp.forecast.pipeline.config import EXPORTS
 from tftexp.forecast.pipeline.jobs import export as export_job
+from tftexp.forecast.pipeline.jobs import forecast_new_series
 from tftexp.forecast.pipeline.outputs import left_from_earlier, write_results
 from tftexp.forecast.pipeline.publish import publish
+from tftexp.forecast.pipeline.refits import refit_candidates
 from tftexp.forecast.pipeline.stored import digest
 from tftexp.forecast.report.explanation import attention_table, importance_table
 from tftexp.forecast.report.fan_charts import Future
@@ -33,18 +34,20 @@ from tftexp.text import pluralize
 
 if TYPE_CHECKING:
     from tftexp.forecast.ensemble.model import Ensemble
-    from tftexp.forecast.pipeline.budget import Costs
     from tftexp.forecast.pipeline.cache import FinishCache
-    from tftexp.forecast.pipeline.config import FinishConfig
     from tftexp.forecast.pipeline.settings import Settings
 
-LAUNCH_SECONDS = 0.7
-"""To start the ranks and load a model."""
-EXIT_SECONDS = 2.5
-"""To write the results, update MLflow and end the processes."""
 SCORES = ("test", "baseline", "verdict")
 """The entries of summary.json that the backtest gives."""
-_LOG_MODEL_SECONDS, _MANY_WINDOWS = 3.0, 10_000
+_MANY_WINDOWS = 10_000
+_OPTIONAL = {
+    "refit": "the refit",
+    "backtest": "the backtest",
+    "reweigh": "the weights from the test period",
+    "explain": "the explanations",
+    "log_model": "the MLflow model",
+}
+"""What `time_limit` may leave out, by its key in the `finish` group."""
 
 
 @dataclass
@@ -63,6 +66,30 @@ class Finishing:
     totals: pd.DataFrame | None = None
     files: list[str] = field(default_factory=list)
     uris: dict[str, str] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    """For lack of time."""
+    is_hurried: bool = True
+    """Whether `time_limit` may leave steps out."""
+
+    def take(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if step.switch is None or self.is_on(step.switch):
+                step.run(self)
+
+    def is_on(self, switch: str) -> bool:
+        """Whether a key of the `finish` group is on. An optional one is turned off if its time has passed."""
+        config, budget = self.settings.finish, self.jobs.budget
+        has_time = budget.fit_seconds() > 0 if switch == "refit" else budget.allows_optional_step
+        if getattr(config, switch) and switch in _OPTIONAL and self.is_hurried and not has_time:
+            self.left_out.append(_OPTIONAL[switch])
+            changes: dict[str, Any] = {switch: False} | ({"register": None} if switch == "log_model" else {})
+            self.settings = replace(self.settings, finish=replace(config, **changes))
+        return bool(getattr(self.settings.finish, switch))
+
+    @property
+    def chosen(self) -> list[Candidate]:
+        """Those that the saved model is made of."""
+        return [*self.selection.members, *filter(None, [self.selection.median])]
 
     @property
     def best(self) -> Path:
@@ -93,7 +120,7 @@ def select(run: Finishing) -> None:
     run.selector = Selector(panel, validation, periods, objective, config.calibrate, bounds, config.rules)
     trials, bases = trial_candidates(jobs, config.candidates), base_candidates(jobs, run.settings)
     run.rivals += bases
-    jobs.prefetch([one.model for one in trials] if len(trials) > 1 else [], *jobs.splits.validation)
+    jobs.prefetch(([trial.model for trial in trials], *jobs.splits.validation))
     if config.members == 1:
         run.selection = run.selector.select(trials, 1)
     else:
@@ -108,10 +135,15 @@ def select(run: Finishing) -> None:
     run.report = replace(run.report, members=members, dependence=run.selector.dependence(run.selection), bounds=bounds)
 
 
+def refit(run: Finishing) -> None:
+    """Reweighing seldom drops a member, so the refits on all history are made now, beside those for the backtest."""
+    scored = [*run.chosen, *(rival for rival in run.rivals if not rival.is_naive)]
+    config = run.settings.finish
+    refit_candidates(run.jobs, config, {"test": scored if config.backtest else [], "end": run.chosen})
+
+
 def backtest(run: Finishing) -> None:
     jobs, windows, report = run.jobs, len(run.jobs.splits.test.series), run.report
-    if not windows:
-        return
     scored, uncalibrated = run_backtest(jobs, run.settings.finish, run.selector, run.selection, run.rivals)
     jobs.sweep.status("scoring the backtest", slow=windows > _MANY_WINDOWS)
     verdict = compare_models(scored, "mase" if run.selector.objective in ("blend", "mase") else "wql")
@@ -125,21 +157,21 @@ def backtest(run: Finishing) -> None:
 def reweigh(run: Finishing) -> None:
     """The test period is the latest evidence. The backtest's scores do not depend on what it decides."""
     jobs, (series, origins) = run.jobs, run.jobs.splits.test
-    if run.settings.finish.members == 1 or not len(series):
-        return
     drawn = np.sort(np.random.default_rng(0).permutation(len(series))[: len(jobs.splits.validation.series)])
     trials = [member for member in run.selection.members if member.trial]
-    jobs.prefetch([candidate.model for candidate in (*trials, *run.rivals)], series[drawn], origins[drawn])
+    jobs.prefetch(([candidate.model for candidate in (*trials, *run.rivals)], series[drawn], origins[drawn]))
     selector = run.selector.including(Actuals.cut(jobs.panel, series[drawn], origins[drawn]))
     run.selection = selector.select(trials, len(trials), run.rivals, run.selection.median)
     members = [member.trial.number for member in run.selection.members if member.trial]
     run.report = replace(run.report, members=members, dependence=selector.dependence(run.selection))
+    if run.settings.finish.refit:
+        refit_candidates(jobs, run.settings.finish, {"end": run.chosen})
 
 
 def save(run: Finishing) -> None:
     jobs, panel, settings = run.jobs, run.jobs.panel, run.settings
     earlier_model = run.earlier and run.earlier["model"].get("digest", digest(*bundle_parts(run.best)))
-    run.model = run.selection.ensemble("end" if settings.finish.refit else None, jobs.trained_until("end"))
+    run.model = run.selection.ensemble("end", jobs.trained_until("end"))
     training = {"objective": run.selector.objective, "batch_size": settings.data.batch_size, **extent(panel)}
     with jobs.sweep.replacing(run.best.name) as scratch:
         write_bundle(scratch, panel, replace(run.model, dependence=run.report.dependence), run.report.members, training)
@@ -160,10 +192,10 @@ def forecast(run: Finishing) -> None:
             f"{missing} {outcome}. Give them to `tftexp forecast` with --future FILE, or to a new sweep as data.future."
         )
     if len(series):
-        jobs.prefetch(run.model.members, series, panel.lengths[series])
+        jobs.prefetch((run.model.members, series, panel.lengths[series]))
         run.report = replace(run.report, future=Future(series, run.model.predict(panel, series, panel.lengths[series])))
     if panel.newcomers:
-        run.report = replace(run.report, new_series=jobs.forecast_new_series(run.best))
+        run.report = replace(run.report, new_series=jobs.run(forecast_new_series, "predict", best=run.best.absolute()))
 
 
 def explain(run: Finishing) -> None:
@@ -176,6 +208,9 @@ def explain(run: Finishing) -> None:
 
 def write(run: Finishing) -> None:
     sweep = run.jobs.sweep
+    run.is_on("log_model")  # It is decided now, so that the page can say what is left out.
+    if run.left_out:
+        sweep.warn(f"time_limit left no time for {', '.join(run.left_out)}. Resume with more time to add them.")
     run.report = replace(run.report, notices=[*sweep.warnings, *run.jobs.panel.notices])
     # A page without the backtest would replace one that has it.
     with_page = run.settings.finish.report and not (run.keeps_scores and (sweep.dir / "report.html").exists())
@@ -192,9 +227,7 @@ def export(run: Finishing) -> None:
     bundle, sweep = Bundle.read(run.best), run.jobs.sweep
     if [family.exports for family, _ in bundle.families()] == [True] and not {*EXPORTS} <= {*run.files}:
         with sweep.replacing("export") as scratch:
-            model, folder = bundle.members[0].absolute(), scratch.absolute()
-            job = partial(export_job, panel_dir=run.jobs.panel_dir, model=model, folder=folder)
-            sweep.run(job, run.jobs.cfg, name="finish/export")
+            run.jobs.run(export_job, "export", model=bundle.members[0].absolute(), folder=scratch.absolute())
         run.files = list(dict.fromkeys([*run.files, *EXPORTS]))
 
 
@@ -209,42 +242,12 @@ def log(run: Finishing) -> None:
     run.uris |= publish(run.jobs, run.settings.finish, run.best, figures, files)
 
 
-def _select_seconds(costs: Costs, config: FinishConfig) -> float:
-    return (config.calibrate or config.members > 1) * costs.launch(config.candidates, costs.validation)
-
-
-def _backtest_seconds(costs: Costs, config: FinishConfig) -> float:
-    untuned = config.untuned * (costs.validation + 2 * costs.test)
-    return costs.launch(config.members + 1, costs.test) + untuned + _refit_seconds(costs, config)
-
-
-def _refit_seconds(costs: Costs, config: FinishConfig) -> float:
-    return config.refit * (config.members * costs.refit + costs.challenger_refit)
-
-
-def _explain_seconds(costs: Costs, config: FinishConfig) -> float:
-    return costs.explains * LAUNCH_SECONDS + bool(costs.effects) * costs.launch(config.members + 1, costs.effects)
-
-
 class Step(NamedTuple):
     run: Callable[[Finishing], None]
-    seconds: Callable[[Costs, FinishConfig], float]
     switch: str | None = None
     """The key of the `finish` group that turns it off."""
 
 
-_STEPS = (
-    Step(select, _select_seconds),
-    Step(backtest, _backtest_seconds, "backtest"),
-    Step(reweigh, lambda costs, config: (config.members > 1) * costs.launch(config.members + 1, costs.test), "reweigh"),
-    Step(save, _refit_seconds),
-    Step(forecast, lambda costs, config: costs.launch(config.members + 1, costs.future), "forecast"),
-    Step(explain, _explain_seconds, "explain"),
-    Step(write, lambda costs, config: EXIT_SECONDS),
-    Step(export, lambda costs, config: 0.0),
-    Step(log, lambda costs, config: config.log_model * _LOG_MODEL_SECONDS),
-)
-
-
-def steps_of(config: FinishConfig) -> Sequence[Step]:
-    return [step for step in _STEPS if step.switch is None or getattr(config, step.switch)]
+CHOOSING = (Step(select), Step(refit, "refit"), Step(backtest, "backtest"), Step(reweigh, "reweigh"))
+"""These change no result in the sweep's folder."""
+WRITING = (Step(save), Step(forecast, "forecast"), Step(explain, "explain"), Step(write), Step(export), Step(log))

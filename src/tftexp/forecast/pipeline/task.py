@@ -17,13 +17,7 @@ from tftexp.forecast.models.config import ModelConfig
 from tftexp.forecast.models.family import NeuralFamily
 from tftexp.forecast.models.registry import get_family
 from tftexp.forecast.pipeline import jobs, preflight
-from tftexp.forecast.pipeline.budget import (
-    CHALLENGER_FITS,
-    challenger_seconds,
-    count_windows,
-    estimate_costs,
-    seconds_to_reserve,
-)
+from tftexp.forecast.pipeline.budget import Budget
 from tftexp.forecast.pipeline.data import open_data, prepare_data
 from tftexp.forecast.pipeline.limits import check_horizon
 from tftexp.forecast.pipeline.settings import Settings
@@ -98,10 +92,9 @@ class ForecastTask(Task):
         panel, splits = open_data(self.panel_dir)
         if settings.finish.forecast and (missing := panel.describe_missing()):
             sweep.say(f"Warning: {missing} To forecast them, stop now and add those rows, or data.future=FILE.")
-        self._steps, self._windows = settings.finish, count_windows(panel, splits)
         self._rivals = [config for config in settings.challengers() if config.family not in self._models]
         preflight.rehearse([*self._configs, *self._rivals], cfg, sweep, self.panel_dir)
-        self._challenger_seconds = challenger_seconds(len(self._rivals), sweep.deadline - time.time())
+        self._started = time.time()
         for config in self._rivals:
             get_family(config.family).prepare(config)
         trainer = settings.trainer
@@ -124,16 +117,17 @@ class ForecastTask(Task):
 
     def seconds_to_finish(self, sweep: Sweep) -> float:
         """It also fixes the time at which the next trial must stop training."""
-        seconds = self._challenger_seconds * CHALLENGER_FITS * len(self._rivals)
-        left = sweep.deadline - time.time() - seconds
-        seconds += seconds_to_reserve(self._steps, estimate_costs(sweep, self._windows), left)
-        self._training_deadline = sweep.deadline - seconds
-        return seconds
+        reserve = self._budget(sweep).reserve
+        self._training_deadline = sweep.deadline - reserve
+        return reserve
 
     def finish(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
         from tftexp.forecast.pipeline.finish import finish
 
-        return finish(cfg, sweep, self.panel_dir, self._rivals, self._challenger_seconds)
+        return finish(cfg, sweep, self.panel_dir, self._rivals, self._budget(sweep))
+
+    def _budget(self, sweep: Sweep) -> Budget:
+        return Budget.of(self._started, sweep.deadline, [trial.seconds for trial in sweep.best])
 
 
 def _needs_gpu(precision: str) -> InputError:

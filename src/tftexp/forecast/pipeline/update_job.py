@@ -90,7 +90,7 @@ class _Learner:
 
     def _member(self, model: Any, ends: np.ndarray) -> ForecastModel:
         family, none = get_family(model.config.family), Origins(np.zeros(0, np.int64), np.zeros(0, np.int64))
-        if not family.refits:
+        if not family.learns(model.config):
             return model
         splits = Splits(ends, ends, none, none, "", [])
         run = TrainingRun(

@@ -5,10 +5,10 @@ import errno
 import json
 import sys
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf, flag_override
 
@@ -159,25 +159,20 @@ class Execution:
 
     def wait(self, on_event: Callable[[Any], None] = lambda event: None) -> Outcome:
         """Follow a job that is no trial, and so is never pruned, to its end."""
-        session = self._session
-        session.console.status(self.status)
-        while True:
-            session.interrupts.check()
-            for launch, event in session.pool.events():
-                if isinstance(event, Outcome):
-                    if not self.relaunch(event):
-                        return event
-                    continue
-                if isinstance(event, Notice):
-                    session.console.warn(event.text)
-                    continue
-                if isinstance(event, Report):
-                    session.pool.answer(launch, prune=False)
-                if isinstance(event, Report | Metrics | Used | Status):
-                    self.note(event)
-                    session.console.status(self.status, news=isinstance(event, Report) or self.seconds > _LONG_S)
-                if not isinstance(event, Status):
-                    on_event(event)
+        return wait_for_first(self._session, [self], on_event)[1]
+
+    def follow(self, event: Any) -> bool:
+        """Take in an event of a job that is no trial. Return whether the job has ended."""
+        if isinstance(event, Outcome):
+            return not self.relaunch(event)
+        if isinstance(event, Notice):
+            self._session.console.warn(event.text)
+        if isinstance(event, Report):
+            self._session.pool.answer(self.launch, prune=False)
+        if isinstance(event, Report | Metrics | Used | Status):
+            self.note(event)
+            self._session.console.status(self.status, news=isinstance(event, Report) or self.seconds > _LONG_S)
+        return False
 
     def result(self, outcome: Outcome) -> Any:
         """Rank 0's return value; or a `SweepError` with the cause."""
@@ -185,6 +180,21 @@ class Execution:
             cause = outcome.cause or "the task raised TrialPruned outside a search"
             raise SweepError(f"{self.name} failed: {cause} (logs: {self.job.dir / 'logs'})")
         return next(iter(pickling.unpack(outcome.result).values()))
+
+
+def wait_for_first(
+    session: Session, running: Sequence[Execution], on_event: Callable[[Any], None] = lambda event: None
+) -> tuple[Execution, Outcome]:
+    """Follow jobs that are no trials until one of them ends."""
+    session.console.status(running[-1].status)
+    while True:
+        session.interrupts.check()
+        for launch, event in session.pool.events():
+            execution = next(each for each in running if each.launch == launch)
+            if execution.follow(event):
+                return execution, cast(Outcome, event)
+            if not isinstance(event, Outcome | Notice | Status):
+                on_event(event)
 
 
 def describe_work(outcome: Outcome) -> dict[str, str]:

@@ -9,8 +9,10 @@ from typing import Any
 import optuna
 from omegaconf import DictConfig
 
+from tftexp.errors import SweepError
 from tftexp.ownership import OwnedFolder
-from tftexp.runner.sweep.execution import Execution, pack_work
+from tftexp.runner.ipc.messages import Placement
+from tftexp.runner.sweep.execution import Execution, pack_work, wait_for_first
 from tftexp.runner.sweep.folder import JOB_FILES
 from tftexp.runner.sweep.plan import Plan, Search
 from tftexp.runner.sweep.session import Session
@@ -69,23 +71,44 @@ class SweepHandle:
         return None if self._plan.command is None else self._plan.command(self.store.values(trial))
 
     def run(self, function: TaskFunction, cfg: DictConfig, *, name: str) -> Any:
+        # A trial's share of the devices, if that is what the user fixed; or else all of them.
+        execution = self._start(name, function, cfg, self._session.pool.slots(1)[0])
+        return execution.result(execution.wait())
+
+    def run_many(self, jobs: Mapping[str, tuple[TaskFunction, DictConfig]], *, at_once: int) -> dict[str, Any]:
+        pool, waiting, results = self._session.pool, list(jobs), dict.fromkeys(jobs)
+        # On fewer GPUs, each would get a larger part of the batch than in a trial, and might not hold it.
+        free = pool.slots(1 if self.uses_gpus else min(at_once, pool.count_slots()))
+        running: list[Execution] = []
+        while waiting or running:
+            while waiting and free:
+                name = waiting.pop(0)
+                running.append(self._start(name, *jobs[name], free.pop()))
+            ended, outcome = wait_for_first(self._session, running)
+            running.remove(ended)
+            free.append(ended.placement)
+            try:
+                results[ended.name] = ended.result(outcome)
+            except SweepError as error:
+                results[ended.name] = error
+        return results
+
+    def _start(self, name: str, function: TaskFunction, cfg: DictConfig, slot: Placement) -> Execution:
         hooks: dict[str, Any] = {"on_start": lambda: None, "on_end": lambda outcome: None}
         job = replace(self.base.with_config(cfg), dir=self.dir / name, optional=None, **hooks)
         self.owned.claim(f"{name}/{file}" for file in JOB_FILES)
-        execution = Execution(
+        return Execution(
             self._session,
             name,
             job,
             pack_work(function, job),
-            # A trial's share of the devices, if that is what the user fixed; or else all of them.
-            self._session.pool.slots(1)[0],
+            slot,
             shards=self._plan.ddp.shards,
             direction=self._search.directions[0],
             retries=self._search.retries,
             recorded=without(self._plan.recorded(job), self.base.optional_keys),
             tracking=self.tracker.for_ranks,
         )
-        return execution.result(execution.wait())
 
     def replacing(self, name: str) -> AbstractContextManager[Path]:
         return self.owned.replacing(name)

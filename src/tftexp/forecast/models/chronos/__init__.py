@@ -39,9 +39,11 @@ class PretrainedFamily(Family):
     )
     preload: Sequence[str] = ("tftexp.forecast.models.chronos.model",)
     stages = ()
-    refits = False
     windows_per_chunk = 16
     effect_windows = 8
+
+    def learns(self, config: PretrainedConfig) -> bool:
+        return config.is_tuned
 
     def check(self, config: PretrainedConfig) -> None:
         checkpoints.require_packages(config)
@@ -103,7 +105,7 @@ class PretrainedFamily(Family):
 class ChronosFamily(PretrainedFamily, NeuralFamily):
     name, config, title = "chronos", ChronosConfig, "Chronos"
     preload = (*PretrainedFamily.preload, "tftexp.forecast.models.chronos.training")
-    refits = rehearses = True
+    rehearses = True
 
     def rehearse(self, run: TrainingRun) -> str | None:
         """Download what any trial will need, and refuse what it cannot do."""

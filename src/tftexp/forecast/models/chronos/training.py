@@ -39,7 +39,6 @@ def fit(run: TrainingRun, model: ChronosModel, validation: Actuals) -> float:
     module = _FineTuning(run, model, run.config.learning_rate, run.trainer.planned_steps(batches), scored)
     validation_loader = _row_loader(run.panel, scored.rows.tolist(), FAMILY.windows_per_chunk, torch.tensor)
     trainer.fit(module, training_loader(run, model, ends, batches, run.trial.seed), validation_loader)
-    run.trial.set_user_attr("validation_seconds", round(module.validation_seconds, 3))
     module.network.to(run.trial.device)  # Lightning has moved it to the CPU.
     return training.after_fit(run, trainer, batches)
 

@@ -82,7 +82,6 @@ class LightGBMConfig(CorrectingConfig):
 class LightGBMFamily(Family):
     name, config, title = "lightgbm", LightGBMConfig, "LightGBM"
     requirements = ("lightgbm",)
-    refit_cost = 1.1
     preload = ("tftexp.forecast.models.lightgbm.training",)
 
     def prepare(self, config: LightGBMConfig) -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import psutil
 import torch
 from lightgbm import Booster, Dataset, train
 
@@ -21,11 +22,13 @@ from tftexp.forecast.models.family import Fitted, TrainingRun
 from tftexp.forecast.models.lightgbm.features import make_table
 from tftexp.forecast.models.lightgbm.model import LightGBMModel, forecast_tables
 from tftexp.forecast.models.mean import MeanRegression
-from tftexp.forecast.windows.sampling import origin_range
+from tftexp.forecast.windows.sampling import origin_range, whole_windows
 
 if TYPE_CHECKING:
     from tftexp.forecast.evaluate.metrics import Actuals
 
+_MOST_THREADS = 16
+"""On so few rows, more threads than these, or than the physical cores, make LightGBM slower."""
 _REPORTS, _LEAST_STAGES = 5, 2
 _WINDOWS_PER_BATCH, _MIN_HELD_OUT, _MIN_ERROR = 256, 50, 0.01
 
@@ -48,25 +51,23 @@ def fit(run: TrainingRun, validation: Actuals) -> Fitted | None:
         return None
 
     model = _with_spread(run, prepared(panel, run.panel_dir, ends, run.stages), ends, run.config.num_iterations)
-    start = time.monotonic()
     tables = list(forecast_tables(panel, model.preprocessor, validation.series, validation.origins))
-    table_seconds, values = time.monotonic() - start, {}
+    values: dict[int, float] = {}
     for stage, total in enumerate(rounds):
         _boost(model.centre, total - (rounds[stage - 1] if stage else 0), run.deadline)
-        start = time.monotonic()
-        loss = run.logged_loss(validation, model.predict_tables(tables, num_threads=_threads()), stage)
-        trial.set_user_attr("validation_seconds", round(table_seconds + time.monotonic() - start, 3))
-        values[total] = trial.report(loss, stage)
+        forecast = model.predict_tables(tables, num_threads=_threads())
+        values[total] = trial.report(run.logged_loss(validation, forecast, stage), stage)
+        if (best := min(values, key=values.__getitem__)) == total:
+            best_forecast = forecast
         *earlier, latest = values.values()
         # Each stage doubles the cost of the refits and of every forecast, so it has to show a gain.
         stalls = stage >= _LEAST_STAGES and not latest < (1 - run.config.boosting.least_gain) * min(earlier)
         if trial.mean(run.out_of_time or stalls):
             break
-    best = min(values, key=values.__getitem__)
     trial.set_user_attr("best_epoch", rounds.index(best))
     model = replace(model, centre=Booster(model_str=model.centre.model_to_string(num_iteration=best)))
-    mean = MeanRegression.fit(model, panel, ends, run.config.mean)
-    forecast = mean.apply(panel, *run.splits.validation, model.predict_tables(tables, num_threads=_threads()))
+    mean = _mean(run, model, ends)
+    forecast = mean.apply(panel, *run.splits.validation, best_forecast)
     return Fitted(replace(model, mean=mean), values[best], model.leaf_count, forecast)
 
 
@@ -81,7 +82,7 @@ def refit(run: TrainingRun, fitted: LightGBMModel, ends: np.ndarray) -> LightGBM
     _boost(model.centre, fitted.centre.num_trees(), run.deadline)
     if run.out_of_time:
         raise TimeoutError("time_limit did not leave time to grow all trees")
-    return replace(model, mean=MeanRegression.fit(model, run.panel, ends, run.config.mean))
+    return replace(model, mean=_mean(run, model, ends))
 
 
 def update(run: TrainingRun, fitted: LightGBMModel, ends: np.ndarray) -> LightGBMModel | None:
@@ -122,6 +123,12 @@ def _with_spread(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray,
     quantiles = np.quantile(standardised, config.levels.values) - np.median(standardised)
     centre = _booster(run, examples.features, examples.target)
     return LightGBMModel(config, preprocessor, centre, spread, quantiles.tolist())
+
+
+def _mean(run: TrainingRun, model: LightGBMModel, ends: np.ndarray) -> MeanRegression:
+    windows = whole_windows(run.panel, ends)
+    forecast = model.predict_tables(forecast_tables(run.panel, model.preprocessor, *windows), num_threads=_threads())
+    return MeanRegression.fit_to(run.panel, *windows, forecast, run.config.mean)
 
 
 def _draw_examples(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray, recency: float) -> _Examples:
@@ -190,4 +197,5 @@ def _boost(booster: Booster, rounds: int, deadline: float) -> None:
 
 
 def _threads() -> int:
-    return torch.get_num_threads() * int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    given = torch.get_num_threads() * int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return min(given, psutil.cpu_count(logical=False) or given, _MOST_THREADS)

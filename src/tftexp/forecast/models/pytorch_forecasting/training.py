@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -44,12 +43,10 @@ class _Trained(ShardSafe):
     before_validation: Callable[[], None]
     forecast_windows: Callable[[int], None]
     score_forecasts: Callable[[], None]
-    validation_seconds = 0.0
     rate_factor: Callable[[int], float] | None = None
     """In a refit, which has no validation to choose its best weights, the rate falls to the end."""
 
     def on_validation_epoch_start(self) -> None:
-        self._validation_start = time.monotonic()
         self.before_validation()
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
@@ -57,7 +54,6 @@ class _Trained(ShardSafe):
 
     def on_validation_epoch_end(self) -> None:
         self.score_forecasts()
-        self.validation_seconds = time.monotonic() - self._validation_start
 
     def configure_optimizers(self) -> Any:
         own = super().configure_optimizers()
@@ -102,7 +98,6 @@ def fit(family: Family, run: TrainingRun, validation: Actuals) -> Fitted:
     validation_loader = _validate_on(run, model, validation, with_spread)
     trainer = training.fit_trainer(run)
     _train(run, trainer, model.network, training_loader(run, model.network, dataset, batches), validation_loader)
-    run.trial.set_user_attr("validation_seconds", round(model.network.validation_seconds, 3))
     return training.fit_result(family, run, trainer, with_spread(), batches)
 
 
