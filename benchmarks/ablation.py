@@ -42,15 +42,17 @@ WITHOUT = {
 }
 
 
-def earlier_panel(task: Task) -> Panel:
+def earlier_table(task: Task) -> pd.DataFrame:
     table, ids = pd.read_parquet(task["file"]).sort_values([*task["ids"], task["time"]]), task["ids"]
     series = table.groupby(ids or (lambda row: 0), observed=True)
     kept = np.random.default_rng(0).permutation(series.ngroups)[:MOST_SERIES]
     is_earlier = series.cumcount(ascending=False) >= task["horizon"] * task["test_origins"]
+    return table[is_earlier & series.ngroup().isin(kept)]
+
+
+def earlier_panel(task: Task) -> Panel:
     roles = {key: task[key] for key in ("time", "target", "horizon", "ids", "known", "past", "static")}
-    return load_panel(
-        DataConfig(**roles, test_origins=0, split="series"), table[is_earlier & series.ngroup().isin(kept)]
-    )
+    return load_panel(DataConfig(**roles, test_origins=0, split="series"), earlier_table(task))
 
 
 def scaled_loss(panel: Panel, base: Base) -> float:
