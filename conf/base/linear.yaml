@@ -124,6 +124,8 @@ effects:
   few_values: 8
   # A covariate with more categories gets no effect.
   most_categories: 200
+  # Only so many keep their effect, the largest first, since each is adjusted to every window. Models read all.
+  most_covariates: 16
   # A covariate's unit is its change over a season or this many steps, so that a slow trend is not magnified.
   unit_lag: 13
   # Whether a number in sub-daily data also acts through its mean over the last hours and the last day.

@@ -8,6 +8,8 @@ import pytest
 from panels import WEEK, fit_preprocessor, hard_series, panel_of, table
 
 from tftexp.forecast.base import Base, Linear
+from tftexp.forecast.base.effects import EffectRules
+from tftexp.forecast.base.effects_fit import fit_effects
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.ingest.load import load_like
 from tftexp.forecast.models.none import BaseModel, BaseOnlyConfig
@@ -262,3 +264,13 @@ def test_a_long_horizon_has_weights_and_widening_intervals_at_every_step():
     widths = (made.at(0.9) - made.at(0.1)).mean(axis=0)
     assert np.abs(made.median[:, 0] - walks[:, -1]).max() < 1
     assert widths[[9, 99, 299]] == pytest.approx(2.56 * np.sqrt([10, 100, 300]), rel=0.35)
+
+
+def test_of_many_flags_the_largest_effects_are_kept_even_if_rare():
+    random = np.random.default_rng(0)
+    frame = table({f"s{i}": random.normal(100, 3, 150) for i in range(6)})
+    flags = {f"flag{n}": 1 * (random.random(len(frame)) < (0.02 if n == 23 else 0.2)) for n in range(24)}
+    frame = frame.assign(**flags, sales=frame["sales"] + 30 * flags["flag23"] + 5 * flags["flag22"])
+    panel = panel_of(frame, horizon=HORIZON, known=list(flags))
+    names = fit_effects(panel, panel.lengths, 7, "additive", EffectRules(most_covariates=2)).names(panel.schema)
+    assert names == ["flag22", "flag23"]

@@ -69,6 +69,8 @@ class EffectRules:
     """A number with at most this many values gets a knot at each, and effects on the steps around it."""
     most_categories: int = 200
     """A covariate with more categories gets no effect."""
+    most_covariates: int = 16
+    """Only so many keep their effect, the largest first, since each is adjusted to every window. Models read all."""
     unit_lag: int = 13
     """A covariate's unit is its change over a season or this many steps, so that a slow trend is not magnified."""
     averages: bool = True
