@@ -19,7 +19,7 @@ import tftexp
 
 TUTORIALS = ("tutorial", "planning")
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")) if page.stem not in TUTORIALS)]
-# Installing and Slurm are beyond a test. tests/pipeline/test_finish.py serves a model, and tests/doctor runs that.
+# Installing and Slurm are beyond a test. tests/pipeline/test_planning.py serves a model, and tests/doctor runs that.
 NOT_RUN = re.compile(r"tftexp doctor|make |pip install |sbatch |\S+ mlflow models serve |optuna-dashboard ")
 pytestmark = pytest.mark.slow
 BRIEFLY = ["hydra.sweeper.n_trials=2", "trainer.max_epochs=1", "trainer.limit_train_batches=2", "mlflow.enabled=false"]
@@ -89,38 +89,45 @@ def test_each_python_snippet_runs(home):
     assert output.count("Trials: 1 complete") == searches >= 3
 
 
-def test_the_tutorial_ends_with_a_served_network_of_ones_own(tmp_path, new_store):
+def test_the_tutorial_ends_with_a_served_network_of_ones_own(tmp_path, new_store, monkeypatch):
     page, printed = "docs/tutorial.md", {}
     for code in (*blocks(page, "python"), *blocks(page, "yaml")):
         if named := re.search(r"^# (\S+\.(py|yaml))$", code, re.MULTILINE):
             Path(named[1]).parent.mkdir(exist_ok=True)
             Path(named[1]).write_text(code)
     uri = new_store(tmp_path)
-    short = ["trainer.max_epochs=1", "trainer.limit_train_batches=4", "finish.challengers=[]"]
+    short = ["trainer.max_epochs=1", "trainer.limit_train_batches=4", "finish.challengers=[]", "finish.untuned=false"]
     others = [*short, "hydra.sweeper.n_trials=2", "finish.refit=false", "finish.ensemble=1", "mlflow.enabled=false"]
     for words in commands(page):
         extra = [] if words[1] != "train" else short if "experiment=recurrent" in words else others
         printed[words[-1].rpartition("=")[2] if extra else words[1]] = run(words + extra, tmp_path)
-    assert "q0.95" in pd.read_csv("second/forecast.csv") and Path("first/report.html").exists()
-    assert "Settings by their mean" in printed["third"] and "Warning" not in printed["third"]
-    assert pd.read_csv("third/settings.csv")["seeds"].tolist() == [2, 2]
-    assert printed["status"].count("finished") == 3
+    assert "q0.95" in pd.read_csv("first/forecast.csv") and Path("first/report.html").exists()
+    assert "Settings by their mean" in printed["second"] and "Warning" not in printed["second"]
+    assert pd.read_csv("second/settings.csv")["seeds"].tolist() == [2, 2]
+    assert printed["status"].count("finished") == 2
 
     with pytest.raises(tftexp.InputError, match=r"would import and run my_network\.Recurrent.*--trust-code"):
-        tftexp.Forecaster.load("third/best")
-    refused = command("update", "third/best", "unread.csv", "--output", "updated", timeout=120)
+        tftexp.Forecaster.load("second/best")
+    refused = command("update", "second/best", "unread.csv", "--output", "updated", timeout=120)
     assert refused.returncode and "Add --trust-code" in refused.stderr and not Path("updated").exists()
-    # From another folder, only the copy of the module inside the MLflow model can be imported.
-    model = json.loads(Path("third/summary.json").read_text())["model"]["mlflow"]
+    # From another folder, only the copy of the module inside the MLflow model can be imported, and only if trusted.
+    model = json.loads(Path("second/summary.json").read_text())["model"]["mlflow"]
     script = f"""{blocks(page, "python")[-1]}
 import mlflow, os, sys
-expected = tftexp.Forecaster.load("third/best", trust_code=True).predict(history)
+expected = tftexp.Forecaster.load("second/best", trust_code=True).predict(history)
 assert abs(expected["mean"].mean() / 102.5 - 1) < 0.2
 sys.path[:] = [path for path in sys.path if path not in ("", os.getcwd())]
 del sys.modules["my_network"]
 os.chdir("first")
 mlflow.set_tracking_uri({uri!r})
+history.to_csv("history.csv", index=False)
+expected.to_csv("expected.csv", index=False)
 pd.testing.assert_frame_equal(mlflow.pyfunc.load_model({model!r}).predict(history), expected)
 print(sys.modules["my_network"].__file__)
 """
     assert run(["python", "-c", script], tmp_path).strip().endswith("code/my_network.py")
+    monkeypatch.chdir("first")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    assert "--trust-code" in command("forecast", model, "history.csv").stderr
+    run(["tftexp", "forecast", model, "history.csv", "--trust-code", "-o", "fetched.csv"], ".")
+    pd.testing.assert_frame_equal(pd.read_csv("fetched.csv"), pd.read_csv("expected.csv"))

@@ -61,3 +61,8 @@ def exit_on_error() -> Iterator[None]:
         sys.exit(2 if isinstance(error, InputError) else 1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+def brief(error: Exception) -> str:
+    """A library's error as one sentence, without secrets."""
+    return redact(" ".join(str(error).split()))[:200].rstrip(".") + "."

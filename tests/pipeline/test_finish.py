@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -11,11 +10,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
-import requests
 from mlflow import MlflowClient
-from support import QUANTILE_COLUMNS, blocks, free_port, mlflow_runs, steps, train, wait_for
+from support import QUANTILE_COLUMNS, mlflow_runs, steps, train
 
 import tftexp
 from tftexp.cli.forecast import main as forecast_command
@@ -213,62 +210,6 @@ def test_bad_input_to_a_saved_model_is_named_and_costs_no_file(sweep, forecaster
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     with pytest.raises(tftexp.InputError, match="Upgrade tftexp"):
         tftexp.Forecaster.load("newer")
-
-
-def test_the_registered_model_answers_under_mlflow_models_serve(sweep, tmp_path):
-    client = MlflowClient(sweep.uri)
-    version = client.get_model_version("sales", "1")
-    logged = client.get_logged_model(sweep.summary["model"]["mlflow"].removeprefix("models:/"))
-    assert logged.status == "READY"
-    assert "report.html" in [artifact.path for artifact in client.list_artifacts(version.run_id)]
-    stored = Path(logged.artifact_location.removeprefix("file://"))
-    assert "tftexp" not in (stored / "requirements.txt").read_text()
-    assert "loader_module: tftexp.tft.serving" in (stored / "MLmodel").read_text()
-    assert (stored / "code" / "tftexp" / "tft" / "serving.py").exists()
-    assert "discount" in (stored / "MLmodel").read_text().partition("signature:")[2]
-
-    port, tools = free_port(), Path(sys.executable).parent
-    command = [
-        tools / "mlflow",
-        "models",
-        "serve",
-        "-m",
-        sweep.summary["model"]["registered"],
-        "--env-manager",
-        "local",
-    ]
-    env = os.environ | {"MLFLOW_TRACKING_URI": sweep.uri, "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
-    server = psutil.Popen([*command, "--host", "127.0.0.1", "--port", str(port)], env=env)
-
-    def post(rows):
-        assert server.poll() is None
-        body = {"dataframe_split": json.loads(rows.to_json(orient="split", index=False))}
-        try:
-            return [requests.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=120)]
-        except requests.ConnectionError:
-            return None
-
-    try:
-        [answer] = wait_for(lambda: post(sweep.table), "the model server", timeout=240)
-        [refusal] = post(sweep.table.dropna())
-        [partial] = post(pd.concat([sweep.table, sweep.table.head(3).assign(store="shut", sales=None)]))
-        [undated] = post(pd.concat([sweep.table, sweep.table.head(3).assign(store="late", day=None)]))
-        (snippet,) = (code for code in blocks("docs/forecasts.md", "python") if "requests" in code)
-        exec(snippet.replace(":5000", f":{port}"), documented := {"frame": sweep.table})
-    finally:
-        processes = [*server.children(recursive=True), server]
-        for process in processes:
-            process.kill()
-        psutil.wait_procs(processes, timeout=10)
-    assert answer.status_code == 200, answer.text
-    assert_same_numbers(pd.DataFrame(answer.json()["predictions"]), sweep.forecast)
-    *rows, missing = json.loads(partial.text, parse_constant=pytest.fail)["predictions"]
-    assert [{key: row[key] for key in sweep.forecast} for row in rows] == answer.json()["predictions"]
-    assert (missing["store"], missing["q0.5"], "no observed target" in missing["note"]) == ("shut", None, True)
-    *_, missing = undated.json()["predictions"]
-    assert (missing["store"], missing["q0.5"], "has no time" in missing["note"]) == ("late", None, True)
-    assert documented["rows"] == answer.json()["predictions"]
-    assert (refusal.status_code, "discount" in refusal.json()["message"]) == (400, True)
 
 
 def test_a_resume_repeats_nothing_but_what_is_missing(sweep):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shlex
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,13 +11,20 @@ import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import pytest
-from support import QUANTILE_COLUMNS, blocks, command
+import requests
+from clean_install import clean_install
+from mlflow import MlflowClient
+from support import QUANTILE_COLUMNS, blocks, command, free_port, started, wait_for
 
 import tftexp
 from tftexp.cli import forecast as forecast_command
 from tftexp.cli import score as score_command
 from tftexp.cli import update as update_command
+from tftexp.forecast.ingest.load import load_like
+from tftexp.forecast.pipeline.publish import publish_update
 from tftexp.forecast.pipeline.stored import digest
+from tftexp.forecast.serving.bundle import Bundle, SavedModel
+from tftexp.forecast.serving.model_store import ModelStore
 
 pytestmark = pytest.mark.slow
 PAGE = "docs/planning.md"
@@ -47,6 +55,7 @@ def tutorial(tmp_path_factory, new_store):
             assert done.returncode == 0, done.stdout + done.stderr
             printed[line.split()[1]] = done.stdout + done.stderr
     best = home / "runs/december/best"
+    names["update"] = json.loads((home / "models/january/update.json").read_text())
     return SimpleNamespace(**names, home=home, best=best, before=before, printed=printed, uri=uri)
 
 
@@ -160,7 +169,7 @@ def test_an_impossible_total_is_refused(tutorial, words, message):
         forecast_command.main([str(tutorial.best), str(tutorial.home / "january.csv"), *words])
 
 
-def test_the_update_learns_the_new_series_and_leaves_the_model_in_service(tutorial):
+def test_the_update_learns_the_new_series_and_leaves_the_model_in_service(tutorial, capsys):
     assert digest(tutorial.best) == tutorial.before
     folder = tutorial.home / "models/january"
     found, manifest = (json.loads((folder / name).read_text()) for name in ("update.json", "forecaster.json"))
@@ -168,10 +177,129 @@ def test_the_update_learns_the_new_series_and_leaves_the_model_in_service(tutori
     assert found["scores"]["updated"]["wql"] < 1.15 * found["scores"]["in_service"]["wql"]
     assert "the model in service" in tutorial.printed["update"] and "learnt: mate" in tutorial.printed["update"]
     assert manifest["schema"]["categories"]["product"] == ["cocoa", "coffee", "tea", "mate"]
-    assert "not seen in training" not in tutorial.printed["forecast"]
-    orders = pd.read_csv(tutorial.home / "orders.csv").set_index(["store", "product"])
+    forecast_command.main([str(folder), str(tutorial.home / "january.csv"), "--over", "14", "-o", "orders.csv"])
+    assert "not seen in training" not in capsys.readouterr().err
+    orders = pd.read_csv("orders.csv").set_index(["store", "product"])
     assert orders["mean"][50, "mate"] == pytest.approx(orders["mean"][30, "tea"], rel=0.15)
     assert set(orders["origin"]) == {"2025-01-28"}
+
+
+def test_the_update_is_the_next_version_and_the_champion_if_it_was_no_worse(tutorial):
+    client, scores = MlflowClient(tutorial.uri), tutorial.update["scores"]
+    first, second = (client.get_model_version("sales", number) for number in "12")
+    run = client.get_run(second.run_id)
+    assert (run.info.status, run.data.params["updated_from"]) == ("FINISHED", "models:/sales/1")
+    assert [f"models:/{model.model_id}" for model in run.inputs.model_inputs] == [first.source]
+    assert run.data.metrics["in_service.wql"] == scores["in_service"]["wql"]
+    for version, name, table, key in (
+        (first, "december", "", "test.wql"),
+        (second, "january", "january.csv", "updated.wql"),
+    ):
+        model = client.get_logged_model(version.source.removeprefix("models:/"))
+        (metric,) = (metric for metric in model.metrics if metric.key == key)
+        assert model.name == name and metric.dataset_name.endswith(table)
+    assert "report.html" in [artifact.path for artifact in client.list_artifacts(first.run_id)]
+
+    is_no_worse = scores["updated"]["wql"] <= scores["in_service"]["wql"]
+    assert client.get_model_version_by_alias("sales", "champion").version == (2 if is_no_worse else 1)
+    champion = tutorial.home / "models/january" if is_no_worse else tutorial.best
+    forecast_command.main([str(champion), str(tutorial.home / "january.csv"), "--over", "14", "-o", "orders.csv"])
+    pd.testing.assert_frame_equal(pd.read_csv(tutorial.home / "orders.csv"), pd.read_csv("orders.csv"), rtol=1e-4)
+
+
+def test_the_alias_moves_only_from_the_model_that_was_beaten(tutorial):
+    client, store, folder = MlflowClient(tutorial.uri), ModelStore(tutorial.uri), tutorial.home / "models/january"
+    first = client.get_model_version("sales", "1")
+    panel = load_like(Bundle.read(folder).schema, tutorial.home / "january.csv")
+
+    def update(source, is_no_worse):
+        run = (tutorial.uri, client.create_run(client.get_run(first.run_id).info.experiment_id).info.run_id)
+        _, sentence = publish_update(run, SavedModel(source, "a folder"), folder, panel, "trial", is_no_worse)
+        return client.get_model_version_by_alias("trial", "champion").version, sentence
+
+    for expected in ("is now", "has not been compared with version 1"):  # As two sweeps register theirs.
+        version = store.register(first.run_id, first.source.removeprefix("models:/"), "trial")
+        assert expected in store.promote("trial", version)
+    assert update(tutorial.best, False)[0] == 1
+    assert update(tutorial.best, True) == (4, "models:/trial/4 is now models:/trial@champion.")
+    assert update(tutorial.best, True)[0] == 4
+
+
+def test_a_versions_record_takes_only_what_it_can_have_forecast(tutorial, monkeypatch, capsys):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tutorial.uri)
+    forecast, table = str(tutorial.best.parent / "forecast.csv"), str(tutorial.home / "january.csv")
+    with pytest.raises(tftexp.InputError, match=r"from 2024-12-31, but this model has trained up to 2025-01-28"):
+        score_command.main([forecast, table, "--model", "models:/sales/2", "--record"])
+    for totals in (["--over", "7"], ["--by", "store"]):
+        forecast_command.main([str(tutorial.best), table, "--origin", "2024-12-31", "-o", "totals.csv", *totals])
+        with pytest.raises(tftexp.InputError, match="Drop --record for totals"):
+            score_command.main(["totals.csv", table, "--model", "models:/sales/1", "--record"])
+    capsys.readouterr()
+    score_command.main([forecast, table, "--model", str(tutorial.best), "--json"])
+    client, recorded = MlflowClient(tutorial.uri), {}
+    for number in "12":
+        model = client.get_logged_model(client.get_model_version("sales", number).source.removeprefix("models:/"))
+        recorded[number] = [(metric.step, metric.value) for metric in model.metrics if metric.key == "actual.mase"]
+    assert recorded == {"1": [(0, json.loads(capsys.readouterr().out)["forecast"]["mase"])], "2": []}
+
+
+@pytest.mark.parametrize(
+    ("uri", "message"),
+    [
+        ("models:/sale/1", r"Cannot read models:/sale/1 in the MLflow store sqlite.* not found"),
+        ("models:/sales@best", "alias best not found"),
+        ("models:/sales/1/2", "Not a proper models:/ URI"),
+    ],
+)
+def test_a_model_that_the_store_lacks_is_named(tutorial, monkeypatch, uri, message):
+    with pytest.raises(tftexp.InputError, match="There is no MLflow store"):
+        forecast_command.main([uri, "unread.csv"])
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tutorial.uri)
+    with pytest.raises(tftexp.InputError, match=message):
+        update_command.main([uri, "unread.csv", "-o", "new"])
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.cold
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_next_version_is_served_with_nothing_but_its_own_requirements(tutorial, tmp_path):
+    stored = Path(MlflowClient(tutorial.uri).get_model_version_download_uri("sales", "2").removeprefix("file://"))
+    assert "loader_module: tftexp.tft.serving" in (stored / "MLmodel").read_text()
+    assert "price" in (stored / "MLmodel").read_text().partition("signature:")[2]
+    tools, port = clean_install(stored / "requirements.txt", tmp_path / "env"), free_port()
+    assert not list(tools.parent.glob("lib/*/site-packages/*tftexp*")) + list(tools.parent.glob("lib/*/*/optuna"))
+    setting, *words = shlex.split(blocks(PAGE, "bash")[1].replace("@champion", "/2"))
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment |= dict([setting.split("=")]) | {"PATH": f"{tools}{os.pathsep}{os.defpath}"}
+    table = pd.read_csv(tutorial.home / "january.csv")
+    other = table.head(3).assign(store=60)
+
+    def post(rows):
+        assert server.poll() is None, server.output()
+        body = {"dataframe_split": json.loads(rows.to_json(orient="split", index=False))}
+        with contextlib.suppress(requests.ConnectionError):
+            return [requests.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=120)]
+
+    with started([*words, "--host", "127.0.0.1", "--port", str(port)], tutorial.home, env=environment) as server:
+        [answer] = wait_for(lambda: post(table), "the model server", timeout=240)
+        [refusal] = post(table.dropna())
+        [partial] = post(pd.concat([table, other.assign(units=None)]))
+        [undated] = post(pd.concat([table, other.assign(date=None)]))
+        (snippet,) = (code for code in blocks("docs/forecasts.md", "python") if "requests" in code)
+        exec(snippet.replace(":5000", f":{port}"), documented := {"frame": table})
+    assert answer.status_code == 200, answer.text
+    expected, numbers = (
+        tftexp.Forecaster.load(tutorial.home / "models/january").predict(table),
+        [*QUANTILE_COLUMNS, "mean"],
+    )
+    np.testing.assert_allclose(pd.DataFrame(answer.json()["predictions"])[numbers], expected[numbers], rtol=1e-5)
+    *rows, missing = json.loads(partial.text, parse_constant=pytest.fail)["predictions"]
+    assert [{key: row[key] for key in expected} for row in rows] == answer.json()["predictions"]
+    assert (missing["store"], missing["q0.5"], "no observed target" in missing["note"]) == (60, None, True)
+    *_, missing = undated.json()["predictions"]
+    assert (missing["store"], missing["q0.5"], "has no time" in missing["note"]) == (60, None, True)
+    assert documented["rows"] == answer.json()["predictions"]
+    assert (refusal.status_code, "price" in refusal.json()["message"]) == (400, True)
 
 
 @pytest.mark.parametrize(

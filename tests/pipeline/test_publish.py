@@ -2,15 +2,15 @@ import functools
 import importlib.metadata
 import socket
 import sys
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from types import SimpleNamespace
 
 import grimp
 import pytest
-from omegaconf import OmegaConf
 
 from tftexp.forecast.models.family import NeuralFamily
 from tftexp.forecast.models.registry import family_names, get_family
-from tftexp.forecast.pipeline.cache import FinishCache
 from tftexp.forecast.pipeline.config import FinishConfig
 from tftexp.forecast.pipeline.publish import publish
 from tftexp.forecast.serving.mlflow_model import REQUIREMENTS
@@ -22,6 +22,7 @@ NOT_FOR_FORECASTS = {
     "hydra",
     "tftexp.forecast.base.linear_fit",
     "optuna",
+    "tftexp.forecast.models.cuda",
     "tftexp.forecast.models.training",
     "tftexp.forecast.models.chronos.training",
     "tftexp.forecast.models.lightgbm.training",
@@ -58,15 +59,28 @@ def test_an_mlflow_model_requires_every_library_that_its_code_imports(graph, nam
     assert needed == set(family.requirements)
 
 
+def warning_from(port, folder):
+    warnings, run = [], (f"http://me:secret@127.0.0.1:{port}", "0" * 32)
+    sweep = SimpleNamespace(dir=folder, mlflow_run=run, log=lambda metrics, files: None, warn=warnings.append)
+    cache = SimpleNamespace(sweep=sweep, dir=folder, panel=None, best=[SimpleNamespace(params={})])
+    assert publish(cache, FinishConfig(), folder / "best", {}, []) == {}
+    [warning] = warnings
+    assert "secret" not in warning
+    return warning
+
+
 def test_a_server_that_went_away_costs_a_warning_that_hides_its_password(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    warnings = []
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        run = (f"http://me:secret@127.0.0.1:{deaf.getsockname()[1]}", "0" * 32)
-        sweep = SimpleNamespace(dir=tmp_path, mlflow_run=run, log=lambda metrics, files: None, warn=warnings.append)
-        cache = FinishCache(OmegaConf.create(), sweep, panel=None, panel_dir=tmp_path, splits=None)
-        assert publish(cache, FinishConfig(), tmp_path / "best", {}, []) == {}
-    [warning] = warnings
-    assert "a resume tries again" in warning
-    assert "secret" not in warning
+        warning = warning_from(deaf.getsockname()[1], tmp_path)
+    assert "The same command tries again" in warning and "API request to http://" in warning
+
+
+def test_a_server_that_lacks_the_endpoints_is_called_too_old(tmp_path):
+    with HTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            assert "older than MLflow 3" in warning_from(server.server_port, tmp_path)
+        finally:
+            server.shutdown()

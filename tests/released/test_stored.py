@@ -16,6 +16,7 @@ from released.make import STORE_HOME, drop_in_loaders, move_models, move_store
 from support import QUANTILE_COLUMNS, curve, mlflow_runs, results, train
 
 import tftexp
+from tftexp.cli.forecast import main as forecast_command
 from tftexp.migrations.studies import record_1_to_2
 from tftexp.runner.hydra.families import stored_searches
 from tftexp.runner.sweep.driver import stored_config
@@ -226,6 +227,16 @@ def test_a_registered_mlflow_model_gives_the_forecast_that_it_gave_then(archive,
     assert (done.stdout.strip() == tftexp.__file__) == bool(preamble)
     stored = pd.read_csv("mlflow/forecast.csv")
     pd.testing.assert_frame_equal(pd.read_csv("served.csv")[list(stored)], stored, rtol=1e-4)
+
+
+@each_release
+def test_a_command_takes_a_registered_model_by_its_uri(archive, tmp_path, monkeypatch):
+    shutil.unpack_archive(archive)
+    move_store(tmp_path / "mlflow", STORE_HOME, str(tmp_path / "mlflow"))
+    monkeypatch.chdir("mlflow")
+    assert forecast_command(["models:/sales/1", "../sales.csv", "-o", "fetched.csv"]) == 0
+    stored = pd.read_csv("forecast.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("fetched.csv")[list(stored)], stored, rtol=1e-4)
 
 
 @each_release

@@ -2,10 +2,12 @@
 
 import contextlib
 import getpass
+import socket
 import subprocess
 import sys
 import time
 import urllib.request
+from pathlib import Path
 from types import SimpleNamespace
 
 import optuna
@@ -13,6 +15,7 @@ import pytest
 from support import curve, free_port, mlflow_runs, started, wait_for
 
 import tftexp
+from tftexp.cli import ui
 
 pytestmark = pytest.mark.slow
 
@@ -25,6 +28,17 @@ def curves(cfg, trial):
         trial.log({"val_error": 10 * loss}, step)
         trial.report(loss, step)
     time.sleep(3 * (cfg.x == 1))
+
+
+class Tested(tftexp.Task):
+    __test__ = False
+
+    def __call__(self, cfg, trial):
+        return [(1, 4), (2, 3), (5, 5)][cfg.x]
+
+    def finish(self, cfg, sweep):
+        sweep.log({"test_loss": 0.7})
+        return {"lines": ["A sentence that is far wider than the page. " * 9]}
 
 
 def search(home, uri, name, task, n_trials, **options):
@@ -44,7 +58,7 @@ def sweeps(tmp_path_factory, new_store):
         patch.setenv("MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING", "true")
         patch.setenv("MLFLOW_SYSTEM_METRICS_SAMPLING_INTERVAL", "0.3")
         study = search(home, uri, "one", curves, 4, pruner=optuna.pruners.ThresholdPruner(upper=5))
-        search(home, uri, "two", lambda cfg, trial: [(1, 4), (2, 3), (5, 5)][cfg.x], 3, direction=["minimize"] * 2)
+        search(home, uri, "two", Tested(), 3, direction=["minimize"] * 2)
     commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
     return SimpleNamespace(home=home, uri=uri, study=study, commit=commit)
 
@@ -69,6 +83,25 @@ def test_runs_have_their_own_times_and_say_where_they_came_from(sweeps):
     assert "x" not in parent.data.params and "search.x" in parent.data.params
     assert "    Best: trial 1, value 0.25" in parent.data.tags["mlflow.note.content"].splitlines()
     assert "system/cpu_utilization_percentage" in parent.data.metrics
+
+
+def test_a_failed_trial_has_its_cause_and_its_log(sweeps):
+    client, _, runs = mlflow_runs(sweeps.uri, "one")
+    assert "ValueError: planted" in runs[3].data.tags["mlflow.note.content"]
+    assert "Traceback" in Path(client.download_artifacts(runs[3].info.run_id, "logs/rank0.log", ".")).read_text()
+
+
+def test_the_command_opens_a_sweep_from_any_folder_and_names_a_typo(sweeps, monkeypatch, capsys):
+    stores = []
+    monkeypatch.setattr(ui.os, "execve", lambda program, words, env: stores.append(env["MLFLOW_BACKEND_STORE_URI"]))
+    ui.main([str(sweeps.home / "one")])
+    assert stores == [sweeps.uri]
+    assert f"/runs/{mlflow_runs(sweeps.uri, 'one')[1][0].info.run_id}" in capsys.readouterr().out
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        for typo in ("sqlte:///mlflow.db", f"http://127.0.0.1:{deaf.getsockname()[1]}"):
+            with pytest.raises(tftexp.InputError, match=f"Cannot find the runs in the MLflow store {typo}"):
+                ui.main([typo])
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +144,11 @@ def test_the_table_shows_the_winner_and_each_trials_state_and_value(sweeps, addr
         for label in ("Close", "Toggle sidebar"):
             page.dispatch_event(f"button[aria-label='{label}']", "click")
     names = page.locator(".ag-row [col-id*='Run Name']")
-    assert names.locator("a").first.inner_text().startswith("one: #1 best 0.25 (in " if name == "one" else "two (in ")
+    assert (
+        names.locator("a")
+        .first.inner_text()
+        .startswith("one: #1 best 0.25 (in " if name == "one" else "0.7000 two (test_loss, in ")
+    )
     names.locator("button").first.click()
     names.nth(len(expected)).wait_for()
     assert names.locator("a").all_inner_texts()[1:] == expected
@@ -119,6 +156,16 @@ def test_the_table_shows_the_winner_and_each_trials_state_and_value(sweeps, addr
     assert names.locator("a").evaluate_all(
         "links => links.slice(1).every((link) => link.scrollWidth <= link.clientWidth)"
     )
+
+
+@pytest.mark.browser
+def test_a_sweeps_description_leaves_room_for_the_side_panel(sweeps, address, page):
+    _, (parent,), _ = mlflow_runs(sweeps.uri, "two")
+    page.set_viewport_size({"width": 1280, "height": 900})
+    page.goto(f"{address}/#/experiments/{parent.info.experiment_id}/runs/{parent.info.run_id}")
+    page.get_by_text("far wider than the page").wait_for()
+    box = page.get_by_text(parent.info.run_id, exact=True).first.bounding_box()
+    assert box["x"] + box["width"] <= 1280
 
 
 @pytest.mark.browser

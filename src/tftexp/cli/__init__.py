@@ -13,23 +13,15 @@ usage: tftexp COMMAND ...
 
   train [-m] [overrides]            one run on all devices; with -m, a sweep
   check FILE [overrides] [--json]   show how a table is read
-  forecast MODEL_DIR FILE -o OUT    forecast with a saved model
-  update MODEL_DIR FILE -o DIR      train a saved model on from new rows
+  forecast MODEL FILE -o OUT        forecast with a saved model
+  update MODEL FILE -o DIR          train a saved model on from new rows
   score FORECAST FILE               compare an earlier forecast with what happened
   status DIR [DIR ...]              show a sweep's state, or compare several
   doctor [overrides]                check that this machine can train
-  ui [STORE] [--port N]             open the MLflow UI
+  ui [DIR | STORE] [--port N]       open the MLflow UI
 
 Each command has its own --help."""
-_MODULES = {
-    "check": "tftexp.cli.check",
-    "doctor": "tftexp.cli.doctor",
-    "forecast": "tftexp.cli.forecast",
-    "score": "tftexp.cli.score",
-    "status": "tftexp.cli.status",
-    "ui": "tftexp.cli.ui",
-    "update": "tftexp.cli.update",
-}
+_COMMANDS = ("check", "doctor", "forecast", "score", "status", "ui", "update")
 
 
 def main() -> int:
@@ -42,8 +34,8 @@ def main() -> int:
         if command == "train":
             del sys.argv[1]
             import_module("tftexp.app").main()
-        elif command in _MODULES:
-            code = int(import_module(_MODULES[command]).main(arguments))
+        elif command in _COMMANDS:
+            code = int(import_module(f"tftexp.cli.{command}").main(arguments))
         elif command in ("-h", "--help", "--version"):
             print(__version__ if command == "--version" else _USAGE)
         else:

@@ -3,33 +3,35 @@
 import argparse
 import os
 import socket
-import sqlite3
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from tftexp.errors import InputError
-from tftexp.redaction import redact
+from tftexp.redaction import is_redacted, redact
+from tftexp.runner.sweep.marker import read_marker
 from tftexp.runner.sweep.tracking.config import MLflowConfig
-from tftexp.runner.sweep.tracking.store import check_store, follow_store, is_server, quiet_mlflow, tracking_uri
+from tftexp.runner.sweep.tracking.runs import sweep_query
+from tftexp.runner.sweep.tracking.store import existing_store, is_missing, is_server, tracking_uri
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
 
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="tftexp ui", description="Open the MLflow UI on the sweeps' store.")
-    parser.add_argument("store", nargs="?", help="a tracking URI, a SQLite file or its folder (default: ./mlflow.db)")
+    parser.add_argument("store", nargs="?", help="a sweep's folder, a tracking URI or a SQLite file (./mlflow.db)")
     parser.add_argument("--port", type=int, help=f"default: {_USUAL_PORT}, or a free one if that is taken")
     options = parser.parse_args(arguments)
-    uri = tracking_uri(MLflowConfig(tracking_uri=options.store and options.store.removeprefix("mlflow.tracking_uri=")))
+    store = options.store and options.store.removeprefix("mlflow.tracking_uri=")
+    if sweep := store and os.path.isdir(store) and read_marker(Path(store)):  # noqa: PTH112  It never raises.
+        store = sweep.get("mlflow", "")
+        store = None if is_redacted(store) or is_missing(store) else store
+    uri = tracking_uri(MLflowConfig(tracking_uri=store))
+    page = _page(uri, sweep["id"] if sweep else None)
     if is_server(uri):
-        print(f"That store has a UI of its own: {redact(uri)}")
+        print(f"That store has a UI of its own: {redact(uri).rstrip('/')}{page if uri.startswith('http') else ''}")
         return 0
-    if uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).is_file():
-        raise InputError(f"There is no MLflow store at {uri}. Run this where you ran the sweep, or name the store.")
     port = _free_port(options.port)
-    quiet_mlflow()
-    print(f"In a few seconds the runs are at http://{_HOST}:{port}/{_page_of_runs(uri)}\nCtrl-C stops the UI.")
+    print(f"In a few seconds the runs are at http://{_HOST}:{port}{page}\nCtrl-C stops the UI.")
     print(f"From another machine, first run there: ssh -L {port}:{_HOST}:{port} {socket.gethostname()}", flush=True)
     # The URI goes through the environment, where other users cannot read a password in it.
     env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ, "MLFLOW_BACKEND_STORE_URI": uri}
@@ -37,21 +39,16 @@ def main(arguments: list[str]) -> int:
     os.execve(sys.executable, command, env)
 
 
-def _page_of_runs(uri: str) -> str:
-    """The newest experiment's table of runs, which is several clicks from the UI's front page."""
-    from mlflow import MlflowClient
-
-    try:
-        check_store(uri, may_be_empty=False)
-        newest = MlflowClient(uri).search_experiments(max_results=1, order_by=["creation_time DESC"])
-        with suppress(sqlite3.OperationalError):  # A store that is read-only can still be shown.
-            if notice := follow_store(uri):
-                print(notice)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"Cannot open the MLflow store {redact(uri)}: {str(error).splitlines()[0]}") from None
-    return f"#/experiments/{newest[0].experiment_id}/runs?workflowType=machine_learning" if newest else ""
+def _page(uri: str, sweep_id: str | None) -> str:
+    """A sweep's run, or the newest experiment's table of runs. Both are several clicks from the UI's front page."""
+    with existing_store(uri, "find the runs") as client:
+        experiments = [each.experiment_id for each in client.search_experiments(order_by=["creation_time DESC"])]
+        if sweep_id is None:
+            return f"/#/experiments/{experiments[0]}/runs?workflowType=machine_learning" if experiments else "/"
+        for run in client.search_runs(experiments, sweep_query(sweep_id), order_by=["start_time ASC"]):
+            if "mlflow.parentRunId" not in run.data.tags:
+                return f"/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}?workflowType=machine_learning"
+        raise InputError("It has none of that sweep. Set MLFLOW_TRACKING_URI to the store that it used.")
 
 
 def _free_port(asked: int | None) -> int:

@@ -14,3 +14,11 @@ def configure_cuda(device: torch.device, precision: str = "32-true", tf32: bool 
     torch.backends.cudnn.allow_tf32 = tf32  # By default, cuDNN would run the LSTMs in TF32.
     if tf32:
         torch.set_float32_matmul_precision("high")
+
+
+def open_gpu(name: str) -> None:
+    """For forecasting outside the ranks."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if ("cuda:0" if name == "cuda" else name) not in gpus:
+        raise InputError(f"There is no device {name!r} here. Use {' or '.join(['cpu', *gpus])}.")
+    configure_cuda(torch.device(name))

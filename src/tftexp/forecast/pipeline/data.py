@@ -63,9 +63,13 @@ def prepare_data(data: DataConfig, sweep: Sweep, own_dataset: dict[str, Any] | N
         if not folder.exists():
             store_data(folder, panel, splits, data)
     source = str(Path(data.path).expanduser().absolute() if data.path else data.name)
+    return PreparedData(folder, facts, describe_table(panel, source, folder.name), _reading(panel, data))
+
+
+def describe_table(panel: Panel, source: str, digest: str) -> dict[str, Any]:
+    """As `Task.describe_dataset`."""
     profile = {"num_rows": panel.facts["rows"], "series": len(panel), "target": panel.schema.target}
-    dataset = {"name": Path(source).name, "digest": folder.name[:8], "source": source, "profile": profile}
-    return PreparedData(folder, facts, dataset, _reading(panel, data))
+    return {"name": Path(source).name, "digest": digest[:8], "source": source, "profile": profile}
 
 
 def store_data(folder: Path, panel: Panel, splits: Splits, data: DataConfig) -> None:

@@ -1,16 +1,17 @@
-"""Attach the results to the sweep's MLflow run, once: a resume with nothing new logs nothing again."""
+"""Put the results of a sweep or an update into MLflow. A resume with nothing new logs nothing again."""
 
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tftexp.errors import brief
 from tftexp.files import read_json, write_json
+from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.pipeline.cache import FinishCache
 from tftexp.forecast.pipeline.config import FinishConfig
 from tftexp.forecast.pipeline.stored import digest
-from tftexp.forecast.serving.bundle import bundle_parts
-from tftexp.redaction import redact
+from tftexp.forecast.serving.bundle import SavedModel, bundle_parts
 
 VERSION = 1
 
@@ -19,7 +20,7 @@ def publish(
     cache: FinishCache, settings: FinishConfig, best: Path, metrics: Mapping[str, float], files: Sequence[Path]
 ) -> dict[str, str]:
     """Return the model's URIs under `mlflow` and `registered`, as far as it has them."""
-    run = cache.sweep.mlflow_run
+    sweep, run = cache.sweep, cache.sweep.mlflow_run
     record = cache.dir / "published.json"
     done: dict[str, Any] = read_json(record, version=VERSION) if record.exists() else {}
 
@@ -30,31 +31,59 @@ def publish(
     run_id = run[1] if run else ""
     results = digest(run_id, json.dumps(metrics), *files)
     if done.get("results") != results:
-        cache.sweep.log(metrics, {file: "/".join(file.relative_to(cache.sweep.dir).parts[:-1]) for file in files})
+        sweep.log(metrics, {file: "/".join(file.relative_to(sweep.dir).parts[:-1]) for file in files})
         # Asking for the run again waits for the upload, so what a lost server missed is sent by a resume.
-        if run := cache.sweep.mlflow_run:
+        if run := sweep.mlflow_run:
             remember("results", results)
     if not settings.log_model:
         return {}
     if run is None:
-        cache.sweep.warn("The model was not logged, as MLflow is off or out of reach. A resume logs it.")
+        sweep.warn("The model was not logged, as MLflow is off or out of reach. A resume logs it.")
         return {}
 
-    uris = {}
+    from tftexp.forecast.serving.model_store import ModelStore
+
+    uris, parts = {}, bundle_parts(best)
     try:
-        if (model := f"model {digest(run_id, *bundle_parts(best))}") not in done:
-            from tftexp.forecast.serving.mlflow_model import log_model
-
-            remember(model, log_model(*run, best, cache.panel, cache.best[0].params, metrics))
+        store = ModelStore(run[0])
+        if (model := f"model {digest(run_id, *parts)}") not in done:
+            searched = cache.best[0].params
+            remember(model, store.log(run_id, sweep.dir.name, best, digest(*parts), cache.panel, searched, "test."))
         uris["mlflow"] = f"models:/{done[model]}"
-        if settings.register:
-            if (version := f"{model} as {settings.register}") not in done:
-                from tftexp.forecast.serving.mlflow_model import register_model
-
-                remember(version, register_model(*run, done[model], settings.register))
-            uris["registered"] = f"models:/{settings.register}/{done[version]}"
+        if name := settings.register:
+            if (version := f"{model} as {name}") not in done:
+                remember(version, store.register(run_id, done[model], name))
+                sweep.say(store.promote(name, done[version]))
+            uris["registered"] = f"models:/{name}/{done[version]}"
     # Stores and artifact repositories each raise their own errors, and none is worth a finished sweep.
     except Exception as error:
-        cause = redact(str(error)).partition("\n")[0][:200]
-        cache.sweep.warn(f"MLflow did not take the model ({cause}). best/ has it, and a resume tries again.")
+        sweep.warn(f"MLflow did not take the model, which is in best/. {explained(error)}")
     return uris
+
+
+def publish_update(
+    run: tuple[str, str], source: SavedModel, folder: Path, panel: Panel, name: str | None, is_no_worse: bool
+) -> tuple[dict[str, str], str]:
+    """Return the model's URIs, as `publish` does, and a sentence about them."""
+    from tftexp.forecast.serving.model_store import CHAMPION, ModelStore
+
+    store, run_id = ModelStore(run[0]), run[1]
+    source_ids = store.link(run_id, source, digest(*bundle_parts(source.folder)))
+    params = {"updated_from": source.name}
+    model_id = store.log(
+        run_id, folder.absolute().name, folder, digest(*bundle_parts(folder)), panel, params, "updated."
+    )
+    uris = {"mlflow": f"models:/{model_id}"}
+    if name is None:
+        return uris, f"MLflow model: {uris['mlflow']}"
+    version = store.register(run_id, model_id, name)
+    uris["registered"] = f"models:/{name}/{version}"
+    if is_no_worse:
+        return uris, store.promote(name, version, beaten=source_ids)
+    return uris, f"{uris['registered']} does not become the {CHAMPION}, since it did worse than the model in service."
+
+
+def explained(error: Exception) -> str:
+    if getattr(error, "error_code", None) == "ENDPOINT_NOT_FOUND":
+        return "A server older than MLflow 3 cannot store it. Upgrade the server, and then run the command again."
+    return f"The same command tries again. The cause: {brief(error)}"

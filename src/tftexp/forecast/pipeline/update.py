@@ -19,18 +19,17 @@ from tftexp.errors import InputError
 from tftexp.files import lock_file, make_folder, to_json
 from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.data.splits import Origins, origins_at, thinned
-from tftexp.forecast.ingest.formats.source import Source
 from tftexp.forecast.ingest.load import load_like
 from tftexp.forecast.models.registry import needing_trust
 from tftexp.forecast.models.trainer_config import TrainerConfig
-from tftexp.forecast.serving.bundle import MANIFEST, PARTS, Bundle, bundle_parts, extent
+from tftexp.forecast.serving.bundle import MANIFEST, PARTS, Bundle, SavedModel, bundle_parts, extent
 from tftexp.ownership import OwnedFolder
 from tftexp.text import format_list, pluralize, printable
 
 VERSION = 1
 """Of update.json."""
 RECORD, _WORK, _LOCK = "update.json", ".update", ".update.lock"
-_WINDOWS, _LEAST_HORIZONS = 24, 1
+_WINDOWS = 24
 """The comparison holds back horizons until it has about this many windows, but never over half of the new steps."""
 
 
@@ -45,54 +44,71 @@ class Periods:
     """New windows before the cutoff. The errors that the model in service made on them count in the calibration."""
 
 
-def update(
-    model: Path, table: Source, output: Path, settings: Mapping[str, Any], trust_code: bool, say: Callable[[str], None]
-) -> dict[str, Any]:
-    """Write the model to `output`, and return update.json's content. `settings` has `trainer`, `ddp` and `seed`."""
-    bundle = Bundle.read(model)
-    _check_output(output, model)
-    read_group(TrainerConfig, "trainer", settings.get("trainer"))
-    if not trust_code and (code := needing_trust([manifest for _, manifest in bundle.families()])):
-        raise InputError(
-            f"{model} would import and run {printable(', '.join(code))}. Add --trust-code if you trust it."
-        )
-    panel = load_like(bundle.schema, table, learn=True)
-    periods, notices = _periods(panel, bundle)
-    with _work_folder(output, model) as work:
-        for notice in (*panel.notices, *notices):
-            say(f"Note: {notice}")
-        panel.save(work / "data" / "panel")
-        cutoff = panel.schema.timeline.label(periods.cutoff)
-        say(f"Training on, and comparing both models from {cutoff}.")
-        places = {"model": model.absolute(), "output": work / "data" / "updated", "panel_dir": work / "data" / "panel"}
-        options = {"dir": work / "run", "ddp": settings.get("ddp"), "seed": settings.get("seed", 0), "verbose": False}
-        job, config = partial(_job, **places, periods=periods), {"trainer": settings.get("trainer") or {}}
-        record = {"compared_from": cutoff, **run(job, config=config, mlflow=False, **options)}
-        record["notices"] = [*panel.notices, *notices]
+@dataclass(frozen=True)
+class Update:
+    model: SavedModel
+    output: Path
+    settings: Mapping[str, Any]
+    """`trainer`, `ddp` and `seed`."""
+    panel: Panel
+    periods: Periods
+    notices: list[str]
 
-        owned = OwnedFolder(output)
-        for part in sorted(bundle_parts(places["output"]), key=Path.is_file):  # The manifest makes it a model.
+    @classmethod
+    def checked(
+        cls, model: SavedModel, table: Path, output: Path, settings: Mapping[str, Any], trust_code: bool
+    ) -> Update:
+        """It writes nothing."""
+        bundle = Bundle.read(model.folder)
+        _check_output(output, model.folder)
+        read_group(TrainerConfig, "trainer", settings.get("trainer"))
+        if not trust_code and (code := needing_trust([manifest for _, manifest in bundle.families()])):
+            names = printable(", ".join(code))
+            raise InputError(f"{model.name} would import and run {names}. Add --trust-code if you trust it.")
+        panel = load_like(bundle.schema, table, learn=True)
+        periods, notices = _periods(panel, bundle)
+        return cls(model, output, settings, panel, periods, [*panel.notices, *notices])
+
+    @contextmanager
+    def recording(self) -> Iterator[dict[str, Any]]:
+        """Take the output for this update alone, and yield what becomes update.json if the block succeeds.
+
+        Until that file is there, the same command clears the folder and starts again.
+        """
+        output, work = self.output, self.output / _WORK
+        make_folder(output, "Choose another -o.")
+        OwnedFolder(output).claim([_WORK])
+        with lock_file(output / _LOCK, f"an update into {output}"):
+            _check_output(output, self.model.folder)
+            for name in (MANIFEST, *PARTS, _WORK):
+                OwnedFolder(output).remove(name)
+            record = {"updated_from": self.model.name, "notices": self.notices}
+            try:
+                yield record
+            finally:  # The logs stay after a failure, whose message names them. The copy of the table does not.
+                shutil.rmtree(work / "data", ignore_errors=True)
+            shutil.rmtree(work)
+            OwnedFolder(output).write_text(RECORD, to_json(record, version=VERSION))
+
+    def train(self, say: Callable[[str], None]) -> dict[str, Any]:
+        """Write the model, within `recording`, and return how it compared."""
+        work, settings = self.output.absolute() / _WORK, self.settings
+        for notice in self.notices:
+            say(f"Note: {notice}")
+        self.panel.save(panel_dir := work / "data" / "panel")
+        cutoff, updated = self.panel.schema.timeline.label(self.periods.cutoff), work / "data" / "updated"
+        say(f"Training on, and comparing both models from {cutoff}.")
+        job = partial(
+            _job, model=self.model.folder.absolute(), output=updated, panel_dir=panel_dir, periods=self.periods
+        )
+        options = {"dir": work / "run", "ddp": settings.get("ddp"), "seed": settings.get("seed", 0), "verbose": False}
+        comparison = run(job, config={"trainer": settings.get("trainer") or {}}, mlflow=False, **options)
+
+        owned = OwnedFolder(self.output)
+        for part in sorted(bundle_parts(updated), key=Path.is_file):  # The manifest makes it a model.
             with owned.replacing(part.name) as scratch:
                 part.replace(scratch)
-        shutil.rmtree(work)
-        owned.write_text(RECORD, to_json(record, version=VERSION))
-    return record
-
-
-@contextmanager
-def _work_folder(output: Path, model: Path) -> Iterator[Path]:
-    """Take `output` for this update alone, and clear what a killed one left there."""
-    make_folder(output, "Choose another -o.")
-    OwnedFolder(output).claim([_WORK])
-    with lock_file(output / _LOCK, f"an update into {output}"):
-        _check_output(output, model)
-        owned, work = OwnedFolder(output), output.absolute() / _WORK
-        for name in (MANIFEST, *PARTS, _WORK):
-            owned.remove(name)
-        try:
-            yield work
-        finally:  # The logs stay after a failure, whose message names them. The copy of the table does not.
-            shutil.rmtree(work / "data", ignore_errors=True)
+        return {"compared_from": cutoff, **comparison}
 
 
 def _job(*arguments: Any, **options: Any) -> dict[str, Any] | None:
@@ -137,7 +153,7 @@ def _periods(panel: Panel, bundle: Bundle) -> tuple[Periods, list[str]]:
             "update may forget what only the others showed."
         )
     half = math.ceil((now["end"] - first) / 2)
-    held = min(half // horizon, max(_LEAST_HORIZONS, _WINDOWS // len(panel))) * horizon or half
+    held = min(half // horizon, max(1, _WINDOWS // len(panel))) * horizon or half
     cutoff = now["end"] - held
     compared = thinned(origins_at(panel, np.arange(cutoff, now["end"], horizon), 1))
     if not len(compared.series) or cutoff - panel.starts.min() < max(horizon, 2):

@@ -71,6 +71,8 @@ def train_on(
         "windows": len(periods.compared.series),
         "scores": {name: backtest.overall(name) for name in backtest.forecasts},
         "verdict": asdict(verdict),
+        # Not the bootstrap's outcome: on few windows, it calls even a large loss unclear.
+        "is_no_worse": verdict.gain is not None and verdict.gain >= 0,
         "sentence": ": ".join(against_baseline(verdict, "the model in service", subject="The update")),
     }
 
@@ -85,7 +87,7 @@ class _Learner:
     numbers: Iterator[int]
 
     def trained_on(self, model: Ensemble, ends: np.ndarray) -> Ensemble:
-        members = [self._member(one, ends) for one in model.members]
+        members = [self._member(member, ends) for member in model.members]
         return replace(model, members=members, median=model.median and self._member(model.median, ends))
 
     def _member(self, model: Any, ends: np.ndarray) -> ForecastModel:

@@ -53,6 +53,17 @@ def extent(panel: Panel) -> dict[str, int]:
 
 
 @dataclass(frozen=True)
+class SavedModel:
+    """Where a command's model is, and where it came from."""
+
+    folder: Path
+    name: str
+    """Its path, or its URI with a version in place of any alias."""
+    model_id: str | None = None
+    """Its id in MLflow, if it was fetched from there."""
+
+
+@dataclass(frozen=True)
 class Bundle:
     """A best/ folder whose models have not been loaded yet."""
 

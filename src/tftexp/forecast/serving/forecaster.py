@@ -32,21 +32,26 @@ class Forecaster:
         >>> forecaster.predict("sales.csv")[["date", "q0.1", "q0.5", "q0.9"]]
     """
 
-    def __init__(self, bundle: Bundle, trust_code: bool = False) -> None:
-        self._bundle, self._model = bundle, bundle.load(LoadOptions(trust_code=trust_code, forecast_only=True))
+    def __init__(self, bundle: Bundle, trust_code: bool = False, device: str = "cpu") -> None:
+        if device != "cpu":
+            from tftexp.forecast.models.cuda import open_gpu
+
+            open_gpu(device)
+        self._bundle, self._model = bundle, bundle.load(LoadOptions(device, trust_code, forecast_only=device == "cpu"))
 
     @classmethod
-    def load(cls, folder: str | Path, *, trust_code: bool = False) -> Forecaster:
-        """Load a saved model on the CPU.
+    def load(cls, folder: str | Path, *, trust_code: bool = False, device: str = "cpu") -> Forecaster:
+        """Load a saved model.
 
         Args:
             folder: The best/ folder of a sweep or a run.
             trust_code: Allow a network or a stage of your own to import its module. Other models run no code.
+            device: Where the networks run: "cpu", or a GPU such as "cuda" or "cuda:1".
 
         Raises:
             InputError: If the folder is no whole model, has a newer format, or names code that is not trusted.
         """
-        return cls(Bundle.read(Path(folder).expanduser()), trust_code)
+        return cls(Bundle.read(Path(folder).expanduser()), trust_code, device)
 
     def predict(
         self,

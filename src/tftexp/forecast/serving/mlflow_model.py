@@ -1,12 +1,5 @@
-"""best/ as an MLflow model: saving, logging and registering it, and the loader that MLflow calls.
+"""best/ as an MLflow model: its files, its signature, and the loader that MLflow calls."""
 
-Only `MlflowClient` and `save_model` are used. MLflow's `log_model` would change process-wide state that the tracker's
-thread relies on. It would also run the model, and so import torch in the driver.
-"""
-
-import json
-import os
-import re
 import shutil
 import sysconfig
 import tempfile
@@ -17,15 +10,12 @@ from typing import Any
 
 import mlflow.pyfunc
 import pandas as pd
-from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput, Metric
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
 import tftexp
-from tftexp.environment import temporary_environment
 from tftexp.errors import InputError
 from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.evaluate.forecast import Levels
@@ -35,13 +25,9 @@ from tftexp.forecast.models.registry import user_code
 from tftexp.forecast.serving.bundle import PARTS, Bundle
 from tftexp.forecast.serving.forecaster import Forecaster
 from tftexp.forecast.targets import find_package
-from tftexp.redaction import redact_data
-from tftexp.text import shortened
 
-NAME = "forecaster"
-_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
-_VERSIONS = "mlflow.modelVersions"
-"""The tag by which MLflow's UI links a logged model to its registered versions."""
+LOADER, DATA = "tftexp.tft.serving", "best"
+"""The module that loads a model, and its folder under data/. Stored models have these, so they cannot change."""
 _UNSET: dict[str, Any] = {"origin": "", "by": [""], "over": 0}
 """MLflow's parameters cannot be None."""
 REQUIREMENTS = (
@@ -52,9 +38,9 @@ REQUIREMENTS = (
 
 
 class _Served:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, device: str = "cpu") -> None:
         # Whoever loads an MLflow model already runs the code in it, a custom network's included.
-        self.forecaster = Forecaster.load(folder, trust_code=True)
+        self.forecaster = Forecaster.load(folder, trust_code=True, device=device)
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         origin, by, over = ((params or {}).get(name, unset) for name, unset in _UNSET.items())
@@ -66,9 +52,9 @@ class _Served:
             raise MlflowException.invalid_parameter_value(str(error)) from error
 
 
-def _load_pyfunc(data_path: str) -> _Served:
+def _load_pyfunc(data_path: str, model_config: Mapping[str, str] | None = None) -> _Served:
     """MLflow calls this by name, through `tftexp.tft.serving`."""
-    return _Served(data_path)
+    return _Served(data_path, **(model_config or {}))
 
 
 def signature(panel: Panel, bundle: Bundle) -> ModelSignature:
@@ -98,7 +84,7 @@ def save_model(best: Path, model: Model, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as data:
         # The user's own files in the folder stay out of the store.
         shutil.copytree(
-            best, Path(data, best.name), ignore=lambda at, names: set(names) - {*PARTS} if Path(at) == best else ()
+            best, Path(data, DATA), ignore=lambda at, names: set(names) - {*PARTS} if Path(at) == best else ()
         )
         code = Path(scratch) / "tftexp"
         shutil.copytree(Path(tftexp.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
@@ -109,8 +95,9 @@ def save_model(best: Path, model: Model, folder: Path) -> None:
                 requirements.update(_add_user_code(package, Path(scratch)))
         mlflow.pyfunc.save_model(
             str(folder),
-            loader_module="tftexp.tft.serving",
-            data_path=str(Path(data, best.name)),
+            loader_module=LOADER,
+            data_path=str(Path(data, DATA)),
+            model_config={"device": "cpu"},
             code_paths=[str(path) for path in sorted(Path(scratch).iterdir())],
             mlflow_model=model,
             # A local label such as +cpu names a build that PyPI does not have.
@@ -133,53 +120,3 @@ def _add_user_code(package: str, code: Path) -> list[str]:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, copy)
     return []
-
-
-def log_model(
-    tracking_uri: str, run_id: str, best: Path, panel: Panel, searched: Mapping[str, Any], scores: Mapping[str, float]
-) -> str:
-    """Log the model as an output of the sweep's run, and return its id."""
-    client = MlflowClient(tracking_uri)
-    schema, experiment = panel.schema, client.get_run(run_id).info.experiment_id
-    params = {
-        "data.target": schema.target,
-        "data.horizon": schema.horizon,
-        "data.freq": schema.freq,
-        **redact_data(searched),
-    }
-    texts = {re.sub(r"[^\w.\-]", "_", key): shortened(str(value), 500) for key, value in params.items()}
-    logged = client.create_logged_model(experiment, NAME, source_run_id=run_id, params=texts)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch) / NAME
-        # Given to `save_model` itself, a signature brings a warning that asks for some of the user's rows.
-        model = Model(
-            logged.artifact_location, run_id, signature=signature(panel, Bundle.read(best)), model_id=logged.model_id
-        )
-        save_model(best, model, folder)
-        # The tracker has switched MLflow's retries off, since it has its own. This upload has none.
-        with temporary_environment({_RETRIES: str(max(3, int(os.environ.get(_RETRIES, 0))))}):
-            client.log_model_artifacts(logged.model_id, str(folder))
-    client.finalize_logged_model(logged.model_id, "READY")
-    client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step=0)])
-    # The run has these points already. With the same times, they are linked to the model and not repeated.
-    points = [point for key in scores for point in client.get_metric_history(run_id, key)[-1:]]
-    client.log_batch(
-        run_id, [Metric(one.key, scores[one.key], one.timestamp, one.step, logged.model_id) for one in points]
-    )
-    return logged.model_id
-
-
-def register_model(tracking_uri: str, run_id: str, model_id: str, name: str) -> str:
-    """Add a logged model to the registry as the next version of `name`, and return that version."""
-    client = MlflowClient(tracking_uri)
-    try:
-        client.create_registered_model(name)
-    except MlflowException as error:
-        if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
-            raise
-    # A SQL registry looks a models:/ URI up in the process's default store. Only such a source links to the model.
-    with temporary_environment({"MLFLOW_TRACKING_URI": tracking_uri}):
-        number = client.create_model_version(name, f"models:/{model_id}", run_id=run_id, model_id=model_id).version
-    versions = json.loads(client.get_logged_model(model_id).tags.get(_VERSIONS, "[]"))
-    client.set_logged_model_tags(model_id, {_VERSIONS: json.dumps([*versions, {"name": name, "version": number}])})
-    return str(number)

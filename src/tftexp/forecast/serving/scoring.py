@@ -40,12 +40,27 @@ class Scored:
     served: dict[str, float]
     """By column: the share of actual values that did not exceed it."""
     notices: list[str]
+    origin: int
+    """The latest point of the timeline that the forecast could see."""
+    has_totals: bool
+
+    def steps_since_training(self, model: Bundle) -> int:
+        """The place of these scores in a model's record, which takes only what the model can have forecast."""
+        if self.has_totals:
+            raise InputError("A model's record takes forecasts of each series and step. Drop --record for totals.")
+        end, label = model.manifest["training"].get("end", self.origin + 1), model.schema.timeline.label
+        if end > self.origin + 1:
+            raise InputError(
+                f"The forecast is from {label(self.origin)}, but this model has trained up to {label(end - 1)}. Give "
+                "the version that made the forecast."
+            )
+        return int(self.origin + 1 - end)
 
 
-def score_forecast(file: Path, config: DataConfig, model: Path | None) -> Scored:
+def score_forecast(file: Path, config: DataConfig, model: Bundle | None) -> Scored:
     written = WrittenForecast.read(file)
     if model is not None:
-        return _score(written, load_like(Bundle.read(model).schema, str(config.path)))
+        return _score(written, load_like(model.schema, str(config.path)))
     context, keys = ReadContext(config), [column.name for column in written.ids]
     table = read_table(str(config.path), context)
     is_long = all(map(table.get, keys)) and config.layout in (None, "long")
@@ -135,7 +150,9 @@ def _score(written: WrittenForecast, panel: Panel) -> Scored:
     }
     table = pd.DataFrame({name: column.cells.to_pandas() for name, column in written.table.columns.items()})
     scores = {name: backtest.overall(name) for name in forecasts}
-    return Scored(schema.target, beside(table, {"actual": actual}), int(seen.sum()), scores, served, notices)
+    table = beside(table, {"actual": actual})
+    has_totals = written.over.max() > 1 or np.bincount(members[members >= 0]).max() > 1
+    return Scored(schema.target, table, int(seen.sum()), scores, served, notices, int(origins.max()), has_totals)
 
 
 def _groups(written: WrittenForecast, panel: Panel) -> tuple[np.ndarray, np.ndarray]:

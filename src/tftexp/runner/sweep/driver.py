@@ -5,7 +5,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,12 @@ from tftexp.redaction import redact
 from tftexp.runner.ipc.messages import Placement
 from tftexp.runner.sweep import results
 from tftexp.runner.sweep.adaptive import narrowed
-from tftexp.runner.sweep.crew import POLL_S, Crew, Displaced
+from tftexp.runner.sweep.crew import POLL_S, Displaced
 from tftexp.runner.sweep.edges import wider_ranges
 from tftexp.runner.sweep.grammar import parse_parameter
 from tftexp.runner.sweep.handle import SweepHandle
 from tftexp.runner.sweep.loop import Loop, no_result
-from tftexp.runner.sweep.marker import RESULTS_LOCK, START_LOCK
+from tftexp.runner.sweep.marker import RESULTS_LOCK, START_LOCK, update_marker
 from tftexp.runner.sweep.opening import open_study_store
 from tftexp.runner.sweep.plan import Plan, Search, task_name
 from tftexp.runner.sweep.progress import Progress, pareto_front
@@ -34,9 +34,8 @@ from tftexp.runner.sweep.snapshot import flatten, is_within, read_config, to_bui
 from tftexp.runner.sweep.tracking.checkpoint import checkpoint_files
 from tftexp.runner.sweep.tracking.config import MLflowConfig
 from tftexp.runner.sweep.tracking.display import description
-from tftexp.runner.sweep.tracking.provenance import Dataset
 from tftexp.runner.sweep.tracking.runs import DESCRIPTION
-from tftexp.runner.sweep.tracking.store import is_server, tracker_settings, tracking_uri
+from tftexp.runner.sweep.tracking.store import is_server, tracking_uri
 from tftexp.runner.sweep.tracking.tracker import Tracker
 from tftexp.runner.task import TrialRecord
 from tftexp.text import format_params, format_value, pluralize
@@ -66,8 +65,10 @@ def _drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
             )
             with store.crew.turn() if store.crew else nullcontext():
                 search = _prepare(plan, search, sweep)
-                resumed, direction = bool(sweep.trials), search.directions[0]
-                stack.enter_context(tracked(plan, sweep.tracker, store.sweep_id, resumed, direction, store.crew))
+                options = {"resumed": bool(sweep.trials), "direction": search.directions[0], "crew": store.crew}
+                stack.enter_context(tracked(plan, sweep.tracker, store.sweep_id, **options))
+                if sweep.tracker.uri:
+                    update_marker(plan.dir, mlflow=redact(sweep.tracker.uri))
                 if not plan.single:
                     # Under a trial's own names, these texts would turn every numeric axis into one of categories.
                     ranges = {f"search.{key}": text for key, text in search.space.describe().items()}
@@ -130,28 +131,9 @@ def _with_seed(config: dict[str, Any], searched: Sequence[str], seed: int) -> di
     return config if "seed" in config or "seed" in searched else {**config, "seed": seed}
 
 
-@contextmanager
-def tracked(
-    plan: Plan, tracker: Tracker, sweep_id: str, resumed: bool, direction: str = "minimize", crew: Crew | None = None
-) -> Iterator[Tracker]:
-    described = plan.task.describe_dataset()
-    dataset = Dataset(**described) if described else None
-    with tracker_settings() if plan.mlflow.enabled else nullcontext():
-        tracker.may_write = (lambda: crew.holds_lease) if crew else None
-        tracker.open(sweep_id, plan.dir, single=plan.single, resumed=resumed, dataset=dataset, direction=direction)
-        status, patience_s = "FAILED", 120.0
-        try:
-            yield tracker
-            status = "FINISHED"
-        except KeyboardInterrupt:
-            status, patience_s = "KILLED", 4.0
-            raise
-        except Displaced:
-            tracker.may_write = lambda: False
-            raise
-        finally:
-            is_last = crew is None or not crew.others_at_work
-            tracker.close(status if is_last else None, min(patience_s, max(4.0, plan.deadline - time.time())))
+def tracked(plan: Plan, tracker: Tracker, sweep_id: str, **options: Any) -> AbstractContextManager[None]:
+    dataset = plan.task.describe_dataset()
+    return tracker.running(sweep_id, plan.dir, dataset, single=plan.single, deadline=plan.deadline, **options)
 
 
 def describe_devices(slots: list[Placement]) -> str:
@@ -201,7 +183,7 @@ def _divide_devices(plan: Plan, search: Search, session: Session, sweep: SweepHa
     what = pluralize(total, "trial")
     if plan.single or sweep.trials:
         what = "One run" if plan.single else f"{'Joining' if search.join else 'Resuming'}, up to {what}"
-    sweep.say(f"{what} on {describe_devices(slots)}, in {_short(plan.dir)}")
+    sweep.say("\n".join([f"{what} on {describe_devices(slots)}, in {_short(plan.dir)}", *where_to_look(plan)[1:]]))
     if search.seeds:
         sweep.say(f"Each setting runs on {pluralize(len(search.seeds), 'seed')}, and no trial is pruned.")
     return slots

@@ -30,7 +30,8 @@ def run_once(plan: Plan, session: Session) -> Any:
     if not resumed:
         (job.dir / "metrics.jsonl").unlink(missing_ok=True)
         files.write_json(marker, {"id": run_id, "config": config}, version=_FORMAT_VERSION)
-    with tracked(plan, Tracker(plan.mlflow, session.console.print), run_id, resumed) as tracker:
+    tracker = Tracker(plan.mlflow, session.console.print)
+    with tracked(plan, tracker, run_id, resumed=resumed):
         slots = session.pool.slots(1)
         session.console.print(f"One run on {describe_devices(slots)}")
         execution = Execution(

@@ -1,18 +1,25 @@
 """What MLflow's UI shows of a sweep with no setting changed: the runs' names, and each metric's last value."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
 from tftexp.runner.sweep.tracking.metrics_file import OBJECTIVE, REPORTED, Point
 from tftexp.runner.task import TrialRecord
 
+_WIDTH = 72
 _STATES = {"PRUNED": "pruned", "FAIL": "failed", "WAITING": "interrupted"}
 _TRIAL_NAME = r"#\d+( (best|pruned|failed|interrupted))?( [-+\d.,einfa]+)*"
 
 
-def sweep_name(folder: Path, best: TrialRecord | None = None) -> str:
-    """The table of runs hides every metric and tag, and the trials until a click. It shows 17 letters of a name."""
+def sweep_name(folder: Path, best: TrialRecord | None = None, score: tuple[str, float] | None = None) -> str:
+    """The table of runs hides every metric and tag, and the trials until a click. It shows 17 letters of a name.
+
+    A `score` on test data is what sweeps are compared by, so it goes first, and replaces the best trial's value.
+    """
+    if score is not None:
+        return f"{score[1]:#.4g} {folder.name} ({score[0]}, in {folder.parent.name})"
     return f"{folder.name}{'' if best is None else f': {trial_name(best, True)}'} (in {folder.parent.name})"
 
 
@@ -41,5 +48,8 @@ def shown_points(points: Sequence[Point], direction: str) -> list[Point]:
 
 
 def description(lines: Sequence[str]) -> str:
-    """Markdown in which every line is code, and so stays text."""
-    return "\n".join(f"    {line}" for line in "\n".join(lines).splitlines())
+    """Markdown in which every line is code, and so stays text. The UI does not wrap code, but grows with it."""
+    parts = [
+        part for line in "\n".join(lines).splitlines() for part in textwrap.wrap(line, _WIDTH, subsequent_indent="  ")
+    ]
+    return "\n".join(f"    {part}" for part in parts)

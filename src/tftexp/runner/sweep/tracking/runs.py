@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from tftexp.redaction import redact
 from tftexp.runner.sweep.snapshot import flatten, read_config, to_builtin, to_yaml
-from tftexp.runner.sweep.tracking.display import looks_generated, shown_points, sweep_name, trial_name
+from tftexp.runner.sweep.tracking.display import description, looks_generated, shown_points, sweep_name, trial_name
 from tftexp.runner.sweep.tracking.metrics_file import OBJECTIVE, read_points
 from tftexp.runner.sweep.tracking.provenance import Dataset, source_tags
 from tftexp.runner.task import TrialRecord
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 _LONGEST_KEY = 250
 NAME, DESCRIPTION = "mlflow.runName", "mlflow.note.content"
+_SCORE = "tftexp.score"
+"""The tag that says which metric the sweep's name shows."""
+_LOG_LETTERS = 1_000_000
 _STATUS = {"RUNNING": "RUNNING", "COMPLETE": "FINISHED", "PRUNED": "FINISHED", "FAIL": "FAILED", "WAITING": "KILLED"}
 _PACKAGES = ("tftexp", "torch", "lightning", "pytorch-forecasting", "optuna", "hydra-core")
 
@@ -83,6 +86,9 @@ class Runs:
         now_ms = int(time.time() * 1000)
         points = [(key, 0, value, now_ms) for key, value in metrics.items() if known.get(_key(key)) != value]
         self._log(self._parent, params, points, {key: value for key, value in tags.items() if key != DESCRIPTION})
+        if test := next((key for key in metrics if key.startswith("test")), None):
+            self._log(self._parent, {}, (), {_SCORE: test})
+            self._label(self._parent, NAME, sweep_name(self._folder, score=(test, metrics[test])))
         if DESCRIPTION in tags:
             self._label(self._parent, DESCRIPTION, tags[DESCRIPTION])
         for file, place in files.items():
@@ -97,7 +103,8 @@ class Runs:
         for trial in trials:
             self._label(self._runs.get(str(trial.number)), NAME, trial_name(trial, trial.number in best))
         winners = [trial for trial in trials if trial.number in best]
-        self._label(self._parent, NAME, sweep_name(self._folder, winners[0] if len(winners) == 1 else None))
+        if _SCORE not in self._parent.data.tags:
+            self._label(self._parent, NAME, sweep_name(self._folder, winners[0] if len(winners) == 1 else None))
 
     def running(self) -> set[str]:
         """The ids of the sweep's run, and of the trials that are under way."""
@@ -124,6 +131,8 @@ class Runs:
         if run.data.tags.get("optuna.state") != "RUNNING":
             self._reopen(run)
             self._label(None if self._single else run, NAME, f"#{trial.number}")
+            if run.data.tags.get("optuna.state") == "FAIL":
+                self._label(run, DESCRIPTION, "")
         if trial.values:
             names = ["value"] if len(trial.values) == 1 else [f"value_{i}" for i in range(len(trial.values))]
             new += [(name, 0, value, run.info.start_time) for name, value in zip(names, trial.values, strict=True)]
@@ -133,6 +142,8 @@ class Runs:
             self._client.log_text(run.info.run_id, to_yaml(tree), "config.yaml")
             self._configs_sent[trial.number] = config
         self._points_sent[trial.number] = len(points)
+        if status == "FAILED":
+            self._explain_failure(run, trial)
         if status != "RUNNING":
             # The table shows the time between start and end, so that of a resumed trial leaves out the pause.
             end_ms = None if self._single else run.info.start_time + round(1000 * trial.seconds)
@@ -142,6 +153,12 @@ class Runs:
             # Last, since it marks the run as complete.
             self._client.log_batch(run.info.run_id, tags=[RunTag("optuna.state", trial.state)])
             run.data.tags["optuna.state"] = trial.state
+
+    def _explain_failure(self, run: Run, trial: TrialRecord) -> None:
+        self._label(run, DESCRIPTION, description([redact(str(trial.attrs.get("failure", "")))]))
+        for log in trial.dir.glob("logs/rank*.log"):
+            text = redact(log.read_text("utf-8", "replace"))
+            self._client.log_text(run.info.run_id, text[-_LOG_LETTERS:], f"logs/{log.name}")
 
     def _run_of(self, trial: TrialRecord, started_ms: int | None) -> Run:
         number = str(trial.number)
@@ -220,12 +237,12 @@ class Runs:
             tags=[RunTag(_key(key), _text(value, 5000)) for key, value in tags.items()],
         )
         run.data.params.update(texts)
-        run.data.tags.update({key: value for key, value in tags.items() if key == "optuna.state"})
+        run.data.tags.update({key: value for key, value in tags.items() if key in ("optuna.state", _SCORE)})
 
     def _search(self, sweep_id: str) -> list[Run]:
         from mlflow.entities import ViewType
 
-        query, token, runs = f"tags.`tftexp.sweep` = '{re.sub(r'[^0-9a-f]', '', sweep_id)}'", None, []
+        query, token, runs = sweep_query(sweep_id), None, []
         while True:
             page = self._client.search_runs([self._experiment_id], query, ViewType.ALL, page_token=token)
             runs += list(page)
@@ -235,6 +252,10 @@ class Runs:
         parents = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
         parent = next((run.info.run_id for run in parents if run.info.lifecycle_stage == "active"), None)
         return [run for run in runs if parent in (run.info.run_id, run.data.tags.get("mlflow.parentRunId", ""))]
+
+
+def sweep_query(sweep_id: str) -> str:
+    return f"tags.`tftexp.sweep` = '{re.sub(r'[^0-9a-f]', '', sweep_id)}'"
 
 
 def _key(name: str) -> str:

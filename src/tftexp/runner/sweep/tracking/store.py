@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import logging
 import os
+import sqlite3
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tftexp.environment import temporary_environment
-from tftexp.errors import InputError
+from tftexp.errors import InputError, brief
+from tftexp.redaction import redact
 from tftexp.runner.launch.preload import collector_paused
 from tftexp.runner.sweep.storage import check_database, create_sqlite, sqlite_uri
 from tftexp.runner.sweep.tracking.config import MLflowConfig
@@ -30,21 +33,17 @@ _DEFAULTS = {
 _IMPATIENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 _SHARED_DATABASES = ("postgresql", "mysql", "mssql")
 
 
-def quiet_mlflow() -> None:
-    """Call before MLflow's first import, which reads these."""
-    for name, value in _DEFAULTS.items():
-        os.environ.setdefault(name, value)
-
-
 @contextmanager
 def tracker_settings() -> Iterator[None]:
     """MLflow's settings for the length of a sweep. Afterwards the user's own calls behave as before."""
-    quiet_mlflow()
+    for name, value in _DEFAULTS.items():  # MLflow's first import reads these.
+        os.environ.setdefault(name, value)
     with collector_paused():
         import_module("mlflow")
     logger = logging.getLogger("mlflow")
@@ -87,8 +86,33 @@ def check_store(uri: str, *, may_be_empty: bool = True) -> None:
         check_database(uri, "latest_metrics", "an MLflow store", may_be_empty=may_be_empty)
 
 
-def follow_store(uri: str) -> str | None:
-    return follow_move(Path(uri.removeprefix(_SQLITE))) if uri.startswith(_SQLITE) else None
+def is_missing(uri: str) -> bool:
+    return uri.startswith(_SQLITE) and not Path(uri.removeprefix(_SQLITE)).is_file()
+
+
+def _follow_store(uri: str, notify: Callable[[str], None]) -> None:
+    if uri.startswith(_SQLITE) and (notice := follow_move(Path(uri.removeprefix(_SQLITE)))):
+        notify(notice)
+
+
+@contextmanager
+def existing_store(uri: str, purpose: str) -> Iterator[MlflowClient]:
+    """For a command that makes no store. Any error in the block becomes one message that names the store."""
+    fix = "Run this where you ran the sweep, or set MLFLOW_TRACKING_URI."
+    if is_missing(uri):
+        raise InputError(f"There is no MLflow store at {uri}. {fix}")
+    with tracker_settings():
+        from mlflow import MlflowClient
+
+        try:
+            check_store(uri, may_be_empty=False)
+            with suppress(sqlite3.OperationalError):  # A store that is read-only can still be read.
+                _follow_store(uri, lambda notice: print(notice, file=sys.stderr))
+            (client := MlflowClient(uri)).search_experiments(max_results=1)
+            yield client
+        except Exception as error:  # Each kind of store has errors of its own.
+            cause = error if isinstance(error, InputError) else brief(error)
+            raise InputError(f"Cannot {purpose} in the MLflow store {redact(uri)}: {cause}") from error
 
 
 def check_experiment(config: MLflowConfig, uri: str) -> None:
@@ -110,8 +134,7 @@ def open_experiment(config: MLflowConfig, uri: str, notify: Callable[[str], None
         create_sqlite(database, lambda new: MlflowClient(new).search_experiments(max_results=1))
         check_store(uri)
     client = MlflowClient(uri)
-    if notice := follow_store(uri):
-        notify(notice)
+    _follow_store(uri, notify)
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
         artifacts = artifact_location(config, uri)

@@ -3,24 +3,32 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tftexp.errors import InputError
+from tftexp.errors import InputError, brief
 from tftexp.redaction import redact
 from tftexp.runner.ipc.messages import Tracking
+from tftexp.runner.sweep.crew import Crew, Displaced
 from tftexp.runner.sweep.tracking.config import MLflowConfig
 from tftexp.runner.sweep.tracking.provenance import Dataset
 from tftexp.runner.sweep.tracking.runs import Runs
-from tftexp.runner.sweep.tracking.store import check_experiment, is_server, open_experiment, tracking_uri
+from tftexp.runner.sweep.tracking.store import (
+    check_experiment,
+    is_server,
+    open_experiment,
+    tracker_settings,
+    tracking_uri,
+)
 from tftexp.runner.task import TrialRecord
 
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 2.0, 10.0
 
 
 class Tracker:
-    """It takes updates from the start, and sends them once it is opened."""
+    """It takes updates from the start, and sends them while it is `running`."""
 
     def __init__(self, config: MLflowConfig, notify: Callable[[str], None]) -> None:
         self.uri = tracking_uri(config) if config.enabled else None
@@ -37,17 +45,48 @@ class Tracker:
         self._monitors: dict[str, Any] = {}
         self._thread = threading.Thread(target=self._work, name="tftexp-mlflow", daemon=True)
 
-    def open(
-        self, sweep_id: str, folder: Path, *, single: bool, resumed: bool, dataset: Dataset | None, direction: str
-    ) -> None:
+    @contextmanager
+    def running(
+        self,
+        sweep_id: str,
+        folder: Path,
+        dataset: Mapping[str, Any] | None,
+        *,
+        single: bool,
+        resumed: bool = False,
+        direction: str = "minimize",
+        deadline: float = math.inf,
+        crew: Crew | None = None,
+    ) -> Iterator[None]:
+        """The run ends as the block does. `dataset` is what `Task.describe_dataset` returns."""
         if (uri := self.uri) is None:
+            yield
             return
-        config, notify = self._config, self._notify
+        config, notify, data = self._config, self._notify, Dataset(**dataset) if dataset else None
         check_experiment(config, uri)
         self.for_ranks = Tracking(uri, config.experiment, sweep_id)
+        self.may_write = (lambda: crew.holds_lease) if crew else None
         self._connect = lambda: Runs(
-            *open_experiment(config, uri, notify), sweep_id, folder, single, dataset, direction, bool(self.may_write)
+            *open_experiment(config, uri, notify), sweep_id, folder, single, data, direction, bool(self.may_write)
         )
+        with tracker_settings():
+            self._open(uri, resumed)
+            status, patience_s = "FAILED", 120.0
+            try:
+                yield
+                status = "FINISHED"
+            except KeyboardInterrupt:
+                status, patience_s = "KILLED", 4.0
+                raise
+            except Displaced:
+                self.may_write = lambda: False
+                raise
+            finally:
+                if crew is None or not crew.others_at_work:
+                    self._queue("status", lambda runs: runs.set_status(status))
+                self._close(min(patience_s, max(4.0, deadline - time.time())))
+
+    def _open(self, uri: str, resumed: bool) -> None:
         try:
             # Not in the thread: MLflow's and Optuna's migrations share Alembic's global state.
             self._runs = self._connect()
@@ -57,7 +96,7 @@ class Tracker:
             # At the start a silent server is most likely a typo. On a resume it must not stop the sweep.
             if not (resumed and is_server(uri)):
                 raise InputError(
-                    f"Cannot use MLflow at {redact(uri)}: {_brief(error)} "
+                    f"Cannot use MLflow at {redact(uri)}: {brief(error)} "
                     "Start the server, correct mlflow.tracking_uri, or set mlflow.enabled=false."
                 ) from None
         self._queue("status", lambda runs: runs.set_status("RUNNING"))
@@ -95,12 +134,7 @@ class Tracker:
             with self._flushing:
                 self._runs = None
 
-    def close(self, status: str | None, patience_s: float) -> None:
-        """With no status, the sweep's run stays as it is."""
-        if self.uri is None:
-            return
-        if status is not None:
-            self._queue("status", lambda runs: runs.set_status(status))
+    def _close(self, patience_s: float) -> None:
         self._closing.set()
         self._thread.join(patience_s)
         if self._pending and self._is_allowed:
@@ -143,7 +177,7 @@ class Tracker:
                 self._monitors[run_id].start()
         except Exception as error:
             if not self._warned_of_monitor:
-                self._notify(f"Warning: MLflow's system metrics are not recorded: {_brief(error)}")
+                self._notify(f"Warning: MLflow's system metrics are not recorded: {brief(error)}")
             self._warned_of_monitor = True
 
     def _flush(self) -> bool:
@@ -169,12 +203,8 @@ class Tracker:
                     if self._pending.get(key) is action:
                         del self._pending[key]
             if error is not None and not self._failing:
-                self._notify(f"Warning: MLflow cannot be written: {_brief(error)} Training goes on; it will catch up.")
+                self._notify(f"Warning: MLflow cannot be written: {brief(error)} Training goes on; it will catch up.")
             elif error is None and self._failing:
                 self._notify("MLflow is back and up to date.")
             self._failing = error is not None
             return not self._failing
-
-
-def _brief(error: Exception) -> str:
-    return redact(" ".join(str(error).split()))[:200].rstrip(".") + "."
