@@ -28,7 +28,10 @@ def test_the_command_and_the_mlflow_model_forecast_on_a_gpu_as_on_the_cpu(device
     if devices.kind == "cpu":
         pytest.skip("needs a GPU")
     shutil.unpack_archive(ROOT / "tests/released/0.2.0.zip")
-    command, environment = [sys.executable, "-c", SCRIPT], os.environ | devices.environment
+    command, environment = (
+        [sys.executable, "-c", "import pretend_cuda" * (devices.kind == "pretend") + SCRIPT],
+        os.environ | devices.environment,
+    )
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     assert "There is no device 'cuda:99' here. Use cpu or cuda:0" in done.stderr, done.stderr
     for name in ("forecast.csv", "served.csv"):

@@ -62,7 +62,9 @@ def test_an_mlflow_model_requires_every_library_that_its_code_imports(graph, nam
 def warning_from(port, folder):
     warnings, run = [], (f"http://me:secret@127.0.0.1:{port}", "0" * 32)
     sweep = SimpleNamespace(dir=folder, mlflow_run=run, log=lambda metrics, files: None, warn=warnings.append)
-    cache = SimpleNamespace(sweep=sweep, dir=folder, panel=None, best=[SimpleNamespace(params={})])
+    cache = SimpleNamespace(
+        sweep=sweep, dir=folder, panel=SimpleNamespace(schema=None), best=[SimpleNamespace(params={})]
+    )
     assert publish(cache, FinishConfig(), folder / "best", {}, []) == {}
     [warning] = warnings
     assert "secret" not in warning

@@ -45,7 +45,7 @@ def newcomer_groups(panel: Panel) -> pd.DataFrame:
 
 def _ids(panel: Panel) -> dict[str, list[Any]]:
     return {
-        name: [_typed(one["ids"][place], values[0]) for one in panel.newcomers]
+        name: [typed_id(one["ids"][place], values[0]) for one in panel.newcomers]
         for place, (name, values) in enumerate(panel.ids.items())
     }
 
@@ -103,5 +103,6 @@ def _pooled(forecast: Forecast) -> Forecast:
     return Forecast(np.array([steps]), forecast.levels, mean)
 
 
-def _typed(text: str, example: Any) -> Any:
-    return int(text) if isinstance(example, int) and text.lstrip("-").isdecimal() else text
+def typed_id(text: Any, example: Any) -> Any:
+    """An id of a series that is not in the panel, with the type of those that are."""
+    return int(text) if isinstance(example, int) and str(text).lstrip("-").isdecimal() else text

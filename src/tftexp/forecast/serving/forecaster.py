@@ -17,7 +17,7 @@ from tftexp.forecast.ingest.formats.source import Source
 from tftexp.forecast.ingest.load import load_like
 from tftexp.forecast.models.base import LoadOptions
 from tftexp.forecast.serving.bundle import Bundle
-from tftexp.forecast.serving.cold_start import forecast_newcomers
+from tftexp.forecast.serving.cold_start import forecast_newcomers, typed_id
 from tftexp.forecast.serving.ranges import range_notices
 from tftexp.forecast.serving.request import Request
 from tftexp.forecast.serving.totals import NO_STORED_ERRORS, total_table
@@ -100,10 +100,10 @@ class Forecaster:
             left_out["recent values, and so has ended"] = panel.take(ended).ids
         if not left_out:
             return table
-        note = unused_name("note", table)
-        notes = [
-            pd.DataFrame({**ids, note: f"no forecast: the series has no {lack}"}) for lack, ids in left_out.items()
-        ]
+        note, notes = unused_name("note", table), []
+        for lack, ids in left_out.items():
+            typed = {name: [typed_id(each, panel.ids.get(name, [""])[0]) for each in ids[name]] for name in ids}
+            notes.append(pd.DataFrame({**typed, note: f"no forecast: the series has no {lack}"}))
         whole = pd.concat([table.astype(object), *notes], ignore_index=True)
         return whole.astype(object).where(whole.notna(), None)  # JSON has no NaN.
 
