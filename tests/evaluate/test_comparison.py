@@ -30,6 +30,7 @@ def test_a_loss_is_called_a_loss(walks, make_backtest):
     verdict = compare_models(make_backtest(walks, chosen=9.0))
     assert verdict.baseline.outcome == "worse"
     assert verdict.sentences[0].startswith("The model loses to seasonal naive: ")
+    assert verdict.sentences[0].endswith("ship that baseline: model=none base=seasonal_naive finish.ensemble=1.")
     assert "held 0.0% of the actual values: expect more surprises" in verdict.sentences[-1]
 
 
@@ -37,6 +38,7 @@ def test_a_loss_is_called_a_loss(walks, make_backtest):
 def test_tuning_is_judged_on_the_best_trial_not_on_the_ensemble(walks, make_backtest, untuned, words):
     verdict = compare_models(make_backtest(walks, chosen=0.01, best_trial=0.5, untuned=untuned))
     assert verdict.sentences[1].startswith(f"Tuning {words}: ")
+    assert ("Train once with no search" in verdict.sentences[1]) == (words == "hurt")
 
 
 def test_equally_good_models_are_rarely_told_apart(walks, make_backtest):

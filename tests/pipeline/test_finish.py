@@ -1,7 +1,10 @@
 """One small sweep on two ranks, and everything that it leaves behind."""
 
+import html
 import itertools
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
-from support import QUANTILE_COLUMNS, mlflow_runs, steps, train
+from support import QUANTILE_COLUMNS, mlflow_runs, read_trials, steps, train
 
 import tftexp
 from tftexp.cli.forecast import main as forecast_command
@@ -107,12 +110,42 @@ def test_the_summary_scores_what_backtest_csv_holds(sweep):
         weights.values()
     ) == pytest.approx(1)
     for title, model in (("TFT alone", "searched"), ("LightGBM alone", "lightgbm"), ("Linear forecast", "linear")):
-        assert f"{title} {overall['mase'][model]:.3f}" in " ".join(sweep.output.split())
-        assert title in (sweep.dir / "report.html").read_text()
+        assert f"<td>{title}</td><td>{overall['mase'][model]:.3f}<" in (sweep.dir / "report.html").read_text()
 
     models = ["chosen", "best_trial", "untuned", "seasonal_naive", "last_value", "searched", "lightgbm", "linear"]
     for name, rows in (("overall", 1), ("by_step", 7), ("by_series", len(STORES))):
         assert pd.read_csv(sweep.dir / "scores" / f"{name}.csv")["model"].tolist() == np.repeat(models, rows).tolist()
+
+
+def test_the_last_screen_leads_with_what_ships(sweep):
+    screen = sweep.output[sweep.output.index("\n\nThe model averages TFT from trial") :].strip().splitlines()
+    assert screen[2].split()[:3] == ["The", "model", f"{sweep.summary['test']['mase']:.3f}"] and len(screen) <= 18
+    assert "Saved model: sweep/best" in screen and "Report: sweep/report.html" in screen
+
+
+def test_the_totals_file_holds_what_the_saved_model_gives(sweep, forecaster):
+    totals = pd.read_csv(sweep.dir / "forecast_totals.csv")
+    assert totals["store"].dropna().tolist() == sweep.forecast["store"].unique().tolist()
+    asked = [{"by": [], "over": 7}, {"by": "store", "over": 7}, {"by": []}]
+    assert_same_numbers(totals, pd.concat([forecaster.predict(sweep.table, **each) for each in asked]))
+
+
+def test_the_reports_command_gives_the_best_value_again(sweep):
+    page = (sweep.dir / "report.html").read_text()
+    cd, command = map(
+        shlex.split, html.unescape(re.search(r'<pre id="command".*?>(.*?)</pre>', page, re.S)[1]).splitlines()
+    )
+    nothing_more = [f"finish.{step}=false" for step in ("refit", "backtest", "explain", "report", "log_model")]
+    nothing_more += [
+        "finish.ensemble=1",
+        "finish.register=null",
+        "mlflow.enabled=false",
+        f"hydra.run.dir={Path.cwd()}/again",
+    ]
+    done = subprocess.run([*command, *nothing_more], cwd=cd[1], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    winner = read_trials(sweep.dir)[sweep.summary["best_trial"]]
+    assert summary_of(Path("again"))["best_value"] == float(winner["value"])
 
 
 def test_the_forecast_covers_the_real_future_in_the_users_terms(sweep):

@@ -47,7 +47,7 @@ def selector(validation, objective="wql", periods=1, **options):
 def test_trials_are_averaged_calibrated_and_named(validation):
     trials = [candidate(4, 101, 0.6), candidate(2, 140), candidate(7, 98.9, 0.6)]
     selection = selector(validation, periods=10).select(trials, most=3)
-    assert selection.describe(refitted=False).startswith("The chosen model averages trials 4 and 7 (")
+    assert selection.describe(False, "TFT") == "The model averages TFT from trials 4 and 7, calibrated."
     panel, actuals = validation
     forecast = selection.ensemble("end").predict(panel, actuals.series, actuals.origins)
     assert (forecast.median, forecast.mean) == (pytest.approx(99.95), pytest.approx(100.2))
@@ -72,7 +72,7 @@ def test_rivals_get_weight_by_merit_and_the_search_always_keeps_some(validation)
     selection = selector(validation, periods=10).select([candidate(0, 103)], 3, rivals)
     assert [member.name for member in selection.members] == ["trial 0", "good"]
     assert 0 < selection.weights[0] < 0.2 and sum(selection.weights) == pytest.approx(1)
-    assert "averages trial 0 (13%) and good (87%) (" in selection.describe(refitted=False)
+    assert "averages TFT from trial 0 (13%) and good (87%), " in selection.describe(False, "TFT")
 
 
 def test_the_fewer_the_periods_the_nearer_the_weights_are_to_equal():

@@ -1,4 +1,5 @@
 import base64
+import io
 import json
 import re
 from pathlib import Path
@@ -7,10 +8,14 @@ import numpy as np
 import optuna
 import pandas as pd
 import pytest
+from panels import panel_of, weekly
 
 from tftexp.forecast.ensemble.dependence import Dependence, TotalRules
+from tftexp.forecast.ensemble.totals import score_totals
 from tftexp.forecast.evaluate.comparison import compare_models
 from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.evaluate.tables import forecast_table
+from tftexp.forecast.models.naive import NaiveModel
 from tftexp.forecast.report.fan_charts import Future
 from tftexp.forecast.report.render import ReportData, render
 from tftexp.forecast.report.search import parameter_importances, seconds_saved
@@ -30,6 +35,23 @@ def page_of(panel, backtest, **more):
     )
     verdict = compare_models(backtest) if backtest else None
     return render(ReportData(panel, TRIALS, TRIALS[0], [0], "It is trial 0.", backtest, verdict, future=future, **more))
+
+
+def naive_report(panel, backtest, series=None):
+    """Of a model that repeats the last season."""
+    series, tested = panel.current if series is None else series, (backtest.actuals, backtest.forecasts["chosen"])
+    repeated = NaiveModel(panel.schema.season).predict(panel, series, panel.lengths[series]).median
+    future = Future(series, Forecast(repeated[..., None] + np.linspace(-1, 1, 9), mean=repeated))
+    dependence = Dependence.fit(panel, *tested, TotalRules())
+    scores = score_totals(panel, *tested, dependence, (None, None))
+    parts = {
+        "future": future,
+        "dependence": dependence,
+        "total_scores": scores,
+        "notices": ["A note."],
+        "command": "go",
+    }
+    return ReportData(panel, TRIALS, TRIALS[0], [0], "It is trial 0.", backtest, compare_models(backtest), **parts)
 
 
 def embedded(html):
@@ -71,10 +93,28 @@ def whole_page(make_panel, make_backtest):
         dependence=Dependence.fit(panel, backtest.actuals, backtest.forecasts["chosen"], TotalRules()),
         importances=pd.DataFrame({"group": ["past"], "input": [HOSTILE], "weight": [1.0]}),
         attention=pd.DataFrame({"lag": [1, 2], "weight": [0.7, 0.3]}),
-        effects=pd.DataFrame([[HOSTILE, "0", "1", 12.345, 0.12]]),
+        effects=pd.DataFrame([[HOSTILE, "0", "1", 12.345, 0.12, HOSTILE]]),
         notices=[HOSTILE],
         command=HOSTILE,
     )
+
+
+@pytest.fixture(scope="module")
+def stores(make_backtest):
+    """45 stores with weekly sales in the millions, which fall by 3% a year and peak from November on."""
+    weeks = pd.date_range("2010-02-05", "2012-10-26", freq="7D")
+    frame = pd.MultiIndex.from_product([range(1, 46), weeks], names=["shop", "day"]).to_frame(index=False)
+    shape = np.where(frame["day"].dt.month > 10, 1.5, 1) * 0.97 ** (frame["day"].dt.year - 2010)
+    panel = panel_of(frame.assign(sales=1e6 * (1 + frame["shop"] / 100) * shape), freq="W-FRI", horizon=8)
+    return naive_report(
+        panel, make_backtest(panel, chosen=np.where(np.arange(45) < 9, 0, 1e3 * np.arange(45))[:, None])
+    )
+
+
+def downloaded(page, button):
+    with page.expect_download() as download:
+        page.press(button, "Enter")
+    return pd.read_csv(download.value.path())
 
 
 def cells(page, table):
@@ -94,8 +134,9 @@ def test_the_page_draws_picks_series_and_keeps_hostile_text_as_text(whole_page, 
     page.fill("#filter", "GOO")
     assert page.inner_text("#series-score") == "Test MASE 0.10; seasonal naive 2.50"
     assert cells(page, "#forecast")[-1] == ["2022-10-01", "90.00", "100.00", "110.00", "100.00"]
-    assert cells(page, "#totals")[0][:2] == ["All series", "1,600"]
-    assert cells(page, "#effects") == [[HOSTILE, "0 to 1", "+12.35", "+12.0%"]]
+    assert page.inner_text("#totals h2") == "Total of all series over 4 months" and page.inner_text("dd") == "1,600"
+    assert cells(page, "#effects") == [[f"{HOSTILE}: from 0 to 1", "+12.35", "+12.0%", HOSTILE]]
+    assert page.inner_text("#procedure").startswith("It is trial 0.")
 
     page.locator("#history .point").first.hover(force=True)
     assert HOSTILE in page.text_content("#history .hovertext")
@@ -112,23 +153,130 @@ def test_the_page_draws_picks_series_and_keeps_hostile_text_as_text(whole_page, 
 def test_the_ranking_and_the_download_work_by_keyboard(whole_page, visit):
     page = visit(whole_page)
     assert cells(page, "#ranking")[0] == [f"Item {HOSTILE}", "3.00", "2.50", "20% worse"]
-    page.press("#ranking [value=ratio]", "Enter")
+    page.press("#ranking [value=ours]", "Enter")
     page.press("#ranking tbody button", "Enter")
     assert page.inner_text("#series-name") == "Item good"
     page.press("#only-lost", "Space")
     assert len(cells(page, "#ranking")) == 1
-    with page.expect_download() as download:
-        page.press("#download", "Enter")
-    table = pd.read_csv(download.value.path())
-    assert len(table) == 16 and f"Item {HOSTILE}" in set(table["series"]) and set(table["q0.9"]) == {110}
+    table = downloaded(page, "#download")
+    assert len(table) == 16 and set(table["q0.9"]) == {110}
+    ids = {"good", HOSTILE, "middling", "'=1+1"}
+    assert set(table["item"]) == set(downloaded(page, "#download-totals")["item"].dropna()) == ids
 
 
 @pytest.mark.browser
-def test_on_a_phone_nothing_is_cut_off(whole_page, visit):
-    page = visit(whole_page, width=390)
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
-    assert page.evaluate("[...document.querySelectorAll('.scroll')].every((box) => box.scrollWidth <= box.clientWidth)")
-    assert page.locator("#fan .nsewdrag").bounding_box()["width"] > 280
+def test_the_keyboard_reaches_everything_and_keeps_its_place(stores, visit):
+    page, focused = visit(render(stores)), "document.activeElement"
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    assert page.evaluate(f"{focused}.id") == "data"
+    page.keyboard.press("Tab")
+    assert page.evaluate(f"[{focused}.id, String(getSelection()).trim()]") == ["command", "go"]
+    page.press("#more", "Enter")
+    assert page.is_hidden("#more") and page.evaluate(f"{focused}.textContent") == cells(page, "#ranking")[12][0]
+    page.press("#worst", "Enter")
+    assert page.inner_text("#series-name") == cells(page, "#ranking")[0][0]
+
+
+@pytest.mark.browser
+def test_after_back_the_controls_agree_with_the_numbers(stores, visit):
+    page = visit(render(stores))
+    page.select_option("#series", label="Shop 20")
+    page.check("#only-lost")
+    page.fill("#ranking-filter", "4")
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_selector("body.drawn")
+    assert page.inner_text("#series option:checked") == page.inner_text("#series-name")
+    rows = cells(page, "#ranking")
+    assert page.is_checked("#only-lost") == all("worse" in row[3] for row in rows)
+    assert (page.input_value("#ranking-filter") == "4") == all("4" in row[0] for row in rows)
+
+
+@pytest.mark.browser
+def test_on_a_phone_every_number_is_shown_whole_and_a_long_list_says_so(stores, visit):
+    page = visit(render(stores), width=360)
+    by_shop = page.locator("#totals tbody").first.locator("tr:visible")
+    assert by_shop.count() == 8
+    page.get_by_text("Show all 45 rows").click()
+    assert by_shop.count() == 45 and page.evaluate("document.documentElement.scrollWidth") == 360
+    cut = """(cells) => cells.filter((cell) => {
+      const text = document.createRange();
+      text.selectNodeContents(cell);
+      const isBroken = /^[\\d,.]+$/.test(cell.textContent) && text.getClientRects().length > 1;
+      return !cell.clientWidth || cell.scrollWidth > cell.clientWidth || isBroken;
+    }).map((cell) => cell.textContent)"""
+    assert page.locator("td, th, dd").evaluate_all(cut) == []
+    assert page.locator("#fan .nsewdrag").bounding_box()["width"] > 250
+
+
+@pytest.mark.browser
+def test_the_page_and_its_charts_follow_the_systems_theme(whole_page, visit):
+    page = visit(whole_page)
+    colours = """() => [getComputedStyle(document.querySelector("section")).backgroundColor,
+      ...[...document.querySelectorAll(".main-svg:first-child")].map((chart) => chart.style.background)]"""
+    assert set(page.evaluate(colours)) == {"rgb(255, 255, 255)"}
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_selector("#history .main-svg[style*='rgb(27, 32, 40)']")
+    assert set(page.evaluate(colours)) == {"rgb(27, 32, 40)"}
+
+
+def test_a_total_has_its_interval_its_record_and_the_same_weeks_a_year_earlier(stores):
+    table, html = stores.totals.table(), render(stores)
+    assert list(table)[:3] == ["shop", "day", "over"] and table["shop"].dropna().tolist() == list(range(1, 46))
+    overall, level = table.iloc[0], 1e6 * (45 + 45 * 46 / 200) * 8
+    assert (overall["day"], overall["over"]) == (pd.Timestamp("2012-12-21"), 8)
+    assert overall["q0.1"] < overall["mean"] < overall["q0.9"]
+    assert overall["mean"] == pytest.approx(stores.future.forecast.mean.sum())
+    assert (overall["year_earlier"], overall["previous"]) == pytest.approx((level * 1.5 * 0.97, level * 0.97**2))
+    assert table.query("over == 1")["year_earlier"].sum() == pytest.approx(overall["year_earlier"])
+    assert "held 9 of 45 such totals (20%)" in html and "held 0 of 1 such total, which is too few" in html
+    offered = pd.read_csv(io.StringIO(embedded(html)["totals"]))
+    assert sorted(offered["q0.9"]) == pytest.approx(sorted(table["q0.9"]))
+
+
+def test_the_series_that_a_total_lacks_are_named(make_backtest):
+    panel = panel_of(weekly([100] * 15))
+    report = naive_report(
+        panel, make_backtest(panel, chosen=0.1), np.flatnonzero(~np.isin(panel.labels, ["s3", "s11"]))
+    )
+    html = render(report)
+    assert "Total of 13 of 15 series" in html and re.search(r"for these times: shop s(3|11), shop s(3|11)\.", html)
+    assert "year earlier" not in html and report.totals.table()["year_earlier"].isna().all()
+
+
+@pytest.mark.browser
+def test_hourly_series_with_two_ids_show_what_forecast_csv_holds(make_backtest, visit):
+    hours = pd.date_range("2024-01-01", "2024-03-01 16:00", freq="h")
+    hours = hours[(hours.dayofweek < 5) & (hours.hour >= 9) & (hours.hour < 17)]
+    frame = pd.MultiIndex.from_product([[7, 20], ["a", "b", "c"], hours], names=["shop", "desk", "day"]).to_frame(
+        index=False
+    )
+    frame["sales"] = np.random.default_rng(0).integers(50, 99, len(frame))
+    panel = panel_of(frame, ids=["shop", "desk"], freq="h", horizon=72)
+    report = naive_report(panel, make_backtest(panel, chosen=0.1))
+    page, (series, forecast) = visit(render(report)), report.future
+    page.fill("#filter", "shop 20, desk b")
+    assert page.inner_text("#series-name") == "Shop 20, desk b"
+    assert [row[0] for row in cells(page, "#forecast")] == [f"2024-03-04 {hour:02}:00" for hour in range(9, 17)]
+    shown, exact = downloaded(page, "#download"), forecast_table(panel, series, panel.lengths[series], forecast)
+    shown["day"] = pd.to_datetime(shown["day"])
+    pd.testing.assert_frame_equal(shown, exact[list(shown)], check_dtype=False, atol=0.01)
+    totals = downloaded(page, "#download-totals").query("over == 72")
+    for name in ("shop", "desk"):
+        assert totals.groupby(name)["mean"].sum().to_dict() == pytest.approx(
+            exact.groupby(name)["mean"].sum().to_dict()
+        )
+
+
+@pytest.mark.browser
+def test_one_of_thousands_of_series_is_found(make_panel, make_backtest, visit):
+    panel = make_panel({number: number + np.arange(30.0) % 5 for number in range(3000)}, horizon=4)
+    page = visit(render(naive_report(panel, make_backtest(panel, chosen=0.1))))
+    page.fill("#filter", "299")
+    assert page.inner_text("#series-name") == "Item 299" and cells(page, "#forecast")[0][2] == "303.00"
+    assert "the largest 200 of 3,000" in page.inner_text("#totals h3")
+    assert page.inner_text("#ranking-count") == "12 of 3,000 series"
 
 
 @pytest.mark.browser
@@ -157,10 +305,8 @@ def test_ten_thousand_series_stay_under_ten_megabytes(make_panel, make_backtest,
     fans = embedded(html)["fans"]
     assert len(html.encode()) < 10_000_000
     assert (len(fans["series"]) == 10_000) == all_fit == ("To stay small" not in html)
-    assert (
-        fans["series"][fans["featured"]["worst"]]["name"]
-        == f"Item {panel.labels[backtest.by_series('chosen')['mase'].idxmax()]}"
-    )
+    worst = panel.labels[backtest.by_series("chosen")["mase"].idxmax()]
+    assert fans["series"][fans["featured"]["worst"]]["ids"] == [worst]
 
 
 def test_time_saved_extends_pruned_trials_at_their_own_pace():

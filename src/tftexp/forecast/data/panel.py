@@ -117,10 +117,7 @@ class Panel:
 
     def title(self, series: int) -> str:
         """Its name for people, such as "Store 20, Dept 3"."""
-        parts = [
-            str(values[series]) if name in _NAMELESS else f"{name} {values[series]}"
-            for name, values in self.ids.items()
-        ]
+        parts = [f"{id_prefix(name)}{values[series]}" for name, values in self.ids.items()]
         return ", ".join(parts) or self.schema.target
 
     def take(self, series: np.ndarray) -> "Panel":
@@ -257,6 +254,11 @@ class Panel:
         if (censored := Path(folder) / "censored.npy").exists():
             arrays["censored"] = np.load(censored)
         return cls(schema=Schema.from_json(content.pop("schema")), **content, **arrays)
+
+
+def id_prefix(column: str) -> str:
+    """What stands before an id in a series' title."""
+    return "" if column in _NAMELESS else f"{column} "
 
 
 def series_labels(ids: dict[str, list[Any]], default: str) -> list[str]:

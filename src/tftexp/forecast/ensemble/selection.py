@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 class ModelSelection:
     members: list[Candidate]
     """The trials come first, and the best of them first of all."""
-    gain: float = 0.0
-    """The share of that trial's validation loss that averaging saved."""
     median: Candidate | None = None
     """Its median replaces that of the members."""
     calibration: Calibration | None = None
@@ -55,18 +53,15 @@ class ModelSelection:
         weights = self.weights or [1 / len(self.members)] * len(self.members)
         return {member.key or member.name: weight for member, weight in zip(self.members, weights, strict=True)}
 
-    def describe(self, refitted: bool) -> str:
-        trials = [member for member in self.members if member.trial]
-        numbers = _listed([str(member.trial.number) for member in trials if member.trial])
-        parts = [f"trial{'s' * (len(trials) > 1)} {numbers}"]
+    def describe(self, refitted: bool, family: str) -> str:
+        """`family` is that of the trials."""
+        numbers = [str(member.trial.number) for member in self.members if member.trial]
+        parts = [f"{family} from trial{'s' * (len(numbers) > 1)} {_listed(numbers)}"]
         if self.weights:
-            parts[0] += f" ({sum(self.weights[: len(trials)]):.0%})"
-            others = zip(self.members[len(trials) :], self.weights[len(trials) :], strict=True)
+            parts[0] += f" ({sum(self.weights[: len(numbers)]):.0%})"
+            others = zip(self.members[len(numbers) :], self.weights[len(numbers) :], strict=True)
             parts += [f"{member.name} ({weight:.0%})" for member, weight in others]
-        text = f"The chosen model is {parts[0]}"
-        if len(self.members) > 1:
-            change = f"{abs(self.gain):.1%} {'less' if self.gain >= 0 else 'more'}"
-            text = f"The chosen model averages {_listed(parts)} ({change} held-out loss than {trials[0].name} alone)"
+        text = f"The model {'averages' if len(self.members) > 1 else 'is'} {_listed(parts)}"
         steps = {"refitted on all history": refitted, "calibrated": self.calibration is not None}
         done = " and ".join(step for step, happened in steps.items() if happened)
         text = f"{text}, {done}." if done else f"{text}."
@@ -115,8 +110,6 @@ class Selector:
         selection = ModelSelection([trials[member] for member in chosen])
         if rivals := [rival for rival in rivals if self._forecast(ModelSelection([rival])).is_finite]:
             selection = self._weighted(selection.members, rivals)
-        if len(selection.members) > 1 and (alone := loss([0])):
-            selection = replace(selection, gain=1 - self._loss(selection) / alone)
         if simpler is not None:
             recentred = replace(selection, median=simpler)
             if not significantly_better(self.validation, self._forecast(selection), self._forecast(recentred)):

@@ -17,9 +17,9 @@ from tftexp.forecast.evaluate.metrics import Actuals
 CHOSEN, BEST_TRIAL, UNTUNED, SEASONAL, LAST = "chosen", "best_trial", "untuned", "seasonal_naive", "last_value"
 SEARCHED, LINEAR, BASE = "searched", "linear", "base"
 _TITLES = {
-    CHOSEN: "Chosen model",
+    CHOSEN: "The model",
     BEST_TRIAL: "Best trial, no refit",
-    UNTUNED: "Untuned, no refit",
+    UNTUNED: "Default settings, no refit",
     LINEAR: "Linear forecast",
     BASE: "Base forecast",
     SEASONAL: "Seasonal naive",

@@ -7,13 +7,27 @@ from typing import Literal
 import numpy as np
 
 from tftexp.forecast.evaluate import metrics
-from tftexp.forecast.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, SEASONAL, UNTUNED, Backtest, finite
+from tftexp.forecast.evaluate.backtest import (
+    BASE,
+    BEST_TRIAL,
+    CHOSEN,
+    LAST,
+    LINEAR,
+    SEARCHED,
+    SEASONAL,
+    UNTUNED,
+    Backtest,
+    finite,
+)
 
 RESAMPLES = 2000
 MIN_UNITS = 5
 """With fewer series or windows to resample, a bootstrap interval is too narrow to trust."""
 COVERAGE_AIM = (0.76, 0.84)
 LARGE_BIAS, SIMPLER_GAIN = 0.1, 0.02
+_IF_BEATEN = (
+    " Declare what drives the series in data.known, or ship that baseline: model=none base={} finish.ensemble=1."
+)
 
 Result = Literal["better", "worse", "unclear", "equal"]
 
@@ -96,10 +110,12 @@ def compare_models(backtest: Backtest, objective: str = "mase") -> BacktestSumma
     """Tuning is judged by the `objective` that it minimised; the baselines by MASE, as they have no quantiles."""
     baseline = compare(backtest, CHOSEN, SEASONAL)
     sentences = [": ".join(against_baseline(baseline, "seasonal naive"))]
+    if baseline.gain is None or baseline.gain < 0:
+        sentences[0] += _IF_BEATEN.format(SEASONAL)
     last = compare(backtest, CHOSEN, LAST)
     same_baselines = np.array_equal(backtest.forecasts[LAST].median, backtest.forecasts[SEASONAL].median)
     if (last.gain is None or last.gain < 0) and not same_baselines:
-        sentences.append(": ".join(against_baseline(last, "a repeat of the last value")))
+        sentences.append(": ".join(against_baseline(last, "a repeat of the last value")) + _IF_BEATEN.format(LAST))
     tuning = None
     if UNTUNED in backtest.forecasts:
         tuning = compare(backtest, BEST_TRIAL, UNTUNED, objective)
@@ -129,7 +145,8 @@ def _tuning(found: Comparison) -> str:
     if found.gain is None:
         return "Tuning did not help: the default settings made no error on the test period."
     opening = {"better": "Tuning helped", "worse": "Tuning hurt", "unclear": "Tuning made no clear difference"}
-    return f"{opening[found.outcome]}: against the default settings, the best trial's test {_evidence(found)}."
+    advice = " Train once with no search, or search with more data.validation_origins." * (found.outcome == "worse")
+    return f"{opening[found.outcome]}: against the default settings, the best trial's test {_evidence(found)}.{advice}"
 
 
 def _evidence(found: Comparison) -> str:
@@ -155,7 +172,10 @@ def _bias(backtest: Backtest) -> Iterator[str]:
     of_mean, of_median = scores["mean_bias"] or 0.0, scores["bias"] or 0.0
     if abs(of_mean) > LARGE_BIAS:
         side = "too high" if of_mean > 0 else "too low"
-        yield f"The forecast is biased: over the test period, its means add up {abs(of_mean):.0%} {side}."
+        yield (
+            f"The forecast is biased: over the test period, its means add up {abs(of_mean):.0%} {side}. "
+            "Look for a change of level in the report's charts, and declare its cause in data.known."
+        )
     if of_median < min(of_mean, 0) - LARGE_BIAS:
         yield f"The medians add up {-of_median:.0%} short of the actual total, so use the column `mean` for totals."
     size = np.nanmean(np.abs(backtest.actuals.values))
@@ -172,13 +192,17 @@ def _simpler(backtest: Backtest, metric: str) -> Iterator[str]:
     found = compare(backtest, best, CHOSEN, metric)
     if (found.gain or 0) > SIMPLER_GAIN:
         chance = "" if found.outcome == "better" else ", though that may be chance"
-        yield f"A simpler model did better{chance}: {backtest.title(best)}, whose test {_evidence(found)}."
+        family = {SEARCHED: "", LINEAR: "model=none ", BASE: "model=none "}.get(best, f"model={best} ")
+        yield (
+            f"A simpler model did better{chance}: {backtest.title(best)}, whose test {_evidence(found)}. "
+            f"To ship it alone, train with {family}finish.ensemble=1."
+        )
 
 
 def _coverage(coverage: float) -> str:
     sentence = f"The 80% interval held {coverage:.1%} of the actual values"
     if coverage < COVERAGE_AIM[0]:
-        return f"{sentence}: expect more surprises than it promises."
+        return f"{sentence}: expect more surprises than it promises. Plan with wider model.quantiles, such as 0.95."
     if coverage > COVERAGE_AIM[1]:
-        return f"{sentence}: it is wider than it needs to be."
+        return f"{sentence}: it is wider than it needs to be. More data.validation_origins calibrate it better."
     return f"{sentence}, close to its promise."

@@ -1,96 +1,173 @@
-"""What each known covariate does to a model's forecast: the same windows, forecast with one value and with another."""
+"""What each known covariate does to a model's forecast: the same windows, forecast with one value and with another.
+
+An event, such as a holiday or a promotion, is forecast where it really happened, with it and without it. A level, such
+as a price, is forecast at a low and at a high value.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+
+from tftexp.forecast.data.public_holidays import HOLIDAY_KINDS
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.data.schema import Schema
     from tftexp.forecast.models.base import Predictor
 
-COLUMNS = ["input", "from", "to", "change", "relative_change"]
-_MOST_INPUTS, _MOST_CATEGORIES, _RECENT_STEPS = 12, 3, 1000
+COLUMNS = ["input", "from", "to", "change", "relative_change", "with"]
+_FULL_SCENARIOS = 72
+"""With more scenarios, each gets fewer windows."""
+_MOST_ROWS, _MOST_CATEGORIES = 500_000, 100
+_YEAR_DAYS, _NEIGHBOURS = 365.25, np.array([-4, -3, -2, -1, 1, 2, 3, 4])
 
 
-class _Scenario(NamedTuple):
-    block: str
-    column: int
-    value: Any
-    changed: np.ndarray
-    """Which steps of each window get the value."""
+class _Input(NamedTuple):
+    name: str
+    values: np.ndarray
+    """In each row of the panel; NaN where it is missing, and after the history."""
+    usual: np.ndarray
+    """In each row, the value at which nothing happens."""
+
+    @property
+    def is_unusual(self) -> np.ndarray:
+        return (self.values != self.usual) & ~np.isnan(self.values)
+
+    @property
+    def is_level(self) -> bool:
+        return bool(self.is_unusual.sum() > (self.values == self.usual).sum())
+
+
+class _Contrast(NamedTuple):
+    labels: list[str]
+    """The input's name, and its two values."""
+    rows: np.ndarray
+    """bool[row]: the steps that are compared."""
+    before: dict[str, np.ndarray]
+    """The inputs that are set at those steps, with a value for each row."""
+    after: dict[str, np.ndarray]
+    """Empty for an event, whose steps stay as they were."""
+
+
+def explained_inputs(schema: Schema) -> list[str]:
+    return [*schema.declared_known, *(name for name, kind in schema.calendar.items() if kind in HOLIDAY_KINDS)]
 
 
 def count_scenarios(schema: Schema) -> int:
-    """The most times that `covariate_effects` forecasts its windows."""
-    categories = (schema.categories.get(name) for name in schema.declared_known[:_MOST_INPUTS])
-    return 2 * sum(min(len(texts) - 1, _MOST_CATEGORIES) if texts else 1 for texts in categories)
+    """About the most times that `covariate_effects` forecasts its number of windows."""
+    categories = map(schema.categories.get, explained_inputs(schema))
+    return min(2 * sum(len(texts) - 1 if texts else 1 for texts in categories), _FULL_SCENARIOS)
 
 
 def covariate_effects(
     model: Predictor, panel: Panel, windows: int, map_scenarios: Callable[..., Iterable[float]] = map
 ) -> list[list[Any]]:
-    """Rows of `COLUMNS`. `change` is that of the mean for one step of one series, on average."""
-    schema, generator = panel.schema, np.random.default_rng(0)
-    if not len(usable := np.flatnonzero(panel.lengths > schema.horizon)):
+    """Rows of `COLUMNS`, the largest change first. That is of the mean for one step of one series, on average."""
+    if not len(usable := np.flatnonzero(panel.lengths > panel.schema.horizon)):
         return []
-    # Each window gets its own copy of its series, so that no change reaches another window's history.
-    panel = panel.take(np.resize(generator.permutation(usable), windows))
-    series, last = np.arange(windows), panel.lengths - schema.horizon
-    origins = generator.integers(np.maximum((last + 1) // 2, last - _RECENT_STEPS), last, endpoint=True)
-    rows = (panel.offsets[:-1] + origins)[:, None] + np.arange(schema.horizon)
-    one_step = np.arange(schema.horizon) == generator.integers(schema.horizon, size=(windows, 1))
-
-    def mean_forecast(scenario: _Scenario) -> float:
-        block, column, value, changed = scenario
-        array = np.array(getattr(panel, block))
-        array[rows[changed], column] = np.broadcast_to(value, rows.shape)[changed]
-        forecast = model.predict(replace(panel, **{block: array}), series, origins)  # type: ignore[arg-type]
-        return float(forecast.expected[changed].mean())
-
-    headings, scenarios = [], []
-    for name in schema.declared_known[:_MOST_INPUTS]:
-        block = "known_cat" if name in schema.categories else "known_real"
-        column = getattr(schema, block).index(name)
-        for labels, values, is_level in _contrasts(panel, name, getattr(panel, block)[:, column]):
-            headings.append([name, *labels])
-            # A price holds for a while. A holiday or a promotion on every step would be like nothing in the history.
-            scenarios += [_Scenario(block, column, value, one_step | is_level) for value in values]
-    means = list(map_scenarios(mean_forecast, scenarios))
-    return [
-        [*heading, after - before, after / before - 1 if before > 0 else None]
-        for heading, before, after in zip(headings, means[::2], means[1::2], strict=True)
+    sample = np.random.default_rng(0).permutation(usable)
+    panel = panel.take(sample[: max(int(_MOST_ROWS / panel.lengths[usable].mean()), windows)])
+    series = np.repeat(np.arange(len(panel)), np.diff(panel.offsets))
+    steps = np.arange(len(series)) - panel.offsets[series]
+    has_window = (steps > 0) & (steps < panel.lengths[series])
+    inputs = [_read_input(panel, name, series, has_window) for name in explained_inputs(panel.schema)]
+    contrasts = [each for own in inputs for each in _contrasts(panel.schema, own, inputs, series) if each.rows.any()]
+    scenarios = [(contrast, is_after) for contrast in contrasts for is_after in (False, True)]
+    windows = max(windows * _FULL_SCENARIOS // max(len(scenarios), _FULL_SCENARIOS), 2)
+    means = list(map_scenarios(partial(_mean_forecast, model, panel, series, windows), scenarios))
+    effects: list[list[Any]] = [
+        [*each.labels, after - before, after / before - 1 if before > 0 else None, ", ".join([*each.before][1:])]
+        for each, before, after in zip(contrasts, means[::2], means[1::2], strict=True)
     ]
+    return sorted(effects, key=lambda effect: -abs(effect[3]))
 
 
-def _contrasts(panel: Panel, name: str, values: np.ndarray) -> Iterator[tuple[list[str], list[Any], bool]]:
-    """Two labels, their values, and whether the covariate is a level that moves slowly."""
-    if texts := panel.schema.categories.get(name):
-        counts = np.bincount(values)[1:]
-        common = [int(place) for place in np.argsort(-counts, kind="stable") if counts[place]]
-        for other in common[1 : 1 + _MOST_CATEGORIES]:
-            yield [texts[place] or "none" for place in (common[0], other)], [common[0] + 1, other + 1], False
+def _place(schema: Schema, name: str) -> tuple[str, int]:
+    block = "known_cat" if name in schema.categories else "known_real"
+    return block, getattr(schema, block).index(name)
+
+
+def _read_input(panel: Panel, name: str, series: np.ndarray, has_window: np.ndarray) -> _Input:
+    block, column = _place(panel.schema, name)
+    raw = getattr(panel, block)[:, column]
+    values = pd.Series(raw, dtype="float32").where(has_window & ((raw > 0) | (block == "known_real")))
+    if (block == "known_cat" and values.count()) or values.nunique() == 2:
+        return _Input(name, values.to_numpy(), np.broadcast_to(values.mode()[0], len(values)))
+    # Each series has its own, since one product's price is no possible price for another.
+    return _Input(name, values.to_numpy(), values.groupby(series).transform("median").to_numpy())
+
+
+def _contrasts(schema: Schema, own: _Input, inputs: list[_Input], series: np.ndarray) -> Iterator[_Contrast]:
+    def event(rows: np.ndarray, *labels: str) -> _Contrast:
+        tied = [other for other in inputs if other is not own and _goes_with(other, own, rows)]
+        return _Contrast([own.name, *labels], rows, {each.name: each.usual for each in (own, *tied)}, {})
+
+    if not own.is_unusual.any():
         return
-    distinct = np.unique(values[~np.isnan(values)])
-    if len(distinct) == 2:
-        yield [f"{value:g}" for value in distinct], list(distinct), False
-    elif len(distinct) > 2:
-        # Each series moves within its own range, since one product's price is no possible price for another.
-        own = [part[~np.isnan(part)][-_RECENT_STEPS:] for part in np.split(values, panel.offsets[1:-1])]
-        ends = np.array([np.quantile(part, [0.1, 0.9]) if len(part) else [np.nan] * 2 for part in own])
-        if (ends[:, 0] < ends[:, 1]).mean() > 0.25:
-            labels = [f"{value:.4g}" for value in np.nanmean(ends, axis=0)]
-            yield labels, [ends[:, :1], ends[:, 1:]], True
-        else:  # It nearly always has one value, as a discount that is mostly zero does.
-            usual = np.nanmedian(ends)
-            ends = np.array(
-                [
-                    [np.median(part), part[np.abs(part - np.median(part)).argmax()]] if len(part) else [usual] * 2
-                    for part in own
-                ]
-            )
-            yield [f"{value:.4g}" for value in ends.mean(axis=0)], [ends[:, :1], ends[:, 1:]], False
+    if texts := schema.categories.get(own.name):
+        usual, codes = (
+            texts[int(own.usual[0]) - 1] or "none",
+            pd.Series(own.values[own.is_unusual]).value_counts().index,
+        )
+        for code in codes[:_MOST_CATEGORIES]:
+            yield event(own.values == code, usual, texts[int(code) - 1] or "none")
+        if len(rare := codes[_MOST_CATEGORIES:]):
+            yield event(np.isin(own.values, rare), usual, f"any of {len(rare):,} rarer values")
+    elif own.is_level:
+        low, high = (pd.Series(own.values).groupby(series).quantile(share).to_numpy()[series] for share in (0.1, 0.9))
+        labels = [own.name, f"{np.nanmean(low):.4g}", f"{np.nanmean(high):.4g}"]
+        yield _Contrast(labels, ~np.isnan(own.values), {own.name: low}, {own.name: high})
+    else:  # Rises and cuts would cancel, so the commoner of the two is taken.
+        rows = max(own.values > own.usual, own.values < own.usual, key=np.count_nonzero)
+        yield event(rows, f"{own.usual[rows].mean():.4g}", f"{own.values[rows].mean():.4g}")
+
+
+def _goes_with(other: _Input, own: _Input, rows: np.ndarray) -> bool:
+    """As a holiday's flag does with its name. The model has never seen the one without the other."""
+    return bool((other.values[rows] != other.usual[rows]).all() and other.is_unusual[~own.is_unusual].mean() < 0.5)
+
+
+def _mean_forecast(
+    model: Predictor, panel: Panel, series_of_row: np.ndarray, windows: int, scenario: tuple[_Contrast, bool]
+) -> float:
+    """Over the contrast's steps, in windows from the later half of them."""
+    (contrast, is_after), horizon, generator = scenario, panel.schema.horizon, np.random.default_rng(0)
+    anchors = np.flatnonzero(contrast.rows)
+    steps = anchors - panel.offsets[series_of_row[anchors]]
+    drawn = np.resize(generator.permutation(np.flatnonzero(steps >= np.median(steps))), windows)
+    series, steps = series_of_row[anchors[drawn]], steps[drawn]
+    origins = np.clip(steps - generator.integers(horizon, size=windows), 1, panel.lengths[series] - horizon)
+
+    # Each window gets its own copy of its series, so that no change reaches another window's history.
+    copy, settings = panel.take(series), contrast.after if is_after else contrast.before
+    compared = contrast.rows[(panel.offsets[series] + origins)[:, None] + np.arange(horizon)]
+    for window, (first, origin) in enumerate(zip(panel.offsets[series], origins, strict=True)):
+        changed = origin + np.flatnonzero(compared[window])
+        if not is_after and not contrast.after:
+            history, is_event = copy.history(window)[:origin], contrast.rows[first : first + origin]
+            changed = np.append(changed, _level_anniversaries(panel.schema, history, is_event, changed))
+        for name, values in settings.items():
+            block, column = _place(panel.schema, name)
+            getattr(copy, block)[copy.offsets[window] + changed, column] = values[first + changed]
+    return float(model.predict(copy, np.arange(windows), origins).expected[compared].mean())
+
+
+def _level_anniversaries(schema: Schema, history: np.ndarray, is_event: np.ndarray, coming: np.ndarray) -> np.ndarray:
+    """Give the event's steps in the same week of earlier years the target of the steps around them, and return them.
+
+    A model repeats a yearly holiday as part of the season, also where no input announces it.
+    """
+    days, events = schema.timeline.days, np.flatnonzero(is_event)
+    ages = (coming[:, None] - events) * days
+    years = np.round(ages / _YEAR_DAYS)
+    earlier = events[((years > 0) & (np.abs(ages - years * _YEAR_DAYS) <= 7)).any(axis=0)]
+    stride = schema.season if schema.season * days <= 7 else 1  # A Monday is compared with Mondays.
+    around = pd.Series(history).mask(is_event).reindex((earlier[:, None] + stride * _NEIGHBOURS).ravel())
+    ordinary = around.groupby(earlier.repeat(len(_NEIGHBOURS))).median().dropna()
+    history[ordinary.index] = ordinary
+    return ordinary.index.to_numpy()

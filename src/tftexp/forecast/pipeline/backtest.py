@@ -13,7 +13,7 @@ from tftexp.forecast.ensemble.selection import ModelSelection, Selector
 from tftexp.forecast.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, SEARCHED, SEASONAL, UNTUNED, Backtest
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.models.naive import NaiveModel
-from tftexp.forecast.pipeline.candidates import Candidate, untuned_candidate
+from tftexp.forecast.pipeline.candidates import Candidate, family_titles, untuned_candidate
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
@@ -58,8 +58,8 @@ def run_backtest(
     every = [member for model in (chosen, *singles.values(), *parts.values()) for member in model.members]
     results.prefetch((every, windows.series, windows.origins))
     models: dict[str, Predictor] = {CHOSEN: chosen, **singles, **baselines(panel), **parts}
-    families = {results.trial_model(member.trial).family.title for member in trials if member.trial}
-    titles = {SEARCHED: f"{' and '.join(sorted(families))} alone"}
+    best, titles = family_titles(results, trials[:1]), {SEARCHED: f"{family_titles(results, trials)} alone"}
+    titles |= {BEST_TRIAL: f"{best}, best trial, no refit", UNTUNED: f"{best}, default settings, no refit"}
     titles |= {rival.key: f"{rival.name} alone" for rival in rivals if not rival.is_base}
     forecasts = {name: model.predict(panel, *test) for name, model in models.items()}
     if not forecasts[CHOSEN].is_finite:

@@ -152,14 +152,14 @@ class FinishCache:
                 self.sweep.say(f"{training.doing}.")
                 work[name] = partial(training.job, **shared), training.cfg
             else:
-                self.sweep.warn(f"{training.doing} was left out, since time_limit left no time for it.")
+                self.sweep.warn(f"{training.doing} was left out under time_limit. Resume with more time to add it.")
         for name, result in self.sweep.run_many(work, at_once=at_once).items() if work else ():
             if isinstance(result, SweepError):
-                self.sweep.warn(f"{missing[name].doing} failed, so the results do without it: {result}")
+                self.sweep.warn(f"{missing[name].doing} failed, so the results do without it until a resume: {result}")
         return [model if model.folder.is_dir() else None for model in models.values()]
 
     def covariate_effects(self, best: Path) -> list[list[Any]]:
-        file = self.dir / f"effects-{self.key(*bundle_parts(best))}.json"
+        file = self.dir / f"what-if-{self.key(*bundle_parts(best))}.json"
         if not file.exists():
             write_json(file, {"rows": self.run(jobs.what_if, "explain", best=best.absolute())}, version=VERSION)
         return read_json(file, version=VERSION)["rows"]

@@ -63,6 +63,11 @@ def trial_candidates(results: FinishCache, most: int) -> list[Candidate]:
     return [Candidate(f"trial {trial.number}", results.trial_model(trial), trial) for trial in results.best[:most]]
 
 
+def family_titles(results: FinishCache, members: Sequence[Candidate]) -> str:
+    """Of the trials among them."""
+    return " and ".join(sorted({results.trial_model(member.trial).family.title for member in members if member.trial}))
+
+
 def challenger_candidates(results: FinishCache, configs: Sequence[ModelConfig]) -> list[Candidate]:
     """Those that could be fitted."""
     candidates = []

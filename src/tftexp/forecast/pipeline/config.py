@@ -30,7 +30,7 @@ class FinishConfig:
     untuned: bool = True
     """Also backtest the default settings, to say whether tuning helped. Trains them unless a trial already did."""
     forecast: bool = True
-    """Write forecast.csv."""
+    """Write forecast.csv and its totals."""
     explain: bool = True
     """Write importances.csv and attention.csv."""
     report: bool = True
@@ -58,7 +58,7 @@ class FinishConfig:
         scores = [f"scores/{name}.csv" for name in ("overall", "by_step", "by_series", "totals")]
         by_step = [
             (self.backtest, [f"backtest.{self.format}", *scores]),
-            (self.forecast, [f"forecast.{self.format}"]),
+            (self.forecast, [f"forecast.{self.format}", "forecast_totals.csv"]),
             (self.explain, ["importances.csv", "attention.csv", "effects.csv"]),
             (self.report, ["report.html"]),
             (True, list(EXPORTS)),

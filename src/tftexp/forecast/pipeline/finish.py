@@ -21,7 +21,7 @@ from tftexp.forecast.pipeline.cache import FinishCache
 from tftexp.forecast.pipeline.candidates import challenger_candidates
 from tftexp.forecast.pipeline.config import FinishConfig
 from tftexp.forecast.pipeline.data import open_data
-from tftexp.forecast.pipeline.last_screen import planning_lines, score_lines
+from tftexp.forecast.pipeline.last_screen import last_screen
 from tftexp.forecast.pipeline.outputs import earlier_summary
 from tftexp.forecast.pipeline.settings import Settings
 from tftexp.forecast.pipeline.steps import CHOOSING, SCORES, WRITING, Finishing
@@ -64,16 +64,8 @@ def finish(
     run.is_hurried = not earlier
     run.take(WRITING)
 
-    if run.keeps_scores:
-        lines = ["The model is unchanged, so its backtest stays.", *earlier["verdict"]["sentences"]]
-    else:
-        lines = [
-            *score_lines(run.report, run.selector),
-            *planning_lines(run.report, run.totals, run.selector.objective),
-        ]
-    lines += [run.report.procedure, *([f"MLflow model: {', '.join(run.uris.values())}"] if run.uris else [])]
     model = {"trials": run.report.members, "weights": run.selection.shares(), "digest": digest(*bundle_parts(run.best))}
-    return {**run.scores(), "model": model | run.uris, "left_out": run.left_out, "lines": lines}
+    return {**run.scores(), "model": model | run.uris, "left_out": run.left_out, "lines": [*last_screen(run)]}
 
 
 def _keep_results(earlier: dict[str, Any], why: str) -> dict[str, Any]:
@@ -99,7 +91,7 @@ def _do_without_deleted_trials(jobs: FinishCache) -> None:
     first, used = jobs.sweep.best[0].number, jobs.best[0].number
     if first == used:
         return
-    warning = f"The weights of trial {first}, the best, are gone. The results use trial {used}, the best that is left."
+    warning = f"The weights of trial {first}, the best, are gone. Until its folder is back, trial {used} is used."
     best, aside = jobs.sweep.dir / "best", jobs.sweep.dir / f"best-trial-{first}"
     with suppress(InputError):
         if first in Bundle.read(best).manifest["trials"] and not aside.exists():

@@ -1,59 +1,55 @@
-"""The lines with which a finished sweep ends."""
+"""The lines with which a finished sweep ends: what ships, how good it is, and where it is."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tftexp.forecast.ensemble.totals import EACH_SERIES
-from tftexp.forecast.evaluate.backtest import BEST_TRIAL, CHOSEN, LAST, SEASONAL, UNTUNED
+from tftexp.forecast.evaluate.backtest import CHOSEN, SEASONAL, Backtest
 from tftexp.forecast.evaluate.objective import losses, stock_level
 from tftexp.forecast.pipeline.backtest import baselines
-from tftexp.forecast.report.render import ReportData, format_score
-from tftexp.text import pluralize
+from tftexp.forecast.report.render import format_score
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from tftexp.forecast.pipeline.steps import Finishing
 
-    from tftexp.forecast.ensemble.selection import Selector
+_PLACES = {"best": "Saved model", "report.html": "Report"}
 
 
-def score_lines(report: ReportData, selector: Selector) -> Iterator[str]:
-    if report.backtest is None or report.verdict is None:
-        validation, objective, value = selector.validation, selector.objective, report.best.values[0]
-        forecast = baselines(report.panel)[SEASONAL].predict(report.panel, validation.series, validation.origins)
-        naive = losses(validation, forecast, objective)[objective]
-        yield "No backtest was run, so there is no test score."
-        yield (
-            f"On validation, which flatters it, the best trial {'beats' if value < naive else 'does not beat'} "
-            f"seasonal naive: {format_score(value)} against {format_score(naive)}."
-        )
-        return
-    backtest = report.backtest
-    parts = [model for model in backtest.forecasts if model not in (CHOSEN, BEST_TRIAL, UNTUNED, SEASONAL, LAST)]
-    titles = {CHOSEN: "Test", **{model: f"  {backtest.title(model)}" for model in parts}, SEASONAL: "Seasonal naive"}
-    width = max(16, *map(len, titles.values()))
-    yield f"{'':<{width}}{'MASE':>10}{'WQL':>10}"
-    for model, title in titles.items():
+def last_screen(run: Finishing) -> Iterator[str]:
+    report = run.report
+    yield report.procedure
+    if run.keeps_scores:
+        yield from ("The model is unchanged, so its backtest stays.", *run.earlier["verdict"]["sentences"])
+    elif report.backtest is None or report.verdict is None:
+        yield from _without_backtest(run)
+    else:
+        yield from (*_test_scores(report.backtest, run.selector.objective), *report.verdict.sentences)
+    for name, title in _PLACES.items():
+        if (path := run.jobs.sweep.dir / name) == run.best or name in run.files:
+            yield f"{title}: {str(path).removeprefix(f'{Path.cwd()}/')}"
+    if run.uris:
+        yield f"MLflow model: {', '.join(run.uris.values())}"
+
+
+def _test_scores(backtest: Backtest, objective: str) -> Iterator[str]:
+    metrics = ["mase", "wql", *(["rmse"] if objective == "rmse" else [])]
+    yield f"{'On the test period':<18}" + "".join(f" {metric.upper():>11}" for metric in metrics)
+    for model in (CHOSEN, SEASONAL):
         scores = backtest.overall(model)
-        yield f"{title:<{width}}{format_score(scores['mase']):>10}{format_score(scores['wql']):>10}"
-    yield from report.verdict.sentences
-
-
-def planning_lines(report: ReportData, totals: pd.DataFrame | None, objective: str) -> list[str]:
-    if report.backtest is None or totals is None:
-        return []
-    actuals, forecast, lines = report.backtest.actuals, report.backtest.forecasts[CHOSEN], []
-    if objective == "rmse":
-        ours, naive = (format_score(report.backtest.overall(model)["rmse"]) for model in (CHOSEN, SEASONAL))
-        lines.append(f"The mean's test RMSE is {ours}, against {naive} for seasonal naive.")
+        yield f"  {backtest.title(model):<16}" + "".join(f" {format_score(scores[metric]):>11}" for metric in metrics)
     if level := stock_level(objective):
-        served = (actuals.values <= forecast.at(level))[actuals.observed].mean()
-        lines.append(f"Stocking q{level} would have met demand on {served:.1%} of the test steps.")
-    for _, row in totals[totals["by"] == EACH_SERIES].iterrows():
-        lines.append(
-            f"Summed over {pluralize(row['over'], report.panel.schema.timeline.noun)}, "
-            f"the 80% interval held {row['coverage']:.1%} and q0.9 met "
-            f"{row['served']:.1%} of {pluralize(row['totals'], 'total')}."
-        )
-    return lines
+        served = (backtest.actuals.values <= backtest.forecasts[CHOSEN].at(level))[backtest.actuals.observed].mean()
+        yield f"Stocking q{level} would have met demand on {served:.1%} of the test steps."
+
+
+def _without_backtest(run: Finishing) -> Iterator[str]:
+    panel, validation, objective = run.report.panel, run.selector.validation, run.selector.objective
+    forecast = baselines(panel)[SEASONAL].predict(panel, validation.series, validation.origins)
+    value, naive = run.report.best.values[0], losses(validation, forecast, objective)[objective]
+    yield "No backtest was run, so there is no test score."
+    yield (
+        f"On validation, which flatters it, the best trial {'beats' if value < naive else 'does not beat'} "
+        f"seasonal naive: {format_score(value)} against {format_score(naive)}."
+    )

@@ -27,10 +27,10 @@ def earlier_summary(folder: Path) -> dict[str, Any]:
     return read_json(folder / "summary.json", version=_SUMMARY_VERSION)
 
 
-def write_results(report: ReportData, totals: pd.DataFrame | None, sweep: Sweep, with_page: bool) -> list[str]:
+def write_results(report: ReportData, sweep: Sweep, with_page: bool) -> list[str]:
     """Each table is made and written before the next, since two of them can be large. Return the names."""
     written, hinted = [], False
-    for name, table in _tables(report, totals):
+    for name, table in _tables(report):
         if table is not None:
             if (is_large := len(table) > _MANY_ROWS) and report.format == "csv" and not hinted:
                 sweep.say(f"Hint: {name} has {len(table):,} rows. finish.format=parquet is smaller and quicker.")
@@ -54,12 +54,12 @@ def left_from_earlier(folder: Path, written: list[str]) -> list[str]:
     return list(filter(OwnedFolder(folder).holds, dict.fromkeys(name for name in names if name not in written)))
 
 
-def _tables(report: ReportData, totals: pd.DataFrame | None) -> Iterator[tuple[str, pd.DataFrame | None]]:
+def _tables(report: ReportData) -> Iterator[tuple[str, pd.DataFrame | None]]:
     panel, backtest = report.panel, report.backtest
     if backtest is not None:
         yield f"backtest.{report.format}", tables.backtest_table(panel, backtest)
         yield from ((f"scores/{name}.csv", table) for name, table in tables.score_tables(panel, backtest).items())
-    yield "scores/totals.csv", totals
+    yield "scores/totals.csv", report.total_scores
     future = None
     if report.future:
         series, forecast = report.future
@@ -67,5 +67,6 @@ def _tables(report: ReportData, totals: pd.DataFrame | None) -> Iterator[tuple[s
     if report.new_series is not None:
         future = pd.concat([future, report.new_series], ignore_index=True)
     yield f"forecast.{report.format}", future
+    yield "forecast_totals.csv", report.totals.table() if report.totals else None
     yield from (("importances.csv", report.importances), ("attention.csv", report.attention))
     yield "effects.csv", report.effects

@@ -17,7 +17,7 @@ from tftexp.forecast.evaluate.backtest import CHOSEN, SEASONAL
 from tftexp.forecast.evaluate.comparison import compare_models
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.pipeline.backtest import run_backtest
-from tftexp.forecast.pipeline.candidates import Candidate, base_candidates, trial_candidates
+from tftexp.forecast.pipeline.candidates import Candidate, base_candidates, family_titles, trial_candidates
 from tftexp.forecast.pipeline.config import EXPORTS
 from tftexp.forecast.pipeline.jobs import export as export_job
 from tftexp.forecast.pipeline.jobs import forecast_new_series
@@ -63,7 +63,6 @@ class Finishing:
     selector: Selector = field(init=False)
     selection: ModelSelection = field(init=False)
     model: Ensemble = field(init=False)
-    totals: pd.DataFrame | None = None
     files: list[str] = field(default_factory=list)
     uris: dict[str, str] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
@@ -148,10 +147,10 @@ def backtest(run: Finishing) -> None:
     jobs.sweep.status("scoring the backtest", slow=windows > _MANY_WINDOWS)
     verdict = compare_models(scored, "mase" if run.selector.objective in ("blend", "mase") else "wql")
     assert report.dependence is not None
-    run.totals = score_totals(jobs.panel, scored.actuals, scored.forecasts[CHOSEN], report.dependence, report.bounds)
-    run.report = replace(report, backtest=scored, verdict=verdict, uncalibrated=uncalibrated)
+    totals = score_totals(jobs.panel, scored.actuals, scored.forecasts[CHOSEN], report.dependence, report.bounds)
+    run.report = replace(report, backtest=scored, verdict=verdict, uncalibrated=uncalibrated, total_scores=totals)
     if flat := scored.series_without_scale:
-        jobs.sweep.warn(f"MASE leaves out {pluralize(flat, 'series')} whose history never changes.")
+        jobs.sweep.warn(f"MASE leaves out {pluralize(flat, 'series')} whose history never changes. Judge them by MAE.")
 
 
 def reweigh(run: Finishing) -> None:
@@ -178,7 +177,8 @@ def save(run: Finishing) -> None:
     if digest(*bundle_parts(run.best)) != earlier_model:
         run.earlier = {}
     is_refitted = run.model.members != run.selection.ensemble().members
-    run.report = replace(run.report, procedure=run.selection.describe(is_refitted))
+    families = family_titles(jobs, run.selection.members)
+    run.report = replace(run.report, procedure=run.selection.describe(is_refitted, families))
 
 
 def forecast(run: Finishing) -> None:
@@ -201,7 +201,7 @@ def forecast(run: Finishing) -> None:
 def explain(run: Finishing) -> None:
     if explained := run.jobs.explanations(run.model.members):
         run.report = replace(run.report, importances=importance_table(explained), attention=attention_table(explained))
-    if run.jobs.panel.schema.declared_known:
+    if what_if.explained_inputs(run.jobs.panel.schema):
         effects = pd.DataFrame(run.jobs.covariate_effects(run.best), columns=what_if.COLUMNS)
         run.report = replace(run.report, effects=effects)
 
@@ -214,7 +214,7 @@ def write(run: Finishing) -> None:
     run.report = replace(run.report, notices=[*sweep.warnings, *run.jobs.panel.notices])
     # A page without the backtest would replace one that has it.
     with_page = run.settings.finish.report and not (run.keeps_scores and (sweep.dir / "report.html").exists())
-    run.files = write_results(run.report, run.totals, sweep, with_page)
+    run.files = write_results(run.report, sweep, with_page)
     left = left_from_earlier(sweep.dir, run.files)
     if run.earlier:  # What was found of the same model still holds.
         run.files += left

@@ -9,7 +9,19 @@ import pandas as pd
 from tftexp.forecast.data.panel import Panel
 
 GROUPS = {"past": "From the past", "future": "Known in advance", "static": "Fixed for a series"}
-WINDOWS = 256
+WINDOWS, _MAX_BARS = 256, 8
+_PLAIN_NAMES = {
+    "{target}": "its recent values",
+    "{target}, a season earlier": "its value a season earlier",
+    "{target}, in earlier cycles": "its longer cycle, such as the year",
+    "{target}, noise against level": "how much it fluctuates",
+    "{target}, not observed": "gaps in its history",
+    "{target}, length of history": "the length of its history",
+    "{target}, linear forecast": "the linear forecast",
+    "steps from the origin": "how far back or ahead a step is",
+    "time of year (sine)": "time of year",
+    "time of year (cosine)": "time of year",
+}
 
 
 def recent_windows(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
@@ -27,6 +39,19 @@ def importance_table(explanations: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
         weights = pd.DataFrame([explanation[group] for explanation in explanations]).fillna(0).mean()
         rows += [(group, name, weight) for name, weight in weights.sort_values(ascending=False, kind="stable").items()]
     return pd.DataFrame(rows, columns=["group", "input", "weight"])
+
+
+def drivers(importances: pd.DataFrame, target: str) -> dict[str, list[tuple[str, float]]]:
+    """Under each group's heading, its heaviest inputs in plain words."""
+    names = {name.format(target=target): plain for name, plain in _PLAIN_NAMES.items()}
+    groups = {}
+    for group, rows in importances.groupby("group", sort=False):
+        weights = rows["weight"].groupby(rows["input"].replace(names)).sum().sort_values(ascending=False, kind="stable")
+        bars = list(weights.items())
+        if len(rest := weights.iloc[_MAX_BARS - 1 :]) > 1:
+            bars[_MAX_BARS - 1 :] = [(f"{len(rest)} other inputs", rest.sum())]
+        groups[GROUPS[str(group)]] = bars
+    return groups
 
 
 def attention_table(explanations: Sequence[Mapping[str, Any]]) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.data.panel import Panel, id_prefix
 from tftexp.forecast.evaluate.backtest import CHOSEN, SEASONAL, Backtest, finite
 from tftexp.forecast.evaluate.forecast import DECILES, Forecast
 
@@ -15,7 +15,6 @@ BUDGET = 7_600_000
 """Bytes for all series together."""
 MISSING = 0xFFFF
 """Values are stored as 16-bit multiples of a power of ten that suits their series. This code marks a gap."""
-MAX_NAME = 200
 MAX_WINDOWS = 3
 
 
@@ -45,15 +44,11 @@ def pack_fan_charts(panel: Panel, backtest: Backtest | None, future: Future | No
         for series, pair in zip(backtest.series.tolist(), pairs, strict=True):
             if finite(pair[0]) is not None:
                 scores[series] = [float(f"{score:.6g}") for score in pair]
-    ahead = (
-        dict(
-            zip(
-                future.series.tolist(), zip(future.forecast.deciles, future.forecast.expected, strict=True), strict=True
-            )
-        )
-        if future
-        else {}
-    )
+    ahead = {}
+    if future is not None:  # A step that never occurs has no forecast.
+        occurs = np.where(panel.closed_steps(future.series, panel.lengths[future.series]), np.nan, 1)
+        forecasts = zip(future.forecast.deciles * occurs[..., None], future.forecast.expected * occurs, strict=True)
+        ahead = dict(zip(future.series.tolist(), forecasts, strict=True))
     ranked = sorted(scores, key=scores.__getitem__)
     featured = {"best": ranked[0], "typical": ranked[len(ranked) // 2], "worst": ranked[-1]} if len(ranked) > 1 else {}
 
@@ -82,7 +77,7 @@ def pack_fan_charts(panel: Panel, backtest: Backtest | None, future: Future | No
         fans = [forecast[:, columns].T.reshape(-1) for _, forecast in windows[series]]
         fans += [ahead[series][1]] if series in ahead else []
         packed[series] = {
-            "name": _capitalised(panel, series)[:MAX_NAME],
+            "ids": [str(values[series]) for values in panel.ids.values()],
             "axis": axes[span],
             "history": length - first,
             "origins": [origin - first for origin, _ in windows[series]],
@@ -90,22 +85,19 @@ def pack_fan_charts(panel: Panel, backtest: Backtest | None, future: Future | No
             **_quantise(np.concatenate([panel.actual(panel.offsets[series] + np.arange(first, length)), *fans])),
         }
         # In the page, each of these characters takes six.
-        size += len(json.dumps(packed[series])) + 5 * sum(map(packed[series]["name"].count, "<>&'"))
+        size += len(json.dumps(packed[series])) + 5 * sum(map("".join(packed[series]["ids"]).count, "<>&'"))
     order = sorted(packed)
     return {
         "horizon": horizon,
         "dated": panel.schema.freq != "step",
         "missing": MISSING,
+        "keys": [*panel.schema.ids, panel.schema.time],
+        "prefixes": [id_prefix(name) for name in panel.ids],
+        "target": panel.schema.target,
         "axes": labels,
         "series": [packed[series] for series in order],
         "featured": {name: order.index(series) for name, series in featured.items()},
     }
-
-
-def _capitalised(panel: Panel, series: int) -> str:
-    """Only a column's name gets a capital, and never an id."""
-    title = panel.title(series)
-    return title[:1].upper() + title[1:] if panel.ids and title.startswith(f"{panel.schema.ids[0]} ") else title
 
 
 def _labels(panel: Panel, series: int, first: int, count: int) -> list[str]:

@@ -4,6 +4,7 @@ import base64
 import gzip
 import hashlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.resources import files
 from typing import Any
 
@@ -17,16 +18,16 @@ from tftexp.forecast.data.summary import describe
 from tftexp.forecast.ensemble.dependence import Dependence
 from tftexp.forecast.evaluate.backtest import CHOSEN, POINT_FORECASTS, SEASONAL, UNTUNED, Backtest, finite
 from tftexp.forecast.evaluate.bounds import Bounds
-from tftexp.forecast.evaluate.comparison import BacktestSummary, against_baseline
+from tftexp.forecast.evaluate.comparison import BacktestSummary
 from tftexp.forecast.evaluate.forecast import INTERVALS, Forecast
 from tftexp.forecast.evaluate.metrics import coverages
-from tftexp.forecast.report.explanation import GROUPS
+from tftexp.forecast.report.explanation import drivers
 from tftexp.forecast.report.fan_charts import Future, pack_fan_charts
 from tftexp.forecast.report.search import describe_search, trial_curves
-from tftexp.forecast.report.totals import rounded, totals_section
+from tftexp.forecast.report.totals import Totals, rounded, totals_section
 from tftexp.text import pluralize
 
-MAX_BARS = 10
+MAX_EFFECTS = 60
 
 
 @dataclass(frozen=True)
@@ -53,24 +54,32 @@ class ReportData:
     """With the columns of `what_if.COLUMNS`."""
     dependence: Dependence | None = None
     bounds: Bounds = (None, None)
+    total_scores: pd.DataFrame | None = None
+    """How totals held in the backtest."""
     parameter_importances: dict[str, float] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     command: str | None = None
     format: str = "csv"
     """Of the files with the backtest and the forecast."""
 
+    @cached_property
+    def totals(self) -> Totals | None:
+        if self.future is None or self.dependence is None:
+            return None
+        return Totals.of(self.panel, *self.future, self.dependence, self.bounds)
+
 
 def render(report: ReportData) -> str:
     panel, backtest, verdict = report.panel, report.backtest, report.verdict
     metric = verdict.baseline.metric if verdict else "mase"
-    noun, totals = panel.schema.timeline.noun, None
-    if report.future and report.dependence:
-        totals = totals_section(panel, *report.future, report.dependence, report.bounds)
+    noun, totals = panel.schema.timeline.noun, report.totals and totals_section(report.totals, report.total_scores)
+    effects = [] if report.effects is None else list(report.effects.itertuples(index=False))
     data = {
         "steps": f"{noun.capitalize()}s",
         "metric": metric.upper(),
         "fans": pack_fan_charts(panel, backtest, report.future, metric),
         "trials": trial_curves(report.trials, report.members),
+        "totals": totals["csv"] if totals else None,
     }
     if backtest is not None:
         data |= _score_charts(backtest, report.uncalibrated, metric)
@@ -95,12 +104,14 @@ def render(report: ReportData) -> str:
         noun=noun,
         horizon=pluralize(panel.schema.horizon, noun),
         missing=panel.describe_missing(),
+        has_future=report.future is not None,
         newcomers=len(panel.newcomers),
         totals=totals,
         lost=_lost(backtest, metric) if backtest else None,
-        effects=[] if report.effects is None else [_effect(*row) for row in report.effects.itertuples(index=False)],
+        effects=[_effect(*row) for row in effects[:MAX_EFFECTS]],
+        smaller_effects=len(effects[MAX_EFFECTS:]),
         scores=_score_rows(backtest, metric) if backtest else [],
-        drivers=_drivers(report.importances),
+        drivers={} if report.importances is None else drivers(report.importances, panel.schema.target),
         search={
             "trials": len(report.trials),
             "complete": sum(trial.state == "COMPLETE" for trial in report.trials),
@@ -127,10 +138,13 @@ def _opening(report: ReportData) -> dict[str, Any]:
     subject = f"{pluralize(len(report.panel), 'series')} · {pluralize(schema.horizon, schema.timeline.noun)} ahead"
     if backtest is None or verdict is None:
         headline, outcome = "This model has not been tested", "unclear"
-        sentences = ["No backtest was run, so nothing here shows that it beats seasonal naive."]
+        sentences = [
+            "Nothing here shows that it beats seasonal naive. To test it, run again with finish.backtest=true, "
+            "data.test_origins of at least 1, and time enough."
+        ]
     else:
         subject += f" · tested on {pluralize(len(backtest.actuals.series), 'forecast')} that the search never saw"
-        headline, evidence = against_baseline(verdict.baseline, "seasonal naive")
+        headline, _, evidence = verdict.sentences[0].partition(": ")
         sentences = [evidence[:1].upper() + evidence[1:], *verdict.sentences[1:]]
         outcome = verdict.baseline.outcome
     return {
@@ -154,12 +168,12 @@ def _lost(backtest: Backtest, metric: str) -> tuple[int, int]:
     return int((ours > naive).sum()), int(ours.notna().sum())
 
 
-def _effect(name: str, before: str, after: str, change: float, share: float | None) -> list[str]:
+def _effect(name: str, before: str, after: str, change: float, share: float | None, tied: str) -> list[str]:
     return [
-        name,
-        f"{before} to {after}",
+        f"{name}: {after}" if before == "none" else f"{name}: from {before} to {after}",
         "+" * (change > 0) + rounded(np.array([change]))[0],
         _percent(None if pd.isna(share) else share, 1, "+z"),
+        tied,
     ]
 
 
@@ -180,21 +194,6 @@ def _score_charts(backtest: Backtest, uncalibrated: Forecast | None, metric: str
             "uncalibrated": None if uncalibrated is None else coverages(backtest.actuals, uncalibrated),
         },
     }
-
-
-def _drivers(importances: pd.DataFrame | None) -> list[tuple[str, list[tuple[str, float]]]]:
-    if importances is None:
-        return []
-    drivers = []
-    for group, heading in GROUPS.items():
-        rows = importances[importances["group"] == group]
-        bars = list(zip(rows["input"], rows["weight"], strict=True))
-        if len(bars) > MAX_BARS:
-            rest = bars[MAX_BARS - 1 :]
-            bars = [*bars[: MAX_BARS - 1], (f"{len(rest)} other inputs", sum(weight for _, weight in rest))]
-        if bars:
-            drivers.append((heading, bars))
-    return drivers
 
 
 def _percent(share: float | None, digits: int = 1, sign: str = "") -> str:

@@ -227,7 +227,7 @@ def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHan
     is_logged = plan.mlflow.enabled and plan.mlflow.log_checkpoint and plan.task.logs_checkpoint
     checkpoint = checkpoint_files(first, sweep.warn) if is_logged else {}
     extra = dict(plan.task.finish(plan.cfg, sweep))
-    lines = [*extra.pop("lines", ()), *(f"Warning: {warning}" for warning in sweep.warnings)]
+    lines, warnings = list(extra.pop("lines", ())), [f"Warning: {warning}" for warning in sweep.warnings]
     extra["warnings"] = list(dict.fromkeys([*sweep.warnings, *extra.get("warnings", ())]))
     written.append(results.write_summary(sweep.owned, trials, best, extra))
     tags = {"best_trial": first.number, **{f"best.{key}": value for key, value in to_builtin(best.params).items()}}
@@ -235,11 +235,13 @@ def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHan
     sweep.tracker.log_sweep(metrics={"best_value": best.value, **spread}, tags=tags, files=written)
     sweep.tracker.log_sweep(files=checkpoint)
     if plan.single:
-        return lines
+        return [*lines, *warnings]
     states = [trial.state for trial in trials]
     counts = f"{states.count('COMPLETE')} complete, {states.count('PRUNED')} pruned, {states.count('FAIL')} failed"
-    ranking = _describe_settings(settings, len(search.seeds)) if settings else _describe_best(first, front)
-    return [f"Trials: {counts}", *ranking, *_describe_edges(plan, search, sweep, best.params), *lines]
+    is_result = plan.task.logs_checkpoint  # Otherwise the task makes a model of its own from the trials.
+    ranking = _describe_settings(settings, len(search.seeds)) if settings else _describe_best(first, front, is_result)
+    edges = _describe_edges(plan, search, sweep, best.params)
+    return [*lines, *([""] if lines else []), f"Trials: {counts}", *ranking, *edges, *warnings]
 
 
 def _describe_edges(plan: Plan, search: Search, sweep: SweepHandle, best: Mapping[str, Any]) -> list[str]:
@@ -257,11 +259,12 @@ def _describe_edges(plan: Plan, search: Search, sweep: SweepHandle, best: Mappin
     return [f"The best {' and '.join(ranges)} {edge}. To search further:", f"  {plan.resume(ranges, more)}"]
 
 
-def _describe_best(best: TrialRecord, front: list[TrialRecord]) -> list[str]:
-    lines = [f"Best: trial {best.number}, value {format_value(best.values)}"]
-    lines += [f"  {key}={format_value(value)}" for key, value in best.params.items()]
-    if "checkpoint" in best.attrs and best.dir.exists():
-        lines.append(f"  checkpoint: {_short(Path(best.attrs['checkpoint']))}")
+def _describe_best(best: TrialRecord, front: list[TrialRecord], is_result: bool) -> list[str]:
+    lines = [f"Best: trial {best.number}, value {format_value(best.values)}{'' if is_result else ' on validation'}"]
+    if is_result:
+        lines += [f"  {key}={format_value(value)}" for key, value in best.params.items()]
+        if "checkpoint" in best.attrs and best.dir.exists():
+            lines.append(f"  checkpoint: {_short(Path(best.attrs['checkpoint']))}")
     if len(best.values) > 1:
         lines.append("No other trial beats these on every objective:")
         lines += [f"  trial {trial.number}: {format_value(trial.values)}" for trial in front]

@@ -20,6 +20,8 @@ async function chart(id, traces, { xaxis = {}, yaxis = {}, ...layout } = {}) {
     margin: { l: 8, r: 12, t: 8, b: 8 },
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: color("soft") },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    paper_bgcolor: color("paper"),
+    plot_bgcolor: color("paper"),
     hovermode: "x unified",
     dragmode: false,
     xaxis: { ...axis, showgrid: false, ticks: "outside", ...xaxis },
@@ -43,7 +45,7 @@ function drawFan({ times, actual, fans, decimals }) {
     // A band of one step would have no area, so it is a bar.
     const bar = { type: "data", array: [high[0] - median[0]], arrayminus: [median[0] - low[0]], color: color(tint) };
     if (x.length > 1) traces.push(line("", x, low, tint, edge), line("", x, high, tint, { ...edge, fill: "tonexty", fillcolor: `${color(tint)}33` }));
-    traces.push(line(`${name}, with its 80% range`, x, median, tint, {
+    traces.push(line(`${name}, with its 80% interval`, x, median, tint, {
       legendgroup: name,
       showlegend: fans[i - 1]?.isFuture !== isFuture,
       customdata: low.map((value, step) => [value, high[step]]),
@@ -66,7 +68,7 @@ function drawScores() {
     }),
     chart("coverage", [
       line("", [0, 1], [0, 1], "other", { line: { color: color("other"), width: 1, dash: "dot" }, showlegend: false, hoverinfo: "skip" }),
-      line("Chosen model", promised, achieved, "model", { ...dots, zorder: 1 }),
+      line("The model", promised, achieved, "model", { ...dots, zorder: 1 }),
       ...(uncalibrated ? [line("Before calibration", promised, uncalibrated, "other", dots)] : []),
     ], { xaxis: { ...share, title: { text: "Promised" } }, yaxis: { ...share, title: { text: "Achieved" } } }),
   ];
@@ -81,7 +83,7 @@ function drawAttention() {
 }
 
 function drawSearch() {
-  const looks = { chosen: ["In the chosen model", "model"], complete: ["Complete", "other"], pruned: ["Pruned", "test"] };
+  const looks = { chosen: ["In the model", "model"], complete: ["Complete", "other"], pruned: ["Pruned", "test"] };
   const kinds = Object.entries(looks).map(([kind, look]) => [data.trials.filter((trial) => trial.kind === kind), ...look]);
   // One trial that blew up would flatten all the others, so the axis may end below it.
   const values = data.trials.flatMap((trial) => [trial.value, ...trial.curve]).filter((y) => y !== null).sort((a, b) => a - b);

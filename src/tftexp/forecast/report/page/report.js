@@ -1,8 +1,13 @@
 // The picker, the forecast table and the ranking, from the data that fan_charts.py embeds. Text enters only as text.
 
 const all = data.fans.series;
-const PAGE = 12;
-const view = { picked: data.fans.featured.typical ?? 0, column: "ratio", descending: true, shown: PAGE };
+for (const series of all) {
+  const name = series.ids.map((id, i) => data.fans.prefixes[i] + id).join(", ").slice(0, 200) || data.fans.target;
+  // Only a column's name gets a capital, and never an id.
+  series.name = data.fans.prefixes[0] ? name[0].toUpperCase() + name.slice(1) : name;
+}
+const [PAGE, FOLDED_ROWS] = [12, 8];
+const view = { picked: data.fans.featured.typical ?? 0, column: "ours", descending: true, shown: PAGE };
 const fixed = (value, digits) => (value == null ? "n/a" : value.toLocaleString("en-US", {
   minimumFractionDigits: digits, maximumFractionDigits: digits, signDisplay: "negative",
 }));
@@ -20,6 +25,15 @@ function fillRows(id, rows) {
   });
 }
 
+// A long table shows its first rows, and a button that says how many there are.
+function fold(table, folded = table.classList.contains("folded")) {
+  const [count, button] = [table.tBodies[0].rows.length, table.nextElementSibling];
+  table.classList.toggle("folded", folded);
+  button.hidden = count <= FOLDED_ROWS;
+  button.textContent = folded ? `Show all ${fixed(count, 0)} rows` : "Show fewer";
+  button.setAttribute("aria-expanded", !folded);
+}
+
 // Each value is a whole multiple of a power of ten, so every digit that is shown is right.
 function unpack(series) {
   const [codes, { horizon, missing, axes }] = [new DataView(bytesOf(series.values).buffer), data.fans];
@@ -34,7 +48,7 @@ function unpack(series) {
   const future = fans.find((fan) => fan.isFuture);
   const times = axes[series.axis];
   const rows = future ? range(0, horizon).map((i) => [times[future.origin + i], future.low[i], future.median[i], future.high[i], values[i]]) : [];
-  return { times, actual, fans, decimals, rows };
+  return { times, actual, fans, decimals, rows: rows.filter((row) => row[1] !== null) };
 }
 
 function pick(index) {
@@ -51,6 +65,7 @@ function pick(index) {
   byId("numbers").hidden = !unpacked.rows.length;
   byId("no-forecast").hidden = unpacked.rows.length > 0;
   fillRows("forecast", unpacked.rows.map(([time, ...values]) => [time, ...values.map((value) => fixed(value, unpacked.decimals))]));
+  fold(byId("forecast"));
   return drawFan(unpacked);
 }
 
@@ -69,12 +84,16 @@ function show(index) {
   return pick(index);
 }
 
-function download() {
+function download(name, text) {
+  const href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+}
+
+function forecastCsv() {
   // As in forecast.csv, text that a spreadsheet would run gets an apostrophe.
-  const quoted = (text) => `"${(/^\s*[=+\-@]/.test(text) ? "'" : "") + text.replaceAll('"', '""')}"`;
-  const rows = all.flatMap((series) => unpack(series).rows.map((row) => [quoted(series.name), ...row].join()));
-  const file = new Blob([["\ufeffseries,time,q0.1,q0.5,q0.9,mean", ...rows, ""].join("\r\n")], { type: "text/csv" });
-  Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "forecast-rounded.csv" }).click();
+  const quoted = (text) => `"${(/^\s*[=+\-@]/.test(text) && Number.isNaN(Number(text)) ? "'" : "") + text.replaceAll('"', '""')}"`;
+  const rows = all.flatMap((series) => unpack(series).rows.map((row) => [...series.ids.map(quoted), ...row].join()));
+  return [[...data.fans.keys.map(quoted), "q0.1,q0.5,q0.9,mean"].join(), ...rows, ""].join("\r\n");
 }
 
 function rank() {
@@ -89,7 +108,7 @@ function rank() {
     button.addEventListener("click", () => show(i).then(() => byId("series").focus()));
     const change = Math.abs(ratio(all[i]) - 1);
     const words = ratio(all[i]) > 1 ? "worse" : "better";
-    return [button, ...all[i].scores.map((score) => fixed(score, 2)), change ? `${change < Infinity ? `${fixed(100 * change, 0)}% ` : ""}${words}` : "same"];
+    return [button, ...all[i].scores.map((score) => fixed(score, 2)), change ? `${change < Infinity ? `${fixed(100 * change, change < 0.01 ? 1 : 0)}% ` : ""}${words}` : "same"];
   })).forEach((row, place) => row.classList.toggle("lost", ratio(all[shown[place]]) > 1));
   byId("ranking-count").textContent = found.length ? `${fixed(shown.length, 0)} of ${fixed(found.length, 0)} series` : "No series matches.";
   byId("more").hidden = shown.length === found.length;
@@ -101,13 +120,29 @@ function rank() {
 for (const [name, index] of Object.entries(data.fans.featured)) byId(name).addEventListener("click", () => show(index));
 byId("filter").addEventListener("input", () => pick(listSeries()));
 byId("series").addEventListener("change", (event) => pick(Number(event.target.value)));
-byId("download").addEventListener("click", download);
-// MLflow shows the page in a sandbox that blocks downloads, and lists forecast.csv beside it.
-byId("download").hidden = window.top !== window;
+byId("download").addEventListener("click", () => download("forecast-rounded.csv", forecastCsv()));
+byId("download-totals")?.addEventListener("click", () => download("forecast_totals.csv", data.totals));
+// MLflow shows the page in a sandbox that blocks downloads, and lists the files beside it.
+for (const button of document.querySelectorAll("[id^=download]")) button.hidden = window.top !== window;
+byId("command")?.addEventListener("focus", ({ target }) => getSelection().selectAllChildren(target));
+for (const table of document.querySelectorAll(".folds")) {
+  const button = Object.assign(document.createElement("button"), { type: "button", className: "link" });
+  button.addEventListener("click", () => {
+    fold(table, !table.classList.contains("folded"));
+    if (table.classList.contains("folded")) button.scrollIntoView({ block: "nearest" });
+  });
+  table.after(button);
+  fold(table, true);
+}
 if (byId("ranking")) {
   const rankWith = (change) => () => { Object.assign(view, change()); rank(); };
   for (const id of ["ranking-filter", "only-lost"]) byId(id).addEventListener("input", rankWith(() => ({ shown: PAGE })));
-  byId("more").addEventListener("click", rankWith(() => ({ shown: 4 * view.shown })));
+  byId("more").addEventListener("click", () => {
+    const firstNew = view.shown;
+    view.shown *= 4;
+    rank();
+    byId("ranking").tBodies[0].rows[firstNew].querySelector("button").focus();
+  });
   for (const button of byId("ranking").tHead.querySelectorAll("button")) {
     button.addEventListener("click", rankWith(() => (
       { column: button.value, descending: view.column === button.value ? !view.descending : button.value !== "name" }
@@ -116,14 +151,20 @@ if (byId("ranking")) {
   rank();
 }
 // A link within the page would leave MLflow's frame blank.
-for (const button of document.querySelectorAll("[data-goto]")) button.addEventListener("click", () => byId(button.dataset.goto).scrollIntoView());
+document.querySelector("[data-goto]")?.addEventListener("click", ({ target }) => {
+  byId(target.dataset.goto).focus();
+  byId(target.dataset.goto).scrollIntoView();
+});
 
-// Each chart is drawn again at its size on paper, so that its labels are not scaled down.
-matchMedia("print").addEventListener("change", ({ matches }) => {
+const draw = () => Promise.all([pick(view.picked), ...(data.horizon ? drawScores() : []), data.attention && drawAttention(), ...drawSearch()]);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+// Each chart is drawn again in the colours of paper and at its size there, so that its labels are not scaled down.
+matchMedia("print").addEventListener("change", async ({ matches }) => {
+  await draw();
   for (const box of document.querySelectorAll(".js-plotly-plot")) {
     if (box.clientWidth) Plotly.relayout(box, matches ? { width: box.clientWidth } : { width: null, autosize: true });
   }
 });
 
-Promise.all([show(view.picked), ...(data.horizon ? drawScores() : []), data.attention && drawAttention(), ...drawSearch()])
-  .then(() => document.body.classList.add("drawn"));
+listSeries();
+draw().then(() => document.body.classList.add("drawn"));
