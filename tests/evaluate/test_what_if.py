@@ -66,9 +66,13 @@ def test_each_holiday_has_its_effect_with_its_flag_though_the_model_only_repeats
     assert effects["change"].abs().is_monotonic_decreasing
 
 
-def test_public_holidays_have_effects():
-    first = effects_of(yearly_peaks()[["shop", "day", "sales"]], holidays="US").iloc[0]
-    assert first[["to", "change", "with"]].tolist() == ["Thanksgiving Day", 40, "public holidays"]
+def test_public_holidays_have_effects_also_where_their_week_had_another_name_last_year():
+    frame = yearly_peaks()[["shop", "day", "sales"]].head(140)
+    frame.loc[frame["day"].isin(pd.to_datetime(["2010-12-24", "2011-12-23"])), "sales"] = 170
+    assert effects_of(frame, holidays="US")[["to", "change", "with"]].head(2).to_numpy().tolist() == [
+        ["the week before Christmas Day", 70, ""],
+        ["Thanksgiving Day", 40, "public holidays"],
+    ]
 
 
 def test_the_rarest_of_very_many_values_are_counted_in_one_row():

@@ -52,6 +52,8 @@ class _Contrast(NamedTuple):
     """The inputs that are set at those steps, with a value for each row."""
     after: dict[str, np.ndarray]
     """Empty for an event, whose steps stay as they were."""
+    related: np.ndarray | None = None
+    """bool[row]: of an event, all steps at which its input is unusual."""
 
 
 def explained_inputs(schema: Schema) -> list[str]:
@@ -105,14 +107,16 @@ def _read_input(panel: Panel, name: str, series: np.ndarray, has_window: np.ndar
 def _contrasts(schema: Schema, own: _Input, inputs: list[_Input], series: np.ndarray) -> Iterator[_Contrast]:
     def event(rows: np.ndarray, *labels: str) -> _Contrast:
         tied = [other for other in inputs if other is not own and _goes_with(other, own, rows)]
-        return _Contrast([own.name, *labels], rows, {each.name: each.usual for each in (own, *tied)}, {})
+        return _Contrast([own.name, *labels], rows, {each.name: each.usual for each in (own, *tied)}, {}, is_unusual)
 
-    if not own.is_unusual.any():
+    if not (is_unusual := own.is_unusual).any():
         return
     if texts := schema.categories.get(own.name):
+        if own.name in schema.calendar:
+            texts = [text.replace("the step ", f"the {schema.timeline.noun} ") for text in texts]
         usual, codes = (
             texts[int(own.usual[0]) - 1] or "none",
-            pd.Series(own.values[own.is_unusual]).value_counts().index,
+            pd.Series(own.values[is_unusual]).value_counts().index,
         )
         for code in codes[:_MOST_CATEGORIES]:
             yield event(own.values == code, usual, texts[int(code) - 1] or "none")
@@ -148,26 +152,33 @@ def _mean_forecast(
     compared = contrast.rows[(panel.offsets[series] + origins)[:, None] + np.arange(horizon)]
     for window, (first, origin) in enumerate(zip(panel.offsets[series], origins, strict=True)):
         changed = origin + np.flatnonzero(compared[window])
-        if not is_after and not contrast.after:
-            history, is_event = copy.history(window)[:origin], contrast.rows[first : first + origin]
-            changed = np.append(changed, _level_anniversaries(panel.schema, history, is_event, changed))
+        if not is_after and contrast.related is not None:
+            past = slice(first, first + origin)
+            earlier = _anniversaries(panel.schema, changed, contrast.rows[past], contrast.related[past])
+            changed = np.append(
+                changed, _level(panel.schema, copy.history(window)[:origin], earlier, contrast.rows[past])
+            )
         for name, values in settings.items():
             block, column = _place(panel.schema, name)
             getattr(copy, block)[copy.offsets[window] + changed, column] = values[first + changed]
     return float(model.predict(copy, np.arange(windows), origins).expected[compared].mean())
 
 
-def _level_anniversaries(schema: Schema, history: np.ndarray, is_event: np.ndarray, coming: np.ndarray) -> np.ndarray:
-    """Give the event's steps in the same week of earlier years the target of the steps around them, and return them.
+def _anniversaries(schema: Schema, coming: np.ndarray, is_event: np.ndarray, is_related: np.ndarray) -> np.ndarray:
+    """The event's steps in the same week of earlier years, and those on the very date that it had under another name.
 
     A model repeats a yearly holiday as part of the season, also where no input announces it.
     """
-    days, events = schema.timeline.days, np.flatnonzero(is_event)
-    ages = (coming[:, None] - events) * days
-    years = np.round(ages / _YEAR_DAYS)
-    earlier = events[((years > 0) & (np.abs(ages - years * _YEAR_DAYS) <= 7)).any(axis=0)]
-    stride = schema.season if schema.season * days <= 7 else 1  # A Monday is compared with Mondays.
-    around = pd.Series(history).mask(is_event).reindex((earlier[:, None] + stride * _NEIGHBOURS).ravel())
-    ordinary = around.groupby(earlier.repeat(len(_NEIGHBOURS))).median().dropna()
+    days, steps = schema.timeline.days, np.flatnonzero(is_related)
+    ages = (coming[:, None] - steps) * days
+    years, reach = np.round(ages / _YEAR_DAYS), np.where(is_event[steps], 7, days / 2)
+    return steps[((years > 0) & (np.abs(ages - years * _YEAR_DAYS) <= reach)).any(axis=0)]
+
+
+def _level(schema: Schema, history: np.ndarray, steps: np.ndarray, is_event: np.ndarray) -> np.ndarray:
+    """Give these steps the target of the ordinary ones around them. Return those that have any."""
+    stride = schema.season if schema.season * schema.timeline.days <= 7 else 1  # A Monday is compared with Mondays.
+    around = pd.Series(history).mask(is_event).reindex((steps[:, None] + stride * _NEIGHBOURS).ravel())
+    ordinary = around.groupby(steps.repeat(len(_NEIGHBOURS))).median().dropna()
     history[ordinary.index] = ordinary
     return ordinary.index.to_numpy()
