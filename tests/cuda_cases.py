@@ -19,21 +19,34 @@ import tftexp
 from tftexp.forecast.data.config import DataConfig
 from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.data.splits import split_panel
+from tftexp.forecast.models.registry import family_names
 from tftexp.forecast.pipeline import jobs
 
 STEPS = 6
 BASELINE = {"max_epochs": 1, "limit_train_batches": STEPS}
 TABLE, ROLES = every_kind()
+UPSTREAM = ("plain_tft", "deepar", "tide", "timexer", "nbeats", "pytorch_forecasting")
+PRETRAINED = ("chronos", "chronos2")
+STAGES = {
+    "tft": {"base": "linear", "scaler": "error", "features": "default"},
+    "nhits": {"base": "seasonal_naive", "scaler": "standard"},
+    "custom": {"base": "none", "scaler": "robust", "features": "none"},
+    "lightgbm": {"base": "last_value"},
+    "none": {"scaler": "none"},
+    "not fused": {"base": "linear_v1", "features": "v1"},
+}
+"""By case. The stages ride on the families' cases, since a case of their own would cost a trial."""
 
 
-def forecaster(trial, panel_dir, model=(), trainer=(), finish=False):
+def forecaster(trial, panel_dir, model=(), trainer=(), stages=(), finish=False):
     """A trial of train.py. With `finish`, also what finishing runs on the ranks."""
     model = dict(model)
-    if model.get("family") in ("plain_tft", "deepar", "tide"):
+    if model.get("family") in UPSTREAM:
         model |= {"dataset": {"max_encoder_length": 4}}
-    elif model.get("family") not in ("lightgbm", "chronos2"):
+    elif model.get("family") not in ("lightgbm", "none", *PRETRAINED):
         model["max_encoder_length"] = 4
-    cfg = OmegaConf.create(config(ROLES, model, BASELINE | dict(trainer)))
+    groups = {group: {"name": name} for group, name in dict(stages).items()}
+    cfg = OmegaConf.create(config(ROLES, model, BASELINE | dict(trainer), **groups))
     value, saved = jobs.train(cfg, trial, panel_dir=panel_dir), trial.checkpoint_dir / "model"
     if finish:
         trial.mean(0)  # Rank 0 has saved the model.
@@ -42,6 +55,15 @@ def forecaster(trial, panel_dir, model=(), trainer=(), finish=False):
         jobs.forecast(cfg, trial, panel_dir=panel_dir, files={trial.dir / "forecast.npy": (saved, *splits.validation)})
         trial.set_user_attr("explanations", len(jobs.explain(cfg, trial, **windows, models=[saved])))
     return value
+
+
+def family_case(family, **model):
+    trainer = (
+        {} if family in ("tft", "nhits", "custom") else {"limit_train_batches": 2}
+    )  # Only their steps are counted.
+    return partial(
+        forecaster, model={"family": family, **model}, trainer=trainer, stages=STAGES.get(family, {}), finish=True
+    )
 
 
 def planted(trial, panel_dir, fault):
@@ -142,15 +164,13 @@ def default_device(trial, panel_dir):
 
 FP16 = {"precision": "16-mixed"}
 CASES = {
-    "tft": partial(forecaster, finish=True),
-    "nhits": partial(forecaster, model={"family": "nhits"}, finish=True),
-    "custom": partial(forecaster, model={"family": "custom"}, finish=True),
-    "lightgbm": partial(forecaster, model={"family": "lightgbm"}, finish=True),
-    **{name: partial(forecaster, model={"family": name}, finish=True) for name in ("plain_tft", "deepar", "tide")},
+    **{name: family_case(name) for name in family_names() if name not in PRETRAINED},
     "fp16": partial(forecaster, trainer=FP16),
     "bf16": partial(forecaster, trainer={"precision": "bf16-mixed"}),
     "tf32 and graphs": partial(forecaster, trainer={"tf32": True, "cuda_graphs": True}),
-    "not fused": partial(forecaster, model={"fused": False}, trainer={"limit_train_batches": 2}),
+    "not fused": partial(
+        forecaster, model={"fused": False}, trainer={"limit_train_batches": 2}, stages=STAGES["not fused"]
+    ),
     "drop-in": drop_in,
     "drop-in, diverging in fp16": partial(drop_in, finder=(1e-3, 1e12), **FP16),
     "wrap": plain_loop,

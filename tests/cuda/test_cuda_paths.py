@@ -2,7 +2,6 @@
 
 import json
 import os
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,15 +10,16 @@ import numpy as np
 import optuna
 import pandas as pd
 import pytest
-from cuda_cases import CASES, PLANTED, ROLES, TABLE
+from cuda_cases import CASES, PLANTED, PRETRAINED, ROLES, STAGES, TABLE, family_case
 from panels import data_config, panel_of, weekly
 from support import command, read_trials, train
 
 import tftexp
 from tftexp.forecast.data.splits import split_panel
 from tftexp.forecast.models.base import LoadOptions
-from tftexp.forecast.models.registry import load_model
+from tftexp.forecast.models.registry import family_names, load_model
 from tftexp.forecast.pipeline.data import store_data
+from tftexp.forecast.stage import Stage
 
 pytestmark = [pytest.mark.slow, pytest.mark.cold, pytest.mark.timeout(900)]
 SOURCE = str(Path(tftexp.__file__).parent)
@@ -32,8 +32,8 @@ def trials(devices, tmp_path_factory, request):
     if devices.kind == "cpu":
         cases = {name: case for name, case in cases.items() if "fp16" not in name}
     if find_spec("chronos"):
-        model = {"family": "chronos2", "pretrained": str(request.getfixturevalue("tiny_chronos2"))}
-        cases["chronos2"] = partial(cuda_cases.forecaster, model=model, finish=True)
+        pretrained = {"pretrained": str(request.getfixturevalue("tiny_chronos2"))}
+        cases |= {name: family_case(name, **pretrained) for name in PRETRAINED}
     store_data(folder / "panel", PANEL, split_panel(PANEL, data_config(**ROLES)), data_config(**ROLES))
     study = optuna.create_study(pruner=optuna.pruners.NopPruner())
     for name in cases:
@@ -60,13 +60,18 @@ def counted_step(devices, trials, name):
     return completed(trials, name).user_attrs["step"]
 
 
+def test_every_stage_has_a_case():
+    covered = {stage for name in CASES for stage in STAGES.get(name, {}).items()}
+    assert covered == set(Stage.built_in)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_each_case_trains_on_both_devices(devices, trials, name):
     expected = ["cpu"] * 2 if devices.kind == "cpu" else [f"cuda:{gpu}" for gpu in devices.ddp.get("gpus", (0, 1))]
     assert [text.partition(": ")[0] for text in completed(trials, name).user_attrs["ranks"].values()] == expected
 
 
-@pytest.mark.parametrize("family", ["tft", "nhits", "custom", "lightgbm", "chronos2", "plain_tft", "deepar", "tide"])
+@pytest.mark.parametrize("family", family_names())
 def test_a_forecast_on_the_devices_is_the_saved_models_on_the_cpu(trials, family):
     trial = completed(trials, family)
     folder, windows = Path(trial.user_attrs["dir"]), split_panel(PANEL, data_config(**ROLES)).validation
@@ -121,19 +126,21 @@ def test_the_pretend_devices_catch_planted_faults(devices, trials):
     assert "same device in mul, but found cuda:0, cuda:1" in trials["planted first gpu"].user_attrs["failure"]
 
 
-def test_a_whole_sweep_hints_at_idle_gpus_and_then_shares_one_among_trials(devices, tmp_path):
+def test_a_whole_sweep_shares_one_gpu_among_trials(devices, tmp_path):
     weekly().to_csv("sales.csv", index=False)
     sweep = ["-m", "data.path=sales.csv", "data.target=sales", "data.horizon=3", "model.max_encoder_length=3"]
     sweep += ["trainer.max_epochs=1", "trainer.limit_train_batches=2", "mlflow.enabled=false", "hydra.sweep.dir=s"]
     sweep += ["finish.challengers=[]", "finish.ensemble=1", "model.effects=none"]
     sweep += [] if devices.kind == "cpu" else ["ddp.gpus=[0]"]
-    run = partial(train, *sweep, cwd=tmp_path, env=os.environ | devices.environment)
-    first = run("hydra.sweeper.n_trials=2", "finish.refit=false", "finish.backtest=false", "finish.explain=false")
-    assert first.returncode == 0, first.stdout + first.stderr
-    assert ("n_jobs=auto would run 2 side by side" in first.stdout) == (devices.kind != "cpu")
-    second = run("hydra.sweeper.n_trials=4", "hydra.sweeper.n_jobs=auto")
-    assert second.returncode == 0, second.stdout + second.stderr
-    assert " trials at a time" in second.stdout and "Hint" not in second.stdout
+    done = train(
+        *sweep,
+        "hydra.sweeper.n_trials=4",
+        "hydra.sweeper.n_jobs=auto",
+        cwd=tmp_path,
+        env=os.environ | devices.environment,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "2 trials at a time" in done.stdout
     assert [row["state"] != "FAIL" for row in read_trials("s")] == [True] * 4
     assert json.loads(Path("s/summary.json").read_text())["warnings"] == []
     served = tftexp.Forecaster.load("s/best").predict("sales.csv")

@@ -10,6 +10,7 @@ from support import command, free_port
 from tftexp import InputError
 from tftexp.cli.doctor import main
 from tftexp.doctor import machine
+from tftexp.runner.ipc.messages import Gpus
 
 
 @pytest.mark.slow
@@ -43,9 +44,7 @@ def test_a_mistake_is_refused_before_anything_starts(arguments, message):
 
 
 def test_a_broken_driver_and_little_shared_memory_come_with_their_fixes(tmp_path, monkeypatch):
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho Driver/library version mismatch\nexit 18")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert re.match("FAILED .*version mismatch.*restart", str(machine.check_driver(found_gpus=True)))
+    assert re.match("FAILED .*restart", str(machine.check_driver([Gpus(1), Gpus(error="Error 803: restart.")])))
+    assert re.match("warning .*CPU build", str(machine.check_driver([Gpus(warning="It is a CPU build.")])))
     monkeypatch.setattr(machine, "_ENOUGH_SHARED_BYTES", 1 << 60)
     assert re.match("warning .*--shm-size", str(machine.check_shared_memory(tmp_path)))

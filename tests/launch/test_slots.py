@@ -2,6 +2,7 @@ import os
 import time
 from pathlib import Path
 
+import optuna
 import psutil
 import pytest
 import torch
@@ -10,6 +11,7 @@ import tftexp
 from tftexp.runner.ipc.messages import Gpus, Ready
 from tftexp.runner.launch.config import DDPConfig
 from tftexp.runner.launch.devices import count_cores, count_slots, plan_slots, visible_devices
+from tftexp.runner.sweep.plan import Search
 
 OFF = {"enabled": False}
 
@@ -62,13 +64,21 @@ def test_automatic_slots_follow_the_cores_and_the_memory(ddp, ready, expected):
     [
         ({"nproc": 4}, node(2, 8), "needs 4 GPUs"),
         ({"accelerator": "cuda"}, node(0, 8), "finds no GPU"),
-        ({}, node(0, 8, error="The driver is too old."), "too old. Install .* ddp.accelerator=cpu"),
+        ({}, node(0, 8, error="The driver is too old."), "too old. To .* ddp.accelerator=cpu"),
         ({"nproc": 3, "shards": 4}, node(0, 8), "cannot be divided among 3"),
     ],
 )
 def test_devices_that_are_not_there_are_refused(ddp, ready, message):
     with pytest.raises(tftexp.InputError, match=message):
         plan_slots(DDPConfig(**ddp), [ready], 1, None)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, 7), ({"sampler": optuna.samplers.RandomSampler()}, 20), ({"listed": True}, 20), ({"n_jobs": 12}, 12)],
+)
+def test_automatic_slots_leave_a_sampler_results_to_learn_from(settings, expected):
+    assert Search(None, **{"n_jobs": "auto", **settings}).trials_at_a_time(room=32, total=20) == expected
 
 
 def test_a_slot_sees_only_its_own_of_the_devices_that_the_user_left_visible(monkeypatch):

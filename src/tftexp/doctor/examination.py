@@ -65,7 +65,7 @@ class Examination:
     def _check_devices(self) -> Placement | None:
         try:
             nodes = self._session.pool.devices()
-            self._note(machine.check_driver(any(node.gpus.count for node in nodes)))
+            self._note(machine.check_driver([node.gpus for node in nodes]))
             slot = self._session.pool.slots(1)[0]
         except (InputError, SweepError) as error:
             self._note(Check("devices", "failed", str(error)))

@@ -1,7 +1,7 @@
 """The checks that need no rank: the GPU driver, shared memory and the stores."""
 
 import shutil
-import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +11,7 @@ import sqlalchemy
 
 from tftexp.errors import InputError
 from tftexp.redaction import redact
-from tftexp.runner.launch.devices import has_gpu_driver
+from tftexp.runner.ipc.messages import Gpus
 from tftexp.runner.sweep.storage import open_storage, sqlite_uri
 from tftexp.runner.sweep.tracking.config import MLflowConfig
 from tftexp.runner.sweep.tracking.store import check_experiment, check_store, tracker_settings, tracking_uri
@@ -31,22 +31,13 @@ class Check:
         return f"{'FAILED' if self.status == 'failed' else self.status:8} {self.name:14} {self.text}"
 
 
-def check_driver(found_gpus: bool) -> Check:
-    torch = f"torch {version('torch')}"
-    if not (has_gpu_driver() or found_gpus):
-        return Check("driver", "ok", f"{torch}; no GPU driver, so trials run on the CPU")
-    if "+cpu" in torch and not found_gpus:
-        return Check("driver", "warning", f"There is a GPU driver, but {torch} is a CPU build. Install a CUDA build.")
-    if not shutil.which("nvidia-smi"):
-        return Check("driver", "ok", torch)
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    try:
-        answer = subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout
-    except subprocess.SubprocessError as error:
-        cause = " ".join(str(getattr(error, "stdout", None) or error).split())
-        fix = "After a driver update, restart the machine. In a container, start it with --gpus all."
-        return Check("driver", "failed", f"nvidia-smi fails: {cause.rstrip('.')}. {fix}")
-    return Check("driver", "ok", "; ".join([torch, *dict.fromkeys(answer.strip().splitlines())]))
+def check_driver(gpus: Sequence[Gpus]) -> Check:
+    if warnings := [node.warning for node in gpus if node.warning]:
+        return Check("driver", "warning", warnings[0])
+    if errors := [node.error for node in gpus if node.error]:
+        return Check("driver", "failed", errors[0])
+    works = any(node.count for node in gpus)
+    return Check("driver", "ok", f"torch {version('torch')} {'starts CUDA' if works else 'has no GPU to use'}")
 
 
 def check_shared_memory(folder: Path = Path("/dev/shm")) -> Check:

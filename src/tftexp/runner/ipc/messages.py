@@ -173,8 +173,6 @@ class Done:
     """Rank 0's return value, packed."""
     processed: dict[str, int]
     device: str
-    gpu_memory_share: float | None
-    """The rank's peak, as a share of its GPU's memory."""
     collectives: tuple[int, int]
     """How many the rank made, and a checksum of their operations."""
     weights: dict[str, Any]
@@ -200,6 +198,10 @@ class Gpus:
     survives_fork: bool = True
     error: str | None = None
     """Why CUDA cannot start, although the driver shows a GPU."""
+    unfit: dict[int, str] = field(default_factory=dict)
+    """Why torch cannot run on each of these devices."""
+    warning: str | None = None
+    """Why there is no GPU, although there is a driver."""
 
 
 @dataclass(frozen=True)

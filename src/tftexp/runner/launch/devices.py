@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 
 from tftexp.errors import InputError
@@ -19,10 +18,6 @@ _AUTO_BYTES_A_TRIAL = 4 << 30
 _CGROUP = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 """Of cgroup versions 2 and 1. Together, each one's files hold the quota and its period."""
-
-
-def has_gpu_driver() -> bool:
-    return any(Path(path).exists() for path in ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd"))
 
 
 def visible_devices(gpus: Sequence[int]) -> dict[str, str]:
@@ -96,14 +91,13 @@ def plan_slots(ddp: DDPConfig, nodes: Sequence[Ready], count: int, endpoint: tup
 def _usable_gpus(ddp: DDPConfig, nodes: Sequence[Ready]) -> list[int]:
     if ddp.accelerator == "cpu":
         return []
-    if error := next((node.gpus.error for node in nodes if node.gpus.error), None):
-        raise InputError(
-            f"There is a GPU, but torch {version('torch')} cannot start CUDA: {error.rstrip('.')}. Install the torch "
-            "build for the CUDA version that nvidia-smi shows, update the driver, or set ddp.accelerator=cpu."
-        )
     visible = min(node.gpus.count for node in nodes)
+    chosen = list(ddp.gpus or range(visible))
+    errors = [error for node in nodes for error in (node.gpus.error, *map(node.gpus.unfit.get, chosen)) if error]
+    if errors:
+        raise InputError(f"{errors[0]} To train without them, set ddp.accelerator=cpu.")
     if ddp.accelerator == "cuda" and not visible:
         raise InputError("ddp.accelerator=cuda, but torch finds no GPU. Use ddp.accelerator=auto or cpu.")
     if ddp.gpus and max(ddp.gpus) >= visible:
         raise InputError(f"ddp.gpus={ddp.gpus}, but torch finds {visible} GPU(s). Remove it, or name those it finds.")
-    return list(ddp.gpus or range(visible))
+    return chosen

@@ -6,7 +6,7 @@ import queue
 import shutil
 import socket
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -35,14 +35,22 @@ from tftexp.runner.launch.attempt import Attempt, Outcome
 from tftexp.runner.launch.config import DDPConfig
 from tftexp.runner.launch.devices import count_slots, plan_slots
 
-Event = Report | Metrics | Attribute | Used | Notice | Status | Outcome
+Event = Report | Metrics | Attribute | Used | Status | Outcome
 
 
 class Pool:
     """Returns from its constructor while the fork servers still import, so the driver can prepare meanwhile."""
 
-    def __init__(self, ddp: DDPConfig, topology: nodes.Topology, folder: Path, preload: Sequence[str]) -> None:
+    def __init__(
+        self,
+        ddp: DDPConfig,
+        topology: nodes.Topology,
+        folder: Path,
+        preload: Sequence[str],
+        warn: Callable[[str], None],
+    ) -> None:
         self._ddp, self._topology, self._folder, self._preload = ddp, topology, folder, preload
+        self._warn = warn
         self._inbox: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
         self._connections: dict[int, Connection] = {}
         self._readers: list[threading.Thread] = []
@@ -99,6 +107,8 @@ class Pool:
                 self._send(command)
             if outcome := attempt.outcome():
                 del self._attempts[launch]
+                if outcome.warning:
+                    self._warn(outcome.warning)
                 yield launch, outcome
 
     def close(self, succeeded: bool) -> None:
@@ -118,11 +128,15 @@ class Pool:
             yield from self._recover(node)
         elif isinstance(message, Ready):
             self._ready[node] = message
+            if message.gpus.warning:
+                self._warn(f"{message.gpus.warning} Training falls to the CPU; ddp.accelerator=cpu chooses that.")
         elif (attempt := self._attempts.get(message.launch)) is None:
             return
         elif isinstance(message, Exited):
             attempt.on_exit(message)
-        elif isinstance(message.message, Report | Metrics | Attribute | Used | Notice | Status):
+        elif isinstance(message.message, Notice):
+            self._warn(message.message.text)
+        elif isinstance(message.message, Report | Metrics | Attribute | Used | Status):
             yield message.launch, message.message
         else:
             attempt.on_message(message.rank, message.message)

@@ -61,6 +61,7 @@ class CollectiveLog:
         self._count, self._task_thread = 0, threading.get_ident()
         self._checksum = 0
         self.latest = "nothing"
+        self.after_collective: Callable[[], None] = lambda: None
         self.refusal: str | None = None
         """While other ranks are known not to be there, the message for a collective that would wait for them."""
 
@@ -91,7 +92,9 @@ class CollectiveLog:
             def noted(group: Any, *args: Any, **kwargs: Any) -> Any:
                 if group.size() == world_size and sys._getframe(1).f_code.co_name != DDP_JOIN_SHADOW:
                     self.note(operation)
-                return original(group, *args, **kwargs)
+                work = original(group, *args, **kwargs)
+                self.after_collective()
+                return work
 
             return noted
 

@@ -106,10 +106,7 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
             mlflow_calls.end_runs()
     processed = {**trial.processed, "optimizer_steps": watchdog.optimizer_steps}
     print(f"rank {rank} on {device} processed {processed}", flush=True)
-    memory = None
-    if placement.gpus:
-        memory = torch.cuda.max_memory_allocated(device) / torch.cuda.get_device_properties(device).total_memory
-    connection.send(Done(pruned, result, processed, str(device), memory, log.summary, replicas.history()))
+    connection.send(Done(pruned, result, processed, str(device), log.summary, replicas.history()))
     connection.receive()
     group.close()
 

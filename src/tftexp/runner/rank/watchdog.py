@@ -36,12 +36,14 @@ class Watchdog:
         self._marker: Any = None
         self._still_looks = 0
         self._task_thread = threading.get_ident()
+        log.after_collective = self._mark_stream
         register_optimizer_step_post_hook(self._count_step)
         threading.Thread(target=self._run, name="tftexp-watchdog", daemon=True).start()
 
     def _count_step(self, *_: object) -> None:
         self.optimizer_steps += 1
         self.progress += 1
+        self._mark_stream()  # DDP sums its gradients in native code, which the log does not see.
 
     def _run(self) -> None:
         sent: Heartbeat | None = None
@@ -76,12 +78,10 @@ class Watchdog:
         if idle and (file.startswith(_AUTOGRAD_FOLDER) or ".wait()" in linecache.getline(file, frame.f_lineno)):
             return file != threading.__file__
         # NCCL's calls return at once, and the rank stands at whatever next needs the stream.
-        asks = self._device.type == "cuda" and self._still_looks >= _LOOKS_BEFORE_ASKING_CUDA
-        return asks and self._stream_is_stuck()
+        marker = self._marker if self._still_looks >= _LOOKS_BEFORE_ASKING_CUDA else None
+        return marker is not None and not marker.query()
 
-    def _stream_is_stuck(self) -> bool:
-        """Whether work queued before the last look is still not done. A stream that is merely busy gets through it."""
-        if self._marker is not None and not self._marker.query():
-            return True
-        self._marker = torch.cuda.default_stream(self._device).record_event()
-        return False
+    def _mark_stream(self) -> None:
+        """Work that is queued after this, however long, is the rank's own, and no wait for the others."""
+        if self._device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
+            self._marker = torch.cuda.current_stream(self._device).record_event()

@@ -178,8 +178,7 @@ def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
 def _divide_devices(plan: Plan, search: Search, session: Session, sweep: SweepHandle) -> list[Placement]:
     sweep.status("starting the ranks' fork server")
     total = sweep.store.total
-    count = search.n_jobs if isinstance(search.n_jobs, int) else min(session.pool.count_slots(), total)
-    slots = session.pool.slots(count)
+    slots = session.pool.slots(search.trials_at_a_time(session.pool.count_slots(), total))
     what = pluralize(total, "trial")
     if plan.single or sweep.trials:
         what = "One run" if plan.single else f"{'Joining' if search.join else 'Resuming'}, up to {what}"

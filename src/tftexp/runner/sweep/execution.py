@@ -17,7 +17,7 @@ from tftexp.errors import SweepError
 from tftexp.redaction import MASK, REFERENCE, known_secrets, redact
 from tftexp.runner.ipc import pickling
 from tftexp.runner.ipc.machine_faults import is_full, names_a_full_disk
-from tftexp.runner.ipc.messages import Metrics, Notice, Placement, Report, Spec, Status, Tracking, Used
+from tftexp.runner.ipc.messages import Metrics, Placement, Report, Spec, Status, Tracking, Used
 from tftexp.runner.ipc.values import unchanged
 from tftexp.runner.launch.attempt import Outcome
 from tftexp.runner.sweep.plan import FunctionTask, Job
@@ -128,8 +128,6 @@ class Execution:
             scrub(self._logs)
         if outcome.state == "complete" and self.job.optional:
             self._warn_of_ignored(self.job.optional.chosen & self._unused)
-        if outcome.warning:
-            self._session.console.warn(outcome.warning)
         failed = outcome.state == "failed"
         if outcome.state == "disk full" or (failed and (names_a_full_disk(outcome.cause) or is_full(self.job.dir))):
             raise OSError(errno.ENOSPC, f"{self.name} found a disk full ({outcome.cause})")
@@ -165,8 +163,6 @@ class Execution:
         """Take in an event of a job that is no trial. Return whether the job has ended."""
         if isinstance(event, Outcome):
             return not self.relaunch(event)
-        if isinstance(event, Notice):
-            self._session.console.warn(event.text)
         if isinstance(event, Report):
             self._session.pool.answer(self.launch, prune=False)
         if isinstance(event, Report | Metrics | Used | Status):
@@ -193,7 +189,7 @@ def wait_for_first(
             execution = next(each for each in running if each.launch == launch)
             if execution.follow(event):
                 return execution, cast(Outcome, event)
-            if not isinstance(event, Outcome | Notice | Status):
+            if not isinstance(event, Outcome | Status):
                 on_event(event)
 
 

@@ -17,7 +17,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tftexp.errors import InputError, SweepError
 from tftexp.redaction import redact_data
-from tftexp.runner.ipc.messages import Attribute, Notice, Placement, Report, Status
+from tftexp.runner.ipc.messages import Attribute, Placement, Report, Status
 from tftexp.runner.ipc.values import to_values
 from tftexp.runner.launch.attempt import Outcome
 from tftexp.runner.launch.pool import Event
@@ -31,7 +31,6 @@ from tftexp.runner.sweep.tracking.metrics_file import read_reports
 from tftexp.runner.task import TrialRecord
 from tftexp.text import duration, format_params, format_value
 
-_SMALL_GPU_SHARE = 0.05
 _SAVE_SECONDS_EVERY = 5.0
 """So that a killed driver loses little of a trial's duration."""
 
@@ -193,8 +192,6 @@ class Loop:
         if isinstance(event, Outcome):
             if not execution.relaunch(event):
                 self._conclude(execution, trial, event)
-        elif isinstance(event, Notice):
-            self._session.console.warn(event.text)
         elif isinstance(event, Status):
             execution.note(event)
             self._show_status()
@@ -245,8 +242,6 @@ class Loop:
                 "the pruner has received no report, so it cannot stop a trial. Call trial.report(value, step), or give "
                 "a Lightning Trainer tftexp.PruningCallback(METRIC)."
             )
-        if len(self._ended) == self._n_jobs == 1 and self._total > 1:
-            self._hint_at_idle_gpus(outcome)
 
     def _best_report(self, trial: FrozenTrial, execution: Execution) -> list[float]:
         """The study has only the first value of a step that was reported both before and after a resume."""
@@ -259,14 +254,6 @@ class Loop:
         prunes = not isinstance(self._store.study.pruner, optuna.pruners.NopPruner)
         searches = self._total > 1 and len(self._search.directions) == 1
         return prunes and searches and self._plan.task.always_reports
-
-    def _hint_at_idle_gpus(self, outcome: Outcome) -> None:
-        share = max((done.gpu_memory_share or math.inf for done in outcome.ranks.values()), default=math.inf)
-        if share < _SMALL_GPU_SHARE and (count := min(self._session.pool.count_slots(), self._total)) > 1:
-            self._session.console.print(
-                f"Hint: a trial needs {share:.1%} of a GPU's memory, and one so small leaves it mostly idle. "
-                f"The sweeper's n_jobs=auto would run {count} side by side."
-            )
 
     def _end(self, trial: FrozenTrial, state: TrialState, values: Any = None, failure: str = "") -> None:
         if state == TrialState.FAIL:

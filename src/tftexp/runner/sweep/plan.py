@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tftexp.runner.sweep.tracking.config import MLflowConfig
 
 SEED = "seed"
+_BLIND_SAMPLERS = ("RandomSampler", "GridSampler", "QMCSampler", "BruteForceSampler")
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,14 @@ class Search:
                 "Optuna cannot prune a search with several objectives. "
                 "Add hydra/sweeper/pruner=none, or leave `pruner` out in Python."
             )
+
+    def trials_at_a_time(self, room: int, total: int) -> int:
+        """`room` is what the devices hold. Under `auto`, a sampler that learns gets three rounds to do so."""
+        if isinstance(self.n_jobs, int):
+            return self.n_jobs
+        sampler = self.study.sampler if self.study else self.sampler
+        learns = not self.listed and type(sampler).__name__ not in _BLIND_SAMPLERS
+        return min(room, math.ceil(total / 3) if learns else total)
 
 
 class Compose(Protocol):

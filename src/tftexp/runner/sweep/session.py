@@ -102,7 +102,7 @@ def open_session(plan: Plan, topology: Topology, shared: bool = False) -> Iterat
         try:
             if topology.nnodes > 1:
                 console.print(f"Waiting for {topology.nnodes - 1} more node(s) to join.")
-            pool = Pool(plan.ddp, topology, plan.dir, plan.task.preload)
+            pool = Pool(plan.ddp, topology, plan.dir, plan.task.preload, console.warn)
             yield Session(console, pool, interrupts, logs)
             succeeded = True
         except KeyboardInterrupt:

@@ -1,7 +1,8 @@
 """Each CUDA operation is the CPU's kernel on the same memory, after CUDA's checks of placement."""
 
+import functools
+
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pretend_cuda.counts import note_wait, operations
 
@@ -35,8 +36,17 @@ def on_device(tensor, device):
     return copy
 
 
+def mapped(function, value):
+    """With `function` applied to each tensor in it. Torch's pytrees would take most of a kernel's time."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    return [mapped(function, item) for item in value] if isinstance(value, list | tuple) else value
+
+
 def checked_device(name, tensors, options):
     """CUDA allows two kinds of CPU tensor beside its own: a single number, and indices, which it uploads."""
+    if name in INDEXING - {"index"} and not (tensors[0].is_cuda or tensors[-1].is_cuda):
+        return CPU  # Unlike a read, a write into a CPU tensor downloads its indices.
     placed = tensors[:1] if name in INDEXING else [one for one in tensors if one.is_cuda or one.dim()]
     devices = {one.device for one in placed} or {options["device"]}
     if len(devices) > 1 or CPU in devices:
@@ -68,28 +78,36 @@ def kernel_for(operation):
     if operation.is_view or name in ONLY_CHANGE_METADATA:
         return lambda *arguments, **options: operation.redispatch(CPU_KEY, *arguments, **options)
 
+    @functools.cache
+    def signature():
+        """The arguments' names, and for each result the argument that it is written into, if any."""
+        aliases = [(spec.name, spec.alias_info.before_set) for spec in schema.arguments if spec.alias_info]
+        targets = [
+            returned.alias_info and next(name for name, alias in aliases if alias == returned.alias_info.before_set)
+            for returned in schema.returns
+        ]
+        return [spec.name for spec in schema.arguments], targets
+
     def kernel(*arguments, **options):
-        tensors = [one for one in tree_leaves((arguments, options)) if isinstance(one, torch.Tensor)]
+        tensors, (names, targets) = [], signature()
+        mapped(tensors.append, [*arguments, *options.values()])
         device = checked_device(name, tensors, options)
         operations["kernel"] += 1
         if makes_host_wait(name, tensors):
             note_wait()
-        given = {spec.name: value for spec, value in zip(schema.arguments, arguments, strict=False)} | options
-        arguments, options = tree_map_only(torch.Tensor, on_host, (arguments, options))
-        if "device" in options:
-            options["device"] = CPU
-        found = operation(*for_cpu_kernel(name, arguments), **options)
+        given = dict(zip(names, arguments, strict=False)) | options
+        options = {key: CPU if key == "device" else mapped(on_host, value) for key, value in options.items()}
+        found = operation(*for_cpu_kernel(name, mapped(on_host, arguments)), **options)
 
-        def result(returned, value):
-            if returned.alias_info is None:
-                return tree_map_only(torch.Tensor, lambda one: on_device(one, device), value)
-            names = returned.alias_info.before_set
-            (target,) = [given[s.name] for s in schema.arguments if s.alias_info and s.alias_info.before_set == names]
+        def result(target_name, value):
+            if target_name is None:
+                return mapped(lambda one: on_device(one, device), value)
+            target = given[target_name]
             return target if target.shape == value.shape else target.set_(on_device(value, device))
 
-        if len(schema.returns) < 2:
-            return result(schema.returns[0], found) if schema.returns else None
-        return tuple(map(result, schema.returns, found))
+        if len(targets) < 2:
+            return result(targets[0], found) if targets else None
+        return tuple(map(result, targets, found))
 
     return kernel
 

@@ -68,10 +68,11 @@ def replace_torch_cuda(exchange_device):
         "get_rng_state": torch.zeros(16, dtype=torch.uint8),
         "get_rng_state_all": [],
         "get_device_properties": card,
+        "get_arch_list": ["sm_70", "sm_80"],
         "max_memory_allocated": 1 << 20,
         "mem_get_info": (MEMORY, MEMORY),
         "is_current_stream_capturing": False,
-        "default_stream": SimpleNamespace(record_event=lambda: SimpleNamespace(query=lambda: True)),
+        "current_stream": SimpleNamespace(record_event=lambda: SimpleNamespace(query=lambda: True)),
     }
     # A new function object for each name, since dynamo refuses one that it finds under two.
     for name, function in functions.items():
