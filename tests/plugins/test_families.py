@@ -69,7 +69,6 @@ def test_overrides_adjust_the_default_search(planned):
     default, quick = planned(check=False), planned("template=quick", check=False)
     assert quick.enqueue == default.enqueue[:1] == [TFT_FIRST] and quick.space.describe() == default.space.describe()
     assert [trial["trainer.length_factor"] for trial in default.enqueue] == [1.0, 3.0, 0.4]
-    assert (default.default_space, default.open_ended, quick.default_space) == (True, True, False)
     search = planned(
         "+model.search.params={model.dropout:null,model.lstm_layers:'choice(1,2)'}",
         *("hydra.sweeper.n_trials=3", "hydra.sweeper.enqueue=[{model.lstm_layers:2}]"),

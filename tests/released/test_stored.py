@@ -149,7 +149,6 @@ def test_an_old_command_goes_on_with_its_own_settings_and_space(archive, part, l
     expected = pd.read_csv("expected/trials.csv")
     search = planned(*json.loads(Path("arguments.json").read_text()), multirun=False, check=False)
     plan = planned.plan
-    assert not search.default_space
     with open_study_store(search, plan.dir, seed=0, single=plan.single) as store:
         assert store.check_resume({}, stored_config(plan, search, seed=0), plan.origin, plan.is_free) == []
         assert store.space_changes == []

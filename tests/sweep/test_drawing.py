@@ -11,7 +11,8 @@ from tftexp import InputError
 from tftexp.runner.sweep.edges import wider_ranges
 from tftexp.runner.sweep.opening import open_study_store
 from tftexp.runner.sweep.plan import Search
-from tftexp.runner.sweep.space import Space, parse_parameter
+from tftexp.runner.sweep.grammar import parse_parameter
+from tftexp.runner.sweep.space import Space
 
 
 def space(specs):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from tftexp import InputError
-from tftexp.runner.sweep.space import Space, parse_parameter
+from tftexp.runner.sweep.grammar import parse_parameter
+from tftexp.runner.sweep.space import Space
 from tftexp.text import as_override_value
 
 

@@ -44,7 +44,6 @@ def record_1_to_2(record: dict[str, Any], marker: Mapping[str, Any]) -> dict[str
     record["schedule"] = {
         "n_trials": marker.get("n_trials"),
         "listed": False,
-        "open_ended": "search/tftexp/tft" in defaults and not any(path.startswith("template/") for path in defaults),
         "enqueue": [],  # The study has them as waiting trials.
         "shares": [_share(family, record["config"], defaults) for family in families] if has_shares else [],
     }

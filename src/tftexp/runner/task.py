@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -266,28 +266,6 @@ class Task:
 
         Returns:
             `name`, `digest` (at most 36 characters), `source` (a path or URI) and `profile` (a dict of JSON values).
-        """
-        return None
-
-    def idle_keys(self) -> Collection[str]:
-        """The config keys whose value changes nothing on this data. A new sweep's default search leaves them out.
-
-        It is asked after `prepare`. Like `ceilings`, it never changes a space that the user gave.
-        """
-        return ()
-
-    def ceilings(self) -> Mapping[str, float]:
-        """By config key, the largest choice that is worth its cost. It replaces larger ones in a default search."""
-        return {}
-
-    def reason_to_stop(self, sweep: Sweep) -> str | None:
-        """Why a default search should end early, unless the user gave `n_trials`. It is asked before each trial.
-
-        Args:
-            sweep: The sweep. The answer must follow from its ended trials alone, so that a resume agrees.
-
-        Returns:
-            A clause about those trials, such as "differ by no more than noise"; None to go on.
         """
         return None
 

@@ -95,10 +95,9 @@ class _Planner:
 
         # `-m a=1,2` reads as "these two", not as twenty draws from them.
         size = space.size(SEED if listed_seeds(space, self._record) else None)
-        schedule = self._record["schedule"] if default.is_stored else {"listed": False, "open_ended": True}
         only_typed = not space.parameters or declared.keys() <= self._swept.keys()
         is_short = size <= max(n_trials, self._usual_trials if default.is_stored else 0)
-        was_listed = schedule["listed"]
+        was_listed = default.is_stored and self._record["schedule"]["listed"]
         is_listed = (only_typed and is_short) or (was_listed and size < math.inf)
         if is_listed and not self._typed & {"hydra.sweeper.n_trials", "hydra/sweeper/sampler"}:
             return self._build(space, int(space.size()), first, shares=[Share(int(size))], listed=True)
@@ -106,9 +105,7 @@ class _Planner:
             n_trials = max(n_trials, self._usual_trials)
         if is_default and self._family and size <= default.n_trials:
             return self._build(space, int(min(n_trials, space.size())), first, shares=[Share(int(size))])
-        is_own = is_default and not given and not self._typed_search and SEED not in space.keys
-        may_end = is_own and self._asked is None and schedule["open_ended"]
-        return self._build(space, n_trials, first, default_space=is_own and not default.is_stored, open_ended=may_end)
+        return self._build(space, n_trials, first)
 
     def _across_families(self, given: Mapping[str, Parameter]) -> Search:
         """Each family is searched in its own default space. On a resume, what is typed changes those spaces."""
@@ -132,7 +129,7 @@ class _Planner:
         is_as_stored = [None, *names] == [None, *filter(None, self._stored)] and self._record["schedule"]["n_trials"]
         planned = rest.n_trials if is_as_stored else sum(share.n_trials for share in shares)
         n_trials = int(min(planned if self._asked is None else self._asked, space.size()))
-        return self._build(space, n_trials, given_first, shares=shares, default_space=not (given_first or self._stored))
+        return self._build(space, n_trials, given_first, shares=shares)
 
     def _build(self, space: Space, n_trials: int, first: Sequence[Mapping[str, Any]], **rest: Any) -> Search:
         sampler_node, pruner_node, direction = (self.stored_settings[name] for name in _STORED)
@@ -156,7 +153,6 @@ class _Planner:
             pruner=None if unpruned else instantiate(pruner_node, _TRUSTED),
             storage=self._storage,
             enqueue=first,
-            user_enqueued=self._settings.enqueue is not None,
             **{key: self._settings[key] for key in _AS_THEY_ARE},
             **rest,
         )
@@ -228,11 +224,6 @@ class _Planner:
 
     def _is_users(self, name: str) -> bool:
         return not self._origin.stored or self._origin.is_users(self._base, f"hydra.sweeper.{name}")
-
-    @property
-    def _typed_search(self) -> bool:
-        """A default space that the user adds to is theirs."""
-        return any(key.startswith(str(self._search_key)) for key in self.configs.pinned)
 
     def _parse(self, declared: Mapping[str, Any]) -> dict[str, Parameter]:
         parameters = parse_all(declared)

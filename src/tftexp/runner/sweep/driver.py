@@ -18,7 +18,6 @@ from tftexp.ownership import OwnedFolder
 from tftexp.redaction import redact
 from tftexp.runner.ipc.messages import Placement
 from tftexp.runner.sweep import results
-from tftexp.runner.sweep.adaptive import narrowed
 from tftexp.runner.sweep.crew import POLL_S, Displaced
 from tftexp.runner.sweep.edges import wider_ranges
 from tftexp.runner.sweep.grammar import parse_parameter
@@ -64,7 +63,7 @@ def _drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
                 open_study_store(search, plan.dir, seed=sweep.base.seed, single=plan.single)
             )
             with store.crew.turn() if store.crew else nullcontext():
-                search = _prepare(plan, search, sweep)
+                _prepare(plan, search, sweep)
                 options = {"resumed": bool(sweep.trials), "direction": search.directions[0], "crew": store.crew}
                 stack.enter_context(tracked(plan, sweep.tracker, store.sweep_id, **options))
                 if sweep.tracker.uri:
@@ -94,13 +93,9 @@ def _folder_turn(search: Search, sweep: SweepHandle, lock: str, waiting: str) ->
         yield
 
 
-def _prepare(plan: Plan, search: Search, sweep: SweepHandle) -> Search:
+def _prepare(plan: Plan, search: Search, sweep: SweepHandle) -> None:
     task, store = plan.task, sweep.store
     fingerprint = {"the task": task_name(task), "ddp.shards": plan.ddp.shards, **task.prepare(plan.cfg, sweep)}
-    if search.default_space:
-        search = narrowed(search, task.idle_keys(), task.ceilings())
-        store.use(search)
-        sweep.searched = search.space.keys
     changes = store.check_resume(fingerprint, stored_config(plan, search, sweep.base.seed), plan.origin, plan.is_free)
     store.tidy()
     if plan.notice:
@@ -109,7 +104,6 @@ def _prepare(plan: Plan, search: Search, sweep: SweepHandle) -> Search:
         sweep.say("\n  ".join(["The search space has changed, and all trials are kept:", *store.space_changes]))
     for change in changes:
         sweep.warn(f"{change}, so earlier trials may not compare with later ones.")
-    return search
 
 
 def stored_config(plan: Plan, search: Search, seed: int) -> dict[str, Any]:

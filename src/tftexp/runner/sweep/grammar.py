@@ -68,13 +68,6 @@ class Parameter:
         number = int if isinstance(d, IntDistribution) else float
         return [number(low + index * step) for index in range(int(self.size()))]
 
-    def capped(self, ceiling: float) -> "Parameter":
-        """With `ceiling` in place of the choices above it. A range stays as it is."""
-        if not isinstance(self.distribution, CategoricalDistribution):
-            return self
-        choices = (min(one, ceiling) if isinstance(one, int | float) else one for one in self.distribution.choices)
-        return replace(self, distribution=CategoricalDistribution(list(dict.fromkeys(choices))))
-
     def decode(self, choice: Any) -> Any:
         return self.containers.get(choice, choice) if isinstance(choice, str) else choice
 

@@ -46,14 +46,12 @@ class Loop:
         self._seconds_before: dict[Execution, float] = {}
         """How long each running trial had run before this command."""
         self._new_failures: list[TrialRecord] = []
-        self._reasons_to_stop: dict[int, str | None] = {}
-        """The task's answer, by the number of trials that had ended."""
         self._n_jobs = 1
         self._deadline = time.monotonic() + (search.timeout or math.inf)
 
     @property
     def has_work(self) -> bool:
-        return self._store.has_work and not self._reason_to_stop() and not self.is_out_of_time
+        return self._store.has_work and not self.is_out_of_time
 
     @property
     def is_out_of_time(self) -> bool:
@@ -76,13 +74,6 @@ class Loop:
     @property
     def _total(self) -> int:
         return self._store.total
-
-    def _reason_to_stop(self) -> str | None:
-        if not self._search.open_ended:
-            return None
-        if (ended := len(self._ended)) not in self._reasons_to_stop:
-            self._reasons_to_stop[ended] = self._plan.task.reason_to_stop(self._sweep)
-        return self._reasons_to_stop[ended]
 
     @property
     def _has_result(self) -> bool:
@@ -117,14 +108,11 @@ class Loop:
 
     def explain_early_end(self) -> None:
         ended, say = len(self._ended), self._session.console.print
-        after = f"after {ended} of {self._total} trials"
         if ended >= self._total or self._store.stopped:
             if self._search.space.size() <= ended < self._search.n_trials and self._search.space.parameters:
                 say(f"The search ends after {ended} of {self._search.n_trials} trials: the space has no other setting.")
-        elif reason := self._reason_to_stop():
-            say(f"The search ends {after}, which {reason}. Set hydra.sweeper.n_trials to go on.")
         else:
-            say(f"The time budget is spent {after}.")
+            say(f"The time budget is spent after {ended} of {self._total} trials.")
 
     def _start(self, slot: Placement) -> None:
         plan, search, crew = self._plan, self._search, self._store.crew

@@ -102,12 +102,6 @@ class Search:
     """A trial is pruned only against those with the same value of this parameter."""
     seeds: Sequence[int] = ()
     """The seeds on which every setting is repeated."""
-    default_space: bool = False
-    """The space is the family's own, so the task may narrow it."""
-    user_enqueued: bool = False
-    """`enqueue` is the user's, and not the default search's."""
-    open_ended: bool = False
-    """`n_trials` is a default too, so the task may end the search sooner."""
 
     def __post_init__(self) -> None:
         least = {"n_trials": 1, "retries": 0, "keep_checkpoints": 1, "max_initial_failures": 1}

@@ -1,7 +1,7 @@
 """The search space: parameters with conditions, or a function of an Optuna trial."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,7 @@ import optuna
 from omegaconf import DictConfig, OmegaConf
 
 from tftexp.errors import InputError
-from tftexp.runner.sweep.grammar import Parameter, parse_parameter
-
-__all__ = ["Space", "of_option", "parse_parameter"]
+from tftexp.runner.sweep.grammar import Parameter
 
 
 def of_option(parameters: Mapping[str, Parameter], group: str, option: str) -> dict[str, Parameter]:
@@ -34,21 +32,12 @@ class Space:
     ) -> None:
         """`base` gives the value of a key that a condition names and that is not searched."""
         self.parameters = _in_condition_order(_settle_conditions(parameters, base))
-        self.function, self._base = function, base
+        self.function = function
 
     @property
     def keys(self) -> list[str]:
         """The config keys that it sets, apart from a function's."""
         return list(dict.fromkeys(parameter.key for parameter in self.parameters.values()))
-
-    def narrowed(self, without: Collection[str], ceilings: Mapping[str, float]) -> "Space":
-        conditions = self._conditions
-        parameters = {
-            name: parameter.capped(ceilings[parameter.key]) if parameter.key in ceilings else parameter
-            for name, parameter in self.parameters.items()
-            if parameter.key not in without or parameter.key in conditions
-        }
-        return Space(parameters, self._base, self.function)
 
     def by_key(self, params: Mapping[str, Any]) -> dict[str, Any]:
         return {self._key_of(name, params): value for name, value in params.items()}
@@ -103,7 +92,7 @@ class Space:
 
     def size(self, without: str | None = None, fixed: Mapping[str, Any] | None = None) -> float:
         """The number of distinct settings; infinite if a range is continuous."""
-        conditions = self._conditions
+        conditions = {key for parameter in self.parameters.values() for key in parameter.when}
 
         def count(parameters: Sequence[Parameter], values: Mapping[str, Any]) -> float:
             if not parameters:
@@ -143,10 +132,6 @@ class Space:
             return self.parameters[name].key
         option, _, rest = name.partition("/")
         return self._key_of(rest, params) if rest and option in params.values() else name
-
-    @property
-    def _conditions(self) -> set[str]:
-        return {key for parameter in self.parameters.values() for key in parameter.when}
 
     def _needed_by(self, target: Parameter) -> dict[str, Sequence[Any]]:
         """The values under which a parameter is drawn: its conditions, and those of the keys that they name."""

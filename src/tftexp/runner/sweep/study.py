@@ -37,16 +37,16 @@ class StudyStore:
         self._storage, self._study_id = optuna_internals.storage_of(study)
         self._record = record.upgraded(study.user_attrs[record.KEY], study.study_name, folder)
         self._own: dict[int, FrozenTrial] = {}
-        self._total = search.n_trials
+        self.search, self._schedule, self._total = search, Schedule(search), search.n_trials
         self.space_changes: list[str] = []
         self.stopped = False
         """A sampler or callback has called `Study.stop`, or the space has no further setting."""
-        self.use(search)
+        self._follow_record()
         self.refresh()
 
-    def use(self, search: Search) -> None:
-        self.search, self._placing = search, Placing(search.space, self._record)
-        self._drawing, self._schedule = Drawing(self._placing), Schedule(search)
+    def _follow_record(self) -> None:
+        self._placing = Placing(self.search.space, self._record)
+        self._drawing = Drawing(self._placing)
         self._ended_records: dict[int, TrialRecord] = {}
 
     @property
@@ -91,7 +91,7 @@ class StudyStore:
         if len(started) >= self.search.space.size() and all(trial.state == TrialState.FAIL for trial in started):
             new["forgiven"] = len(self._trials)
         self._record = old | new
-        self.use(self.search)
+        self._follow_record()
         self._total = self._count_total()
         with self._writing() as roster:
             self.study.set_user_attr(record.KEY, record.FORMAT.marked(self._record))
