@@ -26,12 +26,12 @@ from tftexp.config import nearest, refuse_unknown_keys
 from tftexp.errors import InputError, exit_on_error
 from tftexp.forecast.pipeline.schemas import SCHEMAS
 from tftexp.redaction import remember_secrets
-from tftexp.runner.hydra import trainer_devices
 from tftexp.runner.hydra.config import SweeperConfig
 from tftexp.runner.hydra.groups import key_of
 from tftexp.runner.hydra.help import help_text
 from tftexp.runner.hydra.hooks import AppHooks
 from tftexp.runner.ipc.messages import OptionalSettings
+from tftexp.runner.launch import trainer_devices
 from tftexp.runner.launch.config import DDPConfig
 from tftexp.runner.sweep.plan import as_task
 from tftexp.runner.sweep.snapshot import is_within, scrub

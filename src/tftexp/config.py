@@ -35,23 +35,24 @@ def setting_names(schema: Any) -> list[str]:
 
 def resolve(cfg: DictConfig) -> None:
     """`OmegaConf.resolve`, which alone would turn an escaped `${` into an interpolation for the next reader."""
-    remember_secrets(OmegaConf.to_container(cfg))
-    for node, key in _leaves_with(cfg, "\\${"):
+    raw = OmegaConf.to_container(cfg)
+    remember_secrets(raw)
+    for node, key in _leaves_with(cfg, raw, "\\${"):
         node[key] = str(node[key]).replace("${", _STAND_IN)
     try:
         OmegaConf.resolve(cfg)
     finally:
-        for node, key in _leaves_with(cfg, _STAND_IN):
+        for node, key in _leaves_with(cfg, OmegaConf.to_container(cfg), _STAND_IN):
             node[key] = without_interpolation(node[key].replace(_STAND_IN, "${"))
 
 
-def _leaves_with(node: Any, text: str) -> Iterator[tuple[Any, Any]]:
-    raw: Any = OmegaConf.to_container(node)
+def _leaves_with(node: Any, raw: Any, text: str) -> Iterator[tuple[Any, Any]]:
+    """`raw` is the node as plain data, which is much quicker to search."""
     for key, value in raw.items() if isinstance(raw, dict) else enumerate(raw):
         if isinstance(value, str) and text in value:
             yield node, key
         elif isinstance(value, dict | list) and OmegaConf.is_config(node[key]):
-            yield from _leaves_with(node[key], text)
+            yield from _leaves_with(node[key], value, text)
 
 
 def refuse_unknown_keys(name: str, keys: Iterable[Any], known: Sequence[str], *, only_near: bool = False) -> None:

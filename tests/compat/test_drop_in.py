@@ -136,7 +136,7 @@ def test_the_finder_takes_the_descent_and_not_the_recovery_from_a_spike():
         ({"val_dataloaders": DataLoader(range(4), sampler=DistributedSampler(range(4), 2, 0))}, "DistributedSampler"),
         ({"hidden_size": 16}, "equal ends"),
         ({"lstm_layer": 2}, "lstm_layer"),
-        ({"model_path": __file__}, "Cannot make"),
+        ({"model_path": __file__}, "Cannot write to .* another model_path"),
         ({"trainer_kwargs": {"gpus": 2}}, "gpus"),
         ({"trainer_kwargs": {"strategy": "fsdp"}}, "strategy"),
         ({"trainer_kwargs": {"accelerator": "tpu"}}, "accelerator"),

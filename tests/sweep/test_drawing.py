@@ -9,9 +9,9 @@ from optuna.trial import TrialState
 
 from tftexp import InputError
 from tftexp.runner.sweep.edges import wider_ranges
+from tftexp.runner.sweep.grammar import parse_parameter
 from tftexp.runner.sweep.opening import open_study_store
 from tftexp.runner.sweep.plan import Search
-from tftexp.runner.sweep.grammar import parse_parameter
 from tftexp.runner.sweep.space import Space
 
 

@@ -18,9 +18,9 @@ from support import TRAIN, files_in, mlflow_runs, read_trials, started, steps, t
 import tftexp
 from tftexp.ownership import OwnedFolder
 from tftexp.runner.sweep.crew import Displaced
+from tftexp.runner.sweep.grammar import parse_parameter
 from tftexp.runner.sweep.opening import open_study_store
 from tftexp.runner.sweep.plan import Search
-from tftexp.runner.sweep.grammar import parse_parameter
 from tftexp.runner.sweep.space import Space
 from tftexp.runner.sweep.status import read_status
 

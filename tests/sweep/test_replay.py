@@ -10,10 +10,10 @@ from optuna.trial import TrialState
 
 from tftexp import InputError
 from tftexp.files import lock_file
+from tftexp.runner.sweep.grammar import parse_parameter
 from tftexp.runner.sweep.marker import DRIVER_LOCK
 from tftexp.runner.sweep.opening import open_study_store
 from tftexp.runner.sweep.plan import Search
-from tftexp.runner.sweep.grammar import parse_parameter
 from tftexp.runner.sweep.space import Space
 
 SPACE = {"a": "range(0, 400)", "b": "choice(1, 2, 3)", "c": {"space": "range(0, 2)", "when": {"b": [2, 3]}}}

@@ -18,9 +18,9 @@ from support import mlflow_runs
 import tftexp
 from tftexp.cli import status
 from tftexp.runner.sweep.entry import with_replicates
+from tftexp.runner.sweep.grammar import parse_parameter
 from tftexp.runner.sweep.opening import open_study_store
 from tftexp.runner.sweep.plan import Search
-from tftexp.runner.sweep.grammar import parse_parameter
 from tftexp.runner.sweep.space import Space
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])

@@ -6,7 +6,6 @@ import inspect
 import math
 import warnings
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 import optuna
@@ -17,10 +16,10 @@ from pytorch_forecasting import EncoderNormalizer, TimeSeriesDataSet
 
 from tftexp.dropin.task import DropInTask
 from tftexp.errors import InputError
+from tftexp.runner.launch.trainer_devices import ddp_settings
 from tftexp.runner.rank.loaders import check_loader
 from tftexp.text import pluralize
 
-_ACCELERATORS = {"auto": "auto", "cpu": "cpu", "gpu": "cuda", "cuda": "cuda"}
 _PRECISIONS = ("32", "32-true", "64", "64-true", "16", "16-mixed", "bf16", "bf16-mixed", "None")
 
 
@@ -71,26 +70,20 @@ def check_search(n_trials: Any, n_jobs: Any, timeout: Any, study: Any, pruner: A
         raise InputError(f"verbose must be None, 0, 1 or 2; got {verbose!r}.")
 
 
-def split_trainer_kwargs(given: dict[str, Any]) -> tuple[int | str, dict[str, Any], dict[str, Any]]:
-    """The rank count and `ddp` settings that the Trainer's arguments ask for, and the arguments left for it."""
+def split_trainer_kwargs(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The `ddp` settings that the Trainer's arguments ask for, and the arguments left for it."""
     if unknown := sorted(set(given) - set(inspect.signature(Trainer.__init__).parameters)):
         raise InputError(f"trainer_kwargs has {unknown}, which Lightning's Trainer does not take.")
     options = dict(given)
     options.pop("use_distributed_sampler", None)
-    strategy = options.pop("strategy", "auto")
-    named = isinstance(strategy, str) and (strategy == "auto" or strategy.startswith("ddp"))
-    if not named and type(strategy) not in (DDPStrategy, SingleDeviceStrategy):
-        raise InputError(f"Trials run data-parallel, so strategy must be 'auto', 'ddp' or DDPStrategy(): {strategy!r}.")
     if options.pop("num_nodes", 1) != 1:
         raise InputError("optimize_hyperparameters runs on one machine. Leave num_nodes out.")
-    accelerator = options.pop("accelerator", "auto")
-    if not isinstance(accelerator, str) or accelerator not in _ACCELERATORS:
-        raise InputError(f"accelerator must be one of {', '.join(_ACCELERATORS)}; got {accelerator!r}.")
-    nproc, gpus = _devices(options.pop("devices", 1 if type(strategy) is SingleDeviceStrategy else "auto"))
-    if gpus and accelerator == "cpu":
-        raise InputError(f"devices={gpus} names GPUs, but accelerator is 'cpu'. Give a number of processes instead.")
+    strategy = options.pop("strategy", None)
+    devices = options.pop("devices", 1 if type(strategy) is SingleDeviceStrategy else None)
+    is_plain = type(strategy) in (DDPStrategy, SingleDeviceStrategy)
+    ddp = ddp_settings(devices, options.pop("accelerator", None), strategy=None if is_plain else strategy)
     _check_options(options)
-    return nproc, {"accelerator": _ACCELERATORS[accelerator], **({"gpus": gpus} if gpus else {})}, options
+    return ddp, options
 
 
 def check_model(task: DropInTask, ranges: dict[str, tuple[Any, Any]]) -> None:
@@ -107,16 +100,6 @@ def check_model(task: DropInTask, ranges: dict[str, tuple[Any, Any]]) -> None:
         raise InputError(f"TemporalFusionTransformer refuses {sorted(task.model_options)}: {error}") from error
 
 
-def make_folders(*folders: Path) -> None:
-    for folder in folders:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(
-                f"Cannot make {folder}: {error.strerror}. Choose another model_path or log_dir."
-            ) from error
-
-
 def _check_transformations(name: str, dataset: Any) -> None:
     """The dataset checks what it scales itself, but an EncoderNormalizer meets the targets only during training."""
     for target, normalizer, values in zip(
@@ -127,18 +110,6 @@ def _check_transformations(name: str, dataset: Any) -> None:
                 f"In {name}, {target!r} has {pluralize(len(bad), 'value')}, such as {float(bad[0]):g}, that "
                 f"transformation={normalizer.transformation!r} cannot take. Correct them, or use transformation=None."
             )
-
-
-def _devices(devices: Any) -> tuple[int | str, list[int]]:
-    if devices in ("auto", -1, "-1", None):
-        return "auto", []
-    if str(devices).isdigit() and int(devices) > 0:
-        return int(devices), []
-    listed = [item for item in devices.split(",") if item.strip()] if isinstance(devices, str) else devices
-    is_list = isinstance(listed, list | tuple | range) and devices != "0"
-    if is_list and listed and all(str(item).strip().isdigit() for item in listed):
-        return len(listed), [int(item) for item in listed]
-    raise InputError(f"devices must be 'auto', a number of 1 or more, or a list of GPUs; got {devices!r}.")
 
 
 def _check_options(options: dict[str, Any]) -> None:

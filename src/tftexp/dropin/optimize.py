@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 import tftexp
 from tftexp.dropin import arguments
 from tftexp.dropin.task import DropInTask
+from tftexp.files import make_folder
 
 _OPTUNA_LEVELS = {0: optuna.logging.WARNING, 1: optuna.logging.INFO, 2: optuna.logging.DEBUG}
 _UNLIMITED_TRIALS = 100_000
@@ -102,7 +103,7 @@ def optimize_hyperparameters(
     )
     arguments.check_loaders(train_dataloaders=train_dataloaders, val_dataloaders=val_dataloaders)
     arguments.check_search(n_trials, n_jobs, timeout, study, pruner, verbose)
-    nproc, ddp, trainer_options = arguments.split_trainer_kwargs({"max_epochs": max_epochs, **(trainer_kwargs or {})})
+    ddp, trainer_options = arguments.split_trainer_kwargs({"max_epochs": max_epochs, **(trainer_kwargs or {})})
     task = DropInTask(
         train_dataloaders,
         val_dataloaders,
@@ -120,7 +121,8 @@ def optimize_hyperparameters(
     earlier = 0 if study is None else sum(trial.state.is_finished() for trial in study.get_trials(deepcopy=False))
     # A folder for each call: the same one again would resume, where the original starts anew.
     sweeps = task.log_dir / "tftexp"
-    arguments.make_folders(task.model_path, sweeps)
+    make_folder(task.model_path, "Choose another model_path.")
+    make_folder(sweeps, "Choose another log_dir.")
     tuned = tftexp.tune(
         task,
         partial(_suggest, ranges=ranges, finds_rate=use_learning_rate_finder),
@@ -129,7 +131,6 @@ def optimize_hyperparameters(
         study=study,
         pruner=(pruner or optuna.pruners.SuccessiveHalvingPruner()) if study is None else None,
         n_jobs=n_jobs,
-        nproc=nproc,
         ddp=ddp,
         dir=tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d_%H-%M-%S_"), dir=sweeps),
         verbose=verbose != 0,

@@ -16,8 +16,8 @@ from tftexp.errors import InputError
 from tftexp.redaction import remember_secrets
 from tftexp.runner.launch.config import DDPConfig
 from tftexp.runner.sweep.entry import execute, with_replicates
-from tftexp.runner.sweep.plan import Job, Plan, Search, as_task, check_seed
 from tftexp.runner.sweep.grammar import parse_parameter
+from tftexp.runner.sweep.plan import Job, Plan, Search, as_task, check_seed
 from tftexp.runner.sweep.space import Space
 from tftexp.runner.sweep.tracking.config import MLflowConfig
 from tftexp.runner.sweep.warm_start import starting_from

@@ -22,8 +22,9 @@ def resolved(config: DictConfig, *, partly: bool = False) -> DictConfig:
     cfg = copy.deepcopy(config)
     with flag_override(cfg, ["readonly", "struct"], False), _active(config):
         del cfg["hydra"]
-        remember_secrets(OmegaConf.to_container(cfg))
-        late = list(_unresolvable(cfg)) if partly else []
+        raw = OmegaConf.to_container(cfg)
+        remember_secrets(raw)
+        late = list(_unresolvable(cfg, raw)) if partly else []
         for node, key, _ in late:
             node[key] = MISSING
         resolve(cfg)
@@ -43,11 +44,10 @@ def references(config: DictConfig) -> dict[str, str]:
     }
 
 
-def _unresolvable(node: Any) -> Iterator[tuple[Any, Any, str]]:
-    raw: Any = OmegaConf.to_container(node)
+def _unresolvable(node: Any, raw: Any) -> Iterator[tuple[Any, Any, str]]:
     for key, value in raw.items() if isinstance(raw, dict) else enumerate(raw):
         if isinstance(value, dict | list) and OmegaConf.is_config(node[key]):
-            yield from _unresolvable(node[key])
+            yield from _unresolvable(node[key], value)
         elif isinstance(value, str) and OmegaConf.is_interpolation(node, key):
             try:
                 node[key]
@@ -58,7 +58,8 @@ def _unresolvable(node: Any) -> Iterator[tuple[Any, Any, str]]:
 @contextmanager
 def _active(config: DictConfig) -> Iterator[None]:
     earlier = HydraConfig.instance().cfg
-    HydraConfig.instance().set_config(copy.deepcopy(config))
+    with flag_override(config.hydra, "readonly", True):  # Hydra would leave it so.
+        HydraConfig.instance().set_config(config)
     try:
         yield
     finally:

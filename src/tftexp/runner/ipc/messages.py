@@ -154,6 +154,10 @@ class Status:
     text: str
 
 
+TaskEvent = Report | Metrics | Attribute | Used | Status
+"""What the task has told rank 0, for the job's record."""
+
+
 @dataclass(frozen=True)
 class Heartbeat:
     """Sent when a rank's state has changed, at most once a second."""
@@ -216,7 +220,7 @@ class Ready:
 class FromRank:
     launch: int
     rank: int
-    message: Hello | Report | Metrics | Attribute | Used | Notice | Status | Heartbeat | Done | Failed
+    message: TaskEvent | Notice | Hello | Heartbeat | Done | Failed
 
 
 CollectiveHistory = dict[int, tuple[str, str]]

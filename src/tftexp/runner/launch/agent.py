@@ -6,9 +6,8 @@ from pathlib import Path
 
 from torch.distributed import TCPStore
 from torch.distributed import run as torchrun
-from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-from torch.distributed.launcher import LaunchConfig, elastic_launch
+from torch.distributed.launcher import elastic_launch
 
 from tftexp.runner.ipc.messages import Placement
 from tftexp.runner.launch.devices import visible_devices
@@ -26,7 +25,7 @@ def run_agent(placement: Placement, node_rank: int, start: str, scratch: Path) -
     store = _open_store(placement) if node_rank == 0 else None
     endpoint = f"{placement.store_host}:{placement.store_port if store is None else store.port}"
     try:
-        (_fork_ranks if start == "warm" else _exec_ranks)(placement, node_rank, endpoint, scratch)
+        _start_ranks(placement, node_rank, endpoint, start, scratch)
     except ChildFailedError as error:
         codes = {rank: failure.exitcode for rank, failure in error.failures.items()}
         (scratch / "exit_codes").write_text(json.dumps(codes))
@@ -38,24 +37,7 @@ def _open_store(placement: Placement) -> TCPStore:
     return TCPStore(placement.store_host, port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach())
 
 
-def _fork_ranks(placement: Placement, node_rank: int, endpoint: str, scratch: Path) -> None:
-    config = LaunchConfig(
-        min_nodes=placement.nnodes,
-        max_nodes=placement.nnodes,
-        nproc_per_node=placement.nproc,
-        run_id="tftexp",
-        rdzv_backend="static",
-        rdzv_endpoint=endpoint,
-        rdzv_configs={"rank": node_rank},
-        max_restarts=0,  # Only the driver knows whether a failed trial should be retried.
-        monitor_interval=_POLL_S,
-        start_method="fork",
-        logs_specs=DefaultLogsSpecs(log_dir=str(scratch / "elastic")),
-    )
-    elastic_launch(config, rank_main)(str(scratch))
-
-
-def _exec_ranks(placement: Placement, node_rank: int, endpoint: str, scratch: Path) -> None:
+def _start_ranks(placement: Placement, node_rank: int, endpoint: str, start: str, scratch: Path) -> None:
     options = {
         "nnodes": placement.nnodes,
         "nproc-per-node": placement.nproc,
@@ -63,10 +45,14 @@ def _exec_ranks(placement: Placement, node_rank: int, endpoint: str, scratch: Pa
         "rdzv-id": "tftexp",
         "rdzv-backend": "static",
         "rdzv-endpoint": endpoint,
-        "max-restarts": 0,
+        "max-restarts": 0,  # Only the driver knows whether a failed trial should be retried.
         "monitor-interval": _POLL_S,
+        "start-method": "fork",
         "log-dir": scratch / "elastic",
     }
-    torchrun.main(
-        [*(f"--{key}={value}" for key, value in options.items()), "-m", "tftexp.runner.rank.main", str(scratch)]
-    )
+    arguments = [*(f"--{key}={value}" for key, value in options.items()), "-m", rank_main.__module__, str(scratch)]
+    if start == "exec":
+        torchrun.main(arguments)
+    else:
+        config, _, _ = torchrun.config_from_args(torchrun.parse_args(arguments))
+        elastic_launch(config, rank_main)(str(scratch))

@@ -15,27 +15,23 @@ from typing import Any
 from tftexp.errors import SweepError
 from tftexp.processes import kill_groups
 from tftexp.runner.ipc.messages import (
-    Attribute,
     Exited,
     FromRank,
     Launch,
-    Metrics,
     Notice,
     Placement,
     PruneDecision,
     Ready,
-    Report,
     Shutdown,
     Spec,
-    Status,
-    Used,
+    TaskEvent,
 )
 from tftexp.runner.launch import network, nodes
 from tftexp.runner.launch.attempt import Attempt, Outcome
 from tftexp.runner.launch.config import DDPConfig
 from tftexp.runner.launch.devices import count_slots, plan_slots
 
-Event = Report | Metrics | Attribute | Used | Status | Outcome
+Event = TaskEvent | Outcome
 
 
 class Pool:
@@ -136,7 +132,7 @@ class Pool:
             attempt.on_exit(message)
         elif isinstance(message.message, Notice):
             self._warn(message.message.text)
-        elif isinstance(message.message, Report | Metrics | Attribute | Used | Status):
+        elif isinstance(message.message, TaskEvent):
             yield message.launch, message.message
         else:
             attempt.on_message(message.rank, message.message)

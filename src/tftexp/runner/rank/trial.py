@@ -15,7 +15,7 @@ from optuna.exceptions import TrialPruned
 
 from tftexp.errors import InputError
 from tftexp.runner.ipc.divergence import compare
-from tftexp.runner.ipc.messages import Attribute, Metrics, Notice, Report, Spec, Status, Used
+from tftexp.runner.ipc.messages import Attribute, Metrics, Notice, Report, Spec, Status, TaskEvent
 from tftexp.runner.rank.context import HelperState, launched_trial
 from tftexp.runner.rank.group import Group
 from tftexp.runner.rank.mean import weighted_mean
@@ -358,7 +358,7 @@ class Trial:
         """
         self._send(Status(text))
 
-    def _send(self, message: Metrics | Attribute | Used | Notice | Status) -> None:
+    def _send(self, message: TaskEvent | Notice) -> None:
         self._note_progress()
         if self.rank == 0 and self._connection is not None:
             self._connection.send(message)

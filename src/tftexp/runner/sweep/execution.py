@@ -70,12 +70,13 @@ class Execution:
         retries: int = 0,
         recorded: Mapping[str, Any] | None = None,
         tracking: Tracking | None = None,
+        earlier_seconds: float = 0.0,
     ) -> None:
         """`recorded` is the config for config.yaml, where that differs from the job's."""
         self.name, self.job, self.placement = name, job, placement
         self.status, self._reports = name, False
         self._session, self._retries, self._losses = session, retries, 0
-        self._started = time.monotonic()
+        self._started = time.monotonic() - earlier_seconds
         self._recorded = to_builtin(job.cfg) if recorded is None else recorded
         self._unused = job.optional_keys - flatten(read_config(job.dir)).keys() - set(params or ())
         self._write_config()

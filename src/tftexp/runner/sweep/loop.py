@@ -43,8 +43,6 @@ class Loop:
         self._sweep, self._store, self._on_change = sweep, sweep.store, on_change
         self._announced: dict[int, TrialRecord] = {}
         self._running: dict[Execution, FrozenTrial] = {}
-        self._seconds_before: dict[Execution, float] = {}
-        """How long each running trial had run before this command."""
         self._new_failures: list[TrialRecord] = []
         self._n_jobs = 1
         self._deadline = time.monotonic() + (search.timeout or math.inf)
@@ -150,8 +148,8 @@ class Loop:
             retries=search.retries,
             recorded=plan.recorded(job),
             tracking=self._sweep.tracker.for_ranks,
+            earlier_seconds=trial.user_attrs.get("seconds", 0.0),
         )
-        self._seconds_before[execution] = trial.user_attrs.get("seconds", 0.0)
         self._running[execution] = trial
         self._announce(trial)
         self._show_status()
@@ -198,8 +196,7 @@ class Loop:
                 self._store.note(trial, {"pruned_at": event.step})
                 prune = True
             self._session.pool.answer(execution.launch, prune)
-            unsaved = self._seconds_before[execution] + execution.seconds - trial.user_attrs.get("seconds", 0)
-            if unsaved > _SAVE_SECONDS_EVERY:
+            if execution.seconds - trial.user_attrs.get("seconds", 0) > _SAVE_SECONDS_EVERY:
                 self._add_seconds(trial, execution)
             self._show_status(news=True)
             self._announce(trial)
@@ -222,7 +219,7 @@ class Loop:
             elif not all(map(math.isfinite, values)):
                 values, failure = [], f"training diverged: the task returned {format_value(tuple(values))}"
         state = TrialState.PRUNED if pruned else TrialState.COMPLETE if values else TrialState.FAIL
-        del self._running[execution], self._seconds_before[execution]
+        del self._running[execution]
         execution.job.on_end(SweepError(failure) if state == TrialState.FAIL else _unwrapped(values))
         self._end(trial, state, values or None, failure)
         if state == TrialState.COMPLETE and not trial.intermediate_values and self._expects_reports:
@@ -262,7 +259,7 @@ class Loop:
             raise no_result(self._new_failures, f"{failed} trials failed, more than max_failure_rate allows")
 
     def _add_seconds(self, trial: FrozenTrial, execution: Execution) -> None:
-        self._store.note(trial, {"seconds": round(self._seconds_before[execution] + execution.seconds, 3)})
+        self._store.note(trial, {"seconds": execution.seconds})
 
     def _describe(self, record: TrialRecord) -> str:
         name = "Run" if self._plan.single else f"Trial {record.number}"
