@@ -59,7 +59,8 @@ def test_the_drop_in_has_the_originals_arguments_and_defaults():
 
 
 @pytest.mark.slow
-def test_a_given_study_gets_more_trials_with_several_targets_and_callbacks():
+def test_a_given_study_gets_more_trials_with_several_targets_and_callbacks(tmp_path, new_store):
+    new_store(tmp_path)
     train, validation = loaders(["a", "b"], num_workers=2, pin_memory=True)
     study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(upper=50))
     study.add_trial(optuna.create_trial(value=99.0))
@@ -82,7 +83,13 @@ def test_a_given_study_gets_more_trials_with_several_targets_and_callbacks():
         study=study,
         use_learning_rate_finder=False,
         learning_rate_range=(1e-3, 100),
-        trainer_kwargs={"devices": 2, "strategy": "ddp", "callbacks": callbacks, "deterministic": True},
+        trainer_kwargs={
+            "devices": 2,
+            "strategy": "ddp",
+            "callbacks": callbacks,
+            "deterministic": True,
+            "limit_train_batches": 3,
+        },
         loss=MultiLoss([QuantileLoss(), MAE()]),
         lstm_layers=2,
         **SMALL,
@@ -102,7 +109,8 @@ def test_a_given_study_gets_more_trials_with_several_targets_and_callbacks():
 
 
 @pytest.mark.slow
-def test_the_finders_rate_is_a_parameter_and_mixed_precision_survives_large_targets():
+def test_the_finders_rate_is_a_parameter_and_mixed_precision_survives_large_targets(tmp_path, new_store):
+    new_store(tmp_path)
     train, validation = loaders(scale=1e6)
     options = {"accelerator": "cpu", "devices": 2, "precision": "bf16-mixed", "limit_train_batches": 3}
     study = tftexp.optimize_hyperparameters(train, validation, "models", n_trials=1, trainer_kwargs=options, **SMALL)

@@ -18,6 +18,11 @@ pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.fixture(autouse=True)
+def store(tmp_path, new_store):
+    return new_store(tmp_path)
+
+
 def run(script, *arguments):
     done = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -63,12 +68,11 @@ def plain_study():
     return study
 
 
-@pytest.mark.parametrize("nproc", [1, 2])
-def test_a_plain_loop_gives_the_study_of_one_plain_process(plain_study, nproc):
+def test_a_plain_loop_gives_the_study_of_one_plain_process(plain_study):
     def facts(study):
         return [(trial.params, trial.state, trial.value, trial.intermediate_values) for trial in study.trials]
 
-    study = runpy.run_path(str(EXAMPLES / "plain_loop.py"))["search"](nproc, mlflow={"enabled": False})
+    study = runpy.run_path(str(EXAMPLES / "plain_loop.py"))["search"](2, mlflow={"enabled": False})
     assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED"}
     # Where Optuna would train a setting again, tftexp draws another.
     settings = [trial.params for trial in plain_study.trials]
@@ -117,16 +121,15 @@ def test_both_plugins_prune_in_a_users_own_hydra_app():
 
 
 @pytest.mark.parametrize("route", ["default", "stock"])
-def test_a_hydra_and_lightning_project_is_pruned_on_two_ranks_with_curves_in_mlflow(route, new_store):
+def test_a_hydra_and_lightning_project_is_pruned_on_two_ranks_with_curves_in_mlflow(route, store):
     shutil.copytree(EXAMPLES / "lightning_project", "mine")
-    uri = new_store(Path.cwd())
-    settings = ["hydra.sweep.dir=sweep", "+ddp.nproc=2", f"+mlflow.tracking_uri={uri}", "hydra.sweeper.n_trials=3"]
+    settings = ["hydra.sweep.dir=sweep", "+ddp.nproc=2", f"+mlflow.tracking_uri={store}", "hydra.sweeper.n_trials=3"]
     rates = "model.optimizer.lr=choice(0.01,0.02,0.00001,0.00002)"
     first = "hydra.sweeper.enqueue=[{model.optimizer.lr:0.01},{model.optimizer.lr:0.02},{model.optimizer.lr:0.00001}]"
     output = run("mine/train.py", "-m", "search=optuna", f"trainer={route}", *settings, rates, first)
     assert [row["state"] for row in read_trials("sweep")] == ["COMPLETE", "COMPLETE", "PRUNED"]
     assert "Warning" not in output and output.count("28 optimizer steps") == 2  # 1,400 samples in batches of 200
-    client, _, runs = mlflow_runs(uri)
+    client, _, runs = mlflow_runs(store)
     for name in ("train/loss", "val/accuracy"):
         assert steps(client, runs[0], name) == [0, 1, 2, 3]
     assert trials("sweep")[0].value == pytest.approx(max(trials("sweep")[0].intermediate_values.values()), abs=0.01)

@@ -59,7 +59,7 @@ def pytorch_job(node):
 
 @contextlib.contextmanager
 def on_both(hosts, folder, *overrides, told=by_hand):
-    """`told` gives each node's environment variables and overrides."""
+    """`told` gives each node's environment variables and overrides. Behind `ip`, the commands start cold."""
     commands = [
         ["ip", "netns", "exec", host, "env", *told(node)[0], *TRAIN, *overrides, "ddp.nproc=1", *told(node)[1]]
         for node, host in enumerate(hosts)
@@ -69,7 +69,6 @@ def on_both(hosts, folder, *overrides, told=by_hand):
 
 
 @pytest.mark.slow
-@pytest.mark.cold
 def test_two_hosts_survive_a_cut_cable_and_equal_one_host(hosts, tmp_path):
     assert train(*SWEEP, "ddp.nproc=2", "hydra.sweep.dir=one", cwd=tmp_path).returncode == 0
     sweep = [*SWEEP, "hydra.sweep.dir=two", "+gate=[1,2]"]
@@ -90,7 +89,6 @@ def test_two_hosts_survive_a_cut_cable_and_equal_one_host(hosts, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.cold
 def test_a_failure_on_another_node_costs_one_trial(hosts, tmp_path):
     sweep = ["-m", toy("scripted"), "+script=[good,memory,kill,good]", "hydra.sweeper.n_trials=4", "hydra.sweep.dir=s"]
     with on_both(hosts, tmp_path, *sweep, "mlflow.enabled=false", told=pytorch_job) as nodes:

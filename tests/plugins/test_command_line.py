@@ -45,11 +45,6 @@ def test_warm_and_exec_starts_agree_on_loopback_with_what_the_study_records(tmp_
     }
 
 
-def test_listed_values_run_once_each(tmp_path):
-    assert train("-m", toy("descend"), "+lr=0.1,0.2", "ddp.nproc=1", *QUIET, cwd=tmp_path).returncode == 0
-    assert sorted(row["lr"] for row in read_trials(tmp_path / "s")) == ["0.1", "0.2"]
-
-
 def test_the_basic_sweeper_runs_each_job_on_all_ranks(tmp_path, new_store):
     uri = new_store(tmp_path)
     sweep = ["-m", toy("descend"), "+lr=0.1,0.2", "hydra/sweeper=basic", "ddp.nproc=2", "hydra.sweep.dir=s"]

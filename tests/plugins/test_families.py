@@ -45,8 +45,8 @@ def test_a_family_is_searched_in_its_own_space_from_its_configured_values(planne
     search = planned(OWN, "model=wide")
     assert (search.n_trials, search.enqueue) == (5, [{"model.hidden_size": 64, "model.learning_rate": 0.2}])
     assert "search" not in planned.plan.cfg.model and "search" not in planned.plan.compose(0, {}).cfg.model
-    assert planned(OWN, "model=wide", "model.hidden_size=8").space.keys == ["model.learning_rate"]
-    assert planned(OWN, "model=fixed", "hydra.sweeper.n_trials=4").n_trials == 1
+    assert planned(OWN, "model=wide", "model.hidden_size=8", check=False).space.keys == ["model.learning_rate"]
+    assert planned(OWN, "model=fixed", "hydra.sweeper.n_trials=4", check=False).n_trials == 1
 
 
 def test_each_familys_range_is_checked_before_launch(planned, capsys):
@@ -59,7 +59,7 @@ def test_each_familys_range_is_checked_before_launch(planned, capsys):
 
 
 def test_a_model_without_a_search_gets_the_tfts(planned):
-    search = planned(OWN, "model=plain")
+    search = planned(OWN, "model=plain", check=False)
     assert (search.n_trials, search.space.keys) == (8, list(TFT_FIRST))
     # 20 is not among the sizes.
     assert search.enqueue[0] == {key: value for key, value in TFT_FIRST.items() if key != "model.hidden_size"}
@@ -72,6 +72,7 @@ def test_overrides_adjust_the_default_search(planned):
     search = planned(
         "+model.search.params={model.dropout:null,model.lstm_layers:'choice(1,2)'}",
         *("hydra.sweeper.n_trials=3", "hydra.sweeper.enqueue=[{model.lstm_layers:2}]"),
+        check=False,
     )
     assert search.space.keys == [*(key for key in TFT_FIRST if key != "model.dropout"), "model.lstm_layers"]
     assert (search.n_trials, search.enqueue) == (3, [{"model.lstm_layers": 2}])

@@ -39,7 +39,7 @@ def configs(planned, search):
 
 
 def test_a_key_applies_to_the_options_that_have_it(planned):
-    search = planned(*OWN, toy("descend"), "prior=ridge,naive,none", "prior.penalty=2,3", "prior.lags=4")
+    search = planned(*OWN, toy("descend"), "prior=ridge,naive,none", "prior.penalty=2,3", "prior.lags=4", check=False)
     assert list(search.space.parameters) == ["prior", "ridge/prior.penalty"] and search.n_trials == 4
     assert [cfg.prior for cfg in configs(planned, search)] == [
         {"name": "ridge", "penalty": 2, "lags": 4},
@@ -68,7 +68,7 @@ def test_a_default_search_may_name_a_group(planned, dry_sweep):
         {"prior": "naive", "prior.lags": 7},
         {"prior": "none"},
     ]
-    assert planned(*OWN, "model=mine", "prior=naive").space.keys == ["prior.lags"]
+    assert planned(*OWN, "model=mine", "prior=naive", check=False).space.keys == ["prior.lags"]
     assert planned(*OWN, "model=mine").enqueue[1] == {"prior": "naive", "prior.lags": 7}
     trials, _ = dry_sweep(*OWN, "model=mine,nhits", "hydra.sweeper.n_trials=6")
     assert [trial.params for trial in trials[::2]] == [{"model": "mine", **params} for params in first]

@@ -68,7 +68,7 @@ def test_a_bad_setting_is_refused_with_its_fix(planned, capsys, command, message
 def test_lightnings_names_for_the_devices_set_the_ddp_group(planned, command, expected):
     Path("trainer").mkdir()
     Path("trainer/mine.yaml").write_text("defaults: [default, _self_]\ndevices: 3")
-    planned(*sorted(command.split(), key=lambda word: not word.startswith("-")), multirun=False)
+    planned(*sorted(command.split(), key=lambda word: not word.startswith("-")), multirun=False, check=False)
     assert planned.plan.ddp == expected
     assert planned.plan.is_free("trainer.devices") and not planned.plan.is_free("trainer.max_epochs")
 

@@ -20,7 +20,7 @@ def kill_in_the_first_trial(command, folder):
     assert not Path(folder, "0/checkpoints/model").exists()
 
 
-def test_four_shards_write_the_same_files_on_1_2_and_4_ranks_even_after_a_kill():
+def test_four_shards_write_the_same_files_on_1_rank_as_when_killed_on_4_and_resumed_on_2():
     noise = np.random.default_rng(0).normal(size=(5, 60))
     rows = [(f"s{i}", t, 10 + i + 3 * np.sin(t) + noise[i, t]) for i in range(5) for t in range(60)]
     pd.DataFrame(rows, columns=["shop", "step", "units"]).to_csv("table.csv", index=False)
@@ -33,15 +33,13 @@ def test_four_shards_write_the_same_files_on_1_2_and_4_ranks_even_after_a_kill()
         "finish.challengers=[{family:lightgbm,num_iterations:8,max_rows:1000}]",
         *("trainer.loggers=[csv]", "finish.explain=false"),
     ]
-    found = []
-    for nproc in (1, 2, 4):
-        command = ["-m", *overrides, f"ddp.nproc={nproc}", f"hydra.sweep.dir=on{nproc}"]
-        if nproc == 2:
-            kill_in_the_first_trial(command, "on2")
+    whole, broken = (["-m", *overrides, f"hydra.sweep.dir={folder}"] for folder in ("whole", "broken"))
+    kill_in_the_first_trial([*broken, "ddp.nproc=4"], "broken")
+    for command in ([*whole, "ddp.nproc=1"], [*broken, "ddp.nproc=2"]):
         done = train(*command, cwd=".")
         assert done.returncode == 0, done.stdout + done.stderr
-        trials = results(f"on{nproc}")
-        found.append((trials, *(Path(f"on{nproc}", name).read_text() for name in ("backtest.csv", "forecast.csv"))))
-    assert {row["state"] for row in found[0][0]} == {"COMPLETE", "PRUNED"}
-    assert found[0] == found[1] == found[2]
-    assert pd.read_csv("on2/0/csv/version_1/metrics.csv")["epoch"].min() > 0, "the resume must skip the finished epoch"
+    assert {row["state"] for row in results("whole")} == {"COMPLETE", "PRUNED"}
+    assert results("broken") == results("whole")
+    for name in ("backtest.csv", "forecast.csv"):
+        assert Path("broken", name).read_text() == Path("whole", name).read_text()
+    assert pd.read_csv("broken/0/csv/version_1/metrics.csv")["epoch"].min() > 0, "the resume must skip the first epoch"

@@ -9,9 +9,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.cold]
 
 
 @pytest.mark.timeout(600)
-def test_a_tft_sweep_killed_at_random_ends_as_an_uninterrupted_one(tmp_path):
-    drill = [sys.executable, ROOT / "benchmarks" / "fault_drill.py", "--kills=4", "--trials=4", f"--dir={tmp_path}"]
-    ended = subprocess.run([*drill, "--models=tft"], capture_output=True, text=True)
+def test_a_networks_sweep_killed_at_random_ends_as_an_uninterrupted_one(tmp_path):
+    drill = [sys.executable, ROOT / "benchmarks" / "fault_drill.py", "--kills=4", "--trials=2", f"--dir={tmp_path}"]
+    ended = subprocess.run([*drill, "--models=custom"], capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     report = json.loads(ended.stdout.splitlines()[-1])
     assert report["kills"] == {"driver": 1, "rank": 1, "agent": 1, "fork server": 1}

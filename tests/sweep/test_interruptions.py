@@ -1,5 +1,6 @@
 """A 2-rank sweep is stopped in the middle of a trial in each possible way, and resumed."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -8,6 +9,7 @@ import subprocess
 
 import psutil
 import pytest
+import warm
 from support import TRAIN, alive, mlflow_runs, read_trials, results, started, steps, toy, train, wait_for
 
 from tftexp.runner.sweep.status import read_status
@@ -29,7 +31,9 @@ def uninterrupted(tmp_path_factory):
 
 def stop_at_gate(command, folder, signum, meanwhile=lambda: None):
     (folder / "waiting").unlink(missing_ok=True)
-    with started(command, folder) as driver:
+    with contextlib.ExitStack() as stack:
+        with warm.cold():
+            driver = stack.enter_context(started(command, folder))
         wait_for(lambda: (folder / "waiting").exists() or driver.poll() is not None, "the gate")
         family = [child.pid for child in psutil.Process(driver.pid).children(recursive=True)]
         assert len(family) == 4, driver.output()  # The fork server, the agent and two ranks.
@@ -40,7 +44,6 @@ def stop_at_gate(command, folder, signum, meanwhile=lambda: None):
         return code, driver.output()
 
 
-@pytest.mark.cold
 def test_stopped_three_ways_and_extended_it_ends_as_if_never_stopped(tmp_path, new_store, uninterrupted):
     uri = new_store(tmp_path)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import optuna
 import psutil
 import pytest
+import warm
 from omegaconf import OmegaConf
 from optuna.trial import TrialState
 from support import TRAIN, files_in, mlflow_runs, read_trials, started, steps, toy, wait_for
@@ -27,7 +28,6 @@ from tftexp.runner.sweep.status import read_status
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.cold
 def test_a_third_driver_takes_over_from_a_dead_one_and_a_suspended_one(tmp_path, postgres, new_store):
     uri, sweep = new_store(tmp_path), tmp_path / "s"
     command = [*TRAIN, "-m", toy("Held"), "+lr=interval(0.01,0.4)", "ddp.nproc=2", "hydra/sweeper/pruner=none"]
@@ -37,7 +37,8 @@ def test_a_third_driver_takes_over_from_a_dead_one_and_a_suspended_one(tmp_path,
     for home in homes:
         home.mkdir()
     with contextlib.ExitStack() as stack:
-        dead, suspended = (stack.enter_context(started(command, home)) for home in homes[:2])
+        with warm.cold():
+            dead, suspended = (stack.enter_context(started(command, home)) for home in homes[:2])
         wait_for(lambda: all((home / "waiting").exists() for home in homes[:2]) or dead.poll(), "both gates")
         status = read_status(sweep)
         assert (status.state, [trial.last_step for trial in status.trials]) == ("running", [1, 1]), dead.output()
