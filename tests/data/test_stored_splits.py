@@ -23,8 +23,10 @@ CONFIG = DataConfig(path="sales.csv", target="units", horizon=5, known=["price"]
 
 
 def prepare(config, begun=None, folder="sweep"):
-    study = SimpleNamespace(user_attrs={"tftexp": {"facts": json.loads(json.dumps(begun or {}))}})
-    return prepare_data(config, SimpleNamespace(dir=Path(folder), study=study, say=print, status=lambda *_, **__: None))
+    facts = json.loads(json.dumps(begun or {}))
+    return prepare_data(
+        config, SimpleNamespace(dir=Path(folder), fingerprint=facts, say=print, status=lambda *_, **__: None)
+    )
 
 
 @pytest.fixture

@@ -105,6 +105,10 @@ class Sweep(Protocol):
         """The Optuna study. Read it, and leave the writing to tftexp."""
 
     @property
+    def fingerprint(self) -> Mapping[str, Any]:
+        """In `prepare`: the facts that it returned before this resume. Empty for a new sweep."""
+
+    @property
     def deadline(self) -> float:
         """The `time.time()` by which `time_limit` wants the whole command to end; infinite if there is no limit."""
 

@@ -1,6 +1,6 @@
 """A model family: how its models are configured, trained and loaded.
 
-The driver reads these classes, and it never imports torch. So a family imports its libraries inside its methods.
+The driver reads these classes, and it never imports torch. So a family imports its libraries only when it is called.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,8 +77,7 @@ class Fitted:
     model: ForecastModel
     validation_loss: float
     parameter_count: int
-    validation_forecast: Forecast | None = None
-    """If it is given, finishing need not repeat it."""
+    validation_forecast: Forecast
 
 
 class Family:
@@ -87,6 +87,8 @@ class Family:
     """Its name in a table of scores."""
     requirements: Sequence[str] = ()
     """The distributions that loading and forecasting need, for an MLflow model."""
+    training: str
+    """The module whose functions `fit`, `refit` and `update` are those of the family. Only the ranks import it."""
     preload: Sequence[str] = ()
     """Modules for the fork server to import once."""
     stages: Sequence[str] = tuple(STAGES)
@@ -128,15 +130,15 @@ class Family:
 
     def fit(self, run: TrainingRun, validation: Actuals) -> Fitted | None:
         """On every rank: train on the training split, and report the validation loss to the trial on the way."""
-        raise NotImplementedError
+        return import_module(self.training).fit(run, validation)
 
     def refit(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel | None:
         """On every rank: train a fitted model on the steps before `ends[series]`. Rank 0's result is kept."""
-        raise NotImplementedError
+        return import_module(self.training).refit(run, model, ends)
 
     def update(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel | None:
         """As `refit`, for a model that has seen nearly all of those steps. It may take a quicker way."""
-        return self.refit(run, model, ends)
+        return import_module(self.training).update(run, model, ends)
 
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         raise NotImplementedError
@@ -146,7 +148,8 @@ class NeuralFamily(Family):
     """A family whose models are a `Network`, trained by the shared Lightning module. It only has to build one."""
 
     requirements: Sequence[str] = ("safetensors", "torch")
-    preload: Sequence[str] = ("lightning.pytorch", "tftexp.forecast.models.training")
+    training = "tftexp.forecast.models.training"
+    preload: Sequence[str] = ("lightning.pytorch", training)
 
     def build_network(self, config: Any, spec: NetworkSpec) -> Network:
         raise NotImplementedError
@@ -167,21 +170,6 @@ class NeuralFamily(Family):
     def training_context(self, network: Network, run: TrainingRun) -> AbstractContextManager[None]:
         """Entered around `Trainer.fit`."""
         return nullcontext()
-
-    def fit(self, run: TrainingRun, validation: Actuals) -> Fitted:
-        from tftexp.forecast.models import training
-
-        return training.fit(self, run, validation)
-
-    def refit(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel:
-        from tftexp.forecast.models import training
-
-        return training.refit(run, model, ends)
-
-    def update(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel:
-        from tftexp.forecast.models import training
-
-        return training.update(run, model, ends)
 
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         return self.model_class().load(self, folder, manifest, options)

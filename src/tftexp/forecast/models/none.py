@@ -97,6 +97,8 @@ class BaseOnlyFamily(Family):
     def refit(self, run: TrainingRun, model: BaseModel, ends: np.ndarray) -> BaseModel:
         return BaseModel.fit(model.config, fitted_base(run.panel, run.panel_dir, ends, model.base), run.panel, ends)
 
+    update = refit
+
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> BaseModel:
         base, mean = Base.from_json(manifest["encoding"]["base"]), MeanRegression.from_json(manifest["mean"])
         return BaseModel(self.read_config(manifest["config"]), base, manifest["error_quantiles"], mean)

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from lightning.pytorch import Callback, Trainer
@@ -19,10 +19,11 @@ from tftexp.forecast.features.prefetch import KeptWindows, PrefetchedWindows
 from tftexp.forecast.features.prepared import extended, prepared
 from tftexp.forecast.models.cuda import configure_cuda
 from tftexp.forecast.models.distributed import predict_on_ranks
-from tftexp.forecast.models.family import Family, Fitted, NeuralFamily, TrainingRun
+from tftexp.forecast.models.family import Fitted, NeuralFamily, TrainingRun
 from tftexp.forecast.models.lightning_module import ForecastModule, Validation
 from tftexp.forecast.models.mean import MeanRegression
 from tftexp.forecast.models.neural import NeuralModel
+from tftexp.forecast.models.registry import get_family
 from tftexp.forecast.targets import built
 from tftexp.forecast.windows.sampling import WindowSampler, whole_windows
 
@@ -51,12 +52,13 @@ class _Deadline(Callback):
             trainer.should_stop = True
 
 
-def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
+def fit(run: TrainingRun, validation: Actuals) -> Fitted:
     """Train on the training split. The model has the weights of the best validation."""
     panel, ends, settings = run.panel, run.splits.train_end, run.trainer
     preprocessor = prepared(panel, run.panel_dir, ends, run.stages).configured(
         run.config.max_encoder_length, run.config.context_factor, run.config.inputs
     )
+    family = cast(NeuralFamily, get_family(run.config.family))
     model = family.new_model(run.config, preprocessor)
 
     batches = _batches_per_epoch(run)
@@ -71,7 +73,7 @@ def fit(family: NeuralFamily, run: TrainingRun, validation: Actuals) -> Fitted:
     validation_loader = _loader(kept, rows.tolist(), even_batch_size(len(rows), model.batch_size()))
     with family.training_context(model.network, run):
         trainer.fit(module, training_loader, validation_loader)
-    return fit_result(family, run, trainer, model, batches)
+    return fit_result(run, trainer, model, batches)
 
 
 def fit_trainer(run: TrainingRun) -> Any:
@@ -103,11 +105,12 @@ def after_fit(run: TrainingRun, trainer: Any, batches: int) -> float:
     return value
 
 
-def fit_result(family: Family, run: TrainingRun, trainer: Any, model: Any, batches: int) -> Fitted:
+def fit_result(run: TrainingRun, trainer: Any, model: Any, batches: int) -> Fitted:
     """Forecast with the best weights."""
     panel, ends, value = run.panel, run.splits.train_end, after_fit(run, trainer, batches)
     model.network.to(run.trial.device)  # Lightning has moved it to the CPU.
-    forecast = predict_on_ranks(model, run.trial, panel, *run.splits.validation, family.windows_per_chunk)
+    chunk = get_family(run.config.family).windows_per_chunk
+    forecast = predict_on_ranks(model, run.trial, panel, *run.splits.validation, chunk)
     if (model := with_mean(run, model, ends)).mean is not None:
         forecast = model.mean.apply(panel, *run.splits.validation, forecast)
     return Fitted(model, value, model.parameter_count, forecast)

@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -40,12 +40,17 @@ class PreparedData:
     """The `data` settings with which the table was really read."""
 
 
+class _Stored(NamedTuple):
+    folder: Path
+    panel: Panel
+    splits: Splits
+
+
 def prepare_data(data: DataConfig, sweep: Sweep, own_dataset: dict[str, Any] | None = None) -> PreparedData:
     """A resume keeps the panel and the splits that its trials had, whatever today's defaults are."""
     sweep.status("reading the table")
-    begun = sweep.study.user_attrs.get("tftexp", {}).get("facts", {})
-    folder = _stored_folder(sweep.dir.absolute(), begun, data)
-    panel, splits = (folder and _still_current(folder, data)) or _read(data)
+    stored = _find_stored(sweep.dir.absolute(), sweep.fingerprint, data)
+    panel, splits = (stored and _still_current(stored, data)) or _read(data)
     sweep.say(panel.describe())
     check_covariates(panel.schema)
     sweep.status("preparing the data", slow=len(panel.target) > _MANY_STEPS)
@@ -53,15 +58,16 @@ def prepare_data(data: DataConfig, sweep: Sweep, own_dataset: dict[str, Any] | N
     if own_dataset:
         panel = replace(panel, facts=panel.facts | {"dataset": own_dataset})
         facts |= {f"data.dataset's {key}": value for key, value in own_dataset["arguments"].items()}
-    agreed = _agree(facts, begun)
-    if folder and agreed:
-        splits = open_data(folder)[1]
-    if not (folder and agreed and Panel.load(folder).newcomers == panel.newcomers):
+    if stored and not _agree(facts, sweep.fingerprint):
+        stored = None
+    if stored and stored.panel.newcomers == panel.newcomers:
+        folder = stored.folder
+    else:
         # Named by its content, so that a resume with other data, which is refused later, overwrites nothing.
         digest = hashlib.sha256(json.dumps([facts, panel.schema.to_json(), *panel.newcomers]).encode()).hexdigest()
         folder = sweep.dir.absolute() / "data" / digest[:12]
         if not folder.exists():
-            store_data(folder, panel, splits, data)
+            store_data(folder, panel, stored.splits if stored else splits, data)
     source = str(Path(data.path).expanduser().absolute() if data.path else data.name)
     return PreparedData(folder, facts, describe_table(panel, source, folder.name), _reading(panel, data))
 
@@ -80,9 +86,12 @@ def store_data(folder: Path, panel: Panel, splits: Splits, data: DataConfig) -> 
 
 def open_data(folder: Path) -> tuple[Panel, Splits]:
     """The arrays are mapped, so that the ranks share one copy."""
-    panel = Panel.load(folder)
+    return Panel.load(folder), _load_splits(folder)
+
+
+def _load_splits(folder: Path) -> Splits:
     with np.load(folder / _SPLITS) as arrays:
-        return panel, Splits.from_arrays(arrays)
+        return Splits.from_arrays(arrays)
 
 
 def _read(data: DataConfig) -> tuple[Panel, Splits]:
@@ -90,21 +99,23 @@ def _read(data: DataConfig) -> tuple[Panel, Splits]:
     return panel, split_panel(panel, data)
 
 
-def _stored_folder(sweep: Path, begun: Mapping[str, Any], data: DataConfig) -> Path | None:
+def _find_stored(sweep: Path, begun: Mapping[str, Any], data: DataConfig) -> _Stored | None:
     """The one with the facts that the study has. Any other is from a command that was refused."""
     for folder in sorted(file.parent for file in sweep.glob("data/[!.]*/panel.json")) if begun else ():
         panel = Panel.load(folder)
         if _agree(panel.fingerprint(), begun):
             if not (folder / _SPLITS).exists():
                 _add_splits(folder, panel, migrations.data_settings(sweep) or asdict(data))
-            if _agree(_split_facts(*open_data(folder)), begun):
-                return folder
+            splits = _load_splits(folder)
+            if _agree(_split_facts(panel, splits), begun):
+                return _Stored(folder, panel, splits)
     return None
 
 
-def _still_current(folder: Path, data: DataConfig) -> tuple[Panel, Splits] | None:
+def _still_current(stored: _Stored, data: DataConfig) -> tuple[Panel, Splits] | None:
     """What is stored, unless a setting or the table has changed. The plan may have other new series."""
-    (panel, splits), given = open_data(folder), _SETTINGS_FORMAT.read(folder / _SETTINGS)
+    folder, panel, splits = stored
+    given = _SETTINGS_FORMAT.read(folder / _SETTINGS)
     pinned = _reading(panel, data)
     for key, value in _settings(data).items():
         if value != given.get(key, getattr(DataConfig, key)) and (key not in pinned or value != pinned[key]):

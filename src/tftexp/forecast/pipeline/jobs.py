@@ -45,14 +45,12 @@ def train(
     fitted = settings.family.fit(run, actuals)
     if trial.rank != 0 or fitted is None:
         return None
-    forecast = fitted.validation_forecast
-    if forecast is not None:
-        write_forecast(trial.checkpoint_dir / VALIDATION_FORECAST, forecast)
+    write_forecast(trial.checkpoint_dir / VALIDATION_FORECAST, fitted.validation_forecast)
     fitted.model.save(trial.checkpoint_dir / MODEL)
 
     values = {SIZE: float(fitted.parameter_count)}
     if set(names[1:]) - {SIZE}:
-        values |= losses(actuals, forecast or fitted.model.predict(run.panel, *run.splits.validation), *names)
+        values |= losses(actuals, fitted.validation_forecast, *names)
     values[names[0]] = fitted.validation_loss
     return [values[name] for name in names] if len(names) > 1 else values[names[0]]
 

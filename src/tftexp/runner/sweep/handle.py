@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 from tftexp.errors import SweepError
 from tftexp.ownership import OwnedFolder
 from tftexp.runner.ipc.messages import Placement
+from tftexp.runner.sweep import record
 from tftexp.runner.sweep.execution import Execution, pack_work, wait_for_first
 from tftexp.runner.sweep.folder import JOB_FILES
 from tftexp.runner.sweep.plan import Plan, Search
@@ -51,6 +52,10 @@ class SweepHandle:
     @property
     def study(self) -> optuna.Study:
         return self.store.study
+
+    @property
+    def fingerprint(self) -> Mapping[str, Any]:
+        return self.study.user_attrs[record.KEY].get("facts", {})
 
     @property
     def trials(self) -> list[TrialRecord]:

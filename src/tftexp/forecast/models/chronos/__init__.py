@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from pathlib import Path
 
-    import numpy as np
-
     from tftexp.forecast.evaluate.metrics import Actuals
     from tftexp.forecast.models.base import ForecastModel, LoadOptions
 
@@ -104,7 +102,8 @@ class PretrainedFamily(Family):
 
 class ChronosFamily(PretrainedFamily, NeuralFamily):
     name, config, title = "chronos", ChronosConfig, "Chronos"
-    preload = (*PretrainedFamily.preload, "tftexp.forecast.models.chronos.training")
+    training = f"{__name__}.training"
+    preload = (*PretrainedFamily.preload, training)
     rehearses = True
 
     def rehearse(self, run: TrainingRun) -> str | None:
@@ -117,18 +116,6 @@ class ChronosFamily(PretrainedFamily, NeuralFamily):
                 f"{kind.title} reads no covariates. Use model.pretrained=amazon/chronos-2, or model.covariates=false."
             )
         return None
-
-    def refit(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel:
-        from tftexp.forecast.models.chronos import training
-
-        if model.config.is_tuned:
-            training.refit(run, model, ends)
-        return model
-
-    def update(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel:
-        from tftexp.forecast.models.training import as_update
-
-        return self.refit(as_update(run), model, ends)
 
 
 FAMILY = ChronosFamily()

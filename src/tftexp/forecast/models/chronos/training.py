@@ -43,13 +43,18 @@ def fit(run: TrainingRun, model: ChronosModel, validation: Actuals) -> float:
     return training.after_fit(run, trainer, batches)
 
 
-def refit(run: TrainingRun, model: ChronosModel, ends: np.ndarray) -> None:
+def refit(run: TrainingRun, model: ChronosModel, ends: np.ndarray) -> ChronosModel:
     """Go on training the model on all steps before `ends[series]`."""
     per_epoch = run.trainer.batches_per_epoch(run.panel, run.splits.train_end, run.batch_size)
     trainer, batches, steps = training.refit_trainer(run, per_epoch)
     module = _FineTuning(run, model, run.trainer.schedule.refit_rate * run.config.learning_rate, steps)
     trainer.fit(module, training_loader(run, model, ends, batches, run.trial.seed + 1))
     training.after_refit(run, module.network)
+    return model
+
+
+def update(run: TrainingRun, model: ChronosModel, ends: np.ndarray) -> ChronosModel:
+    return refit(training.as_update(run), model, ends)
 
 
 class _FineTuning(ForecastModule):

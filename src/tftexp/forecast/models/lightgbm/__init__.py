@@ -8,14 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tftexp.config import require
 from tftexp.forecast.models.config import CorrectingConfig
-from tftexp.forecast.models.family import Family, Fitted, TrainingRun
+from tftexp.forecast.models.family import Family
 
 if TYPE_CHECKING:
-    from tftexp.forecast.evaluate.metrics import Actuals
     from tftexp.forecast.models.base import ForecastModel, LoadOptions
 
 
@@ -82,28 +79,14 @@ class LightGBMConfig(CorrectingConfig):
 class LightGBMFamily(Family):
     name, config, title = "lightgbm", LightGBMConfig, "LightGBM"
     requirements = ("lightgbm",)
-    preload = ("tftexp.forecast.models.lightgbm.training",)
+    training = f"{__name__}.training"
+    preload = (training,)
 
     def prepare(self, config: LightGBMConfig) -> str:
         return (
             "LightGBM trains in one process, so rank 0 gets the cores of the trial's other ranks on its node. "
             "The trainer and callbacks settings do not apply to it."
         )
-
-    def fit(self, run: TrainingRun, validation: Actuals) -> Fitted | None:
-        from tftexp.forecast.models.lightgbm import training
-
-        return training.fit(run, validation)
-
-    def refit(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel | None:
-        from tftexp.forecast.models.lightgbm import training
-
-        return training.refit(run, model, ends)
-
-    def update(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel | None:
-        from tftexp.forecast.models.lightgbm import training
-
-        return training.update(run, model, ends)
 
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         from tftexp.forecast.models.lightgbm.model import LightGBMModel

@@ -14,14 +14,11 @@ from omegaconf import OmegaConf
 from tftexp.config import read_group, require
 from tftexp.errors import InputError
 from tftexp.forecast.models.config import ModelConfig
-from tftexp.forecast.models.family import Fitted, NeuralFamily, TrainingRun
+from tftexp.forecast.models.family import NeuralFamily, TrainingRun
 from tftexp.forecast.targets import check_target, is_target
 from tftexp.redaction import redact_data
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from tftexp.forecast.evaluate.metrics import Actuals
     from tftexp.forecast.models.base import ForecastModel, LoadOptions
 
 
@@ -77,7 +74,8 @@ class LibraryFamily(NeuralFamily):
         *NeuralFamily.requirements,
         *("hydra-core", "lightning", "pytorch-forecasting", "scikit-base", "scikit-learn"),
     )
-    preload = (f"{__name__}.training", f"{__name__}.preload")
+    training = f"{__name__}.training"
+    preload = (training, f"{__name__}.preload")
     stages = ()
     has_schema = False
     ships_alone = rehearses = exports = True
@@ -100,21 +98,6 @@ class LibraryFamily(NeuralFamily):
         from tftexp.forecast.models.pytorch_forecasting.rehearsal import rehearse
 
         return rehearse(run)
-
-    def fit(self, run: TrainingRun, validation: Actuals) -> Fitted:
-        from tftexp.forecast.models.pytorch_forecasting import training
-
-        return training.fit(self, run, validation)
-
-    def refit(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel:
-        from tftexp.forecast.models.pytorch_forecasting import training
-
-        return training.refit(run, model, ends)
-
-    def update(self, run: TrainingRun, model: Any, ends: np.ndarray) -> ForecastModel:
-        from tftexp.forecast.models.training import as_update
-
-        return self.refit(as_update(run), model, ends)
 
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         from tftexp.forecast.models.pytorch_forecasting.model import ExplainedModel, LibraryModel

@@ -31,7 +31,7 @@ from tftexp.forecast.windows.sampling import whole_windows
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.evaluate.metrics import Actuals
-    from tftexp.forecast.models.family import Family, Fitted, TrainingRun
+    from tftexp.forecast.models.family import Fitted, TrainingRun
 
 _REBUILT = ("loss", "logging_metrics", "optimizer", "dataset_parameters", "output_transformer", "embedding_labels")
 _SPREAD_WINDOWS = 512
@@ -91,14 +91,14 @@ def untrained(
     return model, dataset, remarks
 
 
-def fit(family: Family, run: TrainingRun, validation: Actuals) -> Fitted:
+def fit(run: TrainingRun, validation: Actuals) -> Fitted:
     ends = run.splits.train_end
     model, dataset, _ = untrained(run, run.panel, ends)
     with_spread, batches = _spread_fitter(model, run.panel, ends), _batches_per_epoch(run)
     validation_loader = _validate_on(run, model, validation, with_spread)
     trainer = training.fit_trainer(run)
     _train(run, trainer, model.network, training_loader(run, model.network, dataset, batches), validation_loader)
-    return training.fit_result(family, run, trainer, with_spread(), batches)
+    return training.fit_result(run, trainer, with_spread(), batches)
 
 
 def refit(run: TrainingRun, model: LibraryModel, ends: np.ndarray) -> LibraryModel:
@@ -112,6 +112,10 @@ def refit(run: TrainingRun, model: LibraryModel, ends: np.ndarray) -> LibraryMod
     _train(run, trainer, model.network, training_loader(run, model.network, dataset, batches))
     training.after_refit(run, model.network)
     return training.with_mean(run, _spread_fitter(model, run.panel, ends)(), ends)
+
+
+def update(run: TrainingRun, model: LibraryModel, ends: np.ndarray) -> LibraryModel:
+    return refit(training.as_update(run), model, ends)
 
 
 def _for_training(kind: type) -> type:
