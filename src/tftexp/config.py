@@ -1,9 +1,10 @@
 """How a config group's values become a checked dataclass."""
 
+import copy
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
-from typing import Any, TypeVar, cast
+from dataclasses import MISSING, Field, asdict, fields, is_dataclass, make_dataclass
+from typing import Any, TypeVar, get_type_hints
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -24,9 +25,25 @@ def read_group(schema: type[Group], name: str, values: Mapping[Any, Any] | None)
         given = dict(values or {})
         if OmegaConf.is_config(values):  # Reading it has resolved its text once already.
             given = {key: without_interpolation(one) if isinstance(one, str) else one for key, one in given.items()}
-        return cast(Group, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), given)))
+        return schema(**_converted(schema, given))
     except OmegaConfBaseException as error:
         raise InputError(f"{name}.{error.full_key or error.key}: {str(error).splitlines()[0]}") from error
+
+
+def _converted(schema: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that differ from their defaults, as their fields' types. OmegaConf is slow, so it sees no others."""
+    names, types = setting_names(schema), get_type_hints(schema)
+    changed = [field for field in fields(schema) if field.name in names and not _keeps_default(field, given)]
+    part = make_dataclass(schema.__name__, [(field.name, types[field.name], copy.copy(field)) for field in changed])
+    values = {field.name: given[field.name] for field in changed if field.name in given}
+    return vars(OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(part), values)))
+
+
+def _keeps_default(field: Field[Any], given: Mapping[str, Any]) -> bool:
+    default: Any = field.default if field.default_factory is MISSING else field.default_factory()
+    plain = asdict(default) if is_dataclass(type(default)) else default
+    # Unlike the values, their texts tell 1 from 1.0 and from True.
+    return default not in (MISSING, "???") and repr(given.get(field.name, plain)) == repr(plain)
 
 
 def setting_names(schema: Any) -> list[str]:

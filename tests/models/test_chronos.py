@@ -89,7 +89,7 @@ def fits(tiny, tmp_path_factory):
             trial._helper_state.fits.clear()  # So that each case has its checkpoints in its own folder.
             losses[name] = jobs.train(own, trial, panel_dir=home / "panel")
             trial.mean(0)  # Rank 0 has saved the model.
-            if name in ("bolt untrained", "bolt full", "2 lora"):
+            if name in ("bolt full", "2 lora"):
                 trial.checkpoint_dir, source = home / f"{name} refitted", home / name / "model"
                 jobs.refit(own, trial, panel_dir=home / "panel", source=source, ends=np.array(PANEL.lengths))
         return losses, trial.gather(np.array(rows_seen[:1])).tolist()
@@ -140,13 +140,12 @@ def test_with_lora_checkpoints_and_the_saved_model_hold_only_the_adapters(fits, 
     assert set(torch.load(lora.parents[1] / "last.ckpt", weights_only=False)["state_dict"]) == names
 
 
-@pytest.mark.parametrize("name", ["bolt untrained", "bolt full", "2 lora"])
-def test_a_refit_changes_a_model_only_if_it_is_fine_tuned(fits, name):
+@pytest.mark.parametrize("name", ["bolt full", "2 lora"])
+def test_a_refit_goes_on_from_the_trained_weights_and_only_a_fine_tuned_model_gets_one(fits, name):
     before, after = forecast(fits, name).quantiles, forecast(fits, f"{name} refitted").quantiles
-    assert np.array_equal(before, after) == ("untrained" in name)
-    if "untrained" not in name:  # It goes on from the trained weights.
-        untrained = forecast(fits, f"{name.split()[0]} untrained").quantiles
-        assert np.abs(after - before).mean() < np.abs(after - untrained).mean() / 2
+    untrained = forecast(fits, f"{name.split()[0]} untrained").quantiles
+    assert 0 < np.abs(after - before).mean() < np.abs(after - untrained).mean() / 2
+    assert [FAMILY.learns(ChronosConfig(learning_rate=rate)) for rate in (0, 0.01)] == [False, True]
 
 
 @pytest.mark.parametrize("kind", ["bolt", "2"])

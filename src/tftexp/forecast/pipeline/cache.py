@@ -94,6 +94,7 @@ class FinishCache:
     """Its name is a digest of the data and its splits."""
     splits: Splits
     budget: Budget = field(default_factory=Budget)
+    _configs: dict[int, DictConfig] = field(default_factory=dict)
 
     @property
     def dir(self) -> Path:
@@ -111,6 +112,12 @@ class FinishCache:
 
     def trial_model(self, trial: TrialRecord) -> CachedModel:
         return self._model_in(trial.dir.absolute())
+
+    def trial_config(self, trial: TrialRecord) -> DictConfig:
+        """Hydra takes long to compose one, so each is kept."""
+        if trial.number not in self._configs:
+            self._configs[trial.number] = self.sweep.config(trial)
+        return self._configs[trial.number]
 
     def ends(self, until: Until) -> np.ndarray:
         return self.splits.test_start if until == "test" else self.panel.lengths

@@ -140,10 +140,15 @@ def untuned_candidate(results: FinishCache) -> Candidate | None:
     if "model" in sweep.searched:
         # A search across families begins each one with its configured values.
         family = results.best[0].params["model"]
-        cfg = sweep.config(next(trial for trial in sweep.trials if trial.params.get("model") == family))
-    key = training_key(cfg)
-    same = (results.trial_model(trial) for trial in sweep.best if training_key(sweep.config(trial)) == key)
-    model = next((model for model in same if model.folder.is_dir()), None)
+        cfg = results.trial_config(next(trial for trial in sweep.trials if trial.params.get("model") == family))
+
+    def has_defaults(trial: TrialRecord) -> bool:
+        # Its numbers rule out most trials, which spares composing their configs.
+        numbers = {key: value for key, value in trial.params.items() if isinstance(value, int | float)}
+        agrees = all(OmegaConf.select(cfg, key, default=value) == value for key, value in numbers.items())
+        return agrees and training_key(results.trial_config(trial)) == training_key(cfg)
+
+    model = next(map(results.trial_model, filter(has_defaults, results.best)), None)
     if model is None:
         # One that was cut short would flatter the tuning, so it is trained in full or not at all.
         has_time = results.budget.fit_seconds() >= results.best[0].seconds

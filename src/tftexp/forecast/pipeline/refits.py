@@ -69,7 +69,7 @@ def _refitted(
 
 def _training(results: FinishCache, candidate: Candidate, model: CachedModel, until: Until) -> Training:
     trial = candidate.trial
-    cfg = results.sweep.config(trial) if trial else candidate.cfg
+    cfg = results.trial_config(trial) if trial else candidate.cfg
     assert cfg is not None
     name = f"refit-{trial.number if trial else candidate.key}-{until}-{results.key(model.digest, training_key(cfg))}"
     history = "all history" if until == "end" else "the history before the test period"

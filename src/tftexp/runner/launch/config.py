@@ -19,7 +19,7 @@ class DDPConfig:
     """Cut each batch into this many logical shards, so that any rank count that divides it gives the same bits."""
     start: str = "warm"
     """`warm` forks ranks from a preloaded server; `exec` starts new interpreters through torchrun's entry point."""
-    timeout: float = 1800
+    timeout: float = 1800.0
     """Seconds without an optimiser step, report or log call on any rank after which a trial counts as hung."""
     check_ranks: bool = True
     """Fail a trial whose ranks have different weights or made different collective calls."""
