@@ -357,7 +357,9 @@ def test_a_users_data_set_goes_from_fit_to_the_stock_class(new_store, tmp_path):
 
     later = own_frame().assign(step=lambda rows: rows["step"] + 20)
     later.to_parquet("later.parquet")
-    updated = command("update", "fit/best", "later.parquet", "-o", "updated", *brief[:2], timeout=300)
+    updated = command(
+        "update", "fit/best", "later.parquet", "-o", "updated", "mlflow.enabled=false", *brief[:2], timeout=300
+    )
     assert updated.returncode == 0, updated.stderr
     old, new = (model.predict(later, origin=160) for model in (result.forecaster, tftexp.Forecaster.load("updated")))
     assert new["q0.5"].between(1, 150).all() and not new["q0.5"].equals(old["q0.5"])

@@ -214,7 +214,7 @@ def test_a_search_prefers_the_fine_tuned_model_which_is_refitted_served_and_upda
     weights = Path("sweep/best/members/0/weights.safetensors")
     assert weights.read_bytes() != Path("sweep/1/checkpoints/model/weights.safetensors").read_bytes()
 
-    done = command("update", "sweep/best", "later.csv", "-o", "updated")
+    done = command("update", "sweep/best", "later.csv", "-o", "updated", "mlflow.enabled=false")
     assert done.returncode == 0, done.stdout + done.stderr
     assert weights.read_bytes() != Path("updated/members/0/weights.safetensors").read_bytes()
     assert np.isfinite(tftexp.Forecaster.load("updated").predict("later.csv")["q0.5"]).all()

@@ -215,6 +215,7 @@ def test_the_alias_moves_only_from_the_model_that_was_beaten(tutorial):
     def update(source, is_no_worse):
         run = (tutorial.uri, client.create_run(client.get_run(first.run_id).info.experiment_id).info.run_id)
         _, sentence = publish_update(run, SavedModel(source, "a folder"), folder, panel, "trial", is_no_worse)
+        assert [f"models:/{model.model_id}" for model in client.get_run(run[1]).inputs.model_inputs] == [first.source]
         return client.get_model_version_by_alias("trial", "champion").version, sentence
 
     for expected in ("is now", "has not been compared with version 1"):  # As two sweeps register theirs.

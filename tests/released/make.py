@@ -142,7 +142,11 @@ def store_update(home):
     settings = [*SMALL_TFT, FEW_TREES, "trainer.max_epochs=2", "ddp.nproc=1", "mlflow.enabled=false"]
     with tempfile.TemporaryDirectory() as run:
         tftexp.fit(earlier, target="sales", horizon=7, known=["discount"], n_trials=1, dir=run, overrides=settings)
-        subprocess.run([TRAIN[0], "update", f"{run}/best", "../sales.csv", "-o", "model"], cwd=folder, check=True)
+        subprocess.run(
+            [TRAIN[0], "update", f"{run}/best", "../sales.csv", "-o", "model", "mlflow.enabled=false"],
+            cwd=folder,
+            check=True,
+        )
     totals = tftexp.Forecaster.load(folder / "model").predict(rows, by=[], over=7)
     totals.to_csv(folder / "totals.csv", index=False)
 

@@ -25,7 +25,15 @@ SMALL = ["model.hidden_size=4", "trainer.max_epochs=1", "finish.challengers=[]",
 SWEEP = ["train", "-m", "data.path=sweep/earlier.csv", *DATA, *SMALL, *SECRETS, "hydra.sweep.dir=sweep"]
 SWEEP += ["hydra.sweeper.n_trials=1", "finish.register=sales"]
 FOREIGN = ["notes.txt", "best/notes.txt", "scores/mine.csv", "logs/mine.log", "data/raw.csv", "config.yml"]
-UPDATE = ["update", "sweep/best", "sales.csv", "ddp.nproc=1", "-o"]
+UPDATE = [
+    "update",
+    "sweep/best",
+    "sales.csv",
+    "ddp.nproc=1",
+    "mlflow.experiment=updates",
+    "finish.register=sales",
+    "-o",
+]
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +105,7 @@ def test_one_update_has_a_folder_and_a_rerun_completes_a_killed_one(home):
     assert Path("updated/notes.txt").read_text() == "saved meanwhile" and Path("updated/update.json").exists()
     assert not Path("updated/.update").exists() and not list(home.scratch.rglob("*.npy"))
     assert command(*UPDATE, "updated").returncode == 2
+    assert "models:/sales/2 " in home.said and "has not been compared" not in home.said
 
 
 def processes_in(file):

@@ -162,10 +162,17 @@ def test_the_table_shows_the_winner_and_each_trials_state_and_value(sweeps, addr
 def test_a_sweeps_description_leaves_room_for_the_side_panel(sweeps, address, page):
     _, (parent,), _ = mlflow_runs(sweeps.uri, "two")
     page.set_viewport_size({"width": 1280, "height": 900})
-    page.goto(f"{address}/#/experiments/{parent.info.experiment_id}/runs/{parent.info.run_id}")
+    page.goto(
+        f"{address}/#/experiments/{parent.info.experiment_id}/runs/{parent.info.run_id}?workflowType=machine_learning"
+    )
     page.get_by_text("far wider than the page").wait_for()
-    box = page.get_by_text(parent.info.run_id, exact=True).first.bounding_box()
-    assert box["x"] + box["width"] <= 1280
+
+    def right_edge(element):
+        box = element.first.bounding_box()
+        return box["x"] + box["width"]
+
+    run_id, menu = page.get_by_text(parent.info.run_id, exact=True), page.get_by_label("Open header dropdown menu")
+    wait_for(lambda: right_edge(run_id) <= right_edge(menu), "the side panel to fit", timeout=60)
 
 
 @pytest.mark.browser

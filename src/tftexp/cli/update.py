@@ -54,8 +54,8 @@ def main(argv: Sequence[str]) -> int:
         with update.recording() as record, running:
             tracker.log_sweep(redact_data({"updated_from": model.name, **flatten(settings)}))
             record |= update.train(_say)
-            _say(outcome := _outcome(record, args.output))
-            tracker.log_sweep(metrics=flatten(record["scores"]), tags={DESCRIPTION: description([outcome])})
+            _say(_outcome(record, args.output))
+            tracker.log_sweep(metrics=flatten(record["scores"]), tags={DESCRIPTION: description([record["sentence"]])})
             if tracking.enabled:
                 record["model"] = _publish(tracker, update, name, record["is_no_worse"])
     return 0

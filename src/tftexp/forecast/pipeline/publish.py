@@ -68,7 +68,7 @@ def publish_update(
     from tftexp.forecast.serving.model_store import CHAMPION, ModelStore
 
     store, run_id = ModelStore(run[0]), run[1]
-    source_ids = store.link(run_id, source, digest(*bundle_parts(source.folder)))
+    store.link(run_id, source, source_digest := digest(*bundle_parts(source.folder)))
     params = {"updated_from": source.name}
     model_id = store.log(
         run_id, folder.absolute().name, folder, digest(*bundle_parts(folder)), panel, params, "updated."
@@ -79,7 +79,7 @@ def publish_update(
     version = store.register(run_id, model_id, name)
     uris["registered"] = f"models:/{name}/{version}"
     if is_no_worse:
-        return uris, store.promote(name, version, beaten=source_ids)
+        return uris, store.promote(name, version, beaten=[source.name, source_digest])
     return uris, f"{uris['registered']} does not become the {CHAMPION}, since it did worse than the model in service."
 
 

@@ -67,14 +67,12 @@ class ModelStore:
         client.log_batch(run_id, [Metric(each.key, each.value, each.timestamp, each.step, *owner) for each in points])
         return str(logged.model_id)
 
-    def link(self, run_id: str, model: SavedModel, digest: str) -> list[str]:
-        """Make the model an input of the run. Return its ids; a folder has those of its copies in the experiment."""
+    def link(self, run_id: str, model: SavedModel, digest: str) -> None:
+        """Make the model an input of the run. For a folder, that is its copy in the experiment, if there is one."""
         experiment = self._client.get_run(run_id).info.experiment_id
-        copies = self._client.search_logged_models([experiment], f"tags.`{_DIGEST}` = '{digest}'")
-        ids = list(filter(None, [model.model_id, *(copy.model_id for copy in copies)]))
-        if ids:
-            self._client.log_inputs(run_id, models=[LoggedModelInput(ids[0])])
-        return ids
+        copies = self._client.search_logged_models([experiment], f"tags.`{_DIGEST}` = '{digest}'", max_results=1)
+        if model_id := model.model_id or next((copy.model_id for copy in copies), None):
+            self._client.log_inputs(run_id, models=[LoggedModelInput(model_id)])
 
     def register(self, run_id: str, model_id: str, name: str) -> str:
         """Add a logged model to the registry as the next version of `name`, and return that version."""
@@ -84,18 +82,20 @@ class ModelStore:
         except MlflowException as error:
             if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
                 raise
+        tags = client.get_logged_model(model_id).tags
         with self._transferring():  # Only a models:/ source links the version to the model.
-            number = client.create_model_version(name, f"models:/{model_id}", run_id, model_id=model_id).version
-        versions = json.loads(client.get_logged_model(model_id).tags.get(_VERSIONS, "[]"))
+            source, digest = f"models:/{model_id}", {_DIGEST: tags.get(_DIGEST, "")}
+            number = client.create_model_version(name, source, run_id, digest, model_id=model_id).version
+        versions = json.loads(tags.get(_VERSIONS, "[]"))
         client.set_logged_model_tags(model_id, {_VERSIONS: json.dumps([*versions, {"name": name, "version": number}])})
         return str(number)
 
     def promote(self, name: str, version: str, beaten: Collection[str] = ()) -> str:
-        """Give a version the alias, if no version has it, or one of the `beaten` models. Say what became of it."""
-        holder = self._client.get_registered_model(name).aliases.get(CHAMPION)
-        source = self._client.get_model_version(name, holder).source if holder else ""
-        if holder and not any(model_id in source for model_id in beaten):
-            return f"models:/{name}/{version} has not been compared with version {holder}, which stays the {CHAMPION}."
+        """Give a version the alias, if it is free or its holder has one of the `beaten` URIs and digests. Say which."""
+        if number := self._client.get_registered_model(name).aliases.get(CHAMPION):
+            holder = self._client.get_model_version(name, number)
+            if not {f"models:/{name}/{number}", holder.source, holder.tags.get(_DIGEST)} & set(beaten):
+                return f"models:/{name}/{version} has not been compared with version {number}, which stays {CHAMPION}."
         self._client.set_registered_model_alias(name, CHAMPION, version)
         return f"models:/{name}/{version} is now models:/{name}@{CHAMPION}."
 

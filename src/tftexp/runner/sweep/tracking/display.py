@@ -8,7 +8,8 @@ from pathlib import Path
 from tftexp.runner.sweep.tracking.metrics_file import OBJECTIVE, REPORTED, Point
 from tftexp.runner.task import TrialRecord
 
-_WIDTH = 72
+_WIDTH = 48
+"""The letters that fit between the UI's panels on a screen of 1280 px."""
 _STATES = {"PRUNED": "pruned", "FAIL": "failed", "WAITING": "interrupted"}
 _TRIAL_NAME = r"#\d+( (best|pruned|failed|interrupted))?( [-+\d.,einfa]+)*"
 
