@@ -13,9 +13,9 @@ from tftexp.forecast.ingest.load import load_like
 BY_DATE = {"test_start": "2021-05-03", "test_origins": None, "validation_origins": None}
 
 
-def ragged():
+def ragged(s2_days=130):
     """s1 ends before the test, s2 within it, and s3 begins after the cutoff."""
-    frame = weekly((150, 100, 130, 150))
+    frame = weekly((150, 100, s2_days, 150))
     return frame[(frame["shop"] != "s3") | (frame["day"] >= "2021-05-06")]
 
 
@@ -65,7 +65,7 @@ def test_a_time_is_read_on_the_table_s_own_clock(timeline, time, label):
 def test_an_origin_ends_every_current_history_at_once(fill):
     schema = panel_of(weekly(), fill=fill).schema
     for origin, last in (("latest", "2021-06-02"), ("2021-05-20", "2021-05-20"), ("2021-06-04", "2021-06-04")):
-        panel = load_like(schema, ragged(), origin=origin)
+        panel = load_like(schema, ragged(145), origin=origin)
         assert {schema.timeline.label(end - 1) for end in (panel.starts + panel.lengths)[[0, 2, 3]]} == {last}
         assert panel.current.tolist() == [0, 2, 3]
         assert np.isnan(panel.target[panel.offsets[1:, None] - np.arange(1, 7)]).all()

@@ -146,6 +146,39 @@ def test_a_slow_movers_silence_is_no_end_but_a_fast_one_s_is(random):
     assert read(export(series), horizon=7, split="series").current.tolist() == [0, 1, 2]
 
 
+def test_a_short_silence_is_an_end_unless_some_series_has_come_back_from_one_like_it(random):
+    series = {"gone": random.poisson(20, 386), "late": random.poisson(20, 395), "live": random.poisson(20, 400)}
+    panel = read(long(series), horizon=7)
+    assert panel.current.tolist() == [1, 2]
+    assert load_like(panel.schema, long(series).query("date > '2022-11'")).current.tolist() == [1, 2]
+    series["live"] = without(series["live"], np.arange(400) // 10 == 9)
+    panel = read(long(series), horizon=7)
+    assert len(panel.current) == len(load_like(panel.schema, long(series).query("date > '2022-11'")).current) == 3
+
+
+def test_a_product_that_stops_with_the_seasonal_ones_is_in_its_first_off_season(random):
+    def sold(when):
+        return random.poisson(20, 900) * when
+
+    winter = DAYS.month.isin([11, 12, 1, 2])
+    series = {"bread": random.poisson(0.5, 900), "flop": sold((DAYS > "2023-06") & (DAYS < "2023-11"))}
+    series |= {"old": sold(DAYS < "2024-03"), "skates": sold(winter & (DAYS > "2023-06")), "sledge": sold(winter)}
+    panel = read(export(series), horizon=7)
+    assert [panel.labels[one] for one in panel.current] == ["bread", "skates", "sledge"]
+    assert not panel.history(3)[-90:].any()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_values_of_the_test_period_change_neither_the_fill_nor_a_marker(seed):
+    random = np.random.default_rng(seed)
+    frame = export(SALES[["two slow among fast", "revenue"][seed % 2]](random))
+    frame["y"] = frame.y.mask(random.random(len(frame)) < 0.02, -999)
+    changed = frame.assign(y=frame.y.mask(frame.date >= DAYS[260], random.choice([0, 1, 7000], len(frame))))
+    before, after = read(frame, horizon=7), read(changed, horizon=7)
+    for series, start in enumerate(before.starts - before.starts.min()):
+        np.testing.assert_array_equal(after.history(series)[: 255 - start], before.history(series)[: 255 - start])
+
+
 def test_rows_for_the_future_bring_an_ended_series_back(random):
     frame = long({"live": random.poisson(20, 400), "relaunch": random.poisson(20, 100)})
     plan = pd.DataFrame({"sku": "relaunch", "date": DAYS[400:407], "y": np.nan})
@@ -157,6 +190,8 @@ def test_a_stray_last_date_does_not_end_every_other_series(random):
     frame.loc[150, "date"] += pd.DateOffset(years=1)
     with pytest.raises(InputError, match=r"2023-06-02 \(a, row 151.*Correct it"):
         read(frame)
+    with pytest.raises(InputError, match="2023-06-02"):
+        load_like(read(frame.drop(150)).schema, frame)
 
 
 @pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
@@ -206,6 +241,19 @@ def test_subtotals_are_found_within_their_groups_in_a_short_table(random):
     assert sums_of(read(pd.concat(frames), ids=["region", "sku"])) == {"N / *", "S / *"}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_sums_are_found_with_fewer_steps_than_series_and_remembered_for_a_single_step(seed):
+    random = np.random.default_rng(seed)
+    stores = {f"s{number:02}": random.poisson(random.uniform(50, 900), 24) for number in range(32)}
+    regions = {name: sum(list(stores.values())[at::4]) for at, name in enumerate("NESW")}
+    frame = long(stores | regions)
+    panel = read(frame)
+    assert sums_of(panel) == sums_of(load_like(panel.schema, frame[frame.date == DAYS[23]])) == set("NESW")
+    assert sums_of(load_like(panel.schema, long(regions | {"s00": stores["s00"]}))) == set()
+    slow = {f"s{number:03}": random.poisson(random.uniform(0.05, 3), 12) for number in range(150)}
+    assert sums_of(read(long(slow))) == set()
+
+
 def planned(random, **columns):
     frame = long({name: random.poisson(20, 107) for name in "abc"})
     ahead = (frame.date >= DAYS[100]).to_numpy()
@@ -235,6 +283,13 @@ def test_the_columns_of_a_table_of_the_future_are_known(random):
     frame[frame.y.isna()].drop(columns=["y", "visitors"]).to_csv("plan.csv", index=False)
     panel = read(frame.dropna(), target="y", horizon=7, future="plan.csv")
     assert (panel.schema.declared_known, panel.missing_future()) == (["akcja"], {})
+
+
+def test_a_plan_that_only_some_series_have_is_not_ignored_unless_the_user_says_so(random):
+    frame = planned(random, akcja=lambda _: random.integers(0, 2, 321)).query("sku == 'a' or y == y")
+    with pytest.raises(InputError, match=r"only 1 of 3 series.*data\.known=\[\]"):
+        read(frame, target="y", horizon=7)
+    assert read(frame, target="y", horizon=7, known=[]).schema.past_real == ["akcja"]
 
 
 def test_a_series_that_has_ended_needs_no_plan(random):

@@ -164,6 +164,15 @@ def test_offsets_make_a_clock_change_no_gap_and_no_duplicate():
     assert read(table(AUTUMN)).known_cat[:72, 0].tolist() == (AUTUMN.hour + 1).tolist()
 
 
+def test_a_row_without_a_time_is_a_gap_only_where_the_clock_changes():
+    times = pd.date_range("2023-09-01", periods=3000, freq="h", tz="Europe/Berlin")
+    ambiguous = times.tz_localize(None).tz_localize("Europe/Berlin", ambiguous="NaT")
+    panel = read(table(ambiguous).to_csv(index=False))
+    assert panel.facts["missing_steps"] == 2 and noted(panel, "clock change", "2 rows")
+    with pytest.raises(InputError, match="no time in 1 row, first on line 502"):
+        read(table(ambiguous.where(np.arange(3000) != 500)).to_csv(index=False))
+
+
 def test_local_midnights_with_offsets_are_days():
     panel = read(table(pd.date_range("2023-10-20", periods=20, tz="Europe/Berlin")).to_csv(index=False))
     assert (panel.schema.freq, panel.facts["first"], panel.facts["missing_steps"]) == ("D", "2023-10-20", 0)

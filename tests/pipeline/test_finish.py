@@ -221,8 +221,8 @@ def test_a_series_that_only_the_plan_has_is_forecast_from_the_others_with_a_noti
     assert set(table["store"]) == {"north"}
 
 
-def test_a_covariate_in_another_unit_gets_a_notice(sweep, forecaster):
-    with pytest.warns(UserWarning, match=r"'discount' is far outside its training range of 0 to 1, .* 6 series"):
+def test_a_covariate_in_another_unit_is_refused(sweep, forecaster):
+    with pytest.raises(tftexp.InputError, match=r"'discount' has values from .* but ran from 0 to 1 in training"):
         forecaster.predict(sweep.table.assign(discount=100 * sweep.table["discount"]))
 
 

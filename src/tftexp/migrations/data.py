@@ -21,6 +21,7 @@ def schema_2_to_3(schema: dict[str, Any]) -> dict[str, Any]:
     """
     kept = {key: value for key, value in schema.items() if key != "recipe"}
     implied = {"number_marks": schema["recipe"] > 1, "split": "series", "whole_steps": False}
+    implied["longest_break"] = 2**31  # It was not recorded, so only a silence that is long in any table ends a series.
     return kept | {"reading": schema["reading"] | implied}
 
 

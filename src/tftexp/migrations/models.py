@@ -74,5 +74,10 @@ def _forecaster_v2_to_v3(content: Json) -> Json:
     return content | {"median": median, "rules": implied("finish")["rules"]}
 
 
+def _forecaster_v3_to_v4(content: Json) -> Json:
+    """A range also has the covariate's least size above zero, which is known only if it was always positive."""
+    return content | {"ranges": {name: [low, high, max(low, 0.0)] for name, (low, high) in content["ranges"].items()}}
+
+
 MODEL = Format("A model", (_model_v1_to_v2, _model_v2_to_v3))
-FORECASTER = Format("A forecaster", (_forecaster_v1_to_v2, _forecaster_v2_to_v3))
+FORECASTER = Format("A forecaster", (_forecaster_v1_to_v2, _forecaster_v2_to_v3, _forecaster_v3_to_v4))

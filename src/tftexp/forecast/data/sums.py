@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
 
 _NAMED_TOTAL = re.compile(r"(.* )?((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|insgesamt|totale|totaal):?", re.I)
-_STEPS_READ, _LEAST_STEPS = 400, 6
+_STEPS_READ, _LEAST_STEPS, _MOST_SERIES = 400, 6, 200
 _ROUNDING = 0.02
 """A sum may miss its parts by this share of its usual change from step to step."""
 
@@ -31,12 +31,15 @@ def find_sums(panel: Panel) -> np.ndarray:
         for group in (group for group in groups if len(group) > 2):
             by_size = group[np.argsort(sizes[group], kind="stable")]
             is_sum[by_size[-1]] |= _adds_up(values[by_size[-1]], values[by_size[:-1]])
-            if len(group) > 3 and not key and 2 * len(group) <= values.shape[1]:
+            if 3 < len(group) <= _MOST_SERIES and not key:
                 is_sum[by_size] |= _sums_of_some(values[by_size])
     # A total that is called one may include series that the table lacks, or have only one part.
     for name in ids:
         is_named = labels[name].astype(str).str.fullmatch(_NAMED_TOTAL).to_numpy(bool)
         is_sum |= is_named & (sizes >= np.median(sizes[~is_named])) if not is_named.all() else False
+    # What was a sum in training still is one, unless the table lacks its parts.
+    was_sum = pd.Index(panel.labels).isin(panel.schema.reading.get("sums", []))
+    is_sum |= was_sum & (0.9 * sizes <= sizes[~was_sum].sum())
     return is_sum
 
 
@@ -63,9 +66,15 @@ def _adds_up(total: np.ndarray, parts: np.ndarray) -> bool:
 def _sums_of_some(values: np.ndarray) -> np.ndarray:
     """Of series in ascending order of size, those that some earlier ones add up to, as regions beside their stores."""
     is_sum, filled = np.zeros(len(values), bool), np.nan_to_num(values)
-    unexplained = np.abs(np.diag(np.linalg.qr(filled.T, mode="r"))) / np.sqrt(values.shape[1])
+    # With fewer steps than series, the earlier series explain any later one.
+    unexplained = np.zeros(len(values))
+    unexplained[: min(filled.shape)] = np.abs(np.diag(np.linalg.qr(filled.T, mode="r"))) / np.sqrt(values.shape[1])
     for series in np.flatnonzero(unexplained < 5 * _ROUNDING * pd.DataFrame(filled.T).diff().std().to_numpy()):
         earlier = np.flatnonzero(~is_sum[:series])
-        weights = np.linalg.lstsq(filled[earlier].T, filled[series], rcond=None)[0]
-        is_sum[series] = _adds_up(values[series], values[earlier[weights > 0.5]])
+        # Among many slow movers, some add up to another by chance.
+        if len(earlier) > 1 and len(np.unique(filled[series])) >= _LEAST_STEPS:
+            from scipy.optimize import nnls  # Weights that cannot be negative settle the parts in few steps.
+
+            weights = nnls(filled[earlier].T, filled[series], maxiter=100 * len(earlier))[0]
+            is_sum[series] = _adds_up(values[series], values[earlier[weights > 0.5]])
     return is_sum

@@ -18,7 +18,7 @@ from tftexp.forecast.ingest.load import load_like
 from tftexp.forecast.models.base import LoadOptions
 from tftexp.forecast.serving.bundle import Bundle
 from tftexp.forecast.serving.cold_start import forecast_newcomers, typed_id
-from tftexp.forecast.serving.ranges import range_notices
+from tftexp.forecast.serving.ranges import check_units, range_notices
 from tftexp.forecast.serving.request import Request
 from tftexp.forecast.serving.totals import NO_STORED_ERRORS, total_table
 from tftexp.text import format_list
@@ -130,6 +130,7 @@ def read_rows(
             f"{missing} Add those rows with an empty {panel.schema.target}, or give them as a second table "
             "(--future FILE, or future=)."
         )
+    check_units(panel, bundle.manifest["ranges"])
     notices = [*panel.notices, *range_notices(panel, bundle.manifest["ranges"])]
     if request.wants_totals and not bundle.manifest["errors"]:
         notices.append(NO_STORED_ERRORS)

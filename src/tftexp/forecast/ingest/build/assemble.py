@@ -26,6 +26,7 @@ from tftexp.forecast.ingest.build.newcomers import find_newcomers, merge_newcome
 from tftexp.forecast.ingest.build.reindex import RowIndex, index_rows, narrow, with_ends
 from tftexp.forecast.ingest.context import LATEST, ReadContext
 from tftexp.forecast.ingest.formats.source import Source
+from tftexp.forecast.ingest.infer.ended import longest_break
 from tftexp.forecast.ingest.infer.frequency import fit_timeline, unfinished_step
 from tftexp.forecast.ingest.infer.ids import number_series
 from tftexp.forecast.ingest.infer.layout import Rows, read_rows
@@ -70,6 +71,7 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
     merge = "mean" if config.duplicates == "error" else config.duplicates
     target = row_index.spread(rows.target, merge, np.empty(row_index.size + 1))
     context.inferred["empty_is_absent"] = empty_is_absent(row_index, target, points, context)
+    context.inferred["longest_break"] = longest_break(row_index, target)
     if meaning := meaning_of_gaps(row_index, target, points, timeline, table.source, context):
         context.inferred["fill"] = meaning.fill
     ends = history_ends(row_index, target, (series[~observed], points[~observed]), timeline, last, cutoff, context)
@@ -107,8 +109,7 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
     newcomers = find_newcomers(rows.table, points[planned], planned, schema, (), origin, context)
     arrays = fill_covariates(schema, rows.table, series, points, row_index, numbers, context)
     if not trained:
-        closed_slots = meaning.closed_slots if meaning else ""
-        schema = replace(schema, reading=schema.reading | {"markers": context.markers, "closed_slots": closed_slots})
+        schema.reading.update(markers=context.markers, closed_slots=meaning.closed_slots if meaning else "")
     if future is not None:
         planned_too = add_future(future, schema, ids, row_index, arrays, context)
         newcomers = merge_newcomers(newcomers, planned_too)
@@ -154,6 +155,8 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
     if flags is not None:
         panel = uncensored(panel, row_index.spread(flags, "max", np.empty(row_index.size + 1)) > 0, context)
     note_series(panel, context)
+    if not trained:  # A later table may be too short to show them.
+        schema.reading["sums"] = [panel.labels[one] for one in np.flatnonzero(panel.is_sum)]
     return panel
 
 

@@ -1,13 +1,17 @@
 """Decide what the steps without a row hold, and where each series' history ends."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
+from tftexp.forecast.data.config import DataConfig
 from tftexp.forecast.data.timeline import Timeline
 from tftexp.forecast.ingest.build.reindex import RowIndex
 from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.infer import absent_rows
 from tftexp.forecast.ingest.infer.absent_rows import History, Meaning
+from tftexp.forecast.ingest.infer.ended import ended_series
 
 _SERIES_READ, _STEPS_READ = 300, 3_000_000
 
@@ -41,7 +45,8 @@ def meaning_of_gaps(
         return None
     chosen = np.union1d(*(_spread_over(np.flatnonzero(some)) for some in (gapped, ~gapped)))
     absent, end = absent_steps(index, target, context), int(index.ends.max())
-    is_current = ~ended_series(index, target, end, timeline, omits_zeros=False) & context.shares_calendar
+    ended = ended_series(index, target, end, timeline, context.inferred["longest_break"], omits_zeros=False)
+    is_current = ~ended & context.shares_calendar
     histories = []
     for series in chosen:
         skipped = max(0, index.lengths[series] - _STEPS_READ // len(chosen))
@@ -55,20 +60,15 @@ def meaning_of_gaps(
     if given == "closed":
         return Meaning(given, "data.fill says so", absent_rows.closed_steps(histories, timeline)[1])
     closures = _closures(index, points)
-    meaning = absent_rows.infer_fill(histories, closures, timeline, summed=context.config.duplicates == "sum")
+    infer = partial(absent_rows.infer_fill, closures=closures, timeline=timeline)
+    meaning = infer(histories, summed=context.config.duplicates == "sum")
+    if meaning is None or meaning.fill != "zero":
+        # Zeros that are written only in the test period do not change what the absent rows before it mean.
+        earlier = infer(_before_the_test(histories, context.config), summed=False)
+        meaning = earlier if earlier and earlier.fill == "zero" else meaning
     if meaning is None and not context.inferred["empty_is_absent"]:
         raise absent_rows.refuse_open_meaning(source, index.absent_steps)
     return meaning or Meaning("mask", "their cells are empty")
-
-
-def ended_series(index: RowIndex, target: np.ndarray, end: int, timeline: Timeline, *, omits_zeros: bool) -> np.ndarray:
-    """bool[series], as seen from the point `end`."""
-    usual = absent_rows.longest_usual_break(timeline, end - int(index.starts.min()))
-    ended = end - index.ends > usual
-    for series in np.flatnonzero(ended):
-        values = target[index.offsets[series] :][: index.lengths[series]]
-        ended[series] = absent_rows.has_ended(values, end - index.ends[series], omits_zeros=omits_zeros)
-    return ended
 
 
 def history_ends(
@@ -87,7 +87,8 @@ def history_ends(
     (series, points), omits_zeros, dated = empty_rows, context.fill == "zero", timeline.unit != "step"
     end = 1 + (last if cutoff is None else cutoff)
     if context.shares_calendar or (cutoff is not None and dated):
-        ended = ended_series(index, target, min(end, last + 1), timeline, omits_zeros=omits_zeros)
+        known_break = max(context.inferred["longest_break"], context.from_training("longest_break") or 0)
+        ended = ended_series(index, target, min(end, last + 1), timeline, known_break, omits_zeros=omits_zeros)
         if context.inferred["layout"] == "long":  # Rows for the steps to forecast ask for a forecast.
             ended &= ~np.isin(index.kept, series[points >= end])
         return np.where(ended, index.ends, end)
@@ -95,6 +96,14 @@ def history_ends(
         return np.full_like(index.ends, end)
     # A table that omits zeros also omits those after a series' last sale.
     return np.where(omits_zeros and dated & ~np.isin(index.kept, series[points == last]), end, index.ends)
+
+
+def _before_the_test(histories: list[History], config: DataConfig) -> list[History]:
+    """Up to where a default test period begins at the earliest."""
+    begin, end = min(one.start for one in histories), max(one.start + len(one.values) for one in histories)
+    cutoff = end - int(config.held_out_year_share * (end - begin))
+    earlier = (history.only(history.start + np.arange(len(history.values)) < cutoff) for history in histories)
+    return [history for history in earlier if len(history.seen)] or histories
 
 
 def _spread_over(series: np.ndarray) -> np.ndarray:

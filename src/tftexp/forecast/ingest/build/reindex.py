@@ -164,7 +164,9 @@ def _check_size(
     )
     # A stray last time would become the origin of every forecast.
     is_last = widest >= len(gaps) / 2 and gap > max(rest / 10, 20, 2 * np.delete(gaps, widest).max(initial=0))
-    if apart and (gap > max(3 * rest, 100) or (is_last and not context.trained)):
+    if is_last and context.trained:  # A short table may end in an outage, which most of its series then share.
+        is_last = context.shares_calendar and 2 * len(np.unique(series[points >= stray])) < len(labels)
+    if apart and (gap > max(3 * rest, 100) or is_last):
         raise context.refuse(
             cause,
             f"Correct it if it is mistyped; if it is right, add data.max_steps={total + len(spans) * horizon}.",

@@ -10,8 +10,8 @@ from tftexp.forecast.data.closed_steps import slots_in_a_week, slots_of, slots_s
 from tftexp.forecast.data.timeline import Timeline
 from tftexp.text import pluralize
 
-_LONG_BREAK_DAYS = 28
-"""A shorter break may be a holiday closure or an outage. It makes a series neither seasonal nor ended."""
+LONG_BREAK_DAYS = 28
+"""A shorter break may be a holiday closure or an outage, and does not make a series seasonal."""
 _CHANCE = 0.01
 _MATERIAL_SHARE = 0.2
 """Where the evidence is open, a series that lacks less than this is forecast much alike under both readings."""
@@ -127,27 +127,13 @@ def closed_steps(histories: list[History], timeline: Timeline) -> tuple[list[np.
     return steps, "".join(map(str, (never.any(axis=0) & ~seen.any(axis=0)).astype(int)))
 
 
-def has_ended(values: np.ndarray, silence: int, *, omits_zeros: bool) -> bool:
-    """Whether a series that has had no value for `silence` steps is quieter than its own record allows."""
-    steps = np.flatnonzero(~np.isnan(values))
-    if silence <= 1.5 * np.diff(steps).max(initial=0):  # Seasons do not begin on the same day each year.
-        return False
-    # The chance that all of a slow mover's sales fall before the silence.
-    return not omits_zeros or (len(values) / (len(values) + silence)) ** (len(steps) - 1) < _CHANCE / 10
-
-
-def longest_usual_break(timeline: Timeline, table_steps: int) -> int:
-    """In steps. Late reports are a few steps behind, whatever their frequency."""
-    return max(3, round(min(_LONG_BREAK_DAYS / (timeline.days or 1), table_steps / 4)))
-
-
 def _off_season_steps(history: History, timeline: Timeline) -> int:
     """The steps of long gaps, if most of those that have a year before or after them are absent then too."""
     year = round(365.25 / timeline.days) if 0 < timeline.days < 100 else len(history.absent)
     if year >= len(history.absent):
         return 0
     in_long_gap = history.absent.copy()
-    in_long_gap[history.absent] = np.repeat(history.gaps * timeline.days >= _LONG_BREAK_DAYS, history.gaps)
+    in_long_gap[history.absent] = np.repeat(history.gaps * timeline.days >= LONG_BREAK_DAYS, history.gaps)
     earlier, later = in_long_gap[:-year], in_long_gap[year:]
     recurs = np.count_nonzero(earlier & later) > 2 / 3 * np.count_nonzero(earlier | later)
     return int(in_long_gap.sum()) if recurs and history.gaps.max() < year else 0

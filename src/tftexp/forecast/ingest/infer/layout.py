@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tftexp.errors import InputError
+from tftexp.forecast.data.timeline import DAY
 from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.infer.ids import find_ids, is_named_as_id, only_in
 from tftexp.forecast.ingest.infer.outline import filled_down
@@ -18,8 +19,6 @@ from tftexp.forecast.ingest.parse.numbers import Numbers
 from tftexp.forecast.ingest.parse.timestamps import OTHER_PERIOD, Timestamps
 from tftexp.forecast.ingest.table import UNNAMED, Column, Table
 from tftexp.text import format_list, pluralize
-
-_NEGLIGIBLE = 0.001
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
 
     if (undated := timestamps.codes < 0).all():
         raise InputError(f"The time column {parts[0].name!r} of {table.source} is empty. Set data.time.")
-    timeless = undated & (timestamps.codes != OTHER_PERIOD)
+    timeless = undated & (timestamps.codes != OTHER_PERIOD) & ~_at_clock_changes(timestamps, whole, context)
     if undated.any():
         dated = np.flatnonzero(~undated)
         table, timestamps = table.take(dated), replace(timestamps, codes=timestamps.codes[dated])
@@ -105,6 +104,24 @@ def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
     return Rows(long, ids, timestamps, np.concatenate(list(read.values())), time_name, target_name, lost)
 
 
+def _at_clock_changes(timestamps: Timestamps, table: Table, context: ReadContext) -> np.ndarray:
+    """The rows without a time that stand where a clock change repeats or skips an hour. pandas leaves those empty."""
+    at_change = np.zeros(len(table), bool)
+    if timestamps.offsets is None:
+        return at_change
+    dated, rows = np.flatnonzero(timestamps.codes >= 0), np.flatnonzero(timestamps.codes < 0)
+    above, below = (timestamps.codes[dated.take(np.searchsorted(dated, rows) - back, mode="clip")] for back in (1, 0))
+    wall, offsets = timestamps.wall, timestamps.offsets
+    are_midnights = (wall[above] % DAY == 0) & (wall[below] % DAY == 0)
+    at_change[rows] = (offsets[above] != offsets[below]) & (abs(wall[below] - wall[above]) <= 2 * DAY) & ~are_midnights
+    if at_change.any():
+        context.note(
+            f"Gaps, as hours that a clock change repeats or skips: {pluralize(at_change.sum(), 'row')} without a time, "
+            f"first {table.where(int(at_change.argmax()))}."
+        )
+    return at_change
+
+
 def _check_timeless(
     table: Table, timeless: np.ndarray, values: np.ndarray, ids: list[str], context: ReadContext
 ) -> None:
@@ -119,12 +136,7 @@ def _check_timeless(
         is_total |= np.array([*named, False])[column.codes]
     # A saved model answers for a series without any time on its own, so that the others keep their forecasts.
     is_reported = np.isin(rows, np.flatnonzero(only_in(table, timeless, ids)[1])) & (context.trained is not None)
-    unplaced = rows[~is_total & ~is_reported]
-    # A few lone rows, such as the hours that a clock change makes ambiguous, leave gaps that change no forecast.
-    are_lone = (np.diff(unplaced, append=len(table)) > 1).all() and len(unplaced) <= _NEGLIGIBLE * len(table)
-    if len(unplaced) and are_lone:
-        context.note(f"Gaps, for having no time: {pluralize(len(unplaced), 'row')}, first {table.where(unplaced[0])}.")
-    elif len(unplaced):
+    if len(unplaced := rows[~is_total & ~is_reported]):
         raise InputError(
             f"{table.source} has a value but no time in {pluralize(len(unplaced), 'row')}, first on "
             f"{table.where(unplaced[0])}. Give each its time, or remove it."

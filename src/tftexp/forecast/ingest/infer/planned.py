@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tftexp.errors import InputError
 from tftexp.forecast.ingest.build.reindex import RowIndex
 from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.formats.source import Source, read_table
 from tftexp.forecast.ingest.infer.layout import Rows
+from tftexp.forecast.ingest.overrides import override
 from tftexp.forecast.ingest.parse.cells import MISSING
 from tftexp.forecast.ingest.table import Column, Table
 
@@ -58,6 +60,12 @@ class Plan:
         horizon = context.config.horizon or int(self.steps.max()) + 1
         steps_given = np.bincount(np.unique(np.stack([self.series, self.steps])[:, given], axis=1)[0])
         whole = np.count_nonzero(steps_given == horizon)
+        if 0 < 2 * whole < self.current and (context.config.horizon or 0) > 1:
+            raise InputError(
+                f"{column.name!r} is planned over the whole horizon for only {whole:,} of {self.current:,} series. To "
+                f"use the plan, complete it for the others. To ignore it, add {override('known', [])}, or list the "
+                "columns that are complete there."
+            )
         if 2 * whole < self.current:
             context.note(
                 f"{column.name!r} is read only up to the present, since just {whole:,} of {self.current:,} series have "
