@@ -20,6 +20,8 @@ LOCAL = CLEAN.assign(date=(CLEAN.date + pd.Timedelta(days=70)).dt.tz_localize("E
 TWICE = pd.concat([CLEAN, CLEAN.assign(date=CLEAN.date + pd.to_timedelta(np.arange(80) ** 3 % 80000 + 1, "s"))]).assign(
     units=HALVES.units
 )
+ORDERS = HALVES.assign(order_id=np.arange(160))
+TIMED = CLEAN.assign(date=CLEAN.date + pd.to_timedelta(np.arange(80) // 40, "h"))
 GAP = CLEAN.assign(units=CLEAN.units.mask(CLEAN.index == 5))
 WEEKS = "Year,Week,units\n" + "".join(
     f"{year},{week},1.5\n" for year in (2014, 2015) for week in range(1, 53 + (year == 2014))
@@ -58,6 +60,8 @@ CASES = {
         CLEAN,
     ),
     "sum": (HALVES, {}, "data.duplicates=sum", {"duplicates": "sum"}, CLEAN),
+    "orders": (ORDERS, {"target": "units"}, "data.ids=[sku]", {"ids": "shop", "duplicates": "sum"}, CLEAN),
+    "merged shops": (TIMED, {"freq": "D", "duplicates": "sum"}, "data.ids=[shop]", {"ids": "shop"}, CLEAN),
     "ids": (CLEAN, {"ids": []}, "data.ids", {"ids": ["shop"]}, CLEAN),
     "empty id": (
         CLEAN.assign(till=np.where(CLEAN.index == 7, None, CLEAN.shop)),

@@ -29,7 +29,7 @@ from tftexp.forecast.ingest.formats.source import Source
 from tftexp.forecast.ingest.infer.ended import longest_break
 from tftexp.forecast.ingest.infer.frequency import fit_timeline, unfinished_step
 from tftexp.forecast.ingest.infer.ids import number_series
-from tftexp.forecast.ingest.infer.layout import Rows, read_rows
+from tftexp.forecast.ingest.infer.layout import Rows, check_series_recur, read_rows
 from tftexp.forecast.ingest.infer.markers import without_markers
 from tftexp.forecast.ingest.infer.planned import Plan
 from tftexp.forecast.ingest.infer.roles import Roles, assign_roles
@@ -52,6 +52,7 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
     if not observed.any():
         raise InputError(f"The target {rows.target_name!r} has no values in {table.source}.")
     labels = series_labels(ids, rows.target_name)
+    check_series_recur(rows, len(labels), context)
     timeline, points, off_grid = fit_timeline(rows.timestamps, series, context)
     context.inferred["split"] = "series" if timeline.unit == "step" and config.test_start is None else "date"
     points = narrow(points)[rows.timestamps.codes]

@@ -1,6 +1,7 @@
 """Read JSON: one object for each row, a line each or in an array."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,32 +15,25 @@ Record = dict[str, Any]
 
 
 def read_json(data: bytes, source: str) -> Table:
+    # JSON Lines are an array without its brackets and commas.
     try:
-        document = json.loads(data)
+        documents = json.loads(b"[" + re.sub(rb"}(?=[ \t\r]*\n\s*{)", b"},", data) + b"]")
     except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
-            raise InputError(f"Line {error.lineno:,} of {source} is not valid JSON: {error.msg}.") from error
-        document = [
-            _read_line(line, number, source) for number, line in enumerate(data.splitlines(), 1) if line.strip()
-        ]
-    records = _records(document, source)
+        raise InputError(f"Line {error.lineno:,} of {source} is not valid JSON: {error.msg}.") from error
+    is_enclosed = len(documents) == 1 and not _is_flat(documents[0])
+    records = _records(documents[0] if is_enclosed else documents, source)
     names = list(dict.fromkeys(name for record in records for name in record))
     cells = [to_arrow([record.get(name) for record in records]) for name in names]
     return Table(source, name_columns(names, cells, typed=True), range(1, len(records) + 1), "record")
 
 
-def _read_line(line: bytes, number: int, source: str) -> Any:
-    try:
-        return json.loads(line)
-    except json.JSONDecodeError as error:
-        raise InputError(f"Line {number:,} of {source} is not valid JSON: {error.msg}.") from error
+def _is_flat(node: Any) -> bool:
+    return isinstance(node, dict) and not any(isinstance(value, list | dict) for value in node.values())
 
 
 def _records(document: Any, source: str) -> list[Record]:
     """The document's one array of rows. Others may describe it, such as a list of its fields."""
     arrays = dict(_arrays(document, ""))
-    if not arrays and isinstance(document, dict) and not any(isinstance(v, list | dict) for v in document.values()):
-        return [document]
     if len(arrays) > 1:
         arrays = {key: records for key, records in arrays.items() if _has_figures(records[0])}
     if len(arrays) > 1:

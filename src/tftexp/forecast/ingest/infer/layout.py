@@ -170,6 +170,16 @@ def _ids(table: Table, targets: list[Column], timestamps: Timestamps, context: R
     return ids
 
 
+def check_series_recur(rows: Rows, n_series: int, context: ReadContext) -> None:
+    """Only an order's number or its customer keeps transactions apart, and those are no series to forecast."""
+    is_guess = context.config.ids is None and context.inferred["layout"] == "long"
+    if is_guess and len(rows.timestamps.wall) >= 20 and len(rows.table) < 2.5 * n_series:
+        raise InputError(
+            f"{rows.table.source} seems to have a row for each transaction. Name the columns that tell its series "
+            "apart, as in data.ids=[sku], or data.ids=[] for one total. Add data.freq=D data.duplicates=sum for days."
+        )
+
+
 def _find_targets(
     table: Table, ids: list[Column], timestamps: Timestamps, numbers: Numbers, context: ReadContext
 ) -> list[Column]:

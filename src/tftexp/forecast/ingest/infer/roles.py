@@ -14,6 +14,7 @@ from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.infer.ids import id_texts, is_named_as_id, natural
 from tftexp.forecast.ingest.infer.layout import Rows
 from tftexp.forecast.ingest.infer.planned import Plan
+from tftexp.forecast.ingest.overrides import override
 from tftexp.forecast.ingest.parse.numbers import Numbers
 from tftexp.forecast.ingest.parse.timestamps import holds_dates
 from tftexp.forecast.ingest.table import UNNAMED, Column
@@ -76,6 +77,12 @@ def assign_roles(
                     "data.known or data.past."
                 )
         if role == "past" and not is_real and config.ids is None and name not in declared and is_named_as_id(column):
+            if config.duplicates == "sum" and context.inferred["layout"] == "long":
+                ids = [other.name for other in rows.ids]
+                raise InputError(
+                    f"Rows that differ in {name!r} would be merged. Add {override('ids', [*ids, name])} to forecast "
+                    f"each on its own, or {override('ids', ids)} to forecast them together."
+                )
             context.note(f"{name!r} is taken as an input. If it tells series apart, name it in data.ids.")
         roles.blocks[f"{role}_{'real' if is_real else 'cat'}"].append(name)
         if not is_real:
