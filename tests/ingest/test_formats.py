@@ -6,6 +6,7 @@ import gzip
 import json
 import lzma
 import zipfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +25,13 @@ TEXT = FRAME.to_csv(index=False)
 LINES = TEXT.splitlines()
 
 
+@cache
+def expected():
+    return read(FRAME, target="units").fingerprint()
+
+
 def same(source, **options) -> bool:
-    return read(source, target="units", **options).fingerprint() == read(FRAME, target="units").fingerprint()
+    return read(source, target="units", **options).fingerprint() == expected()
 
 
 def zipped(path):

@@ -155,13 +155,13 @@ class DataConfig:
         if self.bounds is None:
             return None, None
         pair = list(self.bounds) if isinstance(self.bounds, Sequence) else []
-        given = [one for one in pair if one is not None]
-        numbers = all(type(one) in (int, float) and not math.isnan(one) for one in given)
+        given = [bound for bound in pair if bound is not None]
+        numbers = all(type(bound) in (int, float) and not math.isnan(bound) for bound in given)
         if len(pair) != 2 or not numbers or (len(given) == 2 and given[0] >= given[1]):
             raise InputError(
                 f"data.bounds must be [LEAST,GREATEST], such as [0,100] or [null,100], not {self.bounds!r}."
             )
-        low, high = (None if one is None else float(one) for one in pair)
+        low, high = (None if bound is None else float(bound) for bound in pair)
         return low, high
 
     def names(self, key: str) -> list[str] | None:

@@ -122,13 +122,13 @@ class Panel:
 
     def take(self, series: np.ndarray) -> "Panel":
         """A copy of these series alone. One may be taken several times."""
-        rows = np.concatenate([np.arange(*self.offsets[one : one + 2]) for one in series])
+        rows = np.concatenate([np.arange(*self.offsets[number : number + 2]) for number in series])
         arrays: dict[str, Any] = {
             block: getattr(self, block)[series if block.startswith("static") else rows] for block in BLOCKS
         }
         return replace(
             self,
-            ids={name: [values[one] for one in series] for name, values in self.ids.items()},
+            ids={name: [values[number] for number in series] for name, values in self.ids.items()},
             offsets=np.append(0, np.cumsum(np.diff(self.offsets)[series])),
             lengths=self.lengths[series],
             starts=self.starts[series],

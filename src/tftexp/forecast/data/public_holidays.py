@@ -28,11 +28,15 @@ def guess_week_label(timeline: Timeline) -> str:
     return "start" if timeline.freq.endswith("W-MON") or timeline.stride % 7 else "end"
 
 
-def holiday_names(place: str, timeline: Timeline, first_point: int, last_point: int) -> list[str]:
-    """The categories of the covariate that names the holiday."""
+def holiday_categories(
+    place: str, timeline: Timeline, first_point: int, last_point: int
+) -> tuple[list[str], list[str]]:
+    """Those of the covariate that names the holiday; and a date of each, which stays if a later package renames it."""
     first, last = timeline.times(np.array([first_point, last_point])).year
-    names = sorted(set(_holidays(place, first, last + _YEARS_AHEAD).values()))
-    return [_ORDINARY, *names, *(f"{words} {name}" for words in _around(timeline).values() for name in names)]
+    dates = {text: str(date) for date, text in _holidays(place, first, last + _YEARS_AHEAD).items()}
+    names = sorted(dates)
+    around = [f"{words} {name}" for words in _around(timeline).values() for name in names]
+    return [_ORDINARY, *names, *around], [dates[name] for name in names]
 
 
 def holiday_values(schema: Schema, name: str, points: np.ndarray) -> np.ndarray:
@@ -59,13 +63,6 @@ def holiday_values(schema: Schema, name: str, points: np.ndarray) -> np.ndarray:
             # A holiday that training did not know of is still counted by the other covariate.
             codes[here == at + distance] = known.get(f"{words} {text}".lstrip(), known[_ORDINARY])
     return codes
-
-
-def holiday_dates(place: str, timeline: Timeline, first_point: int, last_point: int) -> list[str]:
-    """A date of each holiday, in the order of `holiday_names`. That stays if a later `holidays` renames it."""
-    first, last = timeline.times(np.array([first_point, last_point])).year
-    dates = {text: str(date) for date, text in _holidays(place, first, last + _YEARS_AHEAD).items()}
-    return [dates[text] for text in sorted(dates)]
 
 
 def _names_in_training(schema: Schema, name: str, first_year: int, last_year: int) -> dict[str, str]:

@@ -91,7 +91,7 @@ def _split_by_series(panel: Panel, config: DataConfig, needed: int) -> Splits:
             f"Too short to be scored in full, with {needed} steps needed: {pluralize(len(short), 'series')}, "
             f"still trained on and forecast. Steps found: {names}."
         )
-    test_period, validation_period = (f"{pluralize(one.max() * horizon, 'step')}" for one in (tests, validations))
+    test_period, validation_period = (pluralize(counts.max() * horizon, "step") for counts in (tests, validations))
     summary = _summary(
         panel, f"on each series' last {test_period}", test, f"on the {validation_period} before", validation, train_end
     )
@@ -106,19 +106,16 @@ def _split_by_date(panel: Panel, config: DataConfig) -> Splits:
     if config.test_start is None:
         test_span, validation_span = _spans(panel, config, float(np.median(lengths)))
         tests, validations = _horizons_that_fit(panel, config, np.array(end - begin), test_span, validation_span)
-        test_span, validation_span = (
-            _Span(int(tests), test_span.stride),
-            _Span(int(validations), validation_span.stride),
-        )
+        test_span = _Span(int(tests), test_span.stride)
+        validation_span = _Span(int(validations), validation_span.stride)
         if config.test_origins is None:
             test_span = _widened(panel, config, test_span, end)
         cutoff = end - test_span.horizons * horizon
     else:
         cutoff = _given_cutoff(panel, config, begin, end)
         test_span = _Span(config.test_origins or (end - cutoff) // horizon)
-        validation_span = _spans(
-            panel, config, float(np.median(np.minimum(cutoff - starts, lengths)[starts < cutoff]))
-        )[1]
+        lengths_before = np.minimum(cutoff - starts, lengths)[starts < cutoff]
+        _, validation_span = _spans(panel, config, float(np.median(lengths_before)))
     if config.validation_origins is None:
         validation_span = _widened(panel, config, validation_span, cutoff)
     first = cutoff - validation_span.horizons * horizon
@@ -141,7 +138,7 @@ def _split_by_date(panel: Panel, config: DataConfig) -> Splits:
     if len(late := np.flatnonzero(train_end == 0)):
         notices.append(
             f"Starting after the training period, so forecast as new series until the refit: "
-            f"{pluralize(len(late), 'series')} ({format_list([panel.labels[one] for one in late])})."
+            f"{pluralize(len(late), 'series')} ({format_list([panel.labels[series] for series in late])})."
         )
     summary = _summary(panel, f"from {label(cutoff)}", test, f"from {label(first)}", validation, train_end)
     test_start, ends_before_test = np.clip(cutoff - starts, 0, lengths), np.maximum(cutoff - starts - lengths, 0)

@@ -15,6 +15,13 @@ MONTH_END = 31
 _THURSDAY = np.datetime64("1970-01-01")
 _WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_TICKS = {HOUR: "h", 60 * SECOND: "min", SECOND: "s", 1000: "ms", 1: "us"}
+_NOUNS = {
+    "tick": {SECOND: "second", 60 * SECOND: "minute", HOUR // 2: "half hour", HOUR: "hour"},
+    "day": {1: "day", 7: "week"},
+    "weekday": {1: "working day"},
+    "month": {1: "month", 3: "quarter", 12: "year"},
+}
 
 
 @dataclass(frozen=True)
@@ -40,11 +47,7 @@ class Timeline:
     def freq(self) -> str:
         """The pandas alias, or `step`."""
         if self.unit == "tick":
-            size, name = next(
-                pair
-                for pair in ((HOUR, "h"), (60 * SECOND, "min"), (SECOND, "s"), (1000, "ms"), (1, "us"))
-                if self.stride % pair[0] == 0
-            )
+            size, name = next((size, name) for size, name in _TICKS.items() if self.stride % size == 0)
         elif self.unit == "day" and self.stride % 7 == 0:
             size, name = 7, f"W-{_WEEKDAYS[(self.phase + 3) % 7]}"
         elif self.unit == "month":
@@ -60,16 +63,7 @@ class Timeline:
     @property
     def noun(self) -> str:
         """What people call one step."""
-        if self.unit == "tick":
-            return {SECOND: "second", 60 * SECOND: "minute", HOUR // 2: "half hour", HOUR: "hour"}.get(
-                self.stride, "step"
-            )
-        nouns = {
-            "day": {1: "day", 7: "week"},
-            "weekday": {1: "working day"},
-            "month": {1: "month", 3: "quarter", 12: "year"},
-        }
-        return nouns.get(self.unit, {}).get(self.stride, "step")
+        return _NOUNS.get(self.unit, {}).get(self.stride, "step")
 
     @property
     def days(self) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 from tftexp.errors import InputError
 from tftexp.forecast.data.config import DataConfig
 from tftexp.forecast.data.schema import Schema
+from tftexp.text import format_list, pluralize
 
 LATEST = "latest"
 
@@ -38,6 +39,10 @@ class ReadContext:
     def note(self, notice: str) -> None:
         if notice not in self.notices:
             self.notices.append(notice)
+
+    def note_series(self, what: str, labels: list[str], advice: str = "") -> None:
+        if labels:
+            self.note(f"{what}: {pluralize(len(labels), 'series')} ({format_list(labels)}).{advice}")
 
     def from_training(self, key: str) -> Any:
         """The value that a setting had for the training table; None if it had none, or there is no model yet."""

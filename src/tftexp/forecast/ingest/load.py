@@ -87,13 +87,13 @@ def _outside_bounds(panel: Panel, config: DataConfig) -> list[str]:
     outside = (panel.target < (-np.inf if low is None else low)) | (panel.target > (np.inf if high is None else high))
     if not outside.any():
         return []
-    found = (
+    cause = (
         f"{panel.schema.target} runs from {np.nanmin(panel.target):g} to {np.nanmax(panel.target):g}, with "
         f"{pluralize(outside.sum(), 'value')} outside data.bounds."
     )
     if 2 * outside.sum() > np.count_nonzero(~np.isnan(panel.target)):
-        raise InputError(f"{found} That is most of them. Give the bounds in the target's own units.")
-    return [f"{found} Forecasts keep within the bounds all the same."]
+        raise InputError(f"{cause} That is most of them. Give the bounds in the target's own units.")
+    return [f"{cause} Forecasts keep within the bounds all the same."]
 
 
 def _with_constant_ids(table: Table, ids: list[str], schema: Schema) -> Table:

@@ -15,7 +15,7 @@ from tftexp.forecast.evaluate.forecast import DECILES, Forecast, Levels
 from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.formats.source import read_table
 from tftexp.forecast.ingest.infer.frequency import fit_timeline
-from tftexp.forecast.ingest.infer.ids import id_texts
+from tftexp.forecast.ingest.infer.ids import row_labels
 from tftexp.forecast.ingest.parse.numbers import Numbers
 from tftexp.forecast.ingest.parse.timestamps import read_timestamps
 from tftexp.forecast.ingest.table import Column, Table
@@ -64,7 +64,7 @@ class WrittenForecast:
 
     def labels(self) -> list[np.ndarray]:
         """Each id column as text."""
-        return [np.array([*id_texts(column), ""], object)[column.codes] for column in self.ids]
+        return [row_labels(column) for column in self.ids]
 
     def points(self, column: Column, schema: Schema) -> np.ndarray:
         """A column of times, on the timeline of the actual values."""

@@ -8,21 +8,15 @@ import numpy as np
 from tftexp.errors import InputError
 from tftexp.forecast.data.calendar import calendar_categories, choose_calendar
 from tftexp.forecast.data.panel import Panel, series_labels
-from tftexp.forecast.data.public_holidays import (
-    HOLIDAY_NAME,
-    guess_week_label,
-    has_week_steps,
-    holiday_dates,
-    holiday_names,
-)
+from tftexp.forecast.data.public_holidays import HOLIDAY_NAME, guess_week_label, has_week_steps, holiday_categories
 from tftexp.forecast.data.schema import Schema
 from tftexp.forecast.data.timeline import Timeline
 from tftexp.forecast.ingest.build.censoring import read_flags, uncensored
 from tftexp.forecast.ingest.build.covariates import UNSEEN, extended_categories, fill_covariates
-from tftexp.forecast.ingest.build.diagnostics import note_empty_series, note_series
+from tftexp.forecast.ingest.build.diagnostics import note_series
 from tftexp.forecast.ingest.build.future import add_future
 from tftexp.forecast.ingest.build.histories import absent_steps, empty_is_absent, history_ends, meaning_of_gaps
-from tftexp.forecast.ingest.build.newcomers import find_newcomers, merge_newcomers, note_newcomers
+from tftexp.forecast.ingest.build.newcomers import find_newcomers, labels_of, merge_newcomers
 from tftexp.forecast.ingest.build.reindex import RowIndex, index_rows, narrow, with_ends
 from tftexp.forecast.ingest.context import LATEST, ReadContext
 from tftexp.forecast.ingest.formats.source import Source
@@ -87,11 +81,9 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
     # Rows of a series without any target, from the end of the table's history on.
     origin = int(ends.max())
     planned = np.flatnonzero((row_index.places == row_index.size) & (points >= origin) & (points < origin + horizon))
-    planned = (
-        planned[~np.isin(series[planned], row_index.kept)] if context.inferred["layout"] == "long" else planned[:0]
-    )
+    planned = planned[~np.isin(series[planned], row_index.kept) & (context.inferred["layout"] == "long")]
     empty = np.setdiff1d(np.arange(len(labels)), np.union1d(row_index.kept, series[planned]))
-    note_empty_series([labels[one] for one in empty], context)
+    context.note_series("Left out, with no observed target", [labels[at] for at in empty])
     if trained:
         schema = trained
         if cutoff is not None:  # An origin puts the series on one calendar.
@@ -105,16 +97,15 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
         roles = assign_roles(rows, series, points, labels, numbers, plan, context)
         schema = _schema(rows, ids, roles, timeline, row_index, target, off_grid, context)
     left_out, ids = (
-        {name: [values[one] for one in some] for name, values in ids.items()} for some in (empty, row_index.kept)
+        {name: [values[at] for at in some] for name, values in ids.items()} for some in (empty, row_index.kept)
     )
     newcomers = find_newcomers(rows.table, points[planned], planned, schema, (), origin, context)
     arrays = fill_covariates(schema, rows.table, series, points, row_index, numbers, context)
     if not trained:
         schema.reading.update(markers=context.markers, closed_slots=meaning.closed_slots if meaning else "")
     if future is not None:
-        planned_too = add_future(future, schema, ids, row_index, arrays, context)
-        newcomers = merge_newcomers(newcomers, planned_too)
-    note_newcomers(newcomers, context)
+        newcomers = merge_newcomers(newcomers, add_future(future, schema, ids, row_index, arrays, context))
+    context.note_series("With no history, so forecast from similar series", labels_of(newcomers))
 
     facts = {
         "source": table.source,
@@ -157,7 +148,7 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
         panel = uncensored(panel, row_index.spread(flags, "max", np.empty(row_index.size + 1)) > 0, context)
     note_series(panel, context)
     if not trained:  # A later table may be too short to show them.
-        schema.reading["sums"] = [panel.labels[one] for one in np.flatnonzero(panel.is_sum)]
+        schema.reading["sums"] = [panel.labels[at] for at in np.flatnonzero(panel.is_sum)]
     return panel
 
 
@@ -202,7 +193,7 @@ def _schema(
     categories = calendar_categories(calendar, season)
     for name in (name for name, kind in calendar.items() if kind == HOLIDAY_NAME):
         span = (str(config.holidays), timeline, row_index.first_point, row_index.last_point)
-        categories[name], context.inferred["holiday_dates"] = holiday_names(*span), holiday_dates(*span)
+        categories[name], context.inferred["holiday_dates"] = holiday_categories(*span)
     week_label = _week_label(timeline, context)
     blocks = {block: list(names) for block, names in roles.blocks.items()}
     for name in calendar:

@@ -82,11 +82,11 @@ def covariate_values(
 
 def extended_categories(schema: Schema, table: Table) -> dict[str, list[str]]:
     """With the table's new values at the end, so that every earlier one keeps its code."""
-    found = dict(schema.categories)
-    for name in found.keys() - schema.calendar.keys():
-        new = set(id_texts(table.find(name, "the model"))) - _codes_by_text(found[name]).keys()
-        found[name] = [*found[name], *sorted(new, key=natural)]
-    return found
+    categories = dict(schema.categories)
+    for name in categories.keys() - schema.calendar.keys():
+        new = set(id_texts(table.find(name, "the model"))) - _codes_by_text(categories[name]).keys()
+        categories[name] = [*categories[name], *sorted(new, key=natural)]
+    return categories
 
 
 def _codes_by_text(categories: list[str]) -> dict[str, int]:

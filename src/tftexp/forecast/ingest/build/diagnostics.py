@@ -4,16 +4,11 @@ import numpy as np
 
 from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.ingest.context import ReadContext
-from tftexp.text import format_list, pluralize
-
-
-def note_empty_series(labels: list[str], context: ReadContext) -> None:
-    _note("Left out, with no observed target", labels, context)
 
 
 def note_series(panel: Panel, context: ReadContext) -> None:
     def note(what: str, series: np.ndarray) -> None:
-        _note(what, [panel.labels[one] for one in series], context)
+        context.note_series(what, [panel.labels[number] for number in series])
 
     ends, current, schema = panel.starts + panel.lengths, panel.current, panel.schema
     if schema.shares_calendar:
@@ -30,8 +25,3 @@ def note_series(panel: Panel, context: ReadContext) -> None:
     low, high = np.fmin.reduceat(panel.target, panel.offsets[:-1]), np.fmax.reduceat(panel.target, panel.offsets[:-1])
     note("All zero", np.flatnonzero((low == high) & (low == 0)))
     note("Constant", np.flatnonzero((low == high) & (low != 0) & (panel.lengths > 1)))
-
-
-def _note(what: str, labels: list[str], context: ReadContext) -> None:
-    if labels:
-        context.note(f"{what}: {pluralize(len(labels), 'series')} ({format_list(labels)}).")

@@ -58,20 +58,20 @@ def add_future(
         )
     wanted = [np.repeat([unpadded(str(value)) for value in ids[name]], schema.horizon) for name in shared]
     future_points = ((row_index.starts + row_index.lengths)[:, None] + np.arange(schema.horizon)).ravel()
-    found = index.get_indexer(pd.MultiIndex.from_arrays([*wanted, future_points]))
-    if schema.horizon and (found < 0).all():
+    matches = index.get_indexer(pd.MultiIndex.from_arrays([*wanted, future_points]))
+    if schema.horizon and (matches < 0).all():
         raise InputError(
             f"No row of {table.source} falls in a series' horizon, which starts at "
             f"{schema.timeline.label(future_points[0])} for the first series. Check its ids and times."
         )
-    numbers, places = Numbers(table, context), row_index.future.ravel()[found >= 0]
-    unmatched = np.setdiff1d(np.arange(len(dated)), found)
+    numbers, places = Numbers(table, context), row_index.future.ravel()[matches >= 0]
+    unmatched = np.setdiff1d(np.arange(len(dated)), matches)
     taken, origin = set(map(id_key, zip(*ids.values(), strict=True))), int((row_index.starts + row_index.lengths).max())
     newcomers = find_newcomers(table, points[unmatched], dated[unmatched], schema, taken, origin, context)
     if main_context.trained:
         newcomers = without_trained(newcomers, schema, context)
     for name, column in columns.items():
-        values = covariate_values(schema, name, column, table, numbers, context)[dated[found[found >= 0]]]
+        values = covariate_values(schema, name, column, table, numbers, context)[dated[matches[matches >= 0]]]
         block = "known_cat" if name in schema.categories else "known_real"
         filled = values != 0 if name in schema.categories else ~np.isnan(values)
         arrays[block][places[filled], getattr(schema, block).index(name)] = values[filled]

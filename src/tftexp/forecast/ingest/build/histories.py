@@ -100,7 +100,10 @@ def history_ends(
 
 def _before_the_test(histories: list[History], config: DataConfig) -> list[History]:
     """Up to where a default test period begins at the earliest."""
-    begin, end = min(one.start for one in histories), max(one.start + len(one.values) for one in histories)
+    begin, end = (
+        min(series.start for series in histories),
+        max(series.start + len(series.values) for series in histories),
+    )
     cutoff = end - int(config.held_out_year_share * (end - begin))
     earlier = (history.only(history.start + np.arange(len(history.values)) < cutoff) for history in histories)
     return [history for history in earlier if len(history.seen)] or histories
@@ -113,7 +116,7 @@ def _spread_over(series: np.ndarray) -> np.ndarray:
 def _closures(index: RowIndex, points: np.ndarray) -> np.ndarray:
     """The points at which several series are running, but none has a row."""
     written = np.sort(pd.unique(points))
-    gaps = [np.arange(written[one] + 1, written[one + 1]) for one in np.flatnonzero(np.diff(written) > 1)]
+    gaps = [np.arange(written[at] + 1, written[at + 1]) for at in np.flatnonzero(np.diff(written) > 1)]
     empty = np.concatenate([written[:0], *gaps])
     running = np.searchsorted(np.sort(index.starts), empty, "right") - np.searchsorted(
         np.sort(index.ends), empty, "right"

@@ -64,7 +64,9 @@ def _without_footer(rows: list[list[Any]], header: Header, context: ReadContext)
     empty = [all(isinstance(cell, str) for cell in row) and is_gap(row) for row in rows]
     starts = (index for index in range(header.body + 1, len(rows)) if empty[index - 1] and not empty[index])
     first_rows = list(takewhile(lambda row: not is_gap(row), islice(rows_from(header.body), rows_to_show(context))))
-    end, titles = find_end(header, first_rows, ((one + 1, partial(rows_from, one)) for one in starts), "row", context)
+    end, titles = find_end(
+        header, first_rows, ((start + 1, partial(rows_from, start)) for start in starts), "row", context
+    )
     for number in titles:
         empty[number - 1] = True
     return [[""] * len(row) if empty[index] else row for index, row in enumerate(rows[: end and end - 1])]

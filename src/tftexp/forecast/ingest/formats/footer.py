@@ -83,7 +83,7 @@ def _continues(header: Header, above: Sequence[Row], below: Sequence[Row], *, ma
     place = (header.shape.dates or [0])[0]
     before, after = ({row[place].strip() for row in rows if len(row) > place} for rows in (above, below))
     spellings = [
-        {re.sub(r"[^\W\d]+", "a", re.sub(r"\b\d\b|\d\d", "9", cell)) for cell in one} for one in (before, after)
+        {re.sub(r"[^\W\d]+", "a", re.sub(r"\b\d\b|\d\d", "9", cell)) for cell in times} for times in (before, after)
     ]
     return bool(spellings[0] & spellings[1]) and (may_repeat or 2 * len(before & after) < min(len(before), len(after)))
 

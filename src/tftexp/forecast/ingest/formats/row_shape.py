@@ -46,19 +46,19 @@ class RowShape:
         later = valued[len(valued) // 2 :]
         width = median_high(map(len, later or [()]))
         for row in later:
-            for place, found in enumerate(row[:width]):
-                if found != "empty":
-                    votes.setdefault(place, Counter())[found] += 1
+            for place, cell_kind in enumerate(row[:width]):
+                if cell_kind != "empty":
+                    votes.setdefault(place, Counter())[cell_kind] += 1
         return cls({place: votes[place].most_common(1)[0][0] for place in sorted(votes)})
 
     @property
     def values(self) -> list[int]:
         """The columns of numbers or dates."""
-        return [place for place, found in self.usual.items() if found != "word"]
+        return [place for place, cell_kind in self.usual.items() if cell_kind != "word"]
 
     @property
     def dates(self) -> list[int]:
-        return [place for place, found in self.usual.items() if found == "date"]
+        return [place for place, cell_kind in self.usual.items() if cell_kind == "date"]
 
     def odd_cells(self, kinds: Sequence[str]) -> list[int]:
         return [at for at in self.values if at < len(kinds) and kinds[at] not in (self.usual[at], "empty")]

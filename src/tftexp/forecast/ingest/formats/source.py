@@ -49,10 +49,10 @@ def read_table(source: Source, context: ReadContext) -> Table:
 def _from_path(path: Path, source: str, context: ReadContext) -> Table:
     if path.is_dir():
         files = [file for file in sorted(path.rglob("*")) if file.is_file() and file.name[0] not in "._"]
-        others = [file.name for file in files if not _is_parquet(file)]
-        if others or not files:
-            found = f"also holds {format_list(others, 3)}" if others else "is empty"
-            raise InputError(f"A folder must hold only Parquet files, but {source} {found}. Give one file.")
+        if not files or not all(map(_is_parquet, files)):
+            raise InputError(
+                f"A folder must hold Parquet files and nothing else, but {source} does not. Give one file."
+            )
         return arrow.from_parquet(files, path, source)
     if path.is_file() and _is_parquet(path):
         return arrow.from_parquet([path], path.parent, source)

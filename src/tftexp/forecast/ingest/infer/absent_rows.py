@@ -141,14 +141,14 @@ def _off_season_steps(history: History, timeline: Timeline) -> int:
 
 def _mostly_lumpy(lumpy: list[History], histories: list[History]) -> bool:
     is_material = any(history.absent.mean() > _MATERIAL_SHARE and len(history.gaps) >= 10 for history in lumpy)
-    return is_material and 2 * sum(len(one.gaps) for one in lumpy) > sum(len(one.gaps) for one in histories)
+    return is_material and 2 * sum(len(series.gaps) for series in lumpy) > sum(len(series.gaps) for series in histories)
 
 
 def _small_series_lack_more(histories: list[History]) -> bool:
     """A series is small by its values, or by how few times they hold its least one, which no price distorts."""
     from scipy.stats import spearmanr
 
-    pairs = [(one.absent.mean(), one.seen[one.seen > 0]) for one in histories if (one.seen > 0).any()]
+    pairs = [(series.absent.mean(), series.seen[series.seen > 0]) for series in histories if (series.seen > 0).any()]
     shares = [share for share, _ in pairs]
     if len(set(shares)) < 3:
         return False

@@ -93,12 +93,8 @@ def _instants(timestamps: Timestamps, zone: str | None, *, utc: bool) -> np.ndar
         return timestamps.wall - timestamps.offsets
     if zone is None or not re.search("/", zone):
         return timestamps.wall
-    return (
-        pd.DatetimeIndex((timestamps.wall - timestamps.offsets).astype("M8[us]"), tz="UTC")
-        .tz_convert(zone)
-        .tz_localize(None)
-        .asi8
-    )
+    in_utc = pd.DatetimeIndex((timestamps.wall - timestamps.offsets).astype("M8[us]"), tz="UTC")
+    return in_utc.tz_convert(zone).tz_localize(None).asi8
 
 
 def _choose(timestamps: Timestamps, series: np.ndarray, context: ReadContext) -> Timeline:
@@ -126,9 +122,9 @@ def _choose(timestamps: Timestamps, series: np.ndarray, context: ReadContext) ->
     aware = zone is not None or timestamps.offsets is not None
     instants = _instants(timestamps, zone, utc=aware)
     if len(steps) and np.median(steps) < 20 * HOUR:
-        found = _ticks(np.unique(instants), steps)
+        grid = _ticks(np.unique(instants), steps)
     else:
-        found = _days(np.unique(wall), np.round(steps / DAY).astype(np.int64))
+        grid = _days(np.unique(wall), np.round(steps / DAY).astype(np.int64))
         clocks = set(np.unique(wall % DAY).tolist())
         if zone == "UTC" and not context.config.timezone and clocks in ({22 * HOUR, 23 * HOUR}, {23 * HOUR, 0}):
             raise InputError(
@@ -136,14 +132,14 @@ def _choose(timestamps: Timestamps, series: np.ndarray, context: ReadContext) ->
                 "day early. Name their zone, such as data.timezone=Europe/Berlin."
             )
 
-    if wanted is None and isinstance(found, str):
+    if wanted is None and isinstance(grid, str):
         raise InputError(
-            f"The frequency cannot be worked out: {found}. Correct the times, or name the grid with data.freq (such as "
+            f"The frequency cannot be worked out: {grid}. Correct the times, or name the grid with data.freq (such as "
             "15min, h, D, W or MS) and add data.duplicates=sum or mean for rows that then share a step."
         )
-    same = isinstance(found, Timeline) and wanted and (found.unit, found.stride) == (wanted.unit, wanted.stride)
-    if isinstance(found, Timeline) and (wanted is None or (same and (not anchored or found.freq == wanted.freq))):
-        timeline = found
+    same = isinstance(grid, Timeline) and wanted and (grid.unit, grid.stride) == (wanted.unit, wanted.stride)
+    if isinstance(grid, Timeline) and (wanted is None or (same and (not anchored or grid.freq == wanted.freq))):
+        timeline = grid
     else:
         assert wanted is not None
         timeline = wanted
@@ -239,12 +235,12 @@ def _parse_alias(alias: str) -> tuple[Timeline, bool]:
             return Timeline("day", stride, (offset.weekday - 3) % 7, reach=stride - 1), anchored
         if code in ("D", "B") and (code == "D" or offset.n == 1):
             return Timeline("day" if code == "D" else "weekday", offset.n), False
-        if found := re.fullmatch(r"(B?)([MQY])([SE])", code):
-            size, ends = {"M": 1, "Q": 3, "Y": 12}[found[2]], found[3] == "E"
+        if match := re.fullmatch(r"(B?)([MQY])([SE])", code):
+            size, ends = {"M": 1, "Q": 3, "Y": 12}[match[2]], match[3] == "E"
             phase = (pd.Timestamp(f"1 {anchor} 2000").month - 1) % size if anchor else 0
             stride = size * offset.n
             reach, day = (stride - 1, MONTH_END) if ends else (0, 1)
-            return Timeline("month", stride, phase, reach, day, bool(found[1])), anchored
+            return Timeline("month", stride, phase, reach, day, bool(match[1])), anchored
         if offset.nanos < 1000:
             raise ValueError(alias)
         return Timeline("tick", offset.nanos // 1000), False

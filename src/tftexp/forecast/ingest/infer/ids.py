@@ -105,9 +105,9 @@ def number_series(ids: list[Column], table: Table) -> tuple[np.ndarray, dict[str
         ranks.append(pd.Index(distinct).get_indexer(texts).astype(np.int32)[column.codes])
         whole = not (column.typed and column.is_text) and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", t) for t in distinct)
         values.append(np.array(list(map(int, distinct)) if whole else distinct, object))
-    series = _combine(ranks) if len(ids) > 1 else ranks[0]
     if len(ids) == 1:
-        return series, {ids[0].name: values[0].tolist()}
+        return ranks[0], {ids[0].name: values[0].tolist()}
+    series = _combine(ranks)
     example = np.zeros(series.max() + 1, np.int64)
     example[series] = np.arange(len(series))
     return series, {c.name: value[rank[example]].tolist() for c, value, rank in zip(ids, values, ranks, strict=True)}
@@ -118,7 +118,7 @@ def only_in(table: Table, rows: np.ndarray, names: list[str]) -> tuple[dict[str,
     if not (names and rows.any()):
         return {}, np.zeros(len(rows), bool)
     columns = [table.columns[name] for name in names]
-    labels = pd.DataFrame({column.name: np.array([*id_texts(column), ""], object)[column.codes] for column in columns})
+    labels = pd.DataFrame({column.name: row_labels(column) for column in columns})
     theirs = labels.assign(_marked=rows).groupby(names)["_marked"].transform("all") & labels.ne("").any(axis=1)
     return dict(labels[theirs].drop_duplicates().to_dict("list")), theirs.to_numpy()
 
@@ -128,6 +128,11 @@ def id_texts(column: Column) -> list[str]:
     if all(re.fullmatch(r"\d+(\.0)?", text) for text in column.texts):
         return [text.removesuffix(".0") for text in column.texts]
     return column.texts
+
+
+def row_labels(column: Column, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """The label in each of these rows, which is empty for an empty cell."""
+    return np.array([*id_texts(column), ""], object)[column.codes[rows]]
 
 
 def unpadded(text: str) -> str:

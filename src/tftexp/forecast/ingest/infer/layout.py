@@ -188,24 +188,24 @@ def _find_targets(
     covariates = [table.get(name) for key in roles for name in config.names(key) or []]
     unused = [table.get(name) for name in context.from_training("unused") or []]
     columns = [column for column in table.columns.values() if column not in (*ids, *covariates, *unused)]
-    found = [column for column in columns if numbers.holds_numbers(column)]
-    found = [column for column in found if not is_named_as_id(column) or column.share(r"\d+") < 1] or found
-    found = [column for column in found if not UNNAMED.fullmatch(column.name)] or found
+    numeric = [column for column in columns if numbers.holds_numbers(column)]
+    numeric = [column for column in numeric if not is_named_as_id(column) or column.share(r"\d+") < 1] or numeric
+    numeric = [column for column in numeric if not UNNAMED.fullmatch(column.name)] or numeric
     if config.layout != "columns":
-        found = [column for column in found if column.name.lower() in ("y", "target")] or found
-        found = [column for column in found if not part_of_time(column.name)] or found
-    if not found:
+        numeric = [column for column in numeric if column.name.lower() in ("y", "target")] or numeric
+        numeric = [column for column in numeric if not part_of_time(column.name)] or numeric
+    if not numeric:
         raise context.refuse(
             f"No column of {table.source} holds numbers to forecast. Beside the time it has: "
             f"{format_list(list(table.columns), 20) or 'nothing'}.",
             "Name one with data.target, or check data.separator.",
             "Add the series' values.",
         )
-    unplanned = _empty_over_the_horizon(found, timestamps, config.horizon) if config.layout is None else []
-    found = unplanned or found
-    if len(found) == 1 and config.layout != "columns":
-        return found
-    names = [column.name for column in found]
+    unplanned = _empty_over_the_horizon(numeric, timestamps, config.horizon) if config.layout is None else []
+    numeric = unplanned or numeric
+    if len(numeric) == 1 and config.layout != "columns":
+        return numeric
+    names = [column.name for column in numeric]
     if config.layout is None and not unplanned and not any(len(column.texts) > 1 for column in ids):
         context.note("With no data.target, each column of numbers is a series. Name one to make the others its inputs.")
     elif config.layout != "columns":
@@ -214,7 +214,7 @@ def _find_targets(
             "such as "
             f"{override('target', names[0])}."
         )
-    return [column for column in columns if column in found or not column.sample]
+    return [column for column in columns if column in numeric or not column.sample]
 
 
 def _empty_over_the_horizon(columns: list[Column], timestamps: Timestamps, horizon: int | None) -> list[Column]:

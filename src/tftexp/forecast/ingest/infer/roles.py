@@ -150,9 +150,9 @@ def _guess_role(
 def _varies(values: np.ndarray, series: np.ndarray, n_series: int) -> int | None:
     """A row whose value differs from another of its series, if there is one."""
     for end in (10_000, len(values)):  # The first rows are enough for most columns that vary.
-        one = np.zeros(n_series, values.dtype)
-        one[series[:end]] = values[:end]
-        usual = one[series[:end]]
+        by_series = np.zeros(n_series, values.dtype)
+        by_series[series[:end]] = values[:end]
+        usual = by_series[series[:end]]
         differs = usual != values[:end]
         if values.dtype.kind == "f":
             differs &= ~(np.isnan(usual) & np.isnan(values[:end]))

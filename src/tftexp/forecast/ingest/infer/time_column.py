@@ -229,7 +229,7 @@ def _add_clock(timestamps: Timestamps, part: Column, unit: int, table: Table, co
         return with_day_periods(days, np.array(list(map(int, part.texts)))[part.codes[rows]], *periods, context=context)
     counts = [re.fullmatch(r"(?:he?|hour|hr)?[ _]?(\d{1,4})(?:\.0)?", text.lower()) for text in part.texts]
     if all(counts):
-        numbers = np.array([int(found[1]) for found in counts if found])
+        numbers = np.array([int(count[1]) for count in counts if count])
         is_military = unit == HOUR and numbers.max(initial=0) >= 100
         clocks = list(numbers // 100 * HOUR + numbers % 100 * 60 * SECOND if is_military else numbers * unit)
     else:

@@ -57,8 +57,8 @@ def _find_grid(table: Table) -> HeaderAxis | None:
         and column.share(YEAR) > 0.8
     ]
     months = {name: MONTHS[word] for name, word in names.items() if word in MONTHS}
-    numbered = {name: int(found[1]) for name, word in names.items() if (found := re.fullmatch(r"m?(\d\d?)", word))}
-    quarters = {name: found[1] for name, word in names.items() if (found := re.fullmatch(r"q(?:tr)? ?([1-4])", word))}
+    numbered = {name: int(match[1]) for name, word in names.items() if (match := re.fullmatch(r"m?(\d\d?)", word))}
+    quarters = {name: match[1] for name, word in names.items() if (match := re.fullmatch(r"q(?:tr)? ?([1-4])", word))}
     if years and sorted(numbered.values()) == list(range(1, 13)) and not months:
         months = numbered
     if years and len(set(months.values())) == len(months) >= 4:
@@ -83,14 +83,14 @@ def _find_rows(table: Table, *, forced: bool) -> HeaderAxis | None:
     names = [name for name in table.columns if any(char.isdigit() for char in name) and not UNNAMED.fullmatch(name)]
     dated = [name for name in names if is_date(re.sub(r"[ T]\d\d?:\d\d.*| \(copy \d+\)", "", name))]
     plausible = [name for name in dated if not name.isdecimal() or "1500" <= name[:4] <= "2200"]
-    numbered = [found for name in names if (found := re.fullmatch(r"(\D*)(\d+)", name))]
+    numbered = [match for name in names if (match := re.fullmatch(r"(\D*)(\d+)", name))]
     if numbered and not _is_digits(table.columns[numbered[0][0]]):
         numbered = numbered[1:]  # The ids, under a header such as V1.
     if len(plausible) >= max(least, 0.9 * len(dated)):
         labels = {name: re.sub(r" \(copy \d+\)", "", name) for name in dated}
     else:
-        prefixes = [found[1] for found in numbered]
-        labels = {found[0]: found[2] for found in numbered if found[1] == max(set(prefixes), key=prefixes.count)}
+        prefixes = [match[1] for match in numbered]
+        labels = {match[0]: match[2] for match in numbered if match[1] == max(set(prefixes), key=prefixes.count)}
         if len(labels) < (1 if forced else 8) or set(np.abs(np.diff(list(map(int, labels.values()))))) - {1}:
             return None
     others = [column for name, column in table.columns.items() if name not in labels]
@@ -141,7 +141,9 @@ def melt_header_axis(
     ]
     if summaries:
         context.note(f"Left out, as probably totals or averages of their rows: {format_list(summaries, 8)}.")
-    flags = [one.name for one in others if UNNAMED.fullmatch(one.name) and one.name not in (*before, *summaries)]
+    flags = [
+        other.name for other in others if UNNAMED.fullmatch(other.name) and other.name not in (*before, *summaries)
+    ]
     if flags := [name for name in flags if table.columns[name] not in (axis.down, *declared)]:
         context.note(f"Left out, as flags of the values before them: {pluralize(len(flags), 'column')} without a name.")
     kept = table.only(column.name for column in others if column.name not in (*summaries, *flags))

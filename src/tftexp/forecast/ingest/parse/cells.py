@@ -3,29 +3,10 @@
 import re
 import unicodedata
 
-MISSING = frozenset(
-    {
-        "",
-        "na",
-        "n/a",
-        "n.a.",
-        "nan",
-        "-nan",
-        "nat",
-        "null",
-        "none",
-        "<na>",
-        "\\n",
-        "missing",
-        "?",
-        ":",
-        ".",
-        "..",
-        "...",
-    }
-    | {"-", "--", "---", "*", "**", "***", "****", "*****"}
-    | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv"}
-)
+_MISSING_WORDS = {"", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none", "<na>", "\\n", "missing"}
+_MISSING_SIGNS = {"?", ":", ".", "..", "...", "-", "--", "---", "*", "**", "***", "****", "*****"}
+_SPREADSHEET_ERRORS = {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv"}
+MISSING = frozenset(_MISSING_WORDS | _MISSING_SIGNS | _SPREADSHEET_ERRORS)
 TOTAL = re.compile(
     r"((grand|sub|column)[ -]?)?(totals?|sum|summe|gesamt|insgesamt|totale|totaal|totaux|suma|average|avg|mean):?",
     re.IGNORECASE,

@@ -47,8 +47,8 @@ def period_months(text: str) -> int | None:
     """The length of the year, half, quarter or month that a text names; None for anything else."""
     if re.fullmatch(r"(?i)\d{4}\W*(m13|a01|annual|year)?", text):
         return 12
-    shape, found = _interpretations(text)
-    if not found or "Y" not in shape:
+    shape, dates = _interpretations(text)
+    if not dates or "Y" not in shape:
         return None
     return 6 if "h" in shape else 3 if "q" in shape else 1 if len(shape) == 2 or "m" in shape else None
 
@@ -98,9 +98,11 @@ def read_dates(texts: Sequence[str], name: str, context: ReadContext) -> np.ndar
 
 def _week_numbering(texts: Sequence[str], name: str, context: ReadContext) -> str:
     """ISO and US weeks differ in which years have a week 53, and only that can tell them apart."""
-    dates = {one: [_interpretations(text, one)[1].get("ymd") for text in texts] for one in ("iso", "us")}
+    dates = {
+        numbering: [_interpretations(text, numbering)[1].get("ymd") for text in texts] for numbering in ("iso", "us")
+    }
     given = context.config.week_numbering or context.from_training("week_numbering")
-    fitting = [one for one in ([given] if given else dates) if all(dates[one])]
+    fitting = [numbering for numbering in ([given] if given else dates) if all(dates[numbering])]
     if not fitting:
         index = dates[given or "iso"].index(None)
         if _interpretations(texts[index])[0] not in ("Ywn", "wnY"):
@@ -111,7 +113,7 @@ def _week_numbering(texts: Sequence[str], name: str, context: ReadContext) -> st
         context.inferred["week_numbering"] = "us"
         context.note(f"{name!r} has a week 53 that only US (MMWR) weeks have. Each week is dated by its Monday.")
     elif not given and len(fitting) == 2:
-        iso, us = (np.ptp(_days([date for date in found if date])) for found in dates.values())
+        iso, us = (np.ptp(_days([date for date in weeks if date])) for weeks in dates.values())
         if us < iso and not context.trained:
             context.inferred["week_numbering"] = fitting[0] = "us"
             context.note(f"{name!r} lacks a week 53 that ISO weeks have, so it is read as US (MMWR) weeks.")
@@ -133,24 +135,15 @@ def _monday(year: int, week: int, numbering: str) -> datetime.date:
 
 def _interpretations(text: str, weeks: str = "iso") -> tuple[str, dict[str, Fields]]:
     """The shape of a text, and the date that it names under each order of fields that fits it."""
-    tokens = re.findall(
-        r"\d+|[^\W\d_]+", _FILLER.sub(" ", fold(text.replace("년", " ").replace("월", " ").replace("일", " ")))
-    )
+    tokens = re.findall(r"\d+|[^\W\d_]+", _FILLER.sub(" ", fold(re.sub("[년월일]", " ", text))))
     if len(tokens) == 1 and tokens[0].isdecimal() and len(digits := tokens[0]) in (6, 8):
         if len(digits) == 8 and not re.match(r"(1[6-9]|2[01])\d\d(0\d|1[0-2])", digits):
             tokens = [digits[:2], digits[2:4], digits[4:]]
         else:
             tokens = [digits[:4], digits[4:6], digits[6:]][: len(digits) // 2 - 1]
-    shape = "".join(
-        {1: "n", 2: "n", 4: "Y"}.get(len(token), "?")
-        if token.isdecimal()
-        else "M"
-        if token in MONTHS
-        else _PERIODS.get(token, "?")
-        for token in tokens
-    )
+    shape = "".join(map(_token_shape, tokens))
     layouts = _SHAPES.get(shape, {})
-    found = {}
+    dates = {}
     for order, layout in (dict.fromkeys(_ORDERS, layouts) if isinstance(layouts, str) else layouts).items():
         pairs = zip(layout, tokens, strict=True)
         fields = {field: MONTHS.get(token) or int(token) for field, token in pairs if field != "_"}
@@ -160,19 +153,21 @@ def _interpretations(text: str, weeks: str = "iso") -> tuple[str, dict[str, Fiel
         month = fields.get("m", 3 * fields.get("q", 1) - 2 + 6 * (fields.get("h", 1) - 1))
         try:
             if "w" in fields:
-                date = _monday(year, fields["w"], weeks)
-                found[order] = (date.year, date.month, date.day)
+                year, month, day = _monday(year, fields["w"], weeks).timetuple()[:3]
             else:
-                found[order] = (
-                    year,
-                    month,
-                    datetime.date(year if year > 99 else 2000 + year, month, fields.get("d", 1)).day,
-                )
+                day = datetime.date(year if year > 99 else 2000 + year, month, fields.get("d", 1)).day
         except ValueError:
             continue
-    if shape == "nMn" and "dmy" in found:
-        found["mdy"] = found["dmy"]
-    return shape, found
+        dates[order] = (year, month, day)
+    if shape == "nMn" and "dmy" in dates:
+        dates["mdy"] = dates["dmy"]
+    return shape, dates
+
+
+def _token_shape(token: str) -> str:
+    if token.isdecimal():
+        return {1: "n", 2: "n", 4: "Y"}.get(len(token), "?")
+    return "M" if token in MONTHS else _PERIODS.get(token, "?")
 
 
 def _check_spellings(shapes: Sequence[str], options: Sequence[dict[str, Fields]]) -> None:

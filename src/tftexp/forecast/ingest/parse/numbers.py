@@ -20,6 +20,7 @@ _FORMATTED = (
     rf"^(?P<lead>[-+(]?) ?(?P<money>{_CURRENCY})? ?(?P<sign>[-+(]?)(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)"
     r"(?P<power>[eE][-+]?\d+)? ?(?P<unit>[\p{L}\p{Sc}%°][\p{L}\p{Sc}/.]{0,7}[23]?)? ?(?P<trail>[-)]?)$"
 )
+_ACCOUNTING_ZERO = rf"^({_CURRENCY}) *-$|^- *({_CURRENCY})$"
 _VALID = {
     "point": r"^(\d*|[1-9]\d{0,2}((,\d\d)*(,\d{3})+|([ ']\d{3})+))(\.\d*)?$",
     "comma": r"^(\d*|[1-9]\d{0,2}((\.\d{3})+|([ ']\d{3})+))(,\d+)?$",
@@ -107,17 +108,13 @@ class Numbers:
         """The rows with a word that stands for a missing value, such as ND. A slip of the hand does not repeat."""
         codes, counts = np.unique(column.codes[bad], return_counts=True)
         known = self._context.from_training("marker_words") or []
-        found = {
-            code: text
-            for code, count in zip(codes, counts, strict=True)
-            if (text := column.texts[code]) in known or (count > 1 and not re.search(r"\d", text))
-        }
-        if found:
-            self._context.note(f"Among numbers, read as missing: {format_list(list(found.values()))}.")
-            self._context.inferred["marker_words"] = sorted(
-                {*self._context.inferred.get("marker_words", []), *found.values()}
-            )
-        return np.isin(column.codes, list(found))
+        repeats = {column.texts[code]: count > 1 for code, count in zip(codes, counts, strict=True)}
+        words = [text for text in repeats if text in known or (repeats[text] and not re.search(r"\d", text))]
+        if words:
+            self._context.note(f"Among numbers, read as missing: {format_list(words)}.")
+            inferred = self._context.inferred
+            inferred["marker_words"] = sorted({*inferred.get("marker_words", []), *words})
+        return np.isin(column.codes, [code for code in codes if column.texts[code] in words])
 
     def _looks_numeric(self, column: Column) -> bool:
         if all(text.replace(".", "", 1).removeprefix("-").isdecimal() for text in column.sample):
@@ -130,13 +127,9 @@ class Numbers:
     def _unmarked(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray, np.ndarray]:
         """The texts without a leading `<` or a trailing flag, and which of them had each."""
         may = self._reads_marks & ~_mask(pc.is_in(pc.utf8_lower(texts), self._missing))
-        below = may & _mask(pc.match_substring_regex(texts, r"^< ?[.,]?\d"))
+        below = may & _matches(texts, r"^< ?[.,]?\d")
         # Beside amounts of money, a letter is a unit such as pence.
-        flagged = (
-            may
-            & _mask(pc.match_substring_regex(texts, _FLAG))
-            & ~_mask(pc.match_substring_regex(texts, r"\p{Sc}")).any()
-        )
+        flagged = may & _matches(texts, _FLAG) & ~_matches(texts, r"\p{Sc}").any()
         texts = pc.if_else(pa.array(flagged), pc.replace_substring_regex(texts, _FLAG, r"\1"), texts)
         return pc.if_else(pa.array(below), pc.utf8_ltrim(texts, "< "), texts), below, flagged
 
@@ -165,7 +158,7 @@ class Numbers:
         parts = pc.extract_regex(texts, _FORMATTED)
         digits = pc.struct_field(parts, "digits")
         mark = self._decimal_mark(column, digits)
-        good = _mask(pc.match_substring_regex(digits, _VALID[mark]))
+        good = _matches(digits, _VALID[mark])
         plain = pc.replace_substring_regex(digits, "[, ']" if mark == "point" else "[. ']", "")
         plain = pc.binary_join_element_wise(pc.replace_substring(plain, ",", "."), parts.field("power"), "")
         values = pc.if_else(pa.array(good), plain, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -175,7 +168,7 @@ class Numbers:
 
         # One currency may be left off some cells. Any other unit must be on all, or 1.2k beside 900 would be 1.2.
         units = pc.binary_join_element_wise(parts.field("money"), parts.field("unit"), "")
-        money = _mask(pc.match_substring_regex(units, f"^({_CURRENCY})$"))
+        money = _matches(units, f"^({_CURRENCY})$")
         if (nonzero := good & (values != 0)).any():
             unit = units.filter(pa.array(money if money.any() else nonzero)).value_counts()
             usual = unit.field("values")[int(np.argmax(unit.field("counts")))].as_py()
@@ -185,17 +178,15 @@ class Numbers:
         lower = pc.utf8_lower(texts)
         word = pc.index_in(lower, pa.array(list(_WORDS))).fill_null(-1).to_numpy()
         values = np.where(word >= 0, np.array(list(_WORDS.values()))[word], values)
-        values[_mask(pc.match_substring_regex(texts, rf"^({_CURRENCY}) *-$|^- *({_CURRENCY})$"))] = (
-            0  # Accounting zero.
-        )
+        values[_matches(texts, _ACCOUNTING_ZERO)] = 0
         missing = _mask(pc.is_in(lower, self._missing))
         values[missing] = np.nan
         values[below] /= 2
-        notes = (
-            [f"{column.texts[int(below.argmax())]!r} is read as half of that bound; data.na_values can mask it."]
-            if below.any()
-            else []
-        )
+        notes = []
+        if below.any():
+            notes.append(
+                f"{column.texts[int(below.argmax())]!r} is read as half of that bound; data.na_values can mask it."
+            )
         if flagged.any():
             notes.append("Letters and signs after a number, as in '12 p' or '12*', are taken as flags and ignored.")
         bad = np.append(np.isnan(values) & ~missing, False)[codes]
@@ -242,7 +233,7 @@ class Numbers:
 
 def _proven_mark(digits: pa.Array) -> str | None:
     """The decimal mark under which more cells are well-formed; None if they read equally well under both."""
-    point, comma = (_mask(pc.match_substring_regex(digits, _VALID[mark])).sum() for mark in ("point", "comma"))
+    point, comma = (_matches(digits, _VALID[mark]).sum() for mark in ("point", "comma"))
     if point != comma:
         return "point" if point > comma else "comma"
     return None
@@ -250,8 +241,8 @@ def _proven_mark(digits: pa.Array) -> str | None:
 
 def _straddles_a_thousand(digits: pa.Array) -> bool:
     """Whether values such as 955 stand beside 1.040, which makes the mark unlikely to be a decimal one."""
-    hundreds, low = (_mask(pc.match_substring_regex(digits, pattern)) for pattern in (r"^\d{3}$", r"^\d[.,]\d{3}$"))
-    return bool(hundreds.any() and low.any() and not _mask(pc.match_substring_regex(digits, r"^\d{3}[.,]")).any())
+    hundreds, low = (_matches(digits, pattern) for pattern in (r"^\d{3}$", r"^\d[.,]\d{3}$"))
+    return bool(hundreds.any() and low.any() and not _matches(digits, r"^\d{3}[.,]").any())
 
 
 def _normalise(texts: pa.Array) -> pa.Array:
@@ -259,6 +250,10 @@ def _normalise(texts: pa.Array) -> pa.Array:
         plain = str.maketrans("\u2212\u2013\u2014\u2019", "---'")
         texts = pa.array([unicodedata.normalize("NFKC", text).translate(plain) for text in texts.to_pylist()])
     return pc.replace_substring_regex(texts, "  +", " ")
+
+
+def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    return _mask(pc.match_substring_regex(texts, pattern))
 
 
 def _mask(flags: pa.Array) -> np.ndarray:

@@ -24,6 +24,7 @@ _TIMESTAMP = (
 )
 _ZONES = {"": 0, "z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}
 _ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+_DATE_IN_DIGITS = re.compile(r"(1[6-9]|2[01])\d\d(0[1-9]|1[0-2])([0-3]\d([0-2]\d(\d\d){0,2})?)?")
 _DATE_WORDS = {"date", "datum", "fecha", "data", "datetime", "timestamp"}
 _PERIODS = {1: ("months", "MS"), 3: ("quarters", "QS"), 6: ("half years", "2QS"), 12: ("years", "YS")}
 _MOST_PERIODS = 20_000
@@ -94,21 +95,21 @@ def _other_periods(texts: pa.Array, absent: np.ndarray, name: str, context: Read
     nothing = np.zeros(len(texts), bool)
     if context.config.time_format or len(texts) > _MOST_PERIODS or absent.all():
         return nothing
-    found = list(takewhile(bool, map(period_months, texts.filter(pa.array(~absent)).to_pylist())))
-    if len(found) < np.count_nonzero(~absent) or len(lengths := sorted({one for one in found if one})) < 2:
+    months = list(takewhile(bool, map(period_months, texts.filter(pa.array(~absent)).to_pylist())))
+    if len(months) < np.count_nonzero(~absent) or len(lengths := sorted({length for length in months if length})) < 2:
         return nothing
     freq = context.trained.freq if context.trained else context.config.freq or ""
     asked = {"M": 1, "Q": 3, "2": 6, "6": 6, "Y": 12, "A": 12}.get(freq[:1].upper())
     kept = asked if asked in lengths else lengths[0]
-    others = [_PERIODS[one] for one in lengths if one != kept]
-    if 4 * found.count(kept) < len(found) and kept != asked:
+    others = [_PERIODS[length] for length in lengths if length != kept]
+    if 4 * months.count(kept) < len(months) and kept != asked:
         return nothing  # A few stray cells, which the reading of the whole column reports.
     choice = "" if context.trained else f" For the {others[0][0]}, add {override('freq', others[0][1])}."
     context.note(
         f"{name!r} mixes periods, so its {_PERIODS[kept][0]} are read, and its "
         f"{' and '.join(word for word, _ in others)} are left out.{choice}"
     )
-    nothing[~absent] = np.array(found) != kept
+    nothing[~absent] = np.array(months) != kept
     return nothing
 
 
@@ -171,10 +172,10 @@ def _from_text(codes: np.ndarray, texts: pa.Array, name: str, context: ReadConte
 
 
 def _read_offset(text: str) -> int | None:
-    found = re.fullmatch(r"([a-z]*) ?(?:([-+])(\d\d?):?(\d\d)?)?", text.lower())
-    if found and found[2]:
-        return int(f"{found[2]}1") * (int(found[3]) * HOUR + int(found[4] or 0) * 60 * SECOND)
-    return _ZONES[found[1]] * HOUR if found and found[1] in _ZONES else None
+    match = re.fullmatch(r"([a-z]*) ?(?:([-+])(\d\d?):?(\d\d)?)?", text.lower())
+    if match and match[2]:
+        return int(f"{match[2]}1") * (int(match[3]) * HOUR + int(match[4] or 0) * 60 * SECOND)
+    return _ZONES[match[1]] * HOUR if match and match[1] in _ZONES else None
 
 
 def _with_offsets(codes: np.ndarray, wall: np.ndarray, offsets: np.ndarray) -> Timestamps:
@@ -190,11 +191,9 @@ def _from_index(codes: np.ndarray, times: pd.DatetimeIndex) -> Timestamps:
     wall = times.tz_localize(None).asi8
     zone = getattr(times.tz, "key", None) or getattr(times.tz, "zone", None)
     offsets = wall - times.asi8
-    return (
-        Timestamps(codes, wall, offsets=offsets, zone=zone)
-        if zone or not len(wall)
-        else _with_offsets(codes, wall, offsets)
-    )
+    if zone or not len(wall):
+        return Timestamps(codes, wall, offsets=offsets, zone=zone)
+    return _with_offsets(codes, wall, offsets)
 
 
 def _by_format(codes: np.ndarray, texts: list[str], form: str) -> Timestamps:
@@ -221,12 +220,7 @@ def _from_numbers(codes: np.ndarray, texts: list[str], name: str, context: ReadC
             return Timestamps(codes, decimal_years(texts, context).astype("M8[us]").astype(np.int64))
         yearly = named & {"year", "yr", "jahr", "année", "año", "ano", "anno", "jaar"}
         is_year = low >= (1000 if yearly else 1700) and high < (10000 if yearly else 2101)
-        spelt = np.mean(
-            [
-                bool(re.fullmatch(r"(1[6-9]|2[01])\d\d(0[1-9]|1[0-2])([0-3]\d([0-2]\d(\d\d){0,2})?)?", text))
-                for text in digits
-            ]
-        )
+        spelt = np.mean([bool(_DATE_IN_DIGITS.fullmatch(text)) for text in digits])
         if is_year or spelt > 0.9 or (whole and low > 1e6 and high < 32e6 and named & _DATE_WORDS):
             padded = [text.zfill(8) if len(text) == 7 else text for text in digits]
             return _from_text(codes, pa.array(padded), name, context)
