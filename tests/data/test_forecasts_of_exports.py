@@ -78,7 +78,7 @@ def test_no_value_after_an_origin_changes_a_backtest_forecast_from_it(export):
     (frame, folder), random = export, np.random.default_rng(0)
 
     def backtest(table, name):
-        only = ["finish.report=false", "finish.forecast=false"]
+        only = ["finish.report=false", "finish.forecast=false", "finish.reweigh=false"]
         folder = run(table, Path(name).absolute(), "data.horizon=7", *only)
         return pd.read_csv(folder / "backtest.csv", parse_dates=["origin"])
 

@@ -17,7 +17,7 @@ Record = dict[str, Any]
 def read_json(data: bytes, source: str) -> Table:
     # JSON Lines are an array without its brackets and commas.
     try:
-        documents = json.loads(b"[" + re.sub(rb"}(?=[ \t\r]*\n\s*{)", b"},", data) + b"]")
+        documents = json.loads(b"[" + re.sub(rb"}(?=[ \t]*[\r\n]\s*{)", b"},", data) + b"]")
     except json.JSONDecodeError as error:
         raise InputError(f"Line {error.lineno:,} of {source} is not valid JSON: {error.msg}.") from error
     is_enclosed = len(documents) == 1 and not _is_flat(documents[0])

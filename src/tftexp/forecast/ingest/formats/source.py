@@ -66,7 +66,7 @@ def _from_path(path: Path, source: str, context: ReadContext) -> Table:
     data = to_utf8(data, source, context)
     if re.match(rb"\s*<[!?a-zA-Z][^,;\t\n]*[>\s]", data) and re.search(rb"(?i)<(html|table|\?xml)", data[:2000]):
         raise InputError(f"{source} is a web page or XML, not a table. Download the raw file, or save it as CSV.")
-    if re.match(rb'\s*(\[\s*)?\{\s*"', data):
+    if re.match(rb'(\s*(//|```).*\n)*\s*(\[\s*)?\{\s*"', data):
         return read_json(data, source)
     return read_delimited(data, source, context)
 
