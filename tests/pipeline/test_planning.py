@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,8 +22,10 @@ from tftexp.cli import forecast as forecast_command
 from tftexp.cli import score as score_command
 from tftexp.cli import update as update_command
 from tftexp.forecast.ingest.load import load_like
+from tftexp.forecast.pipeline import update_job
 from tftexp.forecast.pipeline.publish import publish_update
 from tftexp.forecast.pipeline.stored import digest
+from tftexp.forecast.pipeline.update import Update
 from tftexp.forecast.serving.bundle import Bundle, SavedModel
 from tftexp.forecast.serving.model_store import ModelStore
 
@@ -224,6 +227,18 @@ def test_the_alias_moves_only_from_the_model_that_was_beaten(tutorial):
     assert update(tutorial.best, False)[0] == 1
     assert update(tutorial.best, True) == (4, "models:/trial/4 is now models:/trial@champion.")
     assert update(tutorial.best, True)[0] == 4
+
+
+def test_an_update_whose_last_training_ruins_it_gives_no_model(tutorial, monkeypatch):
+    tutorial.as_of("2025-01-28").to_csv("rows.csv", index=False)
+    update = Update.checked(SavedModel(tutorial.best, ""), Path("rows.csv"), Path("new"), {}, trust_code=False)
+    update.panel.save(Path("panel"))
+    bounds = iter([(None, None), (1000, None)])
+    monkeypatch.setattr(update_job._Learner, "trained_on", lambda _, model, ends: replace(model, bounds=next(bounds)))
+    places = {"model": tutorial.best, "output": Path("new"), "panel_dir": Path("panel")}
+    with pytest.raises(tftexp.SweepError, match="ruined the model"):
+        update_job.train_on(SimpleNamespace(trainer={}), tftexp.current_trial(), **places, periods=update.periods)
+    assert not Path("new").exists()
 
 
 def test_a_versions_record_takes_only_what_it_can_have_forecast(tutorial, monkeypatch, capsys):

@@ -37,7 +37,7 @@ def main(argv: Sequence[str]) -> int:
     if args.output:
         check_output(args.output, [args.forecast, args.file], scored=True)
 
-    from tftexp.cli.model import add_to_record, opened
+    from tftexp.cli.model import model_store, opened
     from tftexp.forecast.serving.bundle import Bundle
     from tftexp.forecast.serving.scoring import score_forecast
 
@@ -47,7 +47,9 @@ def main(argv: Sequence[str]) -> int:
     for notice in result.notices:
         print(printable(f"Note: {notice}"), file=sys.stderr)
     if args.record and model and bundle:
-        add_to_record(model, result.scores["forecast"], result.steps_since_training(bundle))
+        step = result.steps_since_training(bundle)
+        with model_store(f"add to the record of {model.name}") as store:
+            store.record(str(model.model_id), result.scores["forecast"], step)
         print(printable(f"The scores are now the metrics actual.* of {model.name}."), file=sys.stderr)
     if args.output:
         write_output(result.table, args.output, scored=True)

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tftexp.config import read_group
+from tftexp.errors import SweepError
 from tftexp.forecast.data.config import DataConfig
 from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.data.schema import Schema
 from tftexp.forecast.data.splits import Origins, Splits
 from tftexp.forecast.ensemble.dependence import Dependence
 from tftexp.forecast.ensemble.model import Ensemble
+from tftexp.forecast.ensemble.selection import strays
 from tftexp.forecast.evaluate.backtest import Backtest
 from tftexp.forecast.evaluate.comparison import against_baseline, compare
 from tftexp.forecast.evaluate.forecast import Forecast
@@ -57,15 +59,21 @@ def train_on(
     new = learner.trained_on(old, np.clip(periods.cutoff - panel.starts, 0, panel.lengths))
     updated = predict(replace(new, trained_until=None), panel, periods.compared)
     new = learner.trained_on(new, np.asarray(panel.lengths))
+    final = predict(replace(new, trained_until=None), panel, periods.compared)
     if trial.rank != 0:
         return None
 
+    actuals = Actuals.cut(panel, *periods.compared)
+    # The final model has trained on these steps, so they can only count against it.
+    truth = Forecast.point(np.where(np.isnan(actuals.values), updated.median, actuals.values))
+    if strays(updated, final, truth, old.rules.stray):
+        raise SweepError("Training on the last steps ruined the model. Try another seed, or run a new sweep.")
     windows = Origins(*map(np.append, periods.earlier, periods.compared))
     new = _recalibrated(new, panel, Actuals.cut(panel, *windows), Forecast.concatenate([earlier, updated]))
     new = replace(new, trained_until=extent(panel)["end"])
     write_bundle(output, panel, new, bundle.manifest["trials"], training | extent(panel))
 
-    backtest = Backtest(Actuals.cut(panel, *periods.compared), {IN_SERVICE: in_service, UPDATED: updated})
+    backtest = Backtest(actuals, {IN_SERVICE: in_service, UPDATED: updated})
     verdict = compare(backtest, UPDATED, IN_SERVICE, "mase" if training.get("objective") == "mase" else "wql")
     return {
         "windows": len(periods.compared.series),

@@ -114,10 +114,11 @@ class ModelStore:
         name = f"models:/{files.model_name}/{files.model_version}" if files.model_name else uri
         return SavedModel(folder / "data" / DATA, name, model.model_id)
 
-    def record(self, model_id: str, scores: Mapping[str, float], step: int) -> None:
-        """Add metrics to a model, and to the run that made it."""
+    def record(self, model_id: str, scores: Mapping[str, float | None], step: int) -> None:
+        """Add how a model's forecast turned out to its metrics, and so to those of the run that made it."""
         run_id, now_ms = self._client.get_logged_model(model_id).source_run_id, int(time.time() * 1000)
-        self._client.log_batch(run_id, [Metric(key, value, now_ms, step, model_id) for key, value in scores.items()])
+        metrics = {f"actual.{name}": value for name, value in scores.items() if value is not None}
+        self._client.log_batch(run_id, [Metric(key, value, now_ms, step, model_id) for key, value in metrics.items()])
 
     def _transferring(self) -> AbstractContextManager[None]:
         """MLflow looks a models:/ URI up in the default store. And files need more patience than the tracker has."""
