@@ -62,13 +62,13 @@ def summary_of(folder):
 
 
 @pytest.fixture(scope="module")
-def sweep(tmp_path_factory):
+def sweep(tmp_path_factory, new_store):
     home, table = tmp_path_factory.mktemp("finishing"), sales_table()
     table.to_csv(home / "sales.csv", index=False)
+    uri = new_store(home)
     output = run(home, *WHOLE).stdout
     # The tests read a copy, since one of them resumes the sweep.
     folder = Path(shutil.copytree(home / "sweep", home / "moved"))
-    uri = f"sqlite:///{home / 'mlflow.db'}"
     forecast = pd.read_csv(folder / "forecast.csv")
     return SimpleNamespace(
         home=home, dir=folder, table=table, output=output, uri=uri, summary=summary_of(folder), forecast=forecast
@@ -271,7 +271,8 @@ def test_new_trials_redo_the_finish_and_the_test_period_reaches_no_backtest_fore
     table.assign(sales=table["sales"].mask(table["day"] > "2024-03-24", 9 * table["sales"])).to_csv(
         "sales.csv", index=False
     )
-    output = run(tmp_path, *SWEEP, "mlflow.enabled=false", "hydra.sweeper.n_trials=1", "finish.refit=false").stdout
+    briefly = ["finish.refit=false", "finish.reweigh=false", "finish.report=false"]
+    output = run(tmp_path, *SWEEP, "mlflow.enabled=false", "hydra.sweeper.n_trials=1", *briefly).stdout
     assert ("Training the default" in output, "Refitting" in output) == (True, False)
     assert summary_of(folder)["model"]["trials"] == [0]
     assert (folder / "importances.csv").exists()
@@ -290,7 +291,7 @@ def test_new_trials_redo_the_finish_and_the_test_period_reaches_no_backtest_fore
 
     best = summary_of(folder)["best_trial"]
     shutil.rmtree(folder / str(best))
-    briefly = ["finish.refit=false", "finish.untuned=false", "finish.explain=false", "finish.format=parquet"]
+    briefly += ["finish.untuned=false", "finish.explain=false", "finish.format=parquet"]
     output = run(tmp_path, *SWEEP, "mlflow.enabled=false", "hydra.sweeper.n_trials=2", *briefly).stdout
     backtest = pd.read_parquet(folder / "backtest.parquet")
     assert (len(backtest), set(backtest["store"])) == (6 * 14, set(STORES)) and not (folder / "backtest.csv").exists()
@@ -300,7 +301,8 @@ def test_new_trials_redo_the_finish_and_the_test_period_reaches_no_backtest_fore
 
 
 @pytest.mark.cold
-def test_a_single_run_finishes_without_a_test_period_and_without_torch_in_the_driver(tmp_path):
+def test_a_single_run_finishes_without_a_test_period_and_without_torch_in_the_driver(tmp_path, new_store):
+    new_store(tmp_path)
     table = sales_table()
     launched = table[table["store"] == "north"].tail(7).assign(store="harbour")
     pd.concat([table.drop(table.index[-1]), launched]).to_csv("sales.csv", index=False)

@@ -39,7 +39,8 @@ def test_a_small_table_of_random_walks_keeps_the_linear_median(tmp_path):
     walks = 100 + np.random.default_rng(0).normal(size=(4, 200)).cumsum(axis=1)
     table({f"s{i}": walk for i, walk in enumerate(walks)}).to_csv("walks.csv", index=False)
     overrides = ["data.path=walks.csv", "data.horizon=6", "trainer.max_epochs=2", "mlflow.enabled=false"]
-    done = train(*overrides, "data.test_origins=8", "hydra.run.dir=run", cwd=tmp_path)
+    overrides += ["finish.challengers=[{family:lightgbm,num_iterations:32}]", "finish.explain=false"]
+    done = train(*overrides, "finish.report=false", "data.test_origins=8", "hydra.run.dir=run", cwd=tmp_path)
     assert "Its median is the linear forecast" in done.stdout, done.stdout + done.stderr
     mase = pd.read_csv("run/scores/overall.csv", index_col="model")["mase"]
     assert mase["chosen"] < 1.1 * mase["last_value"]
