@@ -106,7 +106,12 @@ class Scores:
         )
         self.selector = Selector(self.panel, Actuals.cut(self.panel, *splits.validation), periods, "blend")
         self.candidates = {
-            name: Candidate(name, Replayed(splits.validation.origin, *forecasts), None, key=name)
+            name: Candidate(
+                name,
+                Replayed(splits.validation.origin, *forecasts),
+                key=name,
+                kind=(NETWORKS.get(name, DEFAULT)["base"],),
+            )
             for name, forecasts in pickle.loads((home / "forecasts.pickle").read_bytes()).items()
         }
         self.of = cache(self._of)

@@ -32,8 +32,6 @@ rules:
     step: 0.05
     # The base's part of equal weights, against 1 for each model. The models already hold the base.
     base_share: 0.5
-    # With fewer horizons than this to train on, the base gives the TFT's median unless it is clearly beaten.
-    small_table: 500
   # How the intervals are fitted to the validation period.
   calibration:
     # With fewer validation points, a factor is mostly noise.

@@ -26,16 +26,18 @@ loss: null                 # Null is the pinball loss. Or {_target_: torch.nn.Hu
 
 # What -m searches unless you give it a space. The first trial has the values above.
 search:
-  n_trials: 8
+  n_trials: 6
   params:
-    trainer.length_factor: choice(0.4, 1.0, 3.0)
-    model.learning_rate: tag(log, interval(0.001, 0.03))
-    model.hidden_size: choice(8, 16, 24, 32)
+    base: choice(linear, seasonal_naive, none)
+    scaler: choice(error, standard)
+    trainer.length_factor: choice(0.4, 1.0, 2.0)
+    model.learning_rate: tag(log, interval(0.003, 0.03))
+    model.hidden_size: choice(8, 16, 32)
     model.dropout: choice(0.0, 0.1, 0.3)
-    model.context_factor: choice(0.5, 1.0)
+    model.context_factor: choice(0.5, 1.0, 3.0)
     model.inputs: choice(plain, relative, lagged)
-    model.effects: choice(auto, additive, none)
-  # The next two: one for a table with much to learn, and one for a table that is soon memorised.
+  # The next three, which benchmarks/portfolio.py chose. They are never pruned.
   enqueue:
-    - {trainer.length_factor: 3.0, model.hidden_size: 32, model.context_factor: 0.5, model.inputs: lagged}
-    - {trainer.length_factor: 0.4, model.learning_rate: 0.005, model.dropout: 0.3}
+    - {trainer.length_factor: 2.0, model.context_factor: 0.5, model.inputs: lagged, base: seasonal_naive}
+    - {model.context_factor: 3.0, base: none, scaler: standard}
+    - {trainer.length_factor: 2.0, model.context_factor: 0.5, model.inputs: lagged, model.hidden_size: 32}

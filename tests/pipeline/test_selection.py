@@ -9,7 +9,7 @@ from scipy.stats import norm
 
 from tftexp.forecast.ensemble.calibration import Calibration
 from tftexp.forecast.ensemble.model import Ensemble
-from tftexp.forecast.ensemble.selection import ModelSelection, Selector, choose_members, significantly_better, strays
+from tftexp.forecast.ensemble.selection import ModelSelection, Selector, choose_members, strays
 from tftexp.forecast.ensemble.weights import Weighting
 from tftexp.forecast.evaluate.bounds import never_falling
 from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS, Forecast, Levels
@@ -84,14 +84,21 @@ def test_the_fewer_the_periods_the_nearer_the_weights_are_to_equal():
     assert Weighting().choose(lambda weights: 1.0, [1, 1, 0.5], 20, kept=[0]) == pytest.approx([0.4, 0.4, 0.2])
 
 
-@pytest.mark.parametrize(("simpler", "median"), [(100.0, 100.0), (103.0, 100.1)])
-def test_a_simpler_candidate_gives_the_median_unless_it_is_clearly_worse(validation, simpler, median):
+def test_the_best_trial_of_each_kind_comes_before_a_better_one_of_the_same_kind(validation):
+    centres = {"linear": [100.2, 99.7], "none": [100.4], "naive": [140]}
+    trials = [
+        replace(candidate(int(centre * 10), centre), kind=(kind,)) for kind in centres for centre in centres[kind]
+    ]
+    selection = selector(validation, periods=2).select(trials, most=3)
+    assert [member.trial.number for member in selection.members] == [1002, 1004]
+    assert selection.weights == pytest.approx([0.5, 0.5], abs=0.2)
+
+
+def test_a_stored_median_model_replaces_the_members_median_and_keeps_their_spread(validation):
     panel, actuals = validation
-    selection = selector(validation, "mase", calibrate=False).select(
-        [candidate(0, 100.1)], 1, (), candidate("simple", simpler, 0)
-    )
-    forecast = selection.ensemble().predict(panel, actuals.series, actuals.origins)
-    assert (forecast.median, forecast.mean) == (pytest.approx(median), pytest.approx(median + 0.25))
+    ensemble = Ensemble([candidate(0, 103.0).model], median=candidate("simple", 100.0, 0).model)
+    forecast = ensemble.predict(panel, actuals.series, actuals.origins)
+    assert (forecast.median, forecast.mean) == (pytest.approx(100), pytest.approx(100.25))
     assert forecast.at(0.9) - forecast.median == pytest.approx(norm.ppf(0.9))
 
 
@@ -139,20 +146,9 @@ def test_a_trial_joins_the_ensemble_only_if_it_helps():
     def loss(members):
         return abs(np.mean([errors[member] for member in members]))
 
-    assert choose_members(list(errors), loss, most=4, least_gain=0.002) == [7, 5, 3]
-    assert choose_members(list(errors), loss, most=2, least_gain=0.002) == [7, 5]
-    assert choose_members([7, 3, 9], loss, most=3, least_gain=0.002) == [7]
-
-
-def test_only_a_gain_beyond_the_noise_is_significant():
-    random = np.random.default_rng(0)
-    actuals = Actuals(np.arange(20), np.zeros(20, int), random.normal(size=(20, 5)), np.ones(20))
-
-    def off_by(spread):
-        return Forecast.point(actuals.values + spread * random.normal(size=(20, 5)))
-
-    assert significantly_better(actuals, off_by(0.5), off_by(1))
-    assert sum(significantly_better(actuals, off_by(1), off_by(1)) for _ in range(100)) < 10
+    assert choose_members([7], [3, 5, 9], loss, most=4, least_gain=0.002) == [7, 5, 3]
+    assert choose_members([7], [3, 5, 9], loss, most=2, least_gain=0.002) == [7, 5]
+    assert choose_members([7], [3, 9], loss, most=3, least_gain=0.002) == [7]
 
 
 def test_a_naive_forecast_gets_weight_only_if_it_earns_it(validation):

@@ -1,7 +1,6 @@
 """Whole sweeps through train.py: small tables, the default search, the basic sweeper and the templates."""
 
 from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,9 +10,6 @@ from panels import table, weekly
 from support import ROOT, train
 
 import tftexp
-from tftexp.forecast.data.panel import Panel
-from tftexp.forecast.features.batches import Windows
-from tftexp.forecast.models.registry import load_model
 from tftexp.forecast.models.tft import TFTConfig
 from tftexp.forecast.models.trainer_config import TrainerConfig
 
@@ -35,20 +31,17 @@ def new_folder(tmp_path_factory):
     return make
 
 
-def test_a_small_table_of_random_walks_keeps_the_linear_median(tmp_path):
+def test_a_small_table_of_random_walks_is_forecast_about_as_well_as_by_the_last_value(tmp_path):
     walks = 100 + np.random.default_rng(0).normal(size=(4, 200)).cumsum(axis=1)
     table({f"s{i}": walk for i, walk in enumerate(walks)}).to_csv("walks.csv", index=False)
     overrides = ["data.path=walks.csv", "data.horizon=6", "trainer.max_epochs=2", "mlflow.enabled=false"]
     overrides += ["finish.challengers=[{family:lightgbm,num_iterations:32}]", "finish.explain=false"]
     done = train(*overrides, "finish.report=false", "data.test_origins=8", "hydra.run.dir=run", cwd=tmp_path)
-    assert "Its median is the linear forecast" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     mase = pd.read_csv("run/scores/overall.csv", index_col="model")["mase"]
     assert mase["chosen"] < 1.1 * mase["last_value"]
 
-    panel, model = Panel.load(next(Path("run/data").iterdir())), load_model("run/best/members/0")
-    linear = Windows(panel, model.preprocessor).make_batch(np.arange(4), panel.lengths).base
     forecast = pd.read_csv("run/forecast.csv")
-    assert forecast["q0.5"].to_numpy() == pytest.approx(linear.flatten().numpy(), rel=1e-5)
     assert (forecast["q0.9"] > forecast["q0.1"] + 1).all()
     served = tftexp.Forecaster.load("run/best").predict("walks.csv")
     assert served["q0.5"].to_numpy() == pytest.approx(forecast["q0.5"].to_numpy(), rel=1e-9)
@@ -86,4 +79,4 @@ def test_a_first_trial_is_the_untuned_model(path):
     groups = {"model": TFTConfig(), "trainer": TrainerConfig()}
     defaults = {f"{name}.{key}": value for name, group in groups.items() for key, value in asdict(group).items()}
     (first,) = yaml.safe_load((ROOT / f"{path}.yaml").read_text())["hydra"]["sweeper"]["enqueue"]
-    assert first.items() <= defaults.items()
+    assert first.items() <= (defaults | {"base": "linear", "scaler": "error"}).items()

@@ -23,13 +23,14 @@ search:
     "plain": "dropout: 0.1\nhidden_size: 20",
 }
 TFT_FIRST = {
+    "base": "linear",
+    "scaler": "error",
     "trainer.length_factor": 1.0,
     "model.learning_rate": 0.01,
     "model.hidden_size": 16,
     "model.dropout": 0.1,
     "model.context_factor": 1.0,
     "model.inputs": "relative",
-    "model.effects": "auto",
 }
 OWN = "--config-dir=."
 
@@ -60,7 +61,7 @@ def test_each_familys_range_is_checked_before_launch(planned, capsys):
 
 def test_a_model_without_a_search_gets_the_tfts(planned):
     search = planned(OWN, "model=plain", check=False)
-    assert (search.n_trials, search.space.keys) == (8, list(TFT_FIRST))
+    assert (search.n_trials, search.space.keys) == (6, list(TFT_FIRST))
     # 20 is not among the sizes.
     assert search.enqueue[0] == {key: value for key, value in TFT_FIRST.items() if key != "model.hidden_size"}
 
@@ -68,7 +69,10 @@ def test_a_model_without_a_search_gets_the_tfts(planned):
 def test_overrides_adjust_the_default_search(planned):
     default, quick = planned(check=False), planned("template=quick", check=False)
     assert quick.enqueue == default.enqueue[:1] == [TFT_FIRST] and quick.space.describe() == default.space.describe()
-    assert [trial["trainer.length_factor"] for trial in default.enqueue] == [1.0, 3.0, 0.4]
+    assert [trial["base"] for trial in default.enqueue] == ["linear", "seasonal_naive", "none", "linear"]
+    assert (default.pruner._n_startup_trials, quick.pruner._n_startup_trials) == (4, 2)
+    own = planned("base.by_kind=false", "scaler=robust", "hydra.sweeper.pruner.n_startup_trials=1", check=False)
+    assert (own.space.keys, own.pruner._n_startup_trials) == (list(TFT_FIRST)[2:], 1)
     search = planned(
         "+model.search.params={model.dropout:null,model.lstm_layers:'choice(1,2)'}",
         *("hydra.sweeper.n_trials=3", "hydra.sweeper.enqueue=[{model.lstm_layers:2}]"),
@@ -89,7 +93,7 @@ def test_families_take_turns_each_in_its_own_space_and_resume(dry_sweep):
         {"model": "few", "model.lstm_layers": 2},
         {"model": "fixed"},
     ]
-    assert Counter(trial.params["model"] for trial in trials) == {"tft": 8, "wide": 5, "few": 3, "fixed": 1}
+    assert Counter(trial.params["model"] for trial in trials) == {"tft": 6, "wide": 5, "few": 3, "fixed": 1}
     assert sorted(t.params["model.lstm_layers"] for t in trials if t.params["model"] == "few") == [1, 2, 3]
     sizes = {(t.params["model"], t.params["model.hidden_size"] >= 64) for t in trials if len(t.params) > 2}
     assert sizes == {("tft", False), ("wide", True)}
@@ -97,7 +101,7 @@ def test_families_take_turns_each_in_its_own_space_and_resume(dry_sweep):
     shutil.rmtree("s")
     run("hydra.sweeper.n_trials=12", stop=9)
     Path("model/few.yaml").write_text(Path("model/few.yaml").read_text() + "\nmomentum: 0.5")
-    resumed, warnings = run("hydra.sweeper.n_trials=17")
+    resumed, warnings = run("hydra.sweeper.n_trials=15")
     assert [(t.params, t.state) for t in resumed] == [(t.params, t.state) for t in trials]
     assert warnings == ["few/model.momentum was 0.9 and is now 0.5"]
 

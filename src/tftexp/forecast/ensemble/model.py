@@ -50,7 +50,7 @@ class Ensemble:
     members: Sequence[ForecastModel]
     calibration: Calibration = field(default_factory=Calibration)
     median: ForecastModel | None = None
-    """A model whose median replaces that of the members. They then give only the spread around it."""
+    """In some stored models: its median replaces that of the members, which then give only the spread around it."""
     weights: Sequence[float] | None = None
     """Of the members. They add up to 1; None is equal weights."""
     bounds: Bounds = (None, None)

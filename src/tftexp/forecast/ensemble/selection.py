@@ -8,19 +8,17 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import stdtrit
 
 from tftexp.forecast.ensemble.calibration import Calibration
 from tftexp.forecast.ensemble.dependence import Dependence
 from tftexp.forecast.ensemble.model import Ensemble, Rules
 from tftexp.forecast.evaluate.forecast import Forecast
-from tftexp.forecast.evaluate.metrics import Actuals, terms
+from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.evaluate.objective import losses
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.evaluate.bounds import Bounds
-    from tftexp.forecast.models.base import ForecastModel
     from tftexp.forecast.pipeline.cache import Until
     from tftexp.forecast.pipeline.candidates import Candidate
 
@@ -29,8 +27,6 @@ if TYPE_CHECKING:
 class ModelSelection:
     members: list[Candidate]
     """The trials come first, and the best of them first of all."""
-    median: Candidate | None = None
-    """Its median replaces that of the members."""
     calibration: Calibration | None = None
     weights: list[float] | None = None
     bounds: Bounds = (None, None)
@@ -38,16 +34,12 @@ class ModelSelection:
 
     def ensemble(self, until: Until | None = None, trained_until: int | None = None) -> Ensemble:
         """With its models refitted up to `until`; with None, as they were validated."""
-
-        def fitted(candidate: Candidate) -> ForecastModel:
-            return candidate.refit(until) if until else candidate.model
-
-        members, median = [*map(fitted, self.members)], None if self.median is None else fitted(self.median)
+        members = [member.refit(until) if until else member.model for member in self.members]
         if self.calibration is None:
-            return Ensemble(members, Calibration(), median, self.weights, self.bounds, rules=self.rules)
+            return Ensemble(members, Calibration(), None, self.weights, self.bounds, rules=self.rules)
         is_refitted = members != [member.model for member in self.members]
         calibration = self.rules.calibration.for_refit(self.calibration) if is_refitted else self.calibration
-        return Ensemble(members, calibration, median, self.weights, self.bounds, trained_until, rules=self.rules)
+        return Ensemble(members, calibration, None, self.weights, self.bounds, trained_until, rules=self.rules)
 
     def shares(self) -> dict[str, float]:
         weights = self.weights or [1 / len(self.members)] * len(self.members)
@@ -64,13 +56,7 @@ class ModelSelection:
         text = f"The model {'averages' if len(self.members) > 1 else 'is'} {_listed(parts)}"
         steps = {"refitted on all history": refitted, "calibrated": self.calibration is not None}
         done = " and ".join(step for step, happened in steps.items() if happened)
-        text = f"{text}, {done}." if done else f"{text}."
-        if self.median is not None:
-            text += (
-                f" Its median is {self.median.name}, which it did not clearly beat on this small table;"
-                " the other models shape only the intervals."
-            )
-        return text
+        return f"{text}, {done}." if done else f"{text}."
 
 
 @dataclass(frozen=True)
@@ -95,26 +81,28 @@ class Selector:
         periods = -1 - (points - points.min()) // self.panel.schema.horizon
         return replace(self, validation=joined, periods=np.append(self.periods, periods), later=len(periods))
 
-    def select(
-        self, trials: Sequence[Candidate], most: int, rivals: Sequence[Candidate] = (), simpler: Candidate | None = None
-    ) -> ModelSelection:
-        """Average up to `most` of the trials, which come best first, and weigh that average against the rivals.
+    def select(self, trials: Sequence[Candidate], most: int, rivals: Sequence[Candidate] = ()) -> ModelSelection:
+        """Average up to `most` of the trials, which come best first, and weigh them against the rivals.
 
-        A `simpler` candidate supplies the median unless the result is significantly better.
+        Unlike models fail at different times, which validation is too short to show. So the best trial of each kind
+        comes first, whatever its loss. A further one joins only if it lowers the loss.
         """
 
         def loss(members: Sequence[int]) -> float:
-            return self._loss(ModelSelection([trials[member] for member in members]))
+            return self.loss_of(*(trials[member] for member in members))
 
-        chosen = choose_members(range(len(trials)), loss, most, self.rules.weights.least_gain)
-        selection = ModelSelection([trials[member] for member in chosen])
-        if rivals := [rival for rival in rivals if self._forecast(ModelSelection([rival])).is_finite]:
-            selection = self._weighted(selection.members, rivals)
-        if simpler is not None:
-            recentred = replace(selection, median=simpler)
-            if not significantly_better(self.validation, self._forecast(selection), self._forecast(recentred)):
-                selection = recentred
-        return self.calibrated(selection)
+        kinds = [trial.kind for trial in trials]
+        firsts = [kinds.index(kind) for kind in dict.fromkeys(kinds)][:most]
+        rest = [place for place in range(len(trials)) if place not in firsts]
+        groups: dict[object, list[Candidate]] = {}
+        for member in choose_members(firsts, rest, loss, most, self.rules.weights.least_gain):
+            groups.setdefault(kinds[member], []).append(trials[member])
+        rivals = [rival for rival in rivals if self._forecast(ModelSelection([rival])).is_finite]
+        return self.calibrated(self._weighted([*groups.values(), *([rival] for rival in rivals)]))
+
+    def loss_of(self, *candidates: Candidate) -> float:
+        """Of their plain average."""
+        return losses(self.validation, self._forecast(ModelSelection([*candidates])), self.objective)[self.objective]
 
     def dependence(self, selection: ModelSelection) -> Dependence:
         return Dependence.fit(self.panel, self.validation, self._forecast(selection), self.rules.totals)
@@ -125,11 +113,12 @@ class Selector:
             return selection
         return replace(selection, calibration=calibrator.fit(self.validation, self._forecast(selection), self.periods))
 
-    def _weighted(self, trials: list[Candidate], rivals: Sequence[Candidate]) -> ModelSelection:
-        """The trials count as one candidate, since they make much the same errors."""
+    def _weighted(self, groups: list[list[Candidate]]) -> ModelSelection:
+        """The trials of a group count as one candidate, since they make much the same errors."""
+        if len(groups) == 1:
+            return ModelSelection(groups[0])
         # Each is judged with the intervals that calibration would give it.
-        groups = [self.calibrated(ModelSelection(group)) for group in (trials, *([rival] for rival in rivals))]
-        forecasts = [self._forecast(group) for group in groups]
+        forecasts = [self._forecast(self.calibrated(ModelSelection(group))) for group in groups]
         quantiles = np.stack([one.quantiles for one in forecasts], axis=-1)
         means = np.stack([one.expected for one in forecasts], axis=-1)
 
@@ -142,13 +131,18 @@ class Selector:
             return losses(self.validation, mixed, self.objective)[self.objective]
 
         # A naive forecast gets weight only as far as it earns it.
-        shares = [1.0, *(self.rules.weights.base_share if one.is_base else float(not one.is_naive) for one in rivals)]
+        leaders = [group[0] for group in groups]
+        shares = [self.rules.weights.base_share if one.is_base else float(not one.is_naive) for one in leaders]
         # The base costs little, and can gain weight once the others meet what they were not trained on.
-        always = [0, *(place for place, rival in enumerate(rivals, 1) if rival.is_base)]
-        own, *theirs = self.rules.weights.choose(loss, shares, len(set(self.periods)), always).tolist()
-        kept = {rival: weight for rival, weight in zip(rivals, theirs, strict=True) if weight > 0}
-        weights = [*[own / len(trials)] * len(trials), *kept.values()]
-        return ModelSelection([*trials, *kept], weights=weights if kept else None)
+        always = [0, *(place for place, leader in enumerate(leaders) if leader.is_base)]
+        weights = self.rules.weights.choose(loss, shares, len(set(self.periods)), always).tolist()
+        kept = {
+            member: weight / len(group)
+            for group, weight in zip(groups, weights, strict=True)
+            for member in group
+            if weight > 0
+        }
+        return ModelSelection([*kept], weights=[*kept.values()] if len(kept) > len(groups[0]) else None)
 
     def _forecast(self, selection: ModelSelection) -> Forecast:
         model = replace(selection, bounds=self.bounds).ensemble()
@@ -159,19 +153,20 @@ class Selector:
             [model.predict(self.panel, windows.series[at], windows.origins[at]) for at in parts]
         )
 
-    def _loss(self, selection: ModelSelection) -> float:
-        return losses(self.validation, self._forecast(selection), self.objective)[self.objective]
-
 
 def _listed(parts: Sequence[str]) -> str:
     return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
 def choose_members(
-    candidates: Sequence[int], loss: Callable[[Sequence[int]], float], most: int, least_gain: float
+    first: Sequence[int],
+    candidates: Sequence[int],
+    loss: Callable[[Sequence[int]], float],
+    most: int,
+    least_gain: float,
 ) -> list[int]:
-    """Forward selection: start from the first candidate, and keep adding the one that lowers `loss` most."""
-    chosen, rest = [candidates[0]], list(candidates[1:])
+    """Forward selection: start from `first`, and keep adding the candidate that lowers `loss` most."""
+    chosen, rest = list(first), list(candidates)
     lowest = loss(chosen) if rest else math.inf
     while rest and len(chosen) < most:
         value, candidate = min((loss([*chosen, candidate]), candidate) for candidate in rest)
@@ -197,21 +192,3 @@ def strays(validated: Forecast, refitted: Forecast, naive: Forecast, half_widths
     # Each window counts by its own width, but no single one can decide.
     shares = np.minimum(moved[width > 0] / (half_widths * width[width > 0] / 2), 3)
     return not refitted.is_finite or bool(len(shares) and shares.mean() > 1)
-
-
-def is_small_dataset(panel: Panel, train_end: np.ndarray, horizons: int) -> bool:
-    """Whether a network's win over its base is likely to be luck.
-
-    A network memorises a small table within a few hundred steps, and the best of many epochs and trials then looks
-    good on validation by chance. Known covariates change that, since they give a network more to learn.
-    """
-    schema = panel.schema
-    return not (schema.declared_known or schema.holidays) and bool(train_end.sum() < horizons * schema.horizon)
-
-
-def significantly_better(actuals: Actuals, forecast: Forecast, rival: Forecast) -> bool:
-    """Whether the median's scaled error is lower, by a paired t-test over the windows at the 5% level."""
-    gains = (terms(actuals, rival)["scaled"] - terms(actuals, forecast)["scaled"]).sum(axis=1)
-    if len(gains) < 2:
-        return False
-    return bool(gains.mean() > stdtrit(len(gains) - 1, 0.975) * gains.std(ddof=1) / math.sqrt(len(gains)))

@@ -20,8 +20,6 @@ class Weighting:
     """Weights move in steps of this size, and a smaller one is not worth its model's time."""
     base_share: float = 0.5
     """The base's part of equal weights, against 1 for each model. The models already hold the base."""
-    small_table: int = 500
-    """With fewer horizons than this to train on, the base gives the TFT's median unless it is clearly beaten."""
 
     def choose(
         self, loss: Callable[[np.ndarray], float], shares: Sequence[float], periods: int, kept: Collection[int]

@@ -95,8 +95,6 @@ class Family:
     """The stages' config groups that it reads."""
     explains = False
     """Whether its models are `Explainable`."""
-    defers_to_linear = False
-    """Whether, on a small table, the linear forecast becomes the median unless the model clearly beats it."""
     ships_alone = False
     """Whether the saved model is by default its best trial, and no average."""
     has_schema = True

@@ -44,6 +44,8 @@ class Candidate:
     """Its name in the scores, unless it is a trial."""
     cfg: DictConfig | None = None
     """With which a challenger was trained."""
+    kind: tuple[str, ...] = ()
+    """A trial's family and base. Trials of one kind make much the same errors."""
     refits: dict[Until, ForecastModel] = field(default_factory=dict)
 
     def refit(self, until: Until) -> ForecastModel:
@@ -60,7 +62,14 @@ class Candidate:
 
 
 def trial_candidates(results: FinishCache, most: int) -> list[Candidate]:
-    return [Candidate(f"trial {trial.number}", results.trial_model(trial), trial) for trial in results.best[:most]]
+    """The `most` best trials and, unless that is 1, the best of each further kind."""
+    candidates: list[Candidate] = []
+    for trial in results.best if most > 1 else results.best[:1]:
+        model = results.trial_model(trial)
+        kind = model.family.name, model.manifest["encoding"]["base"]["name"] if "base" in model.family.stages else ""
+        if len(candidates) < most or all(candidate.kind != kind for candidate in candidates):
+            candidates.append(Candidate(f"trial {trial.number}", model, trial, kind=kind))
+    return candidates
 
 
 def family_titles(results: FinishCache, members: Sequence[Candidate]) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tftexp.forecast.ensemble.selection import ModelSelection, Selector, is_small_dataset
+from tftexp.forecast.ensemble.selection import ModelSelection, Selector
 from tftexp.forecast.ensemble.totals import score_totals
 from tftexp.forecast.evaluate import what_if
 from tftexp.forecast.evaluate.backtest import CHOSEN, SEASONAL
@@ -86,11 +86,6 @@ class Finishing:
         return bool(getattr(self.settings.finish, switch))
 
     @property
-    def chosen(self) -> list[Candidate]:
-        """Those that the saved model is made of."""
-        return [*self.selection.members, *filter(None, [self.selection.median])]
-
-    @property
     def best(self) -> Path:
         return self.jobs.sweep.dir / "best"
 
@@ -120,13 +115,7 @@ def select(run: Finishing) -> None:
     trials, bases = trial_candidates(jobs, config.candidates), base_candidates(jobs, run.settings)
     run.rivals += bases
     jobs.prefetch(([trial.model for trial in trials], *jobs.splits.validation))
-    if config.members == 1:
-        run.selection = run.selector.select(trials, 1)
-    else:
-        is_small = is_small_dataset(panel, jobs.splits.train_end, config.rules.weights.small_table)
-        defers = is_small and jobs.trial_model(jobs.best[0]).family.defers_to_linear
-        simpler = next((base for base in bases if base.is_base and defers), None)
-        run.selection = run.selector.select(trials, config.members, run.rivals, simpler)
+    run.selection = run.selector.select(trials, config.members, run.rivals if config.members > 1 else ())
     if config.calibrate and run.selection.calibration is None:
         least = config.rules.calibration.least_points
         jobs.sweep.warn(f"The intervals are not calibrated: that takes {least} validation points. Give more history.")
@@ -136,9 +125,9 @@ def select(run: Finishing) -> None:
 
 def refit(run: Finishing) -> None:
     """Reweighing seldom drops a member, so the refits on all history are made now, beside those for the backtest."""
-    scored = [*run.chosen, *(rival for rival in run.rivals if not rival.is_naive)]
+    scored = [*run.selection.members, *(rival for rival in run.rivals if not rival.is_naive)]
     config = run.settings.finish
-    refit_candidates(run.jobs, config, {"test": scored if config.backtest else [], "end": run.chosen})
+    refit_candidates(run.jobs, config, {"test": scored if config.backtest else [], "end": run.selection.members})
 
 
 def backtest(run: Finishing) -> None:
@@ -160,11 +149,11 @@ def reweigh(run: Finishing) -> None:
     trials = [member for member in run.selection.members if member.trial]
     jobs.prefetch(([candidate.model for candidate in (*trials, *run.rivals)], series[drawn], origins[drawn]))
     selector = run.selector.including(Actuals.cut(jobs.panel, series[drawn], origins[drawn]))
-    run.selection = selector.select(trials, len(trials), run.rivals, run.selection.median)
+    run.selection = selector.select(trials, len(trials), run.rivals)
     members = [member.trial.number for member in run.selection.members if member.trial]
     run.report = replace(run.report, members=members, dependence=selector.dependence(run.selection))
     if run.settings.finish.refit:
-        refit_candidates(jobs, run.settings.finish, {"end": run.chosen})
+        refit_candidates(jobs, run.settings.finish, {"end": run.selection.members})
 
 
 def save(run: Finishing) -> None:

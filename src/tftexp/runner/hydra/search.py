@@ -89,6 +89,7 @@ class _Planner:
             first = self._enqueued(declared, space)
         elif is_default:
             first = self._first_trials(space, default, {})
+            self._spare(first)
         else:  # The default search's first trial goes with it, unless the user's space holds that too.
             configured = self._configured(default.parameters.keys() - self.configs.pinned, {})
             first = [configured] if configured and len(space.by_name(configured)) == len(configured) else []
@@ -122,6 +123,7 @@ class _Planner:
             own = self._space({**default.parameters, **edits}, config)
             parameters |= of_option(own.parameters, self._family, name)
             first = self._first_trials(own, default, {self._family: name})
+            self._spare(first)
             shares.append(Share(int(min(default.n_trials, own.size())), first, {self._family: name}))
         common = self._space({key: shared[key] for key in shared if key not in edited}, self._base)
         space = Space(common.parameters | parameters, self._base)
@@ -204,7 +206,21 @@ class _Planner:
         load_option = functools.partial(self.configs.load_option, self._family)
         search, written = family_search(config, self._search_key, self._usual_trials, load_option)
         self.configs.note_spelling(written, search.parameters)
-        return search
+        # The user's keys of a group are meant for the option that it has.
+        theirs = {
+            key for key in search.parameters if self.configs.groups.options(key) and self._origin.is_users(config, key)
+        }
+        return replace(search, parameters={key: value for key, value in search.parameters.items() if key not in theirs})
+
+    def _spare(self, first: Sequence[Mapping[str, Any]]) -> None:
+        """A default search begins with unlike settings, which the pruner must not judge by one another."""
+        pruner, key = self.stored_settings["pruner"], "n_startup_trials"
+        if (
+            key in pruner
+            and not self._origin.stored
+            and not self._origin.is_users(self._base, f"hydra.sweeper.pruner.{key}")
+        ):
+            pruner[key] = max(pruner[key], len(first))
 
     def _stored_searches(self) -> dict[str | None, DefaultSearch]:
         """Empty for a new sweep, and where the user gives the space in another way than by typing ranges."""

@@ -52,7 +52,6 @@ class TFTFamily(NeuralFamily):
     preload = (*NeuralFamily.preload, "tftexp.forecast.models.tft.network", "tftexp.forecast.models.tft.explain")
     explains = True
     # A user who asks for another family by name wants that family's forecast.
-    defers_to_linear = True
 
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         if not (options.forecast_only and manifest["config"].get("fused", True)):
