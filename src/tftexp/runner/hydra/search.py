@@ -206,7 +206,9 @@ class _Planner:
         load_option = functools.partial(self.configs.load_option, self._family)
         search, written = family_search(config, self._search_key, self._usual_trials, load_option)
         self.configs.note_spelling(written, search.parameters)
-        # The user's keys of a group are meant for the option that it has.
+        if self._origin.is_users(config, self._search_key):
+            return search
+        # What the user sets in a group is meant for the option that it has.
         theirs = {
             key for key in search.parameters if self.configs.groups.options(key) and self._origin.is_users(config, key)
         }
