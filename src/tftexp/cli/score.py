@@ -42,7 +42,7 @@ def main(argv: Sequence[str]) -> int:
     from tftexp.forecast.serving.scoring import score_forecast
 
     with opened(args.model) if args.model else nullcontext() as model:
-        bundle = model and Bundle.read(model.folder)
+        bundle = Bundle.read(model.folder) if model else None
         result = score_forecast(args.forecast, data_config(str(args.file), list(args.overrides)), bundle)
     for notice in result.notices:
         print(printable(f"Note: {notice}"), file=sys.stderr)

@@ -62,7 +62,8 @@ class ModelStore:
         # The run has these points already. With the same times, they are linked to the model and not repeated.
         keys = [key for key in run.data.metrics if key.startswith(prefix)]
         points = [max(client.get_metric_history(run_id, key), key=lambda point: point.timestamp) for key in keys]
-        tables = [(used.dataset.name, used.dataset.digest) for used in run.inputs.dataset_inputs]
+        inputs = run.inputs.dataset_inputs if run.inputs else []
+        tables = [(used.dataset.name, used.dataset.digest) for used in inputs]
         owner = (logged.model_id, *(tables[0] if tables else ()))
         client.log_batch(run_id, [Metric(each.key, each.value, each.timestamp, each.step, *owner) for each in points])
         return str(logged.model_id)
@@ -116,7 +117,7 @@ class ModelStore:
 
     def record(self, model_id: str, scores: Mapping[str, float | None], step: int) -> None:
         """Add how a model's forecast turned out to its metrics, and so to those of the run that made it."""
-        run_id, now_ms = self._client.get_logged_model(model_id).source_run_id, int(time.time() * 1000)
+        run_id, now_ms = str(self._client.get_logged_model(model_id).source_run_id), int(time.time() * 1000)
         metrics = {f"actual.{name}": value for name, value in scores.items() if value is not None}
         self._client.log_batch(run_id, [Metric(key, value, now_ms, step, model_id) for key, value in metrics.items()])
 
