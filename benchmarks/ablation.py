@@ -2,7 +2,7 @@
 
     python benchmarks/ablation.py SUITE [--tasks NAME ...] [--rules NAME ...]
 
-SUITE is as for covariates.py. Each series loses its test windows first, and windows before them are scored instead. So
+SUITE is as for suite.py. Each series loses its test windows first, and windows before them are scored instead. So
 these results may guide the defaults.
 """
 
@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from covariates import Task, read_tasks
 from omegaconf import OmegaConf
 from saving import record
+from suite import Task, read_tasks
 
 from tftexp.forecast.base import Base
 from tftexp.forecast.data.config import DataConfig

@@ -2,7 +2,7 @@
 
     python benchmarks/portfolio.py SUITE HOME [--tasks NAME ...] [--size 5]
 
-SUITE is as for covariates.py. Each series loses its test windows first. Every candidate is trained once on each task,
+SUITE is as for suite.py. Each series loses its test windows first. Every candidate is trained once on each task,
 and its forecasts are kept in HOME. A portfolio is judged as finishing would use it, but without a refit: its average
 is chosen on validation, and scored on the windows that follow. Candidates join greedily, and each task is scored with
 the portfolio that the other tasks choose.
@@ -20,8 +20,8 @@ from pathlib import Path
 
 import numpy as np
 from ablation import earlier_table
-from covariates import Task, overrides, read_tasks
 from saving import record
+from suite import Task, overrides, read_tasks
 
 from tftexp.forecast.base import LastValue, SeasonalNaive
 from tftexp.forecast.ensemble.selection import Selector

@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from covariates import overrides, read_tasks
 from saving import record
+from suite import overrides, read_tasks
 
 TRAIN = [sys.executable, Path(__file__).parents[1] / "train.py", "-m", "ddp.nproc=1", "finish.challengers=[]"]
 TRAIN += [f"finish.{step}=false" for step in ("refit", "backtest", "untuned", "forecast", "explain", "report")]

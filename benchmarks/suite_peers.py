@@ -1,6 +1,6 @@
-"""AutoGluon, and Chronos-2 alone, on the tasks of covariates.py: the same windows, scorer and cores.
+"""AutoGluon, and Chronos-2 alone, on the tasks of suite.py: the same windows, scorer and cores.
 
-    python benchmarks/covariate_peers.py SUITE --python OTHER_VENV/bin/python [--tasks epf_de ...] [--seconds 120]
+    python benchmarks/suite_peers.py SUITE --python OTHER_VENV/bin/python [--tasks epf_de ...] [--seconds 120]
 
 AutoGluon pins its own libraries, so it runs in an environment of its own, with autogluon.timeseries installed. Like
 tftexp, it is fitted once before the first test window.
@@ -64,8 +64,8 @@ def forecast(task: dict[str, Any], seconds: int, output: Path) -> None:
 
 
 def main() -> None:
-    from covariates import read_tasks, run, score
     from saving import record
+    from suite import read_tasks, run, score
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suite", type=Path)
@@ -87,8 +87,8 @@ def main() -> None:
                 alone += ["finish.calibrate=false", "finish.explain=false", "finish.forecast=false"]
                 alone += ["data.validation_origins=1"]
                 found = run(tasks[name], alone, Path(scratch), multirun=False) | {"peer": "chronos2"}
-        record("covariate_peers", task=name, **found)
-        print(f"{name} {found['peer']}: SQL {found['sql']:.4f}, {found['seconds']} s", flush=True)
+        record("suite_peers", task=name, **found)
+        print(f"{name} {found['peer']}: SQL {found['SQL']:.4f}, {found['seconds']} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
-"""The default sweep on real tasks with covariates, scored as fev-bench scores them.
+"""The default sweep on real tasks, scored as fev-bench and GIFT-Eval score them, beside Chronos-2's published loss.
 
-    python benchmarks/covariates.py SUITE [--tasks epf_np ...] [--variants default alone chronos2] [--home FOLDER]
+    python benchmarks/suite.py SUITE [--tasks epf_np ...] [--variants default single pretrained] [--home FOLDER]
 
 SUITE is a folder with tasks.json and the Parquet files that it names. Each task gives its columns' roles, `horizon`,
-`season`, `test_origins`, and the `published` SQL of other models. The variants resume one sweep, so only the first has
-a whole command's time. With the same --home, they can be run later.
+`season`, `test_origins`, and the `published` scores of other models.
 """
 
 from __future__ import annotations
@@ -23,11 +22,7 @@ from sets import sweep
 from tftexp.forecast.evaluate.forecast import DECILES
 
 Task = dict[str, Any]
-VARIANTS = {
-    "default": [],
-    "alone": ["finish.challengers=[]"],
-    "chronos2": ["finish.challengers=[lightgbm,chronos2]"],
-}
+VARIANTS = {"default": [], "single": [], "pretrained": ["template=pretrained"]}
 
 
 def read_tasks(folder: Path) -> dict[str, Task]:
@@ -53,14 +48,15 @@ def score(task: Task, forecasts: pd.DataFrame) -> dict[str, float]:
     table["scale"] = (before["change"] / before["count"]).where(step == horizon - 1)
     table["scale"] = table.groupby([*ids, "window"])["scale"].transform("first")
 
-    tested = table[(table["window"] < task["test_origins"]) & table[task["target"]].notna() & (table["scale"] > 0)]
+    tested = table[(table["window"] < task["test_origins"]) & table[task["target"]].notna()]
     forecasts = forecasts.assign(all=0, **{time: pd.to_datetime(forecasts[time])}).astype(dict.fromkeys(ids, str))
     rows = tested.merge(forecasts, on=[*ids, time])
     levels, actual = np.array(DECILES), rows[task["target"]]
     errors = actual.to_numpy()[:, None] - rows[[f"q{level}" for level in DECILES]].to_numpy()
-    losses = 2 * np.maximum(levels * errors, (levels - 1) * errors).mean(axis=1) / rows["scale"]
+    losses = pd.Series(2 * np.maximum(levels * errors, (levels - 1) * errors).mean(axis=1))
     return {
-        "sql": float(losses.groupby(rows["window"]).mean().mean()),
+        "SQL": float((losses / rows["scale"].where(rows["scale"] > 0)).groupby(rows["window"]).mean().mean()),
+        "WQL": float(losses.sum() / actual.abs().sum()),
         "coverage": float(actual.between(rows["q0.1"], rows["q0.9"]).mean()),
         "share_forecast": len(rows) / len(tested),
     }
@@ -71,33 +67,31 @@ def run(task: Task, extra: list[str], home: Path, multirun: bool = True) -> dict
     return score(task, pd.read_csv(home / "s" / "backtest.csv")) | found
 
 
-def skill(tasks: dict[str, Task], scores: dict[str, float]) -> tuple[float, int]:
-    """One minus the geometric mean of SQL over that of seasonal naive, and the number of tasks that publish it."""
-    naive = {name: tasks[name]["published"].get("Seasonal Naive") for name in scores}
-    ratios = [scores[name] / published["SQL"] for name, published in naive.items() if published]
-    return (100 * (1 - float(np.exp(np.mean(np.log(ratios))))) if ratios else np.nan), len(ratios)
+def over_chronos(task: Task, scores: dict[str, Any]) -> float:
+    """By SQL where that is published, or else by WQL."""
+    published = (task.get("published") or {}).get("Chronos-2", {})
+    return next((scores[name] / published[name] for name in ("SQL", "WQL") if published.get(name)), np.nan)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suite", type=Path)
     parser.add_argument("--tasks", nargs="+")
-    parser.add_argument("--variants", nargs="+", choices=list(VARIANTS), default=["default", "alone"])
+    parser.add_argument("--variants", nargs="+", choices=list(VARIANTS), default=["default"])
     parser.add_argument("--home", type=Path)
     options = parser.parse_args()
     tasks, scores = read_tasks(options.suite), {variant: {} for variant in options.variants}
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.tasks or tasks:
             for variant in options.variants:
-                found = run(tasks[name], VARIANTS[variant], (options.home or Path(scratch)) / name)
-                record("covariates", task=name, variant=variant, **found)
-                scores[variant][name] = found["sql"]
-                print(
-                    f"{name} {variant}: SQL {found['sql']:.4f}, {found['coverage']:.1%} held, {found['seconds']} s",
-                    flush=True,
-                )
-    for variant, by_task in scores.items():
-        print("{}: skill {:.1f} over {} tasks".format(variant, *skill(tasks, by_task)))
+                home = (options.home or Path(scratch)) / variant / name
+                result = run(tasks[name], VARIANTS[variant], home, multirun=variant != "single")
+                scores[variant][name] = ratio = over_chronos(tasks[name], result)
+                record("suite", task=name, variant=variant, ratio=ratio, **result)
+                figures = f"SQL {result['SQL']:.4f}, ratio {ratio:.3f}, {result['coverage']:.1%} held"
+                print(f"{name} {variant}: {figures}, {result['seconds']} s", flush=True)
+    for variant, ratios in scores.items():
+        print(f"{variant}: {np.exp(np.nanmean(np.log([*ratios.values()]))):.3f} of Chronos-2's loss")
 
 
 if __name__ == "__main__":
