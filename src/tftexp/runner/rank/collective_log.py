@@ -19,7 +19,8 @@ from tftexp.errors import InputError
 from tftexp.runner.ipc.messages import CollectiveHistory
 
 _SLOTS, _SLOT_BYTES = 256, 512
-_LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
+_PACKAGE_FOLDERS = [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
+_LIBRARIES = (sysconfig.get_path("stdlib"), *_PACKAGE_FOLDERS, "<frozen")
 _OURS = tftexp.__path__[0] + os.sep
 _RUNNER = tftexp.runner.rank.__path__[0] + os.sep
 _OPERATIONS = (
