@@ -48,7 +48,7 @@ def main():
         reached = (warm <= fresh.iloc[-1]).to_numpy().nonzero()[0]
         result = {
             "trials_to_reach_it": int(reached[0]) + 1 if len(reached) else None,
-            "at_half_over_fresh": round(warm.iloc[options.trials // 2 - 1] / fresh.iloc[-1], 4),
+            "at_half_over_fresh": round(float(warm.iloc[options.trials // 2 - 1] / fresh.iloc[-1]), 4),
             "fresh": fresh.round(5).tolist(),
             "start_from": warm.round(5).tolist(),
         }

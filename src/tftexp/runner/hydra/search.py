@@ -23,7 +23,7 @@ from tftexp.runner.sweep.record import stored_record
 from tftexp.runner.sweep.replicates import listed_seeds, replicated
 from tftexp.runner.sweep.snapshot import to_builtin
 from tftexp.runner.sweep.space import Space, of_option
-from tftexp.runner.sweep.warm_start import starting_from
+from tftexp.runner.sweep.warm_start import MOST_SETTINGS, starting_from
 
 _TRUSTED = ["optuna.samplers.*", "optuna.pruners.*", "optuna.storages.*", "hydra_plugins.hydra_optuna_sweeper.*"]
 _AS_THEY_ARE = (
@@ -222,7 +222,7 @@ class _Planner:
             and not self._origin.stored
             and not self._origin.is_users(self._base, f"hydra.sweeper.pruner.{key}")
         ):
-            pruner[key] = max(pruner[key], len(first))
+            pruner[key] = max(pruner[key], len(first) + (MOST_SETTINGS if self._settings.start_from else 0))
 
     def _stored_searches(self) -> dict[str | None, DefaultSearch]:
         """Empty for a new sweep, and where the user gives the space in another way than by typing ranges."""
