@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from data_tables import noted, read
+from panels import weekly
 
 from tftexp.errors import InputError
 from tftexp.forecast.ingest.load import load_like
@@ -319,3 +320,18 @@ def test_a_long_off_season_closes_no_day_of_the_week(random):
     assert not read(frame, horizon=7).history(0)[-200:].any()
     panel = read(frame, horizon=7, fill="closed")
     assert not panel.closed_steps(panel.current, panel.lengths).any()
+
+
+def test_zeros_in_the_rows_of_a_plan_are_not_taken_for_history():
+    frame = weekly().assign(promo=lambda rows: 1 * (rows.index % 5 == 0))
+    ahead = frame["day"] > frame["day"].max() - pd.Timedelta(days=7)
+
+    def read_with(target, **settings):
+        return read(frame.assign(sales=target), target="sales", horizon=7, **settings)
+
+    with pytest.raises(InputError, match="0 in every series from 2021-04-07 on"):
+        read_with(frame["sales"].mask(ahead, 0))
+    assert read_with(frame["sales"].mask(ahead)).schema.declared_known == ["promo"]
+    assert read_with(frame["sales"].mask(ahead, 0), na_values=[]).lengths.tolist() == [100] * 3
+    closed_before = ahead | frame["day"].between("2021-02-01", "2021-02-07")
+    assert read_with(frame["sales"].mask(closed_before, 0)).lengths.tolist() == [100] * 3

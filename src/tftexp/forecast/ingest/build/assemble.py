@@ -13,7 +13,7 @@ from tftexp.forecast.data.schema import Schema
 from tftexp.forecast.data.timeline import Timeline
 from tftexp.forecast.ingest.build.censoring import read_flags, uncensored
 from tftexp.forecast.ingest.build.covariates import UNSEEN, extended_categories, fill_covariates
-from tftexp.forecast.ingest.build.diagnostics import note_series
+from tftexp.forecast.ingest.build.diagnostics import note_series, refuse_zeros_that_may_be_the_future
 from tftexp.forecast.ingest.build.future import add_future
 from tftexp.forecast.ingest.build.histories import absent_steps, empty_is_absent, history_ends, meaning_of_gaps
 from tftexp.forecast.ingest.build.newcomers import find_newcomers, labels_of, merge_newcomers
@@ -146,6 +146,7 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
     )
     if flags is not None:
         panel = uncensored(panel, row_index.spread(flags, "max", np.empty(row_index.size + 1)) > 0, context)
+    refuse_zeros_that_may_be_the_future(panel, context)
     note_series(panel, context)
     if not trained:  # A later table may be too short to show them.
         schema.reading["sums"] = [panel.labels[at] for at in np.flatnonzero(panel.is_sum)]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tftexp.errors import InputError
 from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.ingest.context import ReadContext
 
@@ -25,3 +26,24 @@ def note_series(panel: Panel, context: ReadContext) -> None:
     low, high = np.fmin.reduceat(panel.target, panel.offsets[:-1]), np.fmax.reduceat(panel.target, panel.offsets[:-1])
     note("All zero", np.flatnonzero((low == high) & (low == 0)))
     note("Constant", np.flatnonzero((low == high) & (low != 0) & (panel.lengths > 1)))
+
+
+def refuse_zeros_that_may_be_the_future(panel: Panel, context: ReadContext) -> None:
+    """Some exports put 0 into the rows that only carry a plan. A closure at the table's end looks the same."""
+    schema = panel.schema
+    has_covariates = schema.declared_known or schema.past_real or schema.past_cat
+    if context.trained or not (schema.horizon and has_covariates) or context.config.names("na_values") is not None:
+        return
+    last_rows = panel.offsets[:-1] + panel.lengths - 1
+    if not schema.shares_calendar or np.nan_to_num(panel.target[last_rows[panel.current]]).any():
+        return
+    points = [start + np.flatnonzero(np.abs(panel.history(series)) > 0) for series, start in enumerate(panel.starts)]
+    if len(active := np.unique(np.concatenate(points))) < 2:
+        return
+    zeros = (panel.starts + panel.lengths).max() - 1 - active[-1]
+    if zeros >= max(schema.horizon, 3 * np.diff(active).max()):
+        raise InputError(
+            f"{schema.target!r} is 0 in every series from {schema.timeline.label(active[-1] + 1)} on, as never before. "
+            "If those steps have not happened yet, leave their target empty. If the zeros are real, add "
+            "'data.na_values=[]'."
+        )
