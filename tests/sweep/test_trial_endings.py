@@ -133,7 +133,8 @@ def test_mlflow_has_one_closed_run_a_trial_that_agrees_with_optuna(sweep):
         assert ("momentum" in run.data.params) == (trial.params["optimizer"] == "sgd")
         assert curve(client, run) == sorted(trial.intermediate_values.items())
         assert "never" not in run.data.metrics
-        assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["config.yaml"]
+        artifacts = ["config.yaml", "logs"] if trial.state.name == "FAIL" else ["config.yaml"]
+        assert [file.path for file in client.list_artifacts(run.info.run_id)] == artifacts
     assert {run.data.params["optimizer"] for run in runs} == {"adam", "sgd"}
     (loss,) = (key for key in runs[0].data.metrics if key.startswith("loss _a_b_"))
     assert curve(client, runs[0], loss) == [(0, 5), (1, 2), (2, 4)]
