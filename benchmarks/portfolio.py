@@ -1,6 +1,6 @@
 """Choose the settings with which the default search begins.
 
-    python benchmarks/portfolio.py SUITE HOME [--tasks NAME ...] [--size 5]
+    python benchmarks/portfolio.py SUITE HOME [--tasks NAME ...] [--size 4]
 
 SUITE is as for suite.py. Each series loses its test windows first. Every candidate is trained once on each task,
 and its forecasts are kept in HOME. A portfolio is judged as finishing would use it, but without a refit: its average
@@ -105,15 +105,12 @@ class Scores:
             splits.validation_periods(self.panel.schema.horizon),
         )
         self.selector = Selector(self.panel, Actuals.cut(self.panel, *splits.validation), periods, "blend")
-        self.candidates = {
-            name: Candidate(
-                name,
-                Replayed(splits.validation.origin, *forecasts),
-                key=name,
-                kind=(NETWORKS.get(name, DEFAULT)["base"],),
+        self.candidates, has_covariates = {}, bool(self.panel.schema.declared_known)
+        for name, forecasts in pickle.loads((home / "forecasts.pickle").read_bytes()).items():
+            model, base = Replayed(splits.validation.origin, *forecasts), NETWORKS.get(name, DEFAULT)["base"]
+            self.candidates[name] = Candidate(
+                name, model, key=name, kind=(base,), is_uninformed=has_covariates and base != LINEAR
             )
-            for name, forecasts in pickle.loads((home / "forecasts.pickle").read_bytes()).items()
-        }
         self.of = cache(self._of)
 
     def loss(self, forecast: Forecast) -> float:

@@ -2,6 +2,8 @@
 
 python benchmarks/scale.py m5 --series 3000 30000    the default sweep on daily sales of 1,900 steps
 python benchmarks/scale.py horizon                   the default sweep on 20 hourly series, with a horizon of 720
+python benchmarks/scale.py seconds --times 1 10      the default sweep on two series of N times 8,800 ten-second steps
+python benchmarks/scale.py flags --times 1 10        the default sweep on 8,000 rows with N times 10 known flags
 python benchmarks/scale.py reports                   what trial.report costs as a trial grows, beside plain Optuna
 python benchmarks/scale.py start --earlier FOLDER    `tftexp forecast` on one series, beside a checkout of version 0.1.0
 """
@@ -91,6 +93,28 @@ def horizon(home: Path, options: argparse.Namespace) -> None:
     sweep("horizon", home, "data.horizon=720", *options.overrides)
 
 
+def seconds(home: Path, options: argparse.Namespace) -> None:
+    for steps in 8800 * np.array(options.times):
+        (folder := home / str(steps)).mkdir()
+        random = np.random.default_rng(0)
+        a, b = 100 + random.normal(0, 0.3, (2, steps)).cumsum(axis=1) + random.normal(size=(2, steps))
+        times = pd.date_range("2023-03-13", periods=steps, freq="10s")
+        pd.DataFrame({"time": times, "a": a, "b": b}).to_parquet(folder / "table.parquet")
+        sweep("seconds", folder, "data.horizon=60", *options.overrides, steps=int(steps))
+
+
+def flags(home: Path, options: argparse.Namespace) -> None:
+    for count in 10 * np.array(options.times):
+        (folder := home / str(count)).mkdir()
+        random, days = np.random.default_rng(0), pd.date_range("2023-01-01", periods=400)
+        known = {f"flag{number}": 1 * (random.random(8000) < 0.1) for number in range(count)}
+        rows = {"sku": np.repeat([f"s{number}" for number in range(20)], 400), "date": np.tile(days, 20)}
+        units = random.poisson(20 * (1 + known["flag0"]))
+        pd.DataFrame({**rows, "units": units, **known}).to_parquet(folder / "table.parquet")
+        roles = ["data.target=units", "data.horizon=14", f"data.known=[{','.join(known)}]"]
+        sweep("flags", folder, *roles, *options.overrides, flags=int(count))
+
+
 def clock_reports(report_one: Callable[[int], object]) -> dict[str, float]:
     """The median milliseconds of the 100 reports after each of `CHECKED_AT`."""
     seconds = []
@@ -152,9 +176,10 @@ def report(name: str, **figures: Any) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parts = {part.__name__: part for part in (m5, horizon, reports, start)}
+    parts = {part.__name__: part for part in (m5, horizon, seconds, flags, reports, start)}
     parser.add_argument("what", choices=parts)
     parser.add_argument("--series", type=int, nargs="+", default=[3000, 30_000])
+    parser.add_argument("--times", type=int, nargs="+", default=[1, 10])
     parser.add_argument("--overrides", nargs="+", default=[], help="for the sweep")
     parser.add_argument("--earlier", type=lambda text: Path(text).absolute())
     parser.add_argument("--keep", type=Path, help="a new folder to work in, in place of a temporary one")

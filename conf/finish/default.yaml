@@ -32,6 +32,8 @@ rules:
     step: 0.05
     # The base's part of equal weights, against 1 for each model. The models already hold the base.
     base_share: 0.5
+    # That of a model whose base lacks the known covariates' effects, where another's has them.
+    uninformed_share: 0.1
   # How the intervals are fitted to the validation period.
   calibration:
     # With fewer validation points, a factor is mostly noise.

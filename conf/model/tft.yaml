@@ -36,7 +36,7 @@ search:
     model.dropout: choice(0.0, 0.1, 0.3)
     model.context_factor: choice(0.5, 1.0, 3.0)
     model.inputs: choice(plain, relative, lagged)
-  # The next three, which benchmarks/portfolio.py chose. They are never pruned.
+  # The next three, which are never pruned: two that benchmarks/portfolio.py chose, and one for a table with much to learn.
   enqueue:
     - {trainer.length_factor: 2.0, model.context_factor: 0.5, model.inputs: lagged, base: seasonal_naive}
     - {model.context_factor: 3.0, base: none, scaler: standard}

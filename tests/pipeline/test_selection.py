@@ -94,6 +94,14 @@ def test_the_best_trial_of_each_kind_comes_before_a_better_one_of_the_same_kind(
     assert selection.weights == pytest.approx([0.5, 0.5], abs=0.2)
 
 
+def test_a_trial_without_the_covariates_effects_has_to_earn_its_weight(validation):
+    def weight(centre):
+        other = replace(candidate(1, centre), kind=("none",), is_uninformed=True)
+        return selector(validation).select([candidate(0, 100.8), other], most=3).shares().get("trial 1", 0)
+
+    assert weight(100.9) == 0 and 0.1 < weight(99.1) < 0.45
+
+
 def test_a_stored_median_model_replaces_the_members_median_and_keeps_their_spread(validation):
     panel, actuals = validation
     ensemble = Ensemble([candidate(0, 103.0).model], median=candidate("simple", 100.0, 0).model)

@@ -85,14 +85,15 @@ class Selector:
         """Average up to `most` of the trials, which come best first, and weigh them against the rivals.
 
         Unlike models fail at different times, which validation is too short to show. So the best trial of each kind
-        comes first, whatever its loss. A further one joins only if it lowers the loss.
+        comes first, whatever its loss. A further one, or an uninformed one, joins only if it lowers the loss.
         """
 
         def loss(members: Sequence[int]) -> float:
             return self.loss_of(*(trials[member] for member in members))
 
         kinds = [trial.kind for trial in trials]
-        firsts = [kinds.index(kind) for kind in dict.fromkeys(kinds)][:most]
+        firsts = [kinds.index(kind) for kind in dict.fromkeys(kinds)]
+        firsts = [place for place in firsts if place == 0 or not trials[place].is_uninformed][:most]
         rest = [place for place in range(len(trials)) if place not in firsts]
         groups: dict[object, list[Candidate]] = {}
         for member in choose_members(firsts, rest, loss, most, self.rules.weights.least_gain):
@@ -130,9 +131,8 @@ class Selector:
             )
             return losses(self.validation, mixed, self.objective)[self.objective]
 
-        # A naive forecast gets weight only as far as it earns it.
         leaders = [group[0] for group in groups]
-        shares = [self.rules.weights.base_share if one.is_base else float(not one.is_naive) for one in leaders]
+        shares = [*map(self._share, leaders)]
         # The base costs little, and can gain weight once the others meet what they were not trained on.
         always = [0, *(place for place, leader in enumerate(leaders) if leader.is_base)]
         weights = self.rules.weights.choose(loss, shares, len(set(self.periods)), always).tolist()
@@ -143,6 +143,12 @@ class Selector:
             if weight > 0
         }
         return ModelSelection([*kept], weights=[*kept.values()] if len(kept) > len(groups[0]) else None)
+
+    def _share(self, candidate: Candidate) -> float:
+        """Its part of equal weights. A naive forecast gets weight only as far as it earns it."""
+        if candidate.is_uninformed:
+            return self.rules.weights.uninformed_share
+        return self.rules.weights.base_share if candidate.is_base else float(not candidate.is_naive)
 
     def _forecast(self, selection: ModelSelection) -> Forecast:
         model = replace(selection, bounds=self.bounds).ensemble()

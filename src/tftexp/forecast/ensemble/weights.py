@@ -20,6 +20,8 @@ class Weighting:
     """Weights move in steps of this size, and a smaller one is not worth its model's time."""
     base_share: float = 0.5
     """The base's part of equal weights, against 1 for each model. The models already hold the base."""
+    uninformed_share: float = 0.1
+    """That of a model whose base lacks the known covariates' effects, where another's has them."""
 
     def choose(
         self, loss: Callable[[np.ndarray], float], shares: Sequence[float], periods: int, kept: Collection[int]

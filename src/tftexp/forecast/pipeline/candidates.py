@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from omegaconf import DictConfig, OmegaConf
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.models.base import ForecastModel
     from tftexp.forecast.models.config import ModelConfig
-    from tftexp.forecast.pipeline.cache import FinishCache, Until
+    from tftexp.forecast.pipeline.cache import CachedModel, FinishCache, Until
 
 _CHUNK = 4096
 _CHALLENGER_FITS = 3
@@ -46,6 +46,8 @@ class Candidate:
     """With which a challenger was trained."""
     kind: tuple[str, ...] = ()
     """A trial's family and base. Trials of one kind make much the same errors."""
+    is_uninformed: bool = False
+    """Whether its base lacks the known covariates' effects, which that of another trial has."""
     refits: dict[Until, ForecastModel] = field(default_factory=dict)
 
     def refit(self, until: Until) -> ForecastModel:
@@ -64,12 +66,21 @@ class Candidate:
 def trial_candidates(results: FinishCache, most: int) -> list[Candidate]:
     """The `most` best trials and, unless that is 1, the best of each further kind."""
     candidates: list[Candidate] = []
+    is_informed = False
     for trial in results.best if most > 1 else results.best[:1]:
         model = results.trial_model(trial)
-        kind = model.family.name, model.manifest["encoding"]["base"]["name"] if "base" in model.family.stages else ""
+        kind = model.family.name, _stored_base(model).get("name", "")
         if len(candidates) < most or all(candidate.kind != kind for candidate in candidates):
             candidates.append(Candidate(f"trial {trial.number}", model, trial, kind=kind))
-    return candidates
+            is_informed |= kind[1] == LINEAR and "effect" in Base.from_json(_stored_base(model)).shown_inputs()
+    is_informed &= bool(results.panel.schema.declared_known or results.panel.schema.holidays)
+    return [
+        replace(candidate, is_uninformed=is_informed and candidate.kind[1] in _UNFITTED) for candidate in candidates
+    ]
+
+
+def _stored_base(model: CachedModel) -> dict[str, Any]:
+    return model.manifest["encoding"]["base"] if "base" in model.family.stages else {}
 
 
 def family_titles(results: FinishCache, members: Sequence[Candidate]) -> str:
@@ -94,7 +105,7 @@ def challenger_candidates(results: FinishCache, configs: Sequence[ModelConfig]) 
 def base_candidates(results: FinishCache, settings: Settings) -> list[Candidate]:
     """The base of the best trial that has one, or of the config if no trial has; and then the naive forecasts."""
     trained = [results.trial_model(trial) for trial in results.best]
-    stored = (model.manifest["encoding"]["base"] for model in trained if "base" in model.family.stages)
+    stored = filter(None, map(_stored_base, trained))
     own = next((Base.from_json(base) for base in stored if base["name"] not in _UNFITTED), settings.stages.base)
     config = BaseOnlyConfig(quantiles=list(trained[0].config.levels.extra), mean=settings.model.mean)
 
