@@ -82,7 +82,7 @@ def test_with_no_time_at_all_a_sweep_still_ends_with_a_model_and_a_resume_makes_
     command += ["hydra.sweep.dir=sweep"]
     done = train(*command, "time_limit=0.1", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "after 1 of 6 trials" in done.stdout and "the refit, the backtest" in done.stdout
+    assert "after 1 of 8 trials" in done.stdout and "the refit, the backtest" in done.stdout
     served = tftexp.Forecaster.load("sweep/best").predict("sales.csv")
     pd.testing.assert_frame_equal(served[COLUMNS], pd.read_csv("sweep/forecast.csv")[COLUMNS], rtol=1e-5)
     assert not Path("sweep/backtest.csv").exists()
