@@ -48,9 +48,15 @@ def score(task: Task, forecasts: pd.DataFrame) -> dict[str, float]:
     table["scale"] = (before["change"] / before["count"]).where(step == horizon - 1)
     table["scale"] = table.groupby([*ids, "window"])["scale"].transform("first")
 
+    # Seasonal naive stands in for a step without a forecast.
+    back = task["season"] * ((horizon - 1 - step) // task["season"] + 1)
+    earlier = series[task["target"]].ffill().fillna(0).to_numpy()[np.maximum(np.arange(len(table)) - back, 0)]
+    table["naive"] = np.where(series.cumcount() >= back, earlier, np.nan)
     tested = table[(table["window"] < task["test_origins"]) & table[task["target"]].notna()]
     forecasts = forecasts.assign(all=0, **{time: pd.to_datetime(forecasts[time])}).astype(dict.fromkeys(ids, str))
-    rows = tested.merge(forecasts, on=[*ids, time])
+    rows = tested.merge(forecasts, on=[*ids, time], how="left").dropna(subset="naive")
+    share_forecast = float(rows["q0.5"].notna().mean())
+    rows = rows.fillna({f"q{level}": rows["naive"] for level in DECILES})
     levels, actual = np.array(DECILES), rows[task["target"]]
     errors = actual.to_numpy()[:, None] - rows[[f"q{level}" for level in DECILES]].to_numpy()
     losses = pd.Series(2 * np.maximum(levels * errors, (levels - 1) * errors).mean(axis=1))
@@ -58,7 +64,7 @@ def score(task: Task, forecasts: pd.DataFrame) -> dict[str, float]:
         "SQL": float((losses / rows["scale"].where(rows["scale"] > 0)).groupby(rows["window"]).mean().mean()),
         "WQL": float(losses.sum() / actual.abs().sum()),
         "coverage": float(actual.between(rows["q0.1"], rows["q0.9"]).mean()),
-        "share_forecast": len(rows) / len(tested),
+        "share_forecast": share_forecast,
     }
 
 
