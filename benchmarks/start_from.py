@@ -31,7 +31,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suite", type=Path)
     parser.add_argument("home", type=Path)
-    parser.add_argument("--tasks", nargs="+", default=["vic_elec_daily", "ecdc_ili", "hospital"])
+    parser.add_argument("--tasks", nargs="+", default=["vic_elec_daily", "ecdc_ili", "hospital", "saugeen_monthly"])
     parser.add_argument("--trials", type=int, default=8)
     options = parser.parse_args()
     for name in options.tasks:
