@@ -6,7 +6,8 @@ cycles:
   # Whether weekly data get a profile of 52 weeks. From two or three years of history it is mostly noise.
   weekly_profile: false
   # A longer season gets no profile, unless the horizon covers much of it. It takes the place of the long cycle, and is
-  # read only around the steps to forecast, so that its length costs nothing. 0 is no limit.
+  # read only around the steps to forecast, so that its length costs nothing. So is a long cycle of over seven times
+  # this. 0 is no limit.
   most_season: 288
   # The history that is summarised has at least this many seasons.
   least_seasons: 8

@@ -274,3 +274,13 @@ def test_of_many_flags_the_largest_effects_are_kept_even_if_rare():
     panel = panel_of(frame, horizon=HORIZON, known=list(flags))
     names = fit_effects(panel, panel.lengths, 7, "additive", EffectRules(most_covariates=2)).names(panel.schema)
     assert names == ["flag22", "flag23"]
+
+
+def test_a_week_of_ten_second_steps_is_read_only_around_the_horizon():
+    times = pd.date_range("2024-01-01", periods=900, freq="10s")
+    panel, model = fitted(
+        pd.DataFrame({"shop": "a", "day": times, "sales": 100.0 + times.second}), freq="10s", horizon=6
+    )
+    cycles = model.base.cycles.of(panel.schema)
+    assert cycles.long + cycles.skipped == 7 * 8640 and cycles.history < 600
+    assert forecast(panel, model).median[0] == pytest.approx(100 + 10 * np.arange(6), abs=1)

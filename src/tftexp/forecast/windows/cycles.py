@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.data.schema import Schema
 
-_WEEKS_IN_A_YEAR = 52
+_DAYS_IN_A_WEEK, _WEEKS_IN_A_YEAR = 7, 52
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ class CycleRules:
     """Whether weekly data get a profile of 52 weeks. From two or three years of history it is mostly noise."""
     most_season: int = 288
     """A longer season gets no profile, unless the horizon covers much of it. It takes the place of the long cycle, and
-    is read only around the steps to forecast, so that its length costs nothing. 0 is no limit."""
+    is read only around the steps to forecast, so that its length costs nothing. So is a long cycle of over
+    seven times this. 0 is no limit."""
     least_seasons: int = 8
     """The history that is summarised has at least this many seasons."""
     least_steps: int = 96
@@ -76,8 +77,14 @@ class CycleRules:
             return Cycles(1, read, self.repeats, math.ceil(read / self.reference_parts), span, short - read)
         long = long_cycle(days, short) or 0
         repeats = 0 if not long else self.daily_repeats if 1 <= days < 2 else self.repeats
+        span = self.span(short, schema.horizon)
+        read = span + short * math.ceil(schema.horizon / short)
+        if repeats and 0 < _DAYS_IN_A_WEEK * self.most_season < long and read < long:
+            return Cycles(
+                short, read, repeats, short * math.ceil(read / self.reference_parts / short), span, long - read
+            )
         reference = short * math.ceil((long if days < 1 else long / self.reference_parts) / short)
-        return Cycles(short, long if repeats else 0, repeats, reference, self.span(short, schema.horizon))
+        return Cycles(short, long if repeats else 0, repeats, reference, span)
 
     def span(self, season: int, horizon: int) -> int:
         steps = max(self.least_steps, self.least_horizons * horizon)
