@@ -72,19 +72,23 @@ class CycleRules:
         days, short = schema.timeline.days, schema.season
         if days == 7 and short == _WEEKS_IN_A_YEAR and not self.weekly_profile:
             short = 1
-        span = self.span(1, schema.horizon)
-        if 0 < self.most_season < short and (read := span + schema.horizon) < short and self.repeats:
-            return Cycles(1, read, self.repeats, math.ceil(read / self.reference_parts), span, short - read)
+        if 0 < self.most_season < short and (cycles := self._shortened(1, short, self.repeats, schema.horizon)):
+            return cycles
         long = long_cycle(days, short) or 0
         repeats = 0 if not long else self.daily_repeats if 1 <= days < 2 else self.repeats
-        span = self.span(short, schema.horizon)
-        read = span + short * math.ceil(schema.horizon / short)
-        if repeats and 0 < _DAYS_IN_A_WEEK * self.most_season < long and read < long:
-            return Cycles(
-                short, read, repeats, short * math.ceil(read / self.reference_parts / short), span, long - read
-            )
+        is_costly = 0 < _DAYS_IN_A_WEEK * self.most_season < long
+        if is_costly and (cycles := self._shortened(short, long, repeats, schema.horizon)):
+            return cycles
         reference = short * math.ceil((long if days < 1 else long / self.reference_parts) / short)
-        return Cycles(short, long if repeats else 0, repeats, reference, span)
+        return Cycles(short, long if repeats else 0, repeats, reference, self.span(short, schema.horizon))
+
+    def _shortened(self, short: int, long: int, repeats: int, horizon: int) -> Cycles | None:
+        """With a long cycle that is read only around the horizon. None if that would skip nothing."""
+        span = self.span(short, horizon)
+        read = span + short * math.ceil(horizon / short)
+        if not repeats or read >= long:
+            return None
+        return Cycles(short, read, repeats, short * math.ceil(read / self.reference_parts / short), span, long - read)
 
     def span(self, season: int, horizon: int) -> int:
         steps = max(self.least_steps, self.least_horizons * horizon)
