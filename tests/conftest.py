@@ -1,4 +1,5 @@
 import contextlib
+import logging
 import os
 import shutil
 import socket
@@ -27,6 +28,25 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _leave_the_worker_as_it_was():
+    """Which files share a worker differs from run to run, so no test may leave a process group or a log handler.
+
+    `current_trial()` opens a group outside a launch, and Hydra logs to the stream that a test had captured.
+    """
+    import torch.distributed as dist
+
+    initialise, handlers, level = dist.init_process_group, set(logging.root.handlers), logging.root.level
+    yield
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    dist.init_process_group = dist.distributed_c10d.init_process_group = initialise
+    for handler in set(logging.root.handlers) - handlers:
+        if type(handler).__module__ == "logging":
+            logging.root.removeHandler(handler)
+    logging.root.setLevel(level)
 
 
 @pytest.fixture(scope="session", autouse=True)
