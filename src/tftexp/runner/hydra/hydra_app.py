@@ -27,6 +27,7 @@ from tftexp import files, hydra_versions
 from tftexp.config import Group, read_group
 from tftexp.errors import InputError
 from tftexp.redaction import redact, remember_secrets
+from tftexp.runner.hydra.caching import keep_merged_files
 from tftexp.runner.hydra.commands import resume_command, single_run_command
 from tftexp.runner.hydra.hooks import AppHooks
 from tftexp.runner.hydra.origin import Origin
@@ -45,6 +46,9 @@ class HydraApp:
     context: HydraContext
     function: TaskFunction
     config: DictConfig
+
+    def __post_init__(self) -> None:
+        keep_merged_files(self.context.config_loader)
 
     @classmethod
     def outside_a_sweep(cls, function: TaskFunction, config: DictConfig, allowed: Any = None) -> HydraApp:
