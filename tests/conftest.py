@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import logging
 import os
 import shutil
@@ -47,6 +48,12 @@ def _leave_the_worker_as_it_was():
         if type(handler).__module__ == "logging":
             logging.root.removeHandler(handler)
     logging.root.setLevel(level)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _spare_the_collector():
+    """It would go through the libraries' millions of objects again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

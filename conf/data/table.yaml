@@ -31,6 +31,7 @@ week_numbering: null      # iso or us, for a table with week numbers
 
 # Missing and repeated values
 na_values: null           # further markers of a missing value, such as -200; [] recognises no number as one
+ends_in_zeros: false      # whether a last horizon of zeros in every series is real
 fill: null                # a step without a row is 0 (zero), not observed (mask) or never occurs (closed)
 duplicates: error         # rows that share a series and a step: error, sum, mean or last
 

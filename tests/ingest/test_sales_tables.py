@@ -65,6 +65,15 @@ def test_days_without_a_sale_are_zeros_up_to_the_tables_end(kind, seed):
     assert load_like(panel.schema, frame).fingerprint() == panel.fingerprint()
 
 
+@pytest.mark.parametrize(("count", "exported"), [(20, 10), (20, 3), (200, 120), (5, 3)])
+def test_a_last_day_that_was_exported_in_part_has_gaps_and_no_zeros(random, count, exported):
+    frame = export({f"s{i:03}": random.poisson(0.3 if i < 2 else 20, 300) for i in range(count)} | {"z": np.ones(300)})
+    cut = frame[(frame.date < DAYS[299]) | (frame.sku < f"s{exported:03}")]
+    for panel in (read(cut, horizon=7), load_like(read(frame, horizon=7).schema, cut)):
+        *earlier, last = np.transpose([panel.history(series)[-30:] for series in range(count + 1)])
+        assert np.isnan(last[exported:]).all() and not np.isnan([*earlier]).any() and len(panel.current) == count + 1
+
+
 def outages(random):
     return np.convolve(random.random(900) < 0.01, np.ones(12), "same") > 0
 
@@ -269,14 +278,23 @@ def test_a_column_that_is_filled_in_over_the_horizon_is_known(random):
         flag=lambda ahead: without(1, np.arange(321) % 107 % 17 != 1),
         price=lambda ahead: without(random.random(321), ahead),
         visitors=lambda ahead: random.integers(50, 90, 321) * ~ahead,
-        weather=lambda ahead: without(random.random(321), np.arange(321) % 107 > 102),
+        weather=lambda ahead: without(random.random(321), np.arange(321) % 107 > 100),
     )
     panel = read(frame.to_csv(index=False), target="y", horizon=7)
     assert panel.schema.declared_known == ["akcja", "fest", "flag"] and panel.missing_future() == {}
     assert panel.known_real[100:107, 0].tolist() == frame.akcja[100:107].tolist()
     assert noted(panel, "'weather' is read only up to the present")
-    assert "weather" in read(frame, target="y", horizon=3).schema.declared_known
+    assert "weather" in read(frame, target="y", horizon=1).schema.declared_known
     assert read(frame, target="y", horizon=7, known=[]).schema.declared_known == []
+
+
+@pytest.mark.parametrize("steps", [2, 4, 6])
+def test_a_plan_that_is_shorter_than_the_horizon_is_not_ignored_unless_the_user_says_so(random, steps):
+    frame = planned(random, akcja=lambda _: random.integers(0, 2, 321)).query("date < @DAYS[100 + @steps]")
+    with pytest.raises(InputError, match=rf"only {steps} of the 7 steps.*data\.horizon={steps}.*data\.known=\[\]"):
+        read(frame, target="y", horizon=7)
+    assert read(frame, target="y", horizon=steps).schema.declared_known == ["akcja"]
+    assert read(frame, target="y", horizon=7, known=[]).schema.past_real == ["akcja"]
 
 
 def test_the_columns_of_a_table_of_the_future_are_known(random):
@@ -332,6 +350,6 @@ def test_zeros_in_the_rows_of_a_plan_are_not_taken_for_history():
     with pytest.raises(InputError, match="0 in every series from 2021-04-07 on"):
         read_with(frame["sales"].mask(ahead, 0))
     assert read_with(frame["sales"].mask(ahead)).schema.declared_known == ["promo"]
-    assert read_with(frame["sales"].mask(ahead, 0), na_values=[]).lengths.tolist() == [100] * 3
+    assert read_with(frame["sales"].mask(ahead, 0), ends_in_zeros=True).lengths.tolist() == [100] * 3
     closed_before = ahead | frame["day"].between("2021-02-01", "2021-02-07")
     assert read_with(frame["sales"].mask(closed_before, 0)).lengths.tolist() == [100] * 3

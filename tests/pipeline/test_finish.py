@@ -326,4 +326,6 @@ def test_a_single_run_finishes_without_a_test_period_and_without_torch_in_the_dr
     forecast = pd.read_csv("run/forecast.csv")
     assert (forecast["store"].nunique(), forecast["store"].iloc[-1]) == (len(STORES), "harbour")
     assert forecast[QUANTILE_COLUMNS].max(axis=None) == 900
+    totals = pd.read_csv("run/forecast_totals.csv")
+    assert totals["mean"][0] == pytest.approx(forecast["mean"].sum()) and "harbour" in set(totals["store"])
     assert "This model has not been tested" in Path("run/report.html").read_text()

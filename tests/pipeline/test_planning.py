@@ -326,6 +326,7 @@ def test_the_next_version_is_served_with_nothing_but_its_own_requirements(tutori
         (lambda rows: rows[pd.to_datetime(rows["date"]).dt.dayofweek == 0], "new", "every step of frequency D"),
         (lambda rows: rows.query("date <= '2024-12-31'"), "new", "Give a table with newer rows"),
         (lambda rows: rows.query("date > '2024-12-31'"), "new", "lacks the history"),
+        (lambda rows: rows.assign(price=100 * rows["price"]), "new", "Give it in the unit of training"),
     ],
 )
 def test_an_impossible_update_is_refused_before_it_trains(tutorial, change, output, message):

@@ -70,16 +70,16 @@ def test_overrides_adjust_the_default_search(planned):
     default, quick = planned(check=False), planned("template=quick", check=False)
     assert quick.enqueue == default.enqueue[:1] == [TFT_FIRST] and quick.space.describe() == default.space.describe()
     assert [trial["base"] for trial in default.enqueue] == ["linear", "seasonal_naive", "none", "linear"]
-    assert (default.pruner._n_startup_trials, quick.pruner._n_startup_trials) == (4, 2)
-    own = planned("base.by_kind=false", "scaler=robust", "hydra.sweeper.pruner.n_startup_trials=1", check=False)
-    assert (own.space.keys, own.pruner._n_startup_trials) == (list(TFT_FIRST)[2:], 1)
+    assert default.unpruned == default.enqueue and default.pruner._n_startup_trials == 2
+    own = planned("base.by_kind=false", "scaler=robust", check=False)
+    assert own.space.keys == list(TFT_FIRST)[2:]
     search = planned(
         "+model.search.params={model.dropout:null,model.lstm_layers:'choice(1,2)'}",
         *("hydra.sweeper.n_trials=3", "hydra.sweeper.enqueue=[{model.lstm_layers:2}]"),
         check=False,
     )
     assert search.space.keys == [*(key for key in TFT_FIRST if key != "model.dropout"), "model.lstm_layers"]
-    assert (search.n_trials, search.enqueue) == (3, [{"model.lstm_layers": 2}])
+    assert (search.n_trials, search.enqueue, search.unpruned) == (3, [{"model.lstm_layers": 2}], [])
 
 
 def test_families_take_turns_each_in_its_own_space_and_resume(dry_sweep):
@@ -117,6 +117,9 @@ def test_a_trial_is_pruned_only_against_its_own_family(dry_sweep, pruner):
 
     trials, _ = dry_sweep(OWN, "model=tft,wide", f"hydra/sweeper/pruner={pruner}", value=value)
     assert {trial.params["model"] for trial in trials if trial.state == "PRUNED"} == {"tft"}
+    assert [trial.state for trial in trials if trial.params["model"] == "tft"][:4] == [
+        "COMPLETE"
+    ] * 4  # Its first ones.
 
 
 @pytest.mark.parametrize(("key", "values"), [("model.dropout", (0, 0.1)), ("seed", (0, 1))])

@@ -75,18 +75,10 @@ def fit_effects(
         return replace(curve, slope=slope, values=values)
 
     effects = replace(effects, covariates=[replace(one, curves=[*map(fitted, one.curves)]) for one in covariates])
-    return _largest(effects, rules.most_covariates, panel, data)
-
-
-def _largest(effects: Effects, most: int, panel: Panel, data: _Stretches) -> Effects:
-    if len(effects.covariates) <= most:
+    if len(covariates) <= rules.most_covariates:
         return effects
-    phases, deviations = effects.phases(panel, data.series, data.steps), {}
-    for covariate in effects.covariates:
-        values = covariate.read(panel, data.rows, data.inside).values
-        effect = covariate.effect(effects.season, values, data.inside, phases)
-        deviations[covariate.name(panel.schema)] = effect[data.inside].std()
-    return effects.without(panel.schema, sorted(deviations, key=deviations.__getitem__)[:-most])
+    sizes = effects.sizes(panel, data.series, data.steps)
+    return effects.without(panel.schema, sorted(sizes, key=sizes.__getitem__)[: -rules.most_covariates])
 
 
 def _draw(panel: Panel, ends: np.ndarray, season: int, rules: EffectRules) -> _Stretches:

@@ -70,9 +70,8 @@ class Regression:
         columns, unweighted, scale = map(np.concatenate, zip(*parts, strict=True))
         actual = observe(panel, series, origins[:, None] + steps, ends[series])
         scale = np.where((scale > 0) & ~np.isnan(actual), scale, np.inf)
-        names = list(summary.stats.regressors)
         weights = self._weights(
-            [*names, *(f"copy of {name}" for name in names)][: columns.shape[-1]],
+            list(summary.stats.regressors),
             steps,
             (columns / scale[..., None]).transpose(1, 2, 0).copy(),
             np.nan_to_num((actual - unweighted) / scale).T,
@@ -94,6 +93,7 @@ class Regression:
     ) -> np.ndarray:
         """[step, k] with the least absolute error, for regressors `x[step, k, n]` and targets `y[step, n]`.
 
+        `names` are those of the first regressors. The others are their copies, whose prior weight is 0.
         Overlapping windows repeat the same evidence, so the prior is weighed against the number of independent ones.
         """
         priors = {
@@ -101,8 +101,8 @@ class Regression:
             "likely deviation": self.long_cycle_prior,
             "sparse median": self.sparse_prior,
         }
-        prior = np.array([priors.get(name, 0.0) for name in names])
-        is_growth = np.array([name.endswith("growth") for name in names])
+        prior = np.pad([priors.get(name, 0.0) for name in names], (0, x.shape[1] - len(names)))
+        is_growth = np.resize([name.endswith("growth") for name in names], x.shape[1])
         ridge = self.ridge / independent + self.growth_ridge / periods**2 * is_growth
         logs = np.log(steps + 1)
         pooling = np.exp(-0.5 * ((logs[:, None] - logs) / max(self.pooling, 1e-9)) ** 2)

@@ -80,6 +80,8 @@ class DataConfig:
     """Further markers of a missing value, such as -200. With [], no number is recognised as one."""
     fill: str | None = None
     """What a step without a row is: `zero`, not observed (`mask`), or `closed` at times that never occur."""
+    ends_in_zeros: bool = False
+    """Whether a last horizon of zeros in every series is real. Rows that only carry a plan may look the same."""
     duplicates: str = "error"
     """What to do with rows that share a series and a step: error, sum, mean or last."""
 

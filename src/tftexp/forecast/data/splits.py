@@ -89,7 +89,7 @@ def _split_by_series(panel: Panel, config: DataConfig, needed: int) -> Splits:
         names = format_list([f"{panel.labels[series]} ({lengths[series]})" for series in short])
         notices.append(
             f"Too short to be scored in full, with {needed} steps needed: {pluralize(len(short), 'series')}, "
-            f"still trained on and forecast. Steps found: {names}."
+            f"still trained on and forecast. Steps found: {names}. A lower data.horizon needs fewer."
         )
     test_period, validation_period = (pluralize(counts.max() * horizon, "step") for counts in (tests, validations))
     summary = _summary(

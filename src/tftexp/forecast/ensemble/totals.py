@@ -7,12 +7,14 @@ and a normal one: the more the errors cancel, the more of their skew goes too. A
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from statistics import NormalDist
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from tftexp.forecast.ensemble.cold_start import newcomer_groups
 from tftexp.forecast.ensemble.dependence import Dependence, deviation, pair_sums, sum_groups
 from tftexp.forecast.evaluate.bounds import Bounds, lower_bounds
 from tftexp.forecast.evaluate.forecast import Forecast
@@ -23,6 +25,44 @@ if TYPE_CHECKING:
 
 _MOST_GROUPINGS = 8
 EACH_SERIES, ALL_SERIES = "(each series)", "(all series)"
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What totals of the future add up: the forecasts of some series, and then those of the series without history."""
+
+    panel: Panel
+    series: np.ndarray
+    forecast: Forecast
+    labels: pd.DataFrame
+    points: np.ndarray
+    """Of each part's first step."""
+    occurs: np.ndarray
+    limits: tuple[np.ndarray, float | None]
+
+    @classmethod
+    def of(cls, panel: Panel, series: np.ndarray, forecast: Forecast, new: Forecast | None, bounds: Bounds) -> Parts:
+        origins, labels = panel.lengths[series], panel.groups().take(series).reset_index(drop=True)
+        points, occurs = panel.starts[series] + origins, ~panel.closed_steps(series, origins)
+        lower, upper = limits_of(panel, series, origins, bounds)
+        if new is not None:
+            forecast = Forecast.concatenate([forecast, new])
+            labels = pd.concat([labels, newcomer_groups(panel)], ignore_index=True)
+            points = np.append(points, [newcomer["origin"] for newcomer in panel.newcomers])
+            lower = np.append(lower, np.full(len(new), lower.min()))
+            occurs = np.concatenate([occurs, np.tile(occurs.any(axis=0), (len(new), 1))])
+        return cls(panel, series, forecast, labels, points, occurs, (lower, upper))
+
+    def adds(self, groups: np.ndarray) -> np.ndarray:
+        """Whether each part enters the total of its group, as a sum of others there does not."""
+        own = self.panel.adds_to_total(self.series, groups[: len(self.series)])
+        return np.pad(own, (0, len(groups) - len(own)), constant_values=True)
+
+    def total(self, groups: np.ndarray, over: int | None, moments: np.ndarray) -> tuple[Forecast, np.ndarray]:
+        """Also which totals exist. A step that never occurs has none, and nor has a group that holds only sums."""
+        counted = self.occurs & self.adds(groups)[:, None]
+        exists = add_up(counted if over is None else self.adds(groups)[:, None], groups, over).ravel() > 0
+        return total_forecast(self.forecast, groups, over, moments, self.limits, counted), exists
 
 
 def total_forecast(

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tftexp.forecast.data.panel import Panel
+from tftexp.forecast.ensemble.cold_start import newcomer_forecast
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.evaluate.objective import SIZE, losses
 from tftexp.forecast.evaluate.what_if import covariate_effects
@@ -26,13 +27,12 @@ from tftexp.forecast.pipeline.data import open_data
 from tftexp.forecast.pipeline.settings import Settings
 from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, write_forecast
 from tftexp.forecast.serving.bundle import Bundle
-from tftexp.forecast.serving.cold_start import forecast_newcomers
 
 if TYPE_CHECKING:
-    import pandas as pd
     from omegaconf import DictConfig
 
     from tftexp import Trial
+    from tftexp.forecast.evaluate.forecast import Forecast
 
 
 def train(
@@ -88,11 +88,11 @@ def forecast(
             write_forecast(file, whole)
 
 
-def forecast_new_series(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best: Path) -> pd.DataFrame | None:
-    """The rows of the series that have no history."""
+def forecast_new_series(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best: Path) -> Forecast | None:
+    """Of the series that have no history."""
     if trial.rank != 0:
         return None
-    return forecast_newcomers(Bundle.read(best).load(_on_device(trial)), Panel.load(panel_dir))
+    return newcomer_forecast(Bundle.read(best).load(_on_device(trial)), Panel.load(panel_dir))
 
 
 def what_if(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best: Path) -> list[list[Any]]:

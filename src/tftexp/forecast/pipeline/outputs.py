@@ -9,6 +9,7 @@ import pandas as pd
 
 from tftexp import Sweep
 from tftexp.files import read_json
+from tftexp.forecast.ensemble.cold_start import newcomer_table
 from tftexp.forecast.evaluate import tables
 from tftexp.forecast.pipeline.config import FinishConfig
 from tftexp.forecast.report.render import ReportData, render
@@ -65,7 +66,7 @@ def _tables(report: ReportData) -> Iterator[tuple[str, pd.DataFrame | None]]:
         series, forecast = report.future
         future = tables.forecast_table(panel, series, panel.lengths[series], forecast)
     if report.new_series is not None:
-        future = pd.concat([future, report.new_series], ignore_index=True)
+        future = pd.concat([future, newcomer_table(panel, report.new_series)], ignore_index=True)
     yield f"forecast.{report.format}", future
     yield "forecast_totals.csv", report.totals.table() if report.totals else None
     yield from (("importances.csv", report.importances), ("attention.csv", report.attention))

@@ -23,6 +23,7 @@ from tftexp.forecast.ingest.load import load_like
 from tftexp.forecast.models.registry import needing_trust
 from tftexp.forecast.models.trainer_config import TrainerConfig
 from tftexp.forecast.serving.bundle import MANIFEST, PARTS, Bundle, SavedModel, bundle_parts, extent
+from tftexp.forecast.serving.ranges import check_units
 from tftexp.ownership import OwnedFolder
 from tftexp.text import format_list, pluralize, printable
 
@@ -67,6 +68,7 @@ class Update:
             raise InputError(f"{model.name} would import and run {names}. Add --trust-code if you trust it.")
         panel = load_like(bundle.schema, table, learn=True)
         periods, notices = _periods(panel, bundle)
+        check_units(panel, bundle.manifest["ranges"])
         return cls(model, output, settings, panel, periods, [*panel.notices, *notices])
 
     @contextmanager

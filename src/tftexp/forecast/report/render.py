@@ -46,8 +46,8 @@ class ReportData:
     uncalibrated: Forecast | None = None
     """The chosen model's test forecasts before calibration."""
     future: Future | None = None
-    new_series: pd.DataFrame | None = None
-    """The forecast rows of the series that have no history."""
+    new_series: Forecast | None = None
+    """The forecast of the series that have no history."""
     importances: pd.DataFrame | None = None
     attention: pd.DataFrame | None = None
     effects: pd.DataFrame | None = None
@@ -66,7 +66,7 @@ class ReportData:
     def totals(self) -> Totals | None:
         if self.future is None or self.dependence is None:
             return None
-        return Totals.of(self.panel, *self.future, self.dependence, self.bounds)
+        return Totals.of(self.panel, *self.future, self.new_series, self.dependence, self.bounds)
 
 
 def render(report: ReportData) -> str:

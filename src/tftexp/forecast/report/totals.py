@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from tftexp.forecast.ensemble.totals import ALL_SERIES, EACH_SERIES, add_up, limits_of, number_groups, total_forecast
+from tftexp.forecast.ensemble.totals import ALL_SERIES, EACH_SERIES, Parts, add_up, number_groups
 from tftexp.forecast.evaluate.tables import beside, forecast_columns, write_csv
 from tftexp.text import format_list, pluralize
 
@@ -46,33 +46,38 @@ class Totals:
     """The first is the one total of all series and steps."""
 
     @classmethod
-    def of(cls, panel: Panel, series: np.ndarray, forecast: Forecast, dependence: Dependence, bounds: Bounds) -> Totals:
+    def of(
+        cls,
+        panel: Panel,
+        series: np.ndarray,
+        forecast: Forecast,
+        new: Forecast | None,
+        dependence: Dependence,
+        bounds: Bounds,
+    ) -> Totals:
+        """`new` is the forecast of the series without history."""
         schema, horizon, ends = panel.schema, panel.schema.horizon, (panel.starts + panel.lengths)[series]
         current = np.flatnonzero(ends == ends.max())
-        series, forecast = series[current], forecast.take(current)
-        labels, limits = panel.groups().take(series), limits_of(panel, series, panel.lengths[series], bounds)
-        occurs = ~panel.closed_steps(series, panel.lengths[series])
+        parts = Parts.of(panel, series := series[current], forecast.take(current), new, bounds)
+        labels, added = parts.labels, ((0, len(parts.labels) - len(series)), (0, 0))
         lags = {"previous": horizon, "year_earlier": math.prod(_years_back(panel))}
-        earlier = {name: _actuals(panel, series, lag) for name, lag in lags.items()}
+        earlier = {name: np.pad(_actuals(panel, series, lag), added) for name, lag in lags.items()}
 
         def grouping(by: list[str], over: int | None) -> Grouping:
             groups = number_groups(labels[by])
             moments = dependence.moments([schema.group_columns.index(name) for name in by], horizon)
-            adds = panel.adds_to_total(series, groups)[:, None]
-            total = total_forecast(forecast, groups, over, moments, limits, occurs & adds)
+            (total, kept), adds = parts.total(groups, over, moments), parts.adds(groups)[:, None]
             sums = {name: add_up(np.where(adds, past, 0), groups, over).ravel() for name, past in earlier.items()}
             steps = np.array([over - 1]) if over else np.arange(horizon)
             keys = labels[by].take(np.unique(groups, return_index=True)[1]).astype(object)
             keys = keys.merge(pd.DataFrame({schema.time: schema.timeline.times(ends.max() + steps)}), how="cross")
-            # A step that never occurs has no total, and nor has a group that holds only sums.
-            kept = add_up(occurs & adds, groups, over).ravel() > 0
             return Grouping(by, over or 1, keys[kept], pd.DataFrame(forecast_columns(total) | sums)[kept])
 
         groupings = [
             grouping([], horizon),
             *(grouping([name], horizon) for name in schema.ids if labels[name].nunique() > 1),
         ]
-        if len(series) > 1 and horizon > 1:
+        if len(labels) > 1 and horizon > 1:
             groupings.append(grouping([], None))
         return cls(panel, series, groupings)
 
@@ -92,11 +97,14 @@ def totals_section(totals: Totals, scores: pd.DataFrame | None) -> dict[str, Any
         return None
     end, (years, _) = int((panel.starts + panel.lengths)[series].max()), _years_back(panel)
     absent = [panel.title(each) for each in np.setdiff1d(np.arange(len(panel)), series)]
-    absent += [" / ".join(newcomer["ids"]) for newcomer in panel.newcomers]
     sums = [panel.title(each) for each in series[~panel.adds_to_total(series, np.zeros_like(series))]]
     count = len(panel) + len(panel.newcomers)
     covered = (
-        f"Total of {len(series):,} of {count:,} series" if absent else "Total of all series" if count > 1 else "Total"
+        f"Total of {count - len(absent):,} of {count:,} series"
+        if absent
+        else "Total of all series"
+        if count > 1
+        else "Total"
     )
     headings = {"mean": "Mean", "q0.1": "Low", "q0.9": "High"}
     earlier = {

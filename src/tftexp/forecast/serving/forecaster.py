@@ -12,12 +12,12 @@ import pandas as pd
 
 from tftexp.errors import InputError
 from tftexp.forecast.data.panel import Panel, series_labels
+from tftexp.forecast.ensemble.cold_start import newcomer_forecast, newcomer_table, typed_id
 from tftexp.forecast.evaluate.tables import forecast_table, unused_name
 from tftexp.forecast.ingest.formats.source import Source
 from tftexp.forecast.ingest.load import load_like
 from tftexp.forecast.models.base import LoadOptions
 from tftexp.forecast.serving.bundle import Bundle
-from tftexp.forecast.serving.cold_start import forecast_newcomers, typed_id
 from tftexp.forecast.serving.ranges import check_units, range_notices
 from tftexp.forecast.serving.request import Request
 from tftexp.forecast.serving.totals import NO_STORED_ERRORS, total_table
@@ -112,9 +112,9 @@ class Forecaster:
             return total_table(self._model, panel, request)
         series, origins = panel.current, panel.lengths[panel.current]
         table = forecast_table(panel, series, origins, self._model.predict(panel, series, origins))
-        return (
-            pd.concat([table, forecast_newcomers(self._model, panel)], ignore_index=True) if panel.newcomers else table
-        )
+        if not panel.newcomers:
+            return table
+        return pd.concat([table, newcomer_table(panel, newcomer_forecast(self._model, panel))], ignore_index=True)
 
 
 def read_rows(

@@ -9,12 +9,11 @@ import pandas as pd
 
 from tftexp.errors import InputError
 from tftexp.forecast.data.splits import origins_at, thinned
-from tftexp.forecast.ensemble.dependence import Dependence, sum_groups
-from tftexp.forecast.ensemble.totals import limits_of, number_groups, total_forecast
-from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.ensemble.cold_start import newcomer_forecast
+from tftexp.forecast.ensemble.dependence import Dependence
+from tftexp.forecast.ensemble.totals import Parts, number_groups
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.evaluate.tables import beside, forecast_columns
-from tftexp.forecast.serving.cold_start import newcomer_forecast, newcomer_groups
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
@@ -30,23 +29,13 @@ NO_STORED_ERRORS = (
 
 def total_table(model: Ensemble, panel: Panel, request: Request) -> pd.DataFrame:
     schema, series, by, over = panel.schema, panel.current, request.by, request.over
-    origins, labels = panel.lengths[series], panel.groups().take(series).reset_index(drop=True)
-    forecast, occurs = model.predict(panel, series, origins), ~panel.closed_steps(series, origins)
-    points, (lower, upper) = panel.starts[series] + origins, limits_of(panel, series, origins, model.bounds)
-    if panel.newcomers:
-        forecast = Forecast.concatenate([forecast, newcomer_forecast(model, panel)])
-        labels = pd.concat([labels, newcomer_groups(panel)], ignore_index=True)
-        points = np.append(points, [one["origin"] for one in panel.newcomers])
-        lower = np.append(lower, np.full(len(panel.newcomers), lower.min()))
-        occurs = np.concatenate([occurs, np.tile(occurs.any(axis=0), (len(panel.newcomers), 1))])
-
-    labels = labels[schema.ids if by is None else by]
+    new = newcomer_forecast(model, panel) if panel.newcomers else None
+    parts = Parts.of(panel, series, model.predict(panel, series, panel.lengths[series]), new, model.bounds)
+    labels, points = parts.labels[schema.ids if by is None else by], parts.points
     groups = np.arange(len(labels)) if by is None else number_groups(labels)
     places = None if by is None else [schema.group_columns.index(name) for name in by]
     moments = (model.dependence or _hindcast(model, panel)).moments(places, over or schema.horizon)
-    adds = np.append(panel.adds_to_total(series, groups[: len(series)]), np.ones(len(panel.newcomers), bool))
-    counted = occurs & adds[:, None]
-    totals = total_forecast(forecast, groups, over, moments, (lower, upper), counted)
+    totals, exists = parts.total(groups, over, moments)
 
     steps = np.arange(schema.horizon) if over is None else np.array([over - 1])
     firsts = np.unique(groups, return_index=True)[1].repeat(len(steps))
@@ -54,9 +43,7 @@ def total_table(model: Ensemble, panel: Panel, request: Request) -> pd.DataFrame
     keys[schema.time] = schema.timeline.times(points[firsts] + np.tile(steps, len(totals)))
     columns = {**forecast_columns(totals), "origin": schema.timeline.times(points[firsts] - 1)}
     table = beside(keys, columns if over is None else columns | {"over": over})
-    # A step that never occurs has no total, and nor has a group that holds only sums.
-    parts = sum_groups(counted if over is None else adds, groups)
-    return table[parts.ravel() > 0].reset_index(drop=True)
+    return table[exists].reset_index(drop=True)
 
 
 def _hindcast(model: Ensemble, panel: Panel) -> Dependence:

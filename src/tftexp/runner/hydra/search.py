@@ -23,7 +23,7 @@ from tftexp.runner.sweep.record import stored_record
 from tftexp.runner.sweep.replicates import listed_seeds, replicated
 from tftexp.runner.sweep.snapshot import to_builtin
 from tftexp.runner.sweep.space import Space, of_option
-from tftexp.runner.sweep.warm_start import MOST_SETTINGS, starting_from
+from tftexp.runner.sweep.warm_start import starting_from
 
 _TRUSTED = ["optuna.samplers.*", "optuna.pruners.*", "optuna.storages.*", "hydra_plugins.hydra_optuna_sweeper.*"]
 _AS_THEY_ARE = (
@@ -62,6 +62,7 @@ class _Planner:
         self._swept = self._parse(self.configs.swept)
         self._stored = self._stored_searches()
         self._asked = self._settings.n_trials if self._is_users("n_trials") or not self._stored else None
+        self._unpruned = list(self._record.get("schedule", {}).get("unpruned", ()))
         self.stored_settings = {name: self._setting(name) for name in _STORED}
 
     def search(self) -> Search:
@@ -89,7 +90,6 @@ class _Planner:
             first = self._enqueued(declared, space)
         elif is_default:
             first = self._first_trials(space, default, {})
-            self._spare(first)
         else:  # The default search's first trial goes with it, unless the user's space holds that too.
             configured = self._configured(default.parameters.keys() - self.configs.pinned, {})
             first = [configured] if configured and len(space.by_name(configured)) == len(configured) else []
@@ -123,7 +123,6 @@ class _Planner:
             own = self._space({**default.parameters, **edits}, config)
             parameters |= of_option(own.parameters, self._family, name)
             first = self._first_trials(own, default, {self._family: name})
-            self._spare(first)
             shares.append(Share(int(min(default.n_trials, own.size())), first, {self._family: name}))
         common = self._space({key: shared[key] for key in shared if key not in edited}, self._base)
         space = Space(common.parameters | parameters, self._base)
@@ -155,6 +154,7 @@ class _Planner:
             pruner=None if unpruned else instantiate(pruner_node, _TRUSTED),
             storage=self._storage,
             enqueue=first,
+            unpruned=self._unpruned,
             **{key: self._settings[key] for key in _AS_THEY_ARE},
             **rest,
         )
@@ -177,6 +177,7 @@ class _Planner:
             options = {key: one for key, one in space.by_name(changes).items() if key in self.configs.groups.searched}
             configured = {} if default.is_stored else self._configured(space.keys, {**family, **options})
             trials.append(space.by_key(space.by_name({**configured, **changes})))
+        self._unpruned += [] if default.is_stored else [{**trial, **family} for trial in trials if trial]
         return [trial for place, trial in enumerate(trials) if trial and trial not in trials[:place]]
 
     def _configured(self, keys: Iterable[str], options: Mapping[str, str]) -> dict[str, Any]:
@@ -213,16 +214,6 @@ class _Planner:
             key for key in search.parameters if self.configs.groups.options(key) and self._origin.is_users(config, key)
         }
         return replace(search, parameters={key: value for key, value in search.parameters.items() if key not in theirs})
-
-    def _spare(self, first: Sequence[Mapping[str, Any]]) -> None:
-        """A default search begins with unlike settings, which the pruner must not judge by one another."""
-        pruner, key = self.stored_settings["pruner"], "n_startup_trials"
-        if (
-            key in pruner
-            and not self._origin.stored
-            and not self._origin.is_users(self._base, f"hydra.sweeper.pruner.{key}")
-        ):
-            pruner[key] = max(pruner[key], len(first) + (MOST_SETTINGS if self._settings.start_from else 0))
 
     def _stored_searches(self) -> dict[str | None, DefaultSearch]:
         """Empty for a new sweep, and where the user gives the space in another way than by typing ranges."""

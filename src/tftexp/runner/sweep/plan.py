@@ -93,6 +93,8 @@ class Search:
     lease: float = 30.0
     enqueue: Sequence[Mapping[str, Any]] = ()
     """Values by config key, to run first."""
+    unpruned: Sequence[Mapping[str, Any]] = ()
+    """Those first trials that are unlike on purpose, so that the pruner must not judge them by one another."""
     listed: bool = False
     """Every setting of the space is to run, however many trials the study has outside it."""
     callbacks: Sequence[Callable[[optuna.Study, optuna.trial.FrozenTrial], None]] = ()

@@ -55,7 +55,7 @@ def stored_record(folder: Path, storage: Any = None, study_name: str | None = No
 
 
 def describe(search: Search, facts: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
-    schedule = {key: getattr(search, key) for key in ("n_trials", "listed", "enqueue")}
+    schedule = {key: getattr(search, key) for key in ("n_trials", "listed", "enqueue", "unpruned")}
     record = {
         "version": __version__,
         "facts": {**facts, "the direction": ", ".join(search.directions)},

@@ -34,6 +34,10 @@ class Schedule:
         enqueued = (values.get(SEED) for values in self._search.enqueue if self._named(values) == params)
         return {**params, SEED: next((seed for seed in enqueued if seed in seeds), seeds[0])}
 
+    def is_unpruned(self, fixed: Params | None) -> bool:
+        """`fixed` is what `next_params` gave for a trial."""
+        return fixed in [self._named(values) for values in self._search.unpruned]
+
     def _next_setting(self, settings: Sequence[Params]) -> Params:
         if untried := _first_untried([self._named(values) for values in self._search.enqueue], settings):
             return untried

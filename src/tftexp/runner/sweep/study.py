@@ -300,6 +300,8 @@ class StudyStore:
                     )
 
     def _should_prune(self, trial: FrozenTrial) -> bool:
+        if self._schedule.is_unpruned(trial.system_attrs.get(FIXED)):
+            return False
         if self.crew:
             self.refresh()
         rivals, key = self._trials, self.search.family_key

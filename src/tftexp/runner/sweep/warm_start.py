@@ -13,7 +13,7 @@ from tftexp.runner.sweep.plan import SEED, Search
 from tftexp.runner.sweep.snapshot import flatten, read_config
 from tftexp.runner.sweep.status import TrialRow, read_status
 
-MOST_SETTINGS = 3
+_MOST_SETTINGS = 3
 
 
 def starting_from(search: Search, earlier: str | Path | None) -> Search:
@@ -28,7 +28,7 @@ def starting_from(search: Search, earlier: str | Path | None) -> Search:
     ranked = _best_first(folder, read_marker(folder).get("direction", search.directions[0]))
     if not ranked:
         raise InputError(f"No trial of start_from={earlier} is complete. Resume that sweep, or give another.")
-    wanted = min(MOST_SETTINGS, max(1, search.n_trials // (2 * max(1, len(search.seeds)))))
+    wanted = min(_MOST_SETTINGS, max(1, search.n_trials // (2 * max(1, len(search.seeds)))))
     settings: list[Mapping[str, Any]] = []
     for trial in ranked:
         values = search.space.by_key(search.space.by_name(_values(folder, trial, search)))

@@ -15,7 +15,7 @@ from tftexp.forecast.ingest.build.censoring import read_flags, uncensored
 from tftexp.forecast.ingest.build.covariates import UNSEEN, extended_categories, fill_covariates
 from tftexp.forecast.ingest.build.diagnostics import note_series, refuse_zeros_that_may_be_the_future
 from tftexp.forecast.ingest.build.future import add_future
-from tftexp.forecast.ingest.build.histories import absent_steps, empty_is_absent, history_ends, meaning_of_gaps
+from tftexp.forecast.ingest.build.histories import empty_is_absent, history_ends, meaning_of_gaps, omitted_zeros
 from tftexp.forecast.ingest.build.newcomers import find_newcomers, labels_of, merge_newcomers
 from tftexp.forecast.ingest.build.reindex import RowIndex, index_rows, narrow, with_ends
 from tftexp.forecast.ingest.context import LATEST, ReadContext
@@ -74,7 +74,7 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
         row_index = with_ends(row_index, ends, series, points, horizon, context)
         target = row_index.spread(rows.target, merge, np.empty(row_index.size + 1))
     if context.fill == "zero":
-        target[absent_steps(row_index, target, context)] = 0
+        target[omitted_zeros(row_index, target, last, min(timeline.season, 24), context)] = 0
         for row, end, length in zip(row_index.offsets[1:] - horizon, ends, row_index.lengths, strict=True):
             target[row - np.clip(end - 1 - last, 0, length) : row] = np.nan  # Nothing is known beyond the table.
     flags = read_flags(rows.table, context)
@@ -83,7 +83,11 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
     planned = np.flatnonzero((row_index.places == row_index.size) & (points >= origin) & (points < origin + horizon))
     planned = planned[~np.isin(series[planned], row_index.kept) & (context.inferred["layout"] == "long")]
     empty = np.setdiff1d(np.arange(len(labels)), np.union1d(row_index.kept, series[planned]))
-    context.note_series("Left out, with no observed target", [labels[at] for at in empty])
+    context.note_series(
+        "Left out, with no observed target",
+        [labels[at] for at in empty],
+        " To forecast one, add its rows for the horizon.",
+    )
     if trained:
         schema = trained
         if cutoff is not None:  # An origin puts the series on one calendar.
@@ -105,7 +109,9 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
         schema.reading.update(markers=context.markers, closed_slots=meaning.closed_slots if meaning else "")
     if future is not None:
         newcomers = merge_newcomers(newcomers, add_future(future, schema, ids, row_index, arrays, context))
-    context.note_series("With no history, so forecast from similar series", labels_of(newcomers))
+    context.note_series(
+        "With no history, so forecast from similar series", labels_of(newcomers), " Static columns improve the match."
+    )
 
     facts = {
         "source": table.source,

@@ -75,7 +75,8 @@ def covariate_values(
     codes = [lookup.get(text, UNSEEN) for text in texts]
     if new := [text for text, code in zip(texts, codes, strict=True) if code == UNSEEN]:
         context.note(
-            f"{name!r} has {pluralize(len(new), 'value')} not seen in training, read as unknown: {format_list(new)}."
+            f"{name!r} has {pluralize(len(new), 'value')} not seen in training, read as unknown: {format_list(new)}. "
+            "`tftexp update` learns them."
         )
     return np.array([*codes, lookup.get("", 0)], np.int32)[column.codes]
 

@@ -14,6 +14,8 @@ from tftexp.forecast.ingest.infer.absent_rows import History, Meaning
 from tftexp.forecast.ingest.infer.ended import ended_series
 
 _SERIES_READ, _STEPS_READ = 300, 3_000_000
+_STEPS_COMPARED, _LACKING_SHARE = 6, 0.2
+"""A last step is incomplete if it lacks this share of the rows that its place in so many earlier seasons had."""
 
 
 def empty_is_absent(index: RowIndex, target: np.ndarray, points: np.ndarray, context: ReadContext) -> bool:
@@ -30,6 +32,20 @@ def absent_steps(index: RowIndex, target: np.ndarray, context: ReadContext) -> n
     """bool[panel row]"""
     absent = np.isnan(target) if context.inferred["empty_is_absent"] else index.absent()
     absent[index.future] = False
+    return absent
+
+
+def omitted_zeros(index: RowIndex, target: np.ndarray, last: int, season: int, context: ReadContext) -> np.ndarray:
+    """As `absent_steps`, but without those of the point `last` if the export seems to have stopped within it."""
+    absent = absent_steps(index, target, context)
+    steps = (last - index.starts)[:, None] - season * np.arange(1 + _STEPS_COMPARED)
+    running = (steps[:, -1] >= 0) & (steps[:, 0] < index.lengths)
+    rows = index.offsets[:-1, None][running] + steps[running]
+    counts, shares = (~absent[rows]).sum(axis=0), (~absent[rows[:, 1:]]).mean(axis=1)
+    # Slow movers come and go by chance, and steady sellers do not.
+    usual, chance = counts[1:].min(), 3 * np.sqrt(np.sum(shares * (1 - shares)))
+    if context.shares_calendar and usual - counts[0] > max(_LACKING_SHARE * usual, chance):
+        absent[rows[:, 0]] = False
     return absent
 
 

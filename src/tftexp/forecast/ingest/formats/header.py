@@ -40,7 +40,7 @@ def find_header(rows: Sequence[Row], source: str, context: ReadContext) -> Heade
     if index != filled[0]:
         context.inferred["header_row"] = index + 1
     if index < 0:
-        context.note("There is no header, so the columns are called column 1, column 2 and so on.")
+        context.note("There is no header, so the columns are called column 1, column 2 and so on; see data.header_row.")
         body = next((row for row in filled if has_values(kinds_of(rows[row]))), filled[0])
         return Header([f"column {number + 1}" for number in range(len(rows[body]))], body, shape)
 
@@ -50,7 +50,7 @@ def find_header(rows: Sequence[Row], source: str, context: ReadContext) -> Heade
     data = (row for row in below[:_MOST_ROWS_OF_NOTES] if shape.holds_data(rows[row]) and not shape.is_label(rows[row]))
     body = next(data, below[0])
     if skipped := [row + 1 for row in below if row < body]:
-        context.note(f"Left out below the header, as holding no data: row {format_list(skipped)}.")
+        context.note(f"Left out below the header, as holding no data: row {format_list(skipped)}; see data.header_row.")
     return Header(list(rows[index]), body, shape)
 
 

@@ -50,7 +50,7 @@ def fit_timeline(timestamps: Timestamps, series: np.ndarray, context: ReadContex
             )
         context.note(
             f"Moved onto the {timeline.freq} grid: {pluralize(np.count_nonzero(off_grid), 'distinct time')}, such as "
-            f"{example} to {timeline.label(points[index])}."
+            f"{example} to {timeline.label(points[index])}. If that is wrong, set data.freq."
         )
     # A few rows with their zeros left out may look sparse by chance, but not a whole history.
     if context.trained and (context.config.fill != "zero" or context.learn):

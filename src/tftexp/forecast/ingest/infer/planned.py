@@ -13,6 +13,9 @@ from tftexp.forecast.ingest.overrides import override
 from tftexp.forecast.ingest.parse.cells import MISSING
 from tftexp.forecast.ingest.table import Column, Table
 
+_MATERIAL_SHARE = 0.25
+"""Of the horizon. A forecast is much the same without a shorter plan."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -64,6 +67,14 @@ class Plan:
             raise InputError(
                 f"{column.name!r} is planned over the whole horizon for only {whole:,} of {self.current:,} series. To "
                 f"use the plan, complete it for the others. To ignore it, add {override('known', [])}, or list the "
+                "columns that are complete there."
+            )
+        reach = np.sort(np.pad(steps_given, (0, self.current)))[-((self.current + 1) // 2)]
+        # A target that is reported a step or two later than its covariates looks like a very short plan.
+        if max(2, _MATERIAL_SHARE * horizon) <= reach < (context.config.horizon or 0):
+            raise InputError(
+                f"{column.name!r} is planned for only {reach:,} of the {horizon:,} steps to forecast. To use the plan, "
+                f"complete it or set data.horizon={reach}. To ignore it, add {override('known', [])}, or list the "
                 "columns that are complete there."
             )
         if 2 * whole < self.current:

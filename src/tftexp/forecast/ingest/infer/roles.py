@@ -90,7 +90,10 @@ def assign_roles(
 
     roles.unused = list(unused)
     for reason in dict.fromkeys(unused.values()):
-        context.note(f"Not used, as {reason}: {format_list([name for name in unused if unused[name] == reason], 8)}.")
+        names = [name for name in unused if unused[name] == reason]
+        context.note(
+            f"Not used, as {reason}: {format_list(names, 8)}. To use one, list it in data.static, known or past."
+        )
     ids = [column.name for column in rows.ids]
     for role in ("static", "known", "past"):
         names = sorted(roles.blocks[f"{role}_real"] + roles.blocks[f"{role}_cat"], key=list(table.columns).index)

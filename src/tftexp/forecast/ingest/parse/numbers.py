@@ -84,7 +84,7 @@ class Numbers:
                 raise self._context.refuse(
                     cause, "Correct it, or name a marker of missing values in data.na_values.", "Correct it."
                 )
-            self._context.note(f"{cause} Such cells count as missing.")
+            self._context.note(f"{cause} Such cells count as missing; correct them if they are not.")
         for marker in self._markers:
             single = column.type == pa.float32()
             values = np.where(values == (float(np.float32(marker)) if single else marker), np.nan, values)

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from tftexp.forecast.ensemble.model import Ensemble
 
 
-def forecast_newcomers(model: Ensemble, panel: Panel) -> pd.DataFrame:
+def newcomer_table(panel: Panel, forecast: Forecast) -> pd.DataFrame:
     """Rows like those of `forecast_table`, for each of `panel.newcomers`."""
     alone = replace(panel, ids=_ids(panel), starts=np.array([one["origin"] for one in panel.newcomers]))
     series = np.arange(len(panel.newcomers))
-    return forecast_table(alone, series, np.zeros_like(series), newcomer_forecast(model, panel))
+    return forecast_table(alone, series, np.zeros_like(series), forecast)
 
 
 def newcomer_forecast(model: Ensemble, panel: Panel) -> Forecast:
