@@ -2,19 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 # `make test CONSTRAINTS=` takes the newest allowed versions instead of the tested ones.
 CONSTRAINTS ?= -c constraints.txt
+# The tests start hundreds of interpreters, and an editable install leaves the source uncompiled.
+PYTEST := $(BIN)/python -m compileall -q src && $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: sweep test test-fast lint gpu-check gpu-bundle
+.PHONY: sweep test test-system test-fast lint gpu-check gpu-bundle
 
 sweep: .venv/.installed  ## Further overrides: make sweep ARGS="data=m3_monthly"
 	$(BIN)/python train.py -m $(ARGS)
 
-# The tests start hundreds of interpreters, and an editable install leaves the source uncompiled.
 test: .venv/.installed-dev
-	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not system" $(ARGS)
+
+test-system: .venv/.installed-dev  ## The others: a browser, PostgreSQL, several hosts, pretend GPUs and the fault drill
+	$(PYTEST) -m system $(ARGS)
 
 test-fast: .venv/.installed-dev  ## Only the tests that start no other process
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow and not gpu and not browser" $(ARGS)
+	$(PYTEST) -m "not slow and not gpu and not system" $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

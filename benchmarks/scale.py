@@ -5,13 +5,10 @@ python benchmarks/scale.py horizon                   the default sweep on 20 hou
 python benchmarks/scale.py seconds --times 1 10      the default sweep on two series of N times 8,800 ten-second steps
 python benchmarks/scale.py flags --times 1 10        the default sweep on 8,000 rows with N times 10 known flags
 python benchmarks/scale.py reports                   what trial.report costs as a trial grows, beside plain Optuna
-python benchmarks/scale.py start --earlier FOLDER    `tftexp forecast` on one series, beside a checkout of version 0.1.0
 """
 
 import argparse
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -146,29 +143,6 @@ def reports(home: Path, options: argparse.Namespace) -> None:
     report("reports", side="optuna", **cost)
 
 
-def start(home: Path, options: argparse.Namespace) -> None:
-    """Each version trains its own default model, and the runs alternate."""
-    days = pd.date_range("2023-01-01", periods=400)
-    units = 50 + 10 * (days.dayofweek >= 5) + np.random.default_rng(0).normal(size=len(days))
-    pd.DataFrame({"day": days, "units": units}).to_csv(home / "table.csv", index=False)
-    versions = {"now": os.environ.copy()}
-    if options.earlier:
-        subprocess.run(
-            [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", home / "old", options.earlier], check=True
-        )
-        versions["earlier"] = os.environ | {"PYTHONPATH": str(home / "old")}
-
-    def clocked(name: str, *words: str) -> float:
-        command, begun = [sys.executable, "-c", "import tftexp.cli; tftexp.cli.main()", *words], time.perf_counter()
-        subprocess.run(command, cwd=home, env=versions[name], check=True, capture_output=True)
-        return time.perf_counter() - begun
-
-    for name in versions:
-        clocked(name, "train", "data.path=table.csv", "data.horizon=7", "mlflow.enabled=false", f"hydra.run.dir={name}")
-    runs = [{name: clocked(name, "forecast", f"{name}/best", "table.csv") for name in versions} for _ in range(5)]
-    report("start", **{f"{name}_s": statistics.median(run[name] for run in runs) for name in versions})
-
-
 def report(name: str, **figures: Any) -> None:
     record("scale", name=name, **figures)
     print({key: round(value, 3) if isinstance(value, float) else value for key, value in figures.items()}, flush=True)
@@ -176,12 +150,11 @@ def report(name: str, **figures: Any) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parts = {part.__name__: part for part in (m5, horizon, seconds, flags, reports, start)}
+    parts = {part.__name__: part for part in (m5, horizon, seconds, flags, reports)}
     parser.add_argument("what", choices=parts)
     parser.add_argument("--series", type=int, nargs="+", default=[3000, 30_000])
     parser.add_argument("--times", type=int, nargs="+", default=[1, 10])
     parser.add_argument("--overrides", nargs="+", default=[], help="for the sweep")
-    parser.add_argument("--earlier", type=lambda text: Path(text).absolute())
     parser.add_argument("--keep", type=Path, help="a new folder to work in, in place of a temporary one")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

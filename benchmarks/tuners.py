@@ -11,6 +11,7 @@ and model size, search the learning rate, never prune, and validate on one horiz
     train-plain     the same with features=none, whose inputs are nearly as few as those that stock gets
     train-parallel  train with one trial on each core at a time
     train-bf16      train in bf16-mixed, which pays only on a CPU with instructions for it
+    train-library   train with model=plain_tft, the library's own class on a TimeSeriesDataSet
     drop-in         tftexp.optimize_hyperparameters on the loaders that stock gets
 """
 
@@ -31,7 +32,16 @@ from typing import Any, NamedTuple
 from saving import CORES, record
 from workloads import ALLOCATOR, TRAIN, WORKLOADS, Workload
 
-CONTESTANTS = ("stock", "train", "drop-in", "stock-parallel", "train-plain", "train-parallel", "train-bf16")
+CONTESTANTS = (
+    "stock",
+    "train",
+    "train-library",
+    "drop-in",
+    "stock-parallel",
+    "train-plain",
+    "train-parallel",
+    "train-bf16",
+)
 RATES = (0.001, 0.03)
 FINISHING = ("calibrate", "refit", "backtest", "untuned", "forecast", "explain", "report", "log_model")
 
@@ -122,8 +132,9 @@ def run_train(workload: Workload, data: Path, size: Size, overrides: Sequence[st
     """The wall time and the number of complete trials."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
+        settings = workload.overrides(data, folder, of_library="model=plain_tft" in overrides)
         command = [
-            *(str(TRAIN), "-m", "hydra.sweep.dir=sweep", "ddp.accelerator=cpu", *workload.overrides(data, folder)),
+            *(str(TRAIN), "-m", "hydra.sweep.dir=sweep", "ddp.accelerator=cpu", *settings),
             *(f"model.learning_rate=tag(log, interval{RATES})", *overrides),
             *(f"hydra.sweeper.n_trials={size.trials}", "hydra/sweeper/pruner=none", "trainer.patience=null"),
             *(f"trainer.max_epochs={size.epochs}", f"trainer.limit_train_batches={size.batches}"),
@@ -137,6 +148,7 @@ def compare(workload: Workload, data: Path, contestants: list[str], size: Size, 
     settings: dict[str, dict[str, Any]] = {
         "stock-parallel": {"threads": 1, "processes": CORES},
         "train-plain": {"overrides": ["features=none", "model.inputs=plain"]},
+        "train-library": {"overrides": ["model=plain_tft"]},
         "train-parallel": {"overrides": [f"hydra.sweeper.n_jobs={CORES}"]},
         "train-bf16": {"overrides": ["trainer.precision=bf16-mixed"]},
     }

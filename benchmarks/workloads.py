@@ -79,7 +79,7 @@ class Workload:
             validation.to_dataloader(False, self.batch_size),
         )
 
-    def overrides(self, folder: Path | None, scratch: Path) -> list[str]:
+    def overrides(self, folder: Path | None, scratch: Path, of_library: bool = False) -> list[str]:
         """The same columns, sizes and periods for train.py, which makes its own calendar inputs and a few more."""
         path = scratch / f"{self.name}.parquet"
         roles = {"ids": self.ids, "static": self.static_reals, "known": self.known_reals, "past": self.past_reals}
@@ -88,7 +88,8 @@ class Workload:
         data = {"path": f"'{path}'", "time": "date", "target": self.target, "horizon": self.horizon}
         data |= {role: f"[{','.join(columns)}]" for role, columns in roles.items()}
         data |= {"batch_size": self.batch_size, "validation_origins": 1, "test_origins": 0}
-        groups = {"data": data, "model": {**self.model, "max_encoder_length": self.look_back}}
+        context = "dataset.max_encoder_length" if of_library else "max_encoder_length"
+        groups = {"data": data, "model": {**self.model, context: self.look_back}}
         return [f"{group}.{key}={value}" for group, values in groups.items() for key, value in values.items()]
 
 

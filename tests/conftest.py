@@ -21,8 +21,12 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 pytest_plugins = ["panel_fixtures"]
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The files that start no ranks go last, where they keep both workers busy to the end."""
+    for item in items:
+        if {"browser", "postgres", "pretend", "devices", "hosts"} & set(item.fixturenames):
+            item.add_marker("system")
     items.sort(key=lambda item: item.path.parent.name in ("data", "ingest", "evaluate", "features", "tft"))
 
 

@@ -115,7 +115,9 @@ def test_a_trial_is_pruned_only_against_its_own_family(dry_sweep, pruner):
         drawn[values["model"]] += 1
         return 100.0 - drawn["wide"] if values["model"] == "wide" else drawn["tft"]
 
-    trials, _ = dry_sweep(OWN, "model=tft,wide", f"hydra/sweeper/pruner={pruner}", value=value)
+    trials, _ = dry_sweep(
+        OWN, "model=tft,wide", f"hydra/sweeper/pruner={pruner}", "hydra.sweeper.n_trials=16", value=value
+    )
     assert {trial.params["model"] for trial in trials if trial.state == "PRUNED"} == {"tft"}
     assert [trial.state for trial in trials if trial.params["model"] == "tft"][:4] == [
         "COMPLETE"

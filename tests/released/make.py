@@ -25,6 +25,7 @@ import tftexp
 TRAIN = [Path(sys.executable).with_name("tftexp"), "train"]
 SMALL_TFT = ["model.hidden_size=4", "model.hidden_continuous_size=2"]
 FEW_TREES = "finish.challengers=[{family:lightgbm,num_iterations:32,num_leaves:7}]"
+BRIEFLY = ["trainer.max_epochs=1", "trainer.limit_train_batches=4", "finish.ensemble=1"]
 ARGUMENTS = [
     *("-m", "data.path=sales.csv", "data.target=sales", "data.known=[discount]", "data.horizon=7", "ddp.nproc=2"),
     *(*SMALL_TFT, FEW_TREES, "model.learning_rate=tag(log,interval(0.01,0.05))"),
@@ -118,6 +119,11 @@ def store_families(home):
     save_tiny_chronos2(folder / "weights")
     for name, settings in {
         "chronos2": ["model.pretrained=weights"],
+        "chronos": ["model.pretrained=weights", "model.learning_rate=0.001", "model.lora_rank=2", *BRIEFLY],
+        "plain_tft": [*SMALL_TFT, *BRIEFLY],
+        "deepar": BRIEFLY,
+        "none": ["base=seasonal_naive"],
+        "tft": ["base=none", "scaler=robust", "features=none", *SMALL_TFT, *BRIEFLY],
         "custom": ["model._target_=stored_network.Perceptron", "+model.width=4", "trainer.max_epochs=2"],
     }.items():
         with tempfile.TemporaryDirectory() as run:
@@ -181,17 +187,6 @@ def store_interrupted(home, arguments, checkpoint):
 def store_default_sweep(home):
     arguments = ["-m", *WITH_DEFAULTS, "hydra.sweeper.n_trials=3", "hydra.sweep.dir=out"]
     store_interrupted(home / "default_sweep", arguments, "out/1/checkpoints/last.ckpt")
-
-
-def store_narrowed_sweep(home):
-    """On a table that is costly to train on, the default search drops keys and choices once it has read the table."""
-    random, hours = np.random.default_rng(2), pd.date_range("2023-01-02", periods=2400, freq="h")
-    daily = 2 + np.sin(2 * np.pi * hours.hour / 24)
-    loads = {name: (size * daily + random.normal(0, 0.3, len(hours))).round(1) for name, size in (("a", 3), ("b", 9))}
-    pd.DataFrame({"hour": hours, **loads}).to_csv(home / "meters.csv", index=False)
-    arguments = ["-m", "data.path=../meters.csv", "data.horizon=24", *WITH_DEFAULTS[4:]]
-    arguments += ["data.batch_size=8", "hydra.sweeper.n_trials=3", "hydra.sweep.dir=out"]
-    store_interrupted(home / "narrowed_sweep", arguments, "out/1/checkpoints/last.ckpt")
 
 
 def store_default_run(home):
@@ -281,7 +276,6 @@ PARTS = {
     "models": store_models,
     "default_sweep": store_default_sweep,
     "default_run": store_default_run,
-    "narrowed_sweep": store_narrowed_sweep,
     "families": store_families,
     "mlflow": store_mlflow,
     "drop_in": store_drop_in,
@@ -292,6 +286,8 @@ PARTS = {
 
 def is_kept(path):
     """Nothing reads logs and Hydra's files, and they name the folders of whoever ran this."""
+    if path.name == "report.html" and "mlartifacts" not in path.parts:
+        return False  # Once `content` has cut it, it would count as a file that the user has edited.
     left_out = {"logs", ".hydra", "multirun.yaml", "__pycache__"}
     return not (left_out & set(path.parts) or path.suffix in (".log", ".lock", ".partial"))
 

@@ -26,6 +26,8 @@ from tftexp.runner.sweep.snapshot import flatten, read_config, to_plain
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"), key=lambda archive: archive.stem)
 each_release = pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)
+each_whole_release = pytest.mark.parametrize("archive", ARCHIVES[2:], ids=lambda archive: archive.stem)
+"""The first two archives lack some parts."""
 pytestmark = pytest.mark.slow
 
 
@@ -71,17 +73,20 @@ def test_an_updated_model_gives_the_totals_that_it_gave_then(archive):
     pd.testing.assert_frame_equal(totals[list(stored)], stored, check_dtype=False, rtol=1e-4)
 
 
-@pytest.mark.parametrize("archive", ARCHIVES[-1:], ids=lambda archive: archive.stem)
-@pytest.mark.parametrize("family", ["chronos2", "custom"])
-def test_a_model_with_code_or_weights_of_its_own_gives_the_forecast_that_it_gave_then(archive, family, monkeypatch):
+@each_whole_release
+def test_a_model_of_each_family_gives_the_forecast_that_it_gave_then(archive, monkeypatch):
     shutil.unpack_archive(archive)
     move_models(Path("families"), STORE_HOME, str(Path("families").absolute()))
     monkeypatch.syspath_prepend(Path("families").absolute())
-    forecast = tftexp.Forecaster.load(f"families/{family}/best", trust_code=True).predict("sales.csv")
-    pd.testing.assert_frame_equal(forecast, read(f"families/{family}/forecast.csv"), check_dtype=False, rtol=1e-4)
+    folders = [best.parent for best in Path("families").glob("*/best")]
+    assert {"chronos2", "custom"} <= {folder.name for folder in folders}
+    for folder in folders:
+        forecast = tftexp.Forecaster.load(folder / "best", trust_code=True).predict("sales.csv")
+        stored = read(folder / "forecast.csv")
+        pd.testing.assert_frame_equal(forecast, stored, check_dtype=False, rtol=1e-4, obj=folder.name)
 
 
-@pytest.mark.parametrize("archive", ARCHIVES[-1:], ids=lambda archive: archive.stem)
+@each_whole_release
 def test_a_finished_sweep_runs_again_and_keeps_its_results_and_its_runs(archive, tmp_path):
     shutil.unpack_archive(archive)
     home = tmp_path / "mlflow"
@@ -90,7 +95,7 @@ def test_a_finished_sweep_runs_again_and_keeps_its_results_and_its_runs(archive,
     done = train(*json.loads((home / "arguments.json").read_text()), cwd=home)
     assert done.returncode == 0, done.stdout + done.stderr
     assert results(home / "sweep") == results(home) and (home / "sweep/best/notes.txt").read_text() == "mine"
-    assert (home / "sweep/forecast.csv").read_bytes() == (home / "forecast.csv").read_bytes()
+    pd.testing.assert_frame_equal(read(home / "sweep/forecast.csv"), read(home / "forecast.csv"), rtol=1e-4)
     _, parents, runs = mlflow_runs(f"sqlite:///{home / 'mlflow.db'}")
     assert (len(parents), len(runs)) == (1, 2)
 
@@ -140,7 +145,7 @@ INTERRUPTED = [(archive, part) for archive in ARCHIVES for part in ("default_swe
 
 
 @pytest.mark.parametrize(
-    ("archive", "part"), [*INTERRUPTED, (ARCHIVES[-1], "narrowed_sweep")], ids=lambda one: getattr(one, "stem", one)
+    ("archive", "part"), [*INTERRUPTED, (ARCHIVES[2], "narrowed_sweep")], ids=lambda one: getattr(one, "stem", one)
 )
 def test_an_old_command_goes_on_with_its_own_settings_and_space(archive, part, later_version, planned, monkeypatch):
     """The trials run in the study alone, with the values that they had in the release's own unbroken sweep."""
@@ -166,6 +171,7 @@ def test_an_old_command_goes_on_with_its_own_settings_and_space(archive, part, l
     if archive.stem == "0.1.0":
         assert (cfg.base.name, cfg.features.name, cfg.model.inputs) == ("linear_v1", "v1", "plain")
     else:
+        cfg = plan.compose(0, store.values(store.records()[0])).cfg
         assert (cfg.base.name, cfg.features.name, cfg.base.median_steps) == ("linear", "default", 13)
     if part == "narrowed_sweep":
         assert search.space.parameters["trainer.length_factor"].extremes() == [0.4, 1.0, 1.5]

@@ -121,7 +121,6 @@ def cells(page, table):
     return [row.locator("td").all_inner_texts() for row in page.locator(f"{table} tbody tr").all()]
 
 
-@pytest.mark.browser
 def test_the_page_draws_picks_series_and_keeps_hostile_text_as_text(whole_page, visit):
     page = visit(whole_page)
     assert page.inner_text("main").startswith("The model is ahead of seasonal naive")
@@ -149,7 +148,6 @@ def test_the_page_draws_picks_series_and_keeps_hostile_text_as_text(whole_page, 
     )
 
 
-@pytest.mark.browser
 def test_the_ranking_and_the_download_work_by_keyboard(whole_page, visit):
     page = visit(whole_page)
     assert cells(page, "#ranking")[0] == [f"Item {HOSTILE}", "3.00", "2.50", "20% worse"]
@@ -164,7 +162,6 @@ def test_the_ranking_and_the_download_work_by_keyboard(whole_page, visit):
     assert set(table["item"]) == set(downloaded(page, "#download-totals")["item"].dropna()) == ids
 
 
-@pytest.mark.browser
 def test_the_keyboard_reaches_everything_and_keeps_its_place(stores, visit):
     page, focused = visit(render(stores)), "document.activeElement"
     page.keyboard.press("Tab")
@@ -178,7 +175,6 @@ def test_the_keyboard_reaches_everything_and_keeps_its_place(stores, visit):
     assert page.inner_text("#series-name") == cells(page, "#ranking")[0][0]
 
 
-@pytest.mark.browser
 def test_after_back_the_controls_agree_with_the_numbers(stores, visit):
     page = visit(render(stores))
     page.select_option("#series", label="Shop 20")
@@ -193,7 +189,6 @@ def test_after_back_the_controls_agree_with_the_numbers(stores, visit):
     assert (page.input_value("#ranking-filter") == "4") == all("4" in row[0] for row in rows)
 
 
-@pytest.mark.browser
 def test_on_a_phone_every_number_is_shown_whole_and_a_long_list_says_so(stores, visit):
     page = visit(render(stores), width=360)
     by_shop = page.locator("#totals tbody").first.locator("tr:visible")
@@ -210,7 +205,6 @@ def test_on_a_phone_every_number_is_shown_whole_and_a_long_list_says_so(stores, 
     assert page.locator("#fan .nsewdrag").bounding_box()["width"] > 250
 
 
-@pytest.mark.browser
 def test_the_page_and_its_charts_follow_the_systems_theme(whole_page, visit):
     page = visit(whole_page)
     colours = """() => [getComputedStyle(document.querySelector("section")).backgroundColor,
@@ -245,7 +239,6 @@ def test_the_series_that_a_total_lacks_are_named(make_backtest):
     assert "year earlier" not in html and report.totals.table()["year_earlier"].isna().all()
 
 
-@pytest.mark.browser
 def test_hourly_series_with_two_ids_show_what_forecast_csv_holds(make_backtest, visit):
     hours = pd.date_range("2024-01-01", "2024-03-01 16:00", freq="h")
     hours = hours[(hours.dayofweek < 5) & (hours.hour >= 9) & (hours.hour < 17)]
@@ -269,7 +262,6 @@ def test_hourly_series_with_two_ids_show_what_forecast_csv_holds(make_backtest, 
         )
 
 
-@pytest.mark.browser
 def test_one_of_thousands_of_series_is_found(make_panel, make_backtest, visit):
     panel = make_panel({number: number + np.arange(30.0) % 5 for number in range(3000)}, horizon=4)
     page = visit(render(naive_report(panel, make_backtest(panel, chosen=0.1))))
@@ -279,7 +271,6 @@ def test_one_of_thousands_of_series_is_found(make_panel, make_backtest, visit):
     assert page.inner_text("#ranking-count") == "12 of 3,000 series"
 
 
-@pytest.mark.browser
 def test_a_page_without_a_backtest_or_a_forecast_says_so(make_panel, visit):
     page = visit(render(ReportData(make_panel({"flat": [5.0]}, horizon=1), TRIALS, TRIALS[0], [0])))
     assert page.inner_text("h1") == "This model has not been tested"

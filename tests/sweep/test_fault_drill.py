@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import ROOT
 
-pytestmark = [pytest.mark.slow, pytest.mark.cold]
+pytestmark = [pytest.mark.slow, pytest.mark.cold, pytest.mark.system]
 
 
 @pytest.mark.timeout(600)

@@ -127,7 +127,6 @@ def page(browser, address):
     page.close()
 
 
-@pytest.mark.browser
 @pytest.mark.parametrize(
     ("name", "width", "expected"),
     [
@@ -158,7 +157,6 @@ def test_the_table_shows_the_winner_and_each_trials_state_and_value(sweeps, addr
     )
 
 
-@pytest.mark.browser
 def test_a_sweeps_description_leaves_room_for_the_side_panel(sweeps, address, page):
     _, (parent,), _ = mlflow_runs(sweeps.uri, "two")
     page.set_viewport_size({"width": 1280, "height": 900})
@@ -175,7 +173,6 @@ def test_a_sweeps_description_leaves_room_for_the_side_panel(sweeps, address, pa
     wait_for(lambda: right_edge(run_id) <= right_edge(menu), "the side panel to fit", timeout=60)
 
 
-@pytest.mark.browser
 def test_the_report_draws_inside_mlflow(sweeps, address, page, make_panel, make_backtest):
     from tftexp.forecast.evaluate.comparison import compare_models
     from tftexp.forecast.report.render import ReportData, render

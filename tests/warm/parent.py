@@ -18,6 +18,7 @@ from pathlib import Path
 import warm
 
 _BOTH = ["pandas", "pyarrow.parquet", "pyarrow.csv", "pyarrow.compute", "scipy.stats", "optuna", "hydra", "holidays"]
+_BOTH += ["sqlalchemy.orm", "clevercsv", "optuna.importance"]
 LIBRARIES = {
     "driver": [
         *_BOTH,
@@ -29,6 +30,9 @@ LIBRARIES = {
     ],
     "ranks": [*_BOTH, "torch.distributed.run", "torch._dynamo", "lightning", "pytorch_forecasting", "lightgbm"],
 }
+# A driver imports tftexp itself, since a stored MLflow model must be able to bring its own copy.
+_OWN = ["pipeline.task", "models.training", "models.tft.network", "models.pytorch_forecasting.preload"]
+LIBRARIES["ranks"] += ["tftexp.runner.launch.agent", *(f"tftexp.forecast.{name}" for name in _OWN)]
 
 
 def serve(listener):

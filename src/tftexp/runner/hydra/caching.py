@@ -11,6 +11,13 @@ class _SharedRepository(CachingConfigRepository):
         return self
 
 
+class _Copies(CachingConfigRepository):
+    """Merging takes its files apart, so it gets copies."""
+
+    def load_config(self, config_path: str) -> Any:
+        return copy.deepcopy(self.delegate.load_config(config_path))
+
+
 def keep_merged_files(loader: Any) -> None:
     """Have a config loader merge each list of files once. A Hydra without this private step is left as it is."""
     merge = getattr(loader, "_compose_config_from_defaults_list", None)
@@ -21,8 +28,8 @@ def keep_merged_files(loader: Any) -> None:
 
     def merge_once(defaults: list[Any], repo: Any) -> Any:
         files = tuple((entry.config_path, entry.package) for entry in defaults)
-        if files not in merged:  # Merging takes its files apart, so it gets copies of its own.
-            merged[files] = merge(defaults, CachingConfigRepository(shared.delegate))
+        if files not in merged:
+            merged[files] = merge(defaults, _Copies(shared))
         return copy.deepcopy(merged[files])
 
     loader._compose_config_from_defaults_list = merge_once

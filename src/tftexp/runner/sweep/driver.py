@@ -234,7 +234,9 @@ def _write_results(plan: Plan, search: Search, session: Session, sweep: SweepHan
     is_result = plan.task.logs_checkpoint  # Otherwise the task makes a model of its own from the trials.
     ranking = _describe_settings(settings, len(search.seeds)) if settings else _describe_best(first, front, is_result)
     edges = _describe_edges(plan, search, sweep, best.params)
-    return [*lines, *([""] if lines else []), f"Trials: {counts}", *ranking, *edges, *warnings]
+    if is_result or settings:
+        return [*lines, *([""] if lines else []), f"Trials: {counts}", *ranking, *edges, *warnings]
+    return [*lines, f"Trials: {counts}. {ranking[0]}", *ranking[1:], *edges, *warnings]
 
 
 def _describe_edges(plan: Plan, search: Search, sweep: SweepHandle, best: Mapping[str, Any]) -> list[str]:
@@ -249,7 +251,7 @@ def _describe_edges(plan: Plan, search: Search, sweep: SweepHandle, best: Mappin
         return []
     more = None if search.listed else len(sweep.trials) + max(2, min(search.n_trials, len(sweep.trials)) // 2)
     edge = "lies on the edge of its range" if len(ranges) == 1 else "lie on the edges of their ranges"
-    return [f"The best {' and '.join(ranges)} {edge}. To search further:", f"  {plan.resume(ranges, more)}"]
+    return [f"The best {', '.join(ranges)} {edge}. To search further:", f"  {plan.resume(ranges, more)}"]
 
 
 def _describe_best(best: TrialRecord, front: list[TrialRecord], is_result: bool) -> list[str]:

@@ -44,7 +44,7 @@ def omitted_zeros(index: RowIndex, target: np.ndarray, last: int, season: int, c
     counts, shares = (~absent[rows]).sum(axis=0), (~absent[rows[:, 1:]]).mean(axis=1)
     # Slow movers come and go by chance, and steady sellers do not.
     usual, chance = counts[1:].min(), 3 * np.sqrt(np.sum(shares * (1 - shares)))
-    if context.shares_calendar and usual - counts[0] > max(_LACKING_SHARE * usual, chance):
+    if context.shares_calendar and usual - counts[0] > max(_LACKING_SHARE * usual, chance, 1):
         absent[rows[:, 0]] = False
     return absent
 

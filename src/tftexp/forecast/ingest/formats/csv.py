@@ -156,7 +156,7 @@ def _read_body(
         # Some programs drop the empty fields that end a line; when only a few lines are short, it may be damage.
         if short == [len(table) + len(ragged) - 1] and len(table) > 4 and body[-1] != ord("\n"):
             context.note(
-                f"The file is cut off in line {first_line + short[0]:,}, so its last field is left out. Export it again."
+                f"The file is cut off in line {first_line + short[0]:,}, whose last field is left out. Export it again."
             )
             ragged[short[0]].pop()
         elif 0 < len(short) < len(table) / 4:
