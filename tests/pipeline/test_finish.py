@@ -119,7 +119,9 @@ def test_the_summary_scores_what_backtest_csv_holds(sweep):
 
 def test_the_last_screen_leads_with_what_ships(sweep):
     screen = sweep.output[sweep.output.index("\n\nThe model averages TFT from trial") :].strip().splitlines()
-    assert screen[2].split()[:3] == ["The", "model", f"{sweep.summary['test']['mase']:.3f}"] and len(screen) <= 15
+    assert screen[2].split()[:3] == ["The", "model", f"{sweep.summary['test']['mase']:.3f}"]
+    table_of_seeds = 3
+    assert len(screen) <= 15 + table_of_seeds
     assert "Saved model: sweep/best" in screen and "Report: sweep/report.html" in screen
 
 
