@@ -70,10 +70,12 @@ def logs_in_every_way(cfg, trial):
         mlflow.log_metric("of_fold", 5.0)
 
 
-def test_every_report_and_every_call_of_mlflow_is_recorded_once(new_store, tmp_path):
+def test_every_report_and_every_call_of_mlflow_is_recorded_once(new_store, tmp_path, monkeypatch):
     uri, pruner = new_store(tmp_path), optuna.pruners.NopPruner()
     options = {"config": {"x": 0}, "nproc": 2, "mlflow": {"tracking_uri": uri}, "verbose": False}
     study = tftexp.tune(logs_in_every_way, n_trials=2, pruner=pruner, dir="sweep", **options)
+    for pause in ("_SHORTEST_PAUSE_S", "_LONGEST_PAUSE_S"):  # The task now logs before the driver does.
+        monkeypatch.setattr(f"tftexp.runner.sweep.tracking.tracker.{pause}", 600)
     tftexp.run(logs_in_every_way, dir="run", **options)
     assert [trial.value for trial in study.trials] == [0.5, 0.5]
 

@@ -6,7 +6,7 @@ when the task imports it. A task that chooses another store is left alone.
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,6 +22,8 @@ _WAIT_FOR_RUN_S = 120.0
 class MlflowCalls:
     def __init__(self, tracking: Tracking, number: int | None, rank: int) -> None:
         self._tracking, self._number, self._rank = tracking, number, rank
+        self.config: Mapping[str, Any] = {}
+        """The driver logs it from a thread, and so possibly after the task has logged parameters of its own."""
         self._run: Any = None
         self._starts = 0
         self._mlflow: Any = None
@@ -93,7 +95,11 @@ class MlflowCalls:
     def _param(self, key: str, value: Any) -> tuple[str, str]:
         """MLflow refuses to change a parameter, and the config may have one of this name."""
         text = redact_data(str(value), key)
-        return key if self._run.data.params.get(key, text) == text else f"task.{key}", text
+        setting: Any = self.config
+        for part in key.split("."):
+            setting = setting.get(part, {}) if isinstance(setting, Mapping) else {}
+        taken = self._run.data.params.get(key, text if isinstance(setting, Mapping) else str(setting))
+        return key if taken == text else f"task.{key}", text
 
     def _log_no_model(self, log: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
         return None if self._is_our_store else log(*args, **kwargs)
