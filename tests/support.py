@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import os
+import random
 import re
 import signal
 import socket
@@ -91,8 +92,11 @@ def alive(pids):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """One below those that the kernel hands out, which the other worker's ranks could take before it is used."""
+    for port in random.SystemRandom().sample(range(20_000, 29_000), 100):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no free port")
 
 
 @contextlib.contextmanager
