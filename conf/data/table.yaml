@@ -34,6 +34,7 @@ na_values: null           # further markers of a missing value, such as -200; []
 ends_in_zeros: false      # whether a last horizon of zeros in every series is real
 fill: null                # a step without a row is 0 (zero), not observed (mask) or never occurs (closed)
 duplicates: error         # rows that share a series and a step: error, sum, mean or last
+spellings: null           # labels such as Nord and NORD are one (merge) or two (keep)
 
 # The file
 layout: null              # long, columns, rows or grid

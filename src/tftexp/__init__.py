@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tftexp.runner.rank.trial import Trial, current_trial
     from tftexp.runner.task import Sweep, Task, TrialRecord
 
-__version__ = "0.3.0"
+__version__ = "0.4.0.dev0"
 
 __all__ = [
     "Base",

@@ -1,4 +1,4 @@
-"""Schemas and prepared data as versions 0.1 and 0.2 stored them. Their rules are frozen here."""
+"""Schemas and prepared data as earlier versions stored them. Their rules are frozen here."""
 
 import json
 import math
@@ -23,6 +23,11 @@ def schema_2_to_3(schema: dict[str, Any]) -> dict[str, Any]:
     implied = {"number_marks": schema["recipe"] > 1, "split": "series", "whole_steps": False}
     implied["longest_break"] = 2**31  # It was not recorded, so only a silence that is long in any table ends a series.
     return kept | {"reading": schema["reading"] | implied}
+
+
+def schema_3_to_4(schema: dict[str, Any]) -> dict[str, Any]:
+    """Each spelling of an id or a category was a label of its own."""
+    return schema | {"reading": schema["reading"] | {"spellings": "keep"}}
 
 
 def panel_1_to_2(panel: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ _CHOICES = {
     "layout": ("long", "columns", "rows", "grid"),
     "fill": ("mask", "zero", "closed"),
     "duplicates": ("error", "sum", "mean", "last"),
+    "spellings": ("merge", "keep"),
     "decimal": ("point", "comma"),
     "week_label": ("start", "end"),
     "week_numbering": ("iso", "us"),
@@ -129,6 +130,8 @@ class DataConfig:
     """Whether the date of a week is its start or its end, for `holidays`. By default, guessed from the weekday."""
     week_numbering: str | None = None
     """How a year's weeks are numbered: iso, or us for MMWR weeks. By default iso, unless a week 53 rules it out."""
+    spellings: str | None = None
+    """Whether ids and categories such as Nord and NORD are one label (`merge`) or two (`keep`)."""
 
     def __post_init__(self) -> None:
         for key, choices in _CHOICES.items():

@@ -5,9 +5,9 @@ from typing import Any
 
 from tftexp.files import Format
 from tftexp.forecast.data.timeline import Timeline
-from tftexp.migrations.data import schema_1_to_2, schema_2_to_3
+from tftexp.migrations.data import schema_1_to_2, schema_2_to_3, schema_3_to_4
 
-_FORMAT = Format("The data schema", [schema_1_to_2, schema_2_to_3])
+_FORMAT = Format("The data schema", [schema_1_to_2, schema_2_to_3, schema_3_to_4])
 BLOCKS = ("static_real", "static_cat", "known_real", "known_cat", "past_real", "past_cat")
 
 

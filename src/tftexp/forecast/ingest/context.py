@@ -33,6 +33,15 @@ class ReadContext:
         return str(self.config.fill or self.inferred.get("fill", "mask"))
 
     @property
+    def spellings(self) -> str | None:
+        """None until a table has had a label in two spellings."""
+        return self.config.spellings or self.from_training("spellings") or self.inferred.get("spellings")
+
+    @property
+    def merges_spellings(self) -> bool:
+        return self.spellings != "keep"
+
+    @property
     def shares_calendar(self) -> bool:
         return self.trained.shares_calendar if self.trained else (self.config.split or self.inferred["split"]) == "date"
 

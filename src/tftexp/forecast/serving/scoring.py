@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from tftexp.forecast.evaluate.metrics import Actuals, naive_error
 from tftexp.forecast.evaluate.tables import beside
 from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.formats.source import read_table
-from tftexp.forecast.ingest.infer.ids import is_named_as_id, unpadded
+from tftexp.forecast.ingest.infer.ids import is_named_as_id
+from tftexp.forecast.ingest.infer.spellings import as_known
 from tftexp.forecast.ingest.load import inspect_table, load_like
 from tftexp.forecast.ingest.overrides import override
 from tftexp.forecast.ingest.parse.numbers import Numbers
@@ -167,12 +169,14 @@ def _groups(written: WrittenForecast, panel: Panel) -> tuple[np.ndarray, np.ndar
     if not keys:
         return np.zeros(len(written.table), np.int64), np.zeros(len(panel), np.int64)
 
-    def index(columns: list[np.ndarray]) -> pd.MultiIndex:
+    def texts(cells: Iterable[object]) -> list[str]:
         """A CSV file has an apostrophe before text that looks like a formula, so all such text gets one."""
-        return pd.MultiIndex.from_arrays([[as_text(unpadded(cell_text(one))) for one in cells] for cells in columns])
+        return [as_text(cell_text(cell)) for cell in cells]
 
-    groups, distinct = index(written.labels()).factorize()
-    return groups, distinct.get_indexer(index([labels[names[key]].to_numpy() for key in keys]))
+    actual, merges = [texts(labels[names[key]]) for key in keys], panel.schema.reading.get("spellings") != "keep"
+    forecast = [as_known(texts(cells), known, merges) for cells, known in zip(written.labels(), actual, strict=True)]
+    groups, distinct = pd.MultiIndex.from_arrays(forecast).factorize()
+    return groups, distinct.get_indexer(pd.MultiIndex.from_arrays(actual))
 
 
 def _sums(panel: Panel, members: np.ndarray, count: int, first: int, last: int, origin: int) -> np.ndarray:

@@ -95,7 +95,7 @@ def assemble(table: Table, future: Source | None, context: ReadContext) -> Panel
         ids = dict(zip(trained.ids, ids.values(), strict=True)) if len(ids) == len(trained.ids) else ids
         if context.learn:
             reading = schema.reading | {"lone_ids": _lone_ids(ids)}
-            schema = replace(schema, categories=extended_categories(schema, rows.table), reading=reading)
+            schema = replace(schema, categories=extended_categories(schema, rows.table, context), reading=reading)
     else:
         plan = Plan.of(rows, series, points, row_index, future, context)
         roles = assign_roles(rows, series, points, labels, numbers, plan, context)
@@ -206,7 +206,8 @@ def _schema(
     for name in calendar:
         blocks["known_cat" if name in categories else "known_real"].append(name)
     kept = {key: config.names(key) if key == "na_values" else getattr(config, key) for key in KEPT_SETTINGS}
-    given = {key: value for key in ("decimal", "dayfirst", "encoding") if (value := getattr(config, key)) is not None}
+    optional = ("decimal", "dayfirst", "encoding", "spellings")
+    given = {key: value for key in optional if (value := getattr(config, key)) is not None}
     if config.censored is not None:
         given["censored"] = rows.table.find(config.censored, "data.censored").name
     return Schema(

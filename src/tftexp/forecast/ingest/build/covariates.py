@@ -6,8 +6,9 @@ from tftexp.forecast.data.calendar import calendar_values
 from tftexp.forecast.data.schema import BLOCKS, Schema
 from tftexp.forecast.ingest.build.reindex import RowIndex
 from tftexp.forecast.ingest.context import ReadContext
-from tftexp.forecast.ingest.infer.ids import id_texts, natural, unpadded
+from tftexp.forecast.ingest.infer.ids import id_texts, natural
 from tftexp.forecast.ingest.infer.markers import without_markers
+from tftexp.forecast.ingest.infer.spellings import as_known
 from tftexp.forecast.ingest.parse.numbers import Numbers
 from tftexp.forecast.ingest.table import Column, Table
 from tftexp.text import format_list, pluralize
@@ -71,7 +72,8 @@ def covariate_values(
     """A number or a category code for each row of the table."""
     if name not in schema.categories:
         return without_markers(name, numbers.read(column, table, strict=False), series, context)
-    lookup, texts = _codes_by_text(schema.categories[name]), id_texts(column)
+    lookup = {text: code for code, text in enumerate(schema.categories[name], start=1)}
+    texts = as_known(id_texts(column), schema.categories[name], context.merges_spellings)
     codes = [lookup.get(text, UNSEEN) for text in texts]
     if new := [text for text, code in zip(texts, codes, strict=True) if code == UNSEEN]:
         context.note(
@@ -81,19 +83,14 @@ def covariate_values(
     return np.array([*codes, lookup.get("", 0)], np.int32)[column.codes]
 
 
-def extended_categories(schema: Schema, table: Table) -> dict[str, list[str]]:
+def extended_categories(schema: Schema, table: Table, context: ReadContext) -> dict[str, list[str]]:
     """With the table's new values at the end, so that every earlier one keeps its code."""
     categories = dict(schema.categories)
     for name in categories.keys() - schema.calendar.keys():
-        new = set(id_texts(table.find(name, "the model"))) - _codes_by_text(categories[name]).keys()
+        texts = as_known(id_texts(table.find(name, "the model")), categories[name], context.merges_spellings)
+        new = set(texts) - set(categories[name])
         categories[name] = [*categories[name], *sorted(new, key=natural)]
     return categories
-
-
-def _codes_by_text(categories: list[str]) -> dict[str, int]:
-    known = {text: code for code, text in enumerate(categories, start=1)}
-    short = {unpadded(text): code for text, code in known.items()}
-    return {**short, **known} if len(short) == len(known) else known
 
 
 def _latest(values: np.ndarray, series: np.ndarray, points: np.ndarray) -> np.ndarray:

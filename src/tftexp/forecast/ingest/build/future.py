@@ -1,5 +1,6 @@
 """A second table, which holds the known covariates over the horizon."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from tftexp.forecast.ingest.build.reindex import RowIndex
 from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.formats.source import Source, read_table
 from tftexp.forecast.ingest.infer.frequency import fit_timeline
-from tftexp.forecast.ingest.infer.ids import id_texts, unpadded
+from tftexp.forecast.ingest.infer.ids import id_texts, row_labels
+from tftexp.forecast.ingest.infer.spellings import as_known, respelled
 from tftexp.forecast.ingest.infer.time_column import read_time, trained_time
 from tftexp.forecast.ingest.parse.numbers import Numbers
 from tftexp.text import format_list
@@ -46,8 +48,14 @@ def add_future(
         )
     points = fit_timeline(timestamps, np.zeros(0), context)[1][timestamps.codes[dated]]
 
-    shared = {name: column for name in ids if (column := table.get(name))}
-    given = [np.array([*map(unpadded, id_texts(c)), ""], object)[c.codes[dated]] for c in shared.values()]
+    labels = {name: list(map(str, values)) for name, values in ids.items()}
+    shared = {
+        name: respelled(column, as_known(id_texts(column), labels[name], main_context.merges_spellings))
+        for name in ids
+        if (column := table.get(name))
+    }
+    table = replace(table, columns=table.columns | {column.name: column for column in shared.values()})
+    given = [row_labels(column, dated) for column in shared.values()]
     index = pd.MultiIndex.from_arrays([*given, points])
     if not index.is_unique:
         row = int(dated[index.duplicated().argmax()])
@@ -56,7 +64,7 @@ def add_future(
             f"Duplicate rows in {table.source}: {table.where(row)} repeats the series and time of an earlier one. "
             + (f"Add the id columns: {format_list(lacking)}." if lacking else "Remove it.")
         )
-    wanted = [np.repeat([unpadded(str(value)) for value in ids[name]], schema.horizon) for name in shared]
+    wanted = [np.repeat(labels[name], schema.horizon) for name in shared]
     future_points = ((row_index.starts + row_index.lengths)[:, None] + np.arange(schema.horizon)).ravel()
     matches = index.get_indexer(pd.MultiIndex.from_arrays([*wanted, future_points]))
     if schema.horizon and (matches < 0).all():

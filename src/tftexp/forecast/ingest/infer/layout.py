@@ -11,6 +11,7 @@ from tftexp.forecast.data.timeline import DAY
 from tftexp.forecast.ingest.context import ReadContext
 from tftexp.forecast.ingest.infer.ids import find_ids, is_named_as_id, only_in
 from tftexp.forecast.ingest.infer.outline import filled_down
+from tftexp.forecast.ingest.infer.spellings import merge_spellings
 from tftexp.forecast.ingest.infer.time_column import find_time, part_of_time, read_time
 from tftexp.forecast.ingest.infer.wide import find_header_axis, melt_header_axis, stack
 from tftexp.forecast.ingest.overrides import override
@@ -73,6 +74,9 @@ def read_rows(table: Table, numbers: Numbers, context: ReadContext) -> Rows:
         values = None if values is None else values[dated]
 
     ids = _ids(table, targets, timestamps, context)
+    categories = _categories(table, [*ids, *targets], numbers)
+    table = merge_spellings(table, ids, categories, timestamps.wall[timestamps.codes], context)
+    ids = [table.columns[column.name] for column in ids]
     lost = only_in(whole, timeless, [column.name for column in ids])[0]
     simple = len(parts) == 1 and axis is None and not UNNAMED.fullmatch(parts[0].name)
     time_name = parts[0].name if simple else table.only(column.name for column in ids).fresh_name("time")
@@ -168,6 +172,12 @@ def _ids(table: Table, targets: list[Column], timestamps: Timestamps, context: R
             context.note(f"{column.name!r} is taken as an id. If it is part of the time, list it in data.time.")
     context.inferred["ids"] = [column.name for column in ids]
     return ids
+
+
+def _categories(table: Table, taken: list[Column], numbers: Numbers) -> list[Column]:
+    """The columns that may hold categories: neither numbers, nor text that hardly repeats."""
+    texts = [column for column in table.columns.values() if column not in taken and not numbers.holds_numbers(column)]
+    return [column for column in texts if column.is_text and len(column.coded[1]) <= len(table) / 2]
 
 
 def check_series_recur(rows: Rows, n_series: int, context: ReadContext) -> None:
