@@ -20,6 +20,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -69,14 +70,15 @@ def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: in
 
     on_gpu, results = trial.device.type == "cuda", []
     configure_cuda(trial.device)
-    variants = ["fused", *["fused, CUDA graphs"] * on_gpu, *["fused, bf16"] * bf16]
+    variants = ["fused", "fused, not recorded", *["fused, CUDA graphs"] * on_gpu, *["fused, bf16"] * bf16]
     for name, loader in loaders.items():
         for threads in (1, 2) if trial.world_size == 1 and not on_gpu else (1,):
             torch.set_num_threads(threads)
             build = partial(FusableTFT.from_dataset, loader.dataset, **WORKLOADS[name].model)
             found = {"stock": clocked_steps(trial, loader, build(), steps)}
             for variant in variants:
-                with (fused := build().fuse()).fitting(compact=False, cuda_graphs="graphs" in variant):
+                fused, graphs = build().fuse(), "graphs" in variant
+                with nullcontext() if "not recorded" in variant else fused.fitting(compact=False, cuda_graphs=graphs):
                     found[variant] = clocked_steps(trial, vectorised(loader), fused, steps, "bf16" in variant)
             setting = {"workload": name, "device": trial.device.type, "ranks": trial.world_size, "threads": threads}
             results += [
@@ -181,7 +183,7 @@ def main() -> None:
             quiet: dict[str, Any] = {"mlflow": {"enabled": False}, "verbose": False}
             for result in tftexp.run(task, nproc=ranks, dir=scratch, ddp={"accelerator": options.accelerator}, **quiet):
                 record("step", **result)
-                row = "{workload:9} {ranks:5} {threads:7}  {model:18} {step_ms:8.1f} {batch_ms:7.1f} {speed:7.2f}"
+                row = "{workload:9} {ranks:5} {threads:7}  {model:19} {step_ms:7.1f} {batch_ms:7.1f} {speed:7.2f}"
                 print(row.format(**result), flush=True)
     for name in options.workload if options.epochs else ():
         result = time_trial(WORKLOADS[name], options.data, options.epochs, options.batches)

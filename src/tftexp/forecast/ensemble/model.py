@@ -20,6 +20,7 @@ from tftexp.forecast.ensemble.weights import Weighting
 from tftexp.forecast.evaluate.bounds import Bounds, bounded, lower_bounds, never_falling
 from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.models.base import ForecastModel, LoadOptions
+from tftexp.forecast.models.none import BaseModel, BaseOnlyConfig
 from tftexp.forecast.models.registry import load_model
 from tftexp.forecast.stage import from_data, to_data
 
@@ -127,13 +128,17 @@ def load(folder: Path, manifest: dict[str, Any], options: LoadOptions) -> Ensemb
     return Ensemble(
         members,
         Calibration.from_json(manifest["calibration"]),
-        manifest["median"] and load_model(folder / manifest["median"], options, family="none"),
+        manifest["median"] and _base_alone(load_model(folder / manifest["median"], options)),
         manifest["weights"],
         tuple(manifest["bounds"]),
         manifest["trained_until"],
         Dependence.load(folder / "errors", rules.totals) if manifest["errors"] else None,
         rules,
     )
+
+
+def _base_alone(model: Any) -> BaseModel:
+    return model if isinstance(model, BaseModel) else BaseModel(BaseOnlyConfig(), model.preprocessor.stages.base)
 
 
 def _average(forecasts: Sequence[Forecast], weights: np.ndarray) -> Forecast:

@@ -58,8 +58,8 @@ def read_model_config(values: Mapping[str, Any]) -> ModelConfig:
     return get_family(values.get("family", "tft")).read_config(values)
 
 
-def load_model(folder: Path, options: LoadOptions = LoadOptions(), family: str | None = None) -> ForecastModel:  # noqa: B008
-    """Load any model that `ForecastModel.save` wrote. With the family `none`, load only its base."""
+def load_model(folder: Path, options: LoadOptions = LoadOptions()) -> ForecastModel:  # noqa: B008
+    """Load any model that `ForecastModel.save` wrote."""
     manifest = read_manifest(Path(folder))
     try:
         if not options.trust_code and (code := user_code(manifest)):
@@ -67,9 +67,7 @@ def load_model(folder: Path, options: LoadOptions = LoadOptions(), family: str |
                 f"{folder} would import and run {printable(', '.join(code))}. If you trust this model, pass "
                 "--trust-code, or trust_code=True in Python."
             )
-        if family is not None:
-            manifest = {"config": {}, "encoding": manifest["encoding"], "error_quantiles": None, "mean": None}
-        return get_family(family or manifest["family"]).load(Path(folder), manifest, options)
+        return get_family(manifest["family"]).load(Path(folder), manifest, options)
     except (InputError, ImportError):
         raise
     # Each library has its own error for a damaged file.

@@ -1,4 +1,8 @@
-"""The `trainer` config group: Lightning's Trainer arguments, and six of tftexp's. It imports no torch."""
+"""The `trainer` config group: Lightning's Trainer arguments, and six of tftexp's.
+
+Lightning's are listed so that a config file may set them, and so that the driver, which imports no torch, can refuse a
+misspelt key before it starts any rank.
+"""
 
 from __future__ import annotations
 
