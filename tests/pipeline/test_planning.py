@@ -342,7 +342,7 @@ def test_score_adds_up_what_the_forecast_did(tutorial, capsys, totals):
     actual.to_csv("actual.csv", index=False)
     forecast_command.main([str(tutorial.best), "actual.csv", "--origin", "2024-12-31", "-o", "f.csv", *totals])
     capsys.readouterr()
-    actual.assign(product=actual["product"].str.upper()).to_csv("actual.csv", index=False)  # As a later export spells it.
+    actual.assign(product=actual["product"].str.upper()).to_csv("actual.csv", index=False)  # Another spelling.
     score_command.main(["f.csv", "actual.csv", "--json", "-o", "scored.csv"])
     found, scored = json.loads(capsys.readouterr().out), pd.read_csv("scored.csv").dropna()
 
