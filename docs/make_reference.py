@@ -29,6 +29,7 @@ CONSTANTS = {
     "trainer/default": (GROUPS["trainer"]["base_trainer"], "schedule"),
     "finish/default": (GROUPS["finish"]["base_finish"], "rules"),
     "model/lightgbm": (GROUPS["model"]["base_lightgbm"], "boosting"),
+    "model/knn": (GROUPS["model"]["base_knn"], "neighbours"),
 }
 
 

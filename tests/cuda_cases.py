@@ -43,7 +43,7 @@ def forecaster(trial, panel_dir, model=(), trainer=(), stages=(), finish=False):
     model = dict(model)
     if model.get("family") in UPSTREAM:
         model |= {"dataset": {"max_encoder_length": 4}}
-    elif model.get("family") not in ("lightgbm", "none", *PRETRAINED):
+    elif model.get("family") not in ("knn", "lightgbm", "none", *PRETRAINED):
         model["max_encoder_length"] = 4
     groups = {group: {"name": name} for group, name in dict(stages).items()}
     cfg = OmegaConf.create(config(ROLES, model, BASELINE | dict(trainer), **groups))

@@ -80,6 +80,7 @@ SMALL_MODELS = {
     "lightgbm": {"num_iterations": 20, "num_leaves": 7},
     "chronos": {"learning_rate": 0.01, "lora_rank": 2},
     "chronos2": {},
+    "knn": {},
     "none": {},
     "custom": {"_target_": "examples.custom_network.Perceptron", "width": 8},
     "plain_tft": {"hidden_size": 8, "hidden_continuous_size": 4},

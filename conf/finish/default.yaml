@@ -1,8 +1,8 @@
 # What happens after the search. docs/forecasts.md describes each step. The model in best/ is always written.
 defaults: [base_finish, _self_]
 
-# Families that are fitted once and compete with the search: [] for none, or [lightgbm, chronos2].
-challengers: [lightgbm]
+# Families that are fitted once and compete with the search: [] for none, or [lightgbm, knn, chronos2].
+challengers: [lightgbm, knn]
 
 ensemble: null   # the most trials to average; 1 keeps the best trial alone. Null is 3, or 1 for pytorch-forecasting's classes
 calibrate: true  # adjust the intervals until they reach their nominal coverage on validation
@@ -24,14 +24,14 @@ rules:
   weights:
     # The share of the validation loss that a further trial must save. Each costs two refits and slows forecasts.
     least_gain: 0.002
-    # A squared distance from equal weights costs this share of the loss, over the number of periods in validation.
-    shrinkage: 0.3
-    # Even many periods are one stretch of time, so no more than these count.
-    most_periods: 20
-    # Weights move in steps of this size, and a smaller one is not worth its model's time.
-    step: 0.05
-    # The base's part of equal weights, against 1 for each model. The models already hold the base.
+    # A weight is the candidate's share over its loss to this power. At 8, a loss that is 9% higher halves it.
+    power: 8.0
+    # A smaller one is not worth its model's time.
+    least_weight: 0.04
+    # The base's share, against 1 for each model. The models already hold the base.
     base_share: 0.5
+    # That of a naive forecast.
+    naive_share: 0.3
     # That of a model whose base lacks the known covariates' effects, where another's has them.
     uninformed_share: 0.1
   # How the intervals are fitted to the validation period.
@@ -45,8 +45,6 @@ rules:
     most_log_factor: 0.25
     # Neighbouring periods are alike, so more are joined into this many.
     most_periods: 12
-    # The slope and the skew are shrunk as if this many more periods had shown none.
-    shape_prior: 3
     # How much a factor's logarithm is assumed to vary between periods, where there is only one.
     period_noise: 0.15
   # How a saved model follows its own errors on rows that it has not trained on.
@@ -58,11 +56,11 @@ rules:
     # A window with this many points counts as half of a long one.
     half_weight_points: 12
     # A member whose loss on a long window is a tenth above the others' loses a tenth of this from its log weight.
-    learning_rate: 4.0
+    learning_rate: 1.0
     # The calibration on validation counts as this many long windows.
     prior_windows: 3.0
     # How much the share of misses varies by chance from one long window to the next.
-    noise: 0.15
+    noise: 0.1
   # How errors are taken to move together, for the intervals of totals.
   totals:
     # The assumed mean product of two scaled errors: of one with itself, of one series at two steps, of two series at

@@ -76,14 +76,7 @@ def over_periods(errors, periods):
     return calibration, errors < calibrated.at(0.1), errors > calibrated.at(0.9)
 
 
-def test_over_many_periods_each_part_of_the_horizon_and_each_side_is_calibrated():
-    errors = np.random.default_rng(0).normal(size=(3000, 10)) * np.geomspace(0.6, 1.8, 10)
-    _, below, above = over_periods(np.where(errors > 0, 1.6 * errors, errors), periods=12)
-    for part in (slice(5), slice(5, 10)):
-        assert (below[:, part].mean(), above[:, part].mean()) == pytest.approx((0.1, 0.1), abs=0.04)
-
-
 def test_one_unusual_period_moves_the_widths_only_a_little():
     errors = np.random.default_rng(0).normal(size=(3000, 10)) * np.geomspace(1, 9, 10)
     calibration, _, _ = over_periods(errors, periods=1)
-    assert 1.2 < calibration.intervals[0.8] < 1.3 and calibration.slope == calibration.skew == 0
+    assert 1.2 < calibration.intervals[0.8] < 1.3

@@ -71,17 +71,21 @@ def test_rivals_get_weight_by_merit_and_the_search_always_keeps_some(validation)
     rivals = [candidate("good", 100), candidate("far", 140), candidate("broken", np.nan)]
     selection = selector(validation, periods=10).select([candidate(0, 103)], 3, rivals)
     assert [member.name for member in selection.members] == ["trial 0", "good"]
-    assert 0 < selection.weights[0] < 0.2 and sum(selection.weights) == pytest.approx(1)
-    assert "averages TFT from trial 0 (13%) and good (87%), " in selection.describe(False, "TFT")
+    assert sum(selection.weights) == pytest.approx(1)
+    assert "averages TFT from trial 0 (4%) and good (96%), " in selection.describe(False, "TFT")
 
 
-def test_the_fewer_the_periods_the_nearer_the_weights_are_to_equal():
-    def loss(weights):
-        return 1 + 0.6 * (weights[0] - 0.9) ** 2
+@pytest.mark.parametrize(
+    ("losses", "expected"),
+    [([2, 2, 2], [0.4, 0.4, 0.2]), ([2, 2.181, 4], [2 / 3, 1 / 3, 0]), ([0, 0, 1], [0.5, 0.5, 0])],
+)
+def test_a_weight_is_its_share_and_halves_with_a_loss_that_is_9_percent_higher(losses, expected):
+    assert Weighting().choose(losses, [1, 1, 0.5]) == pytest.approx(expected, abs=1e-3)
 
-    firsts = [Weighting().choose(loss, [1, 1], periods, kept=[0])[0] for periods in (1, 3, 20)]
-    assert firsts == pytest.approx([0.7, 0.8, 0.9])
-    assert Weighting().choose(lambda weights: 1.0, [1, 1, 0.5], 20, kept=[0]) == pytest.approx([0.4, 0.4, 0.2])
+
+def test_a_poor_forecast_gets_no_weight_for_cancelling_the_bias_of_one_period(validation):
+    selection = selector(validation).select([candidate(0, 102)], 3, [candidate("poor", 92)])
+    assert selection.shares() == {"trial 0": 1.0}
 
 
 def test_the_best_trial_of_each_kind_comes_before_a_better_one_of_the_same_kind(validation):
@@ -99,7 +103,7 @@ def test_a_trial_without_the_covariates_effects_has_to_earn_its_weight(validatio
         other = replace(candidate(1, centre), kind=("none",), is_uninformed=True)
         return selector(validation).select([candidate(0, 100.8), other], most=3).shares().get("trial 1", 0)
 
-    assert weight(100.9) == 0 and 0.1 < weight(99.1) < 0.45
+    assert weight(100.9) == 0 and 0.1 < weight(99.4) < 0.45
 
 
 def test_a_stored_median_model_replaces_the_members_median_and_keeps_their_spread(validation):
@@ -164,7 +168,7 @@ def test_a_naive_forecast_gets_weight_only_if_it_earns_it(validation):
         rival = replace(candidate("naive", naive), key="last_value")
         return selector(validation, periods=10).select([candidate(0, 103)], 3, [rival]).shares()
 
-    assert weights(103.5) == {"trial 0": 1.0} and weights(100)["last_value"] > 0.8
+    assert weights(104) == {"trial 0": 1.0} and weights(100)["last_value"] > 0.8
 
 
 @pytest.mark.parametrize(

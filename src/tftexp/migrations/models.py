@@ -79,5 +79,13 @@ def _forecaster_v3_to_v4(content: Json) -> Json:
     return content | {"ranges": {name: [low, high, max(low, 0.0)] for name, (low, high) in content["ranges"].items()}}
 
 
+def _forecaster_v4_to_v5(content: Json) -> Json:
+    """The model has its weights and its slope, so no forecast depends on the numbers by which they were chosen."""
+    calibration = {key: value for key, value in content["rules"]["calibration"].items() if key != "shape_prior"}
+    return content | {"rules": content["rules"] | {"weights": {}, "calibration": calibration}}
+
+
 MODEL = Format("A model", (_model_v1_to_v2, _model_v2_to_v3))
-FORECASTER = Format("A forecaster", (_forecaster_v1_to_v2, _forecaster_v2_to_v3, _forecaster_v3_to_v4))
+FORECASTER = Format(
+    "A forecaster", (_forecaster_v1_to_v2, _forecaster_v2_to_v3, _forecaster_v3_to_v4, _forecaster_v4_to_v5)
+)

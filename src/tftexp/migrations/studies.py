@@ -1,4 +1,4 @@
-"""The study's record as versions 0.1 and 0.2 stored it: the space as text, and only some of the settings."""
+"""The study's record as earlier versions stored it."""
 
 import ast
 import json
@@ -22,7 +22,7 @@ _RANGE = re.compile(r"(?P<log>log )?interval\((?P<low>\S+), (?P<high>\S+)\)(?: s
 
 
 def record_1_to_2(record: dict[str, Any], marker: Mapping[str, Any]) -> dict[str, Any]:
-    """`marker` is the content of the folder's sweep.json."""
+    """Version 1 has the space as text, and only some of the settings. `marker` is the content of sweep.json."""
     if "config" not in record:
         return record
     record, defaults = dict(record), record.get("defaults", {})
@@ -48,6 +48,15 @@ def record_1_to_2(record: dict[str, Any], marker: Mapping[str, Any]) -> dict[str
         "shares": [_share(family, record["config"], defaults) for family in families] if has_shares else [],
     }
     return record
+
+
+def record_2_to_3(record: dict[str, Any], marker: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the settings of how the ensemble's weights and the calibration's slope were fitted."""
+    if "config" not in record:
+        return record
+    names = ("weights.shrinkage", "weights.most_periods", "weights.step", "calibration.shape_prior")
+    gone = {f"finish.rules.{name}" for name in names}
+    return record | {"config": {key: value for key, value in record["config"].items() if key not in gone}}
 
 
 def _with_stages(record: dict[str, Any], families: list[str], defaults: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,8 +2,7 @@
 
 Each central interval gets the smallest factor with which it reaches its nominal coverage. A factor has no unit, so it
 carries over to a refitted model and to new series. The median is not moved, because the bias of one validation period
-says little about the next. Two further numbers, shared by all intervals, let the factors grow or shrink along the
-horizon, and differ above and below the median.
+says little about the next.
 
 Errors within one period are correlated across series, so thousands of points from one origin are still weak evidence.
 Each factor is therefore shrunk towards 1, the more so the more the validation origins disagree about it.
@@ -31,9 +30,9 @@ class Calibration:
     levels: Mapping[float, float] = field(default_factory=dict)
     """By level, for the quantiles besides the deciles."""
     slope: float = 0.0
-    """How much larger the logarithm of every factor is in the horizon's second half than in its first."""
+    """In some stored models: how much larger each factor's logarithm is in the horizon's second half."""
     skew: float = 0.0
-    """Added to the logarithm of the factors above the median, and taken from those below."""
+    """Likewise: added to the logarithm of the factors above the median, and taken from those below."""
     keeps_bounds: bool = False
     """Whether a quantile that lies on a bound stays there. Otherwise narrowing lifts `q0.1` of sparse sales above 0."""
 
@@ -54,8 +53,8 @@ class Calibration:
         return Calibration(
             {coverage: factor * further.intervals[coverage] for coverage, factor in self.intervals.items()},
             {level: self.factor(level) * further.factor(level) for level in {*self.levels, *further.levels}},
-            self.slope + further.slope,
-            self.skew + further.skew,
+            self.slope,
+            self.skew,
             self.keeps_bounds,
         )
 
@@ -82,8 +81,6 @@ class Calibrator:
     """Times the root of the number of periods. One unusual period must not set every width."""
     most_periods: int = 12
     """Neighbouring periods are alike, so more are joined into this many."""
-    shape_prior: int = 3
-    """The slope and the skew are shrunk as if this many more periods had shown none."""
     period_noise: float = 0.15
     """How much a factor's logarithm is assumed to vary between periods, where there is only one."""
 
@@ -108,43 +105,13 @@ class Calibrator:
         ranks = np.unique(periods, return_inverse=True)[1]
         count = min(self.most_periods, ranks.max() + 1)
         periods = ranks * count // (ranks.max() + 1)
-        shape = self._fit_shape(actuals, forecast, counted, periods)
-        found = self._fit_factors(actuals, shape.apply(forecast), counted, periods)
+        found = self._fit_factors(actuals, forecast, counted, periods)
 
         def limited(factors: Mapping[float, float]) -> dict[float, float]:
             most = math.exp(self.most_log_factor * math.sqrt(count))
             return {key: min(max(factor, 1 / most), most) for key, factor in factors.items()}
 
-        return Calibration(limited(found.intervals), limited(found.levels), shape.slope, shape.skew, keeps_bounds=True)
-
-    def _fit_shape(self, actuals: Actuals, forecast: Forecast, counted: np.ndarray, periods: np.ndarray) -> Calibration:
-        error = (actuals.values - forecast.median)[counted]
-        above, below = ((forecast.at(level) - forecast.median)[counted] for level in (0.9, 0.1))
-        periods = np.broadcast_to(periods[:, None], counted.shape)[counted]
-        places = np.broadcast_to(_places(counted.shape[1]), counted.shape)[counted]
-        needed = _needed(np.abs(error), np.where(error > 0, above, -below))
-
-        def difference(one: np.ndarray, other: np.ndarray, coverage: float) -> float:
-            if min(len(one), len(other)) < self.least_points:
-                return 0.0
-            return self._log_factor(one, coverage) - self._log_factor(other, coverage)
-
-        def slope(kept: np.ndarray) -> float:
-            return difference(needed[kept & (places > 0)], needed[kept & (places < 0)], 0.8)
-
-        def skew(kept: np.ndarray) -> float:
-            # Each side is judged by its own errors alone, so a bias of the period moves neither much. A side
-            # that the bound has cut off cannot be judged.
-            over, under = kept & (error > 0) & (below < 0), kept & (error < 0) & (above > 0)
-            return difference(needed[over], needed[under], 0.8) / 2
-
-        found, names = [], np.unique(periods)
-        for statistic in (slope, skew):
-            jackknife = (len(names) - 1) * np.var([statistic(periods != name) for name in names])
-            estimate = _shrunk(statistic(periods >= 0), math.sqrt(jackknife + self.period_noise**2 / len(names)))
-            # In a single period, a trend or one event looks just like a slope or a skew.
-            found.append(estimate * (len(names) - 1) / (len(names) + self.shape_prior))
-        return Calibration(slope=found[0], skew=found[1])
+        return Calibration(limited(found.intervals), limited(found.levels), keeps_bounds=True)
 
     def _fit_factors(
         self, actuals: Actuals, forecast: Forecast, observed: np.ndarray, periods: np.ndarray

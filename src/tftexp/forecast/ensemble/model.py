@@ -20,8 +20,7 @@ from tftexp.forecast.ensemble.weights import Weighting
 from tftexp.forecast.evaluate.bounds import Bounds, bounded, lower_bounds, never_falling
 from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.models.base import ForecastModel, LoadOptions
-from tftexp.forecast.models.none import BaseModel, BaseOnlyConfig
-from tftexp.forecast.models.registry import load_model
+from tftexp.forecast.models.registry import get_family, load_model
 from tftexp.forecast.stage import from_data, to_data
 
 if TYPE_CHECKING:
@@ -137,8 +136,9 @@ def load(folder: Path, manifest: dict[str, Any], options: LoadOptions) -> Ensemb
     )
 
 
-def _base_alone(model: Any) -> BaseModel:
-    return model if isinstance(model, BaseModel) else BaseModel(BaseOnlyConfig(), model.preprocessor.stages.base)
+def _base_alone(model: Any) -> ForecastModel:
+    none: Any = get_family("none")
+    return model if isinstance(model, none.model) else none.model(none.config(), model.preprocessor.stages.base)
 
 
 def _average(forecasts: Sequence[Forecast], weights: np.ndarray) -> Forecast:

@@ -118,24 +118,8 @@ class Selector:
         """The trials of a group count as one candidate, since they make much the same errors."""
         if len(groups) == 1:
             return ModelSelection(groups[0])
-        # Each is judged with the intervals that calibration would give it.
-        forecasts = [self._forecast(self.calibrated(ModelSelection(group))) for group in groups]
-        quantiles = np.stack([one.quantiles for one in forecasts], axis=-1)
-        means = np.stack([one.expected for one in forecasts], axis=-1)
-
-        def loss(weights: np.ndarray) -> float:
-            mixed = Forecast(
-                np.einsum("nhlk,k->nhl", quantiles, weights),
-                forecasts[0].levels,
-                np.einsum("nhk,k->nh", means, weights),
-            )
-            return losses(self.validation, mixed, self.objective)[self.objective]
-
-        leaders = [group[0] for group in groups]
-        shares = [*map(self._share, leaders)]
-        # The base costs little, and can gain weight once the others meet what they were not trained on.
-        always = [0, *(place for place, leader in enumerate(leaders) if leader.is_base)]
-        weights = self.rules.weights.choose(loss, shares, len(set(self.periods)), always).tolist()
+        own_losses, shares = [self.loss_of(*group) for group in groups], [self._share(group[0]) for group in groups]
+        weights = self.rules.weights.choose(own_losses, shares).tolist()
         kept = {
             member: weight / len(group)
             for group, weight in zip(groups, weights, strict=True)
@@ -145,10 +129,11 @@ class Selector:
         return ModelSelection([*kept], weights=[*kept.values()] if len(kept) > len(groups[0]) else None)
 
     def _share(self, candidate: Candidate) -> float:
-        """Its part of equal weights. A naive forecast gets weight only as far as it earns it."""
+        """Its part of the weights, if all had the same loss."""
+        rules = self.rules.weights
         if candidate.is_uninformed:
-            return self.rules.weights.uninformed_share
-        return self.rules.weights.base_share if candidate.is_base else float(not candidate.is_naive)
+            return rules.uninformed_share
+        return rules.base_share if candidate.is_base else rules.naive_share if candidate.is_naive else 1.0
 
     def _forecast(self, selection: ModelSelection) -> Forecast:
         model = replace(selection, bounds=self.bounds).ensemble()

@@ -31,11 +31,11 @@ class Updating:
     """Each has this share of the weight of the one after it."""
     half_weight_points: int = 12
     """A window with this many points counts as half of a long one."""
-    learning_rate: float = 4.0
+    learning_rate: float = 1.0
     """A member whose loss on a long window is a tenth above the others' loses a tenth of this from its log weight."""
     prior_windows: float = 3.0
     """The calibration on validation counts as this many long windows."""
-    noise: float = 0.15
+    noise: float = 0.1
     """How much the share of misses varies by chance from one long window to the next."""
 
 

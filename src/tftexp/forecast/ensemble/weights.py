@@ -1,8 +1,12 @@
-"""The ensemble's weights: those with the least validation loss, shrunk towards equal ones."""
+"""The ensemble's weights, from each candidate's own validation loss.
+
+Weights that minimise the average's loss do worse on later periods. They follow the accidents of validation, where a
+poor forecast can earn weight only because its bias happens to cancel the others'.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,38 +16,23 @@ import numpy as np
 class Weighting:
     least_gain: float = 0.002
     """The share of the validation loss that a further trial must save. Each costs two refits and slows forecasts."""
-    shrinkage: float = 0.3
-    """A squared distance from equal weights costs this share of the loss, over the number of periods in validation."""
-    most_periods: int = 20
-    """Even many periods are one stretch of time, so no more than these count."""
-    step: float = 0.05
-    """Weights move in steps of this size, and a smaller one is not worth its model's time."""
+    power: float = 8.0
+    """A weight is the candidate's share over its loss to this power. At 8, a loss that is 9% higher halves it."""
+    least_weight: float = 0.04
+    """A smaller one is not worth its model's time."""
     base_share: float = 0.5
-    """The base's part of equal weights, against 1 for each model. The models already hold the base."""
+    """The base's share, against 1 for each model. The models already hold the base."""
+    naive_share: float = 0.3
+    """That of a naive forecast."""
     uninformed_share: float = 0.1
     """That of a model whose base lacks the known covariates' effects, where another's has them."""
 
-    def choose(
-        self, loss: Callable[[np.ndarray], float], shares: Sequence[float], periods: int, kept: Collection[int]
-    ) -> np.ndarray:
-        """Weights that add up to 1. `shares` says what counts as equal. Those at `kept` never fall to 0."""
-        count = len(shares)
-        equal = weights = np.array(shares) / sum(shares)
-        if not (reference := loss(equal)) > 0:
-            return equal
-
-        def cost(trial: np.ndarray) -> float:
-            distance = float(((trial - equal) ** 2).sum())
-            return loss(trial) / reference + self.shrinkage / min(periods, self.most_periods) * distance
-
-        lowest = 1.0
-        while True:
-            moves = []
-            for giver, taker in zip(*np.nonzero((weights > 0)[:, None] & ~np.eye(count, dtype=bool)), strict=True):
-                amount = self.step if weights[giver] >= 2 * self.step - 1e-9 else weights[giver]
-                if giver not in kept or amount < weights[giver]:
-                    moves.append(weights + amount * (np.eye(count)[taker] - np.eye(count)[giver]))
-            costs = [cost(move) for move in moves]
-            if not costs or not min(costs) < lowest - 1e-9:
-                return weights
-            lowest, weights = min(costs), moves[int(np.argmin(costs))]
+    def choose(self, losses: Sequence[float], shares: Sequence[float]) -> np.ndarray:
+        """Weights that add up to 1. The first never falls to 0."""
+        each = np.array(losses)
+        relative = np.divide(each.min(), each, out=np.ones(len(each)), where=each > 0)
+        weights = np.array(shares) * relative**self.power
+        weights = weights / (weights.sum() or 1)
+        weights[0] = max(weights[0], self.least_weight, np.finfo(float).tiny)
+        weights[weights < self.least_weight] = 0
+        return weights / weights.sum()

@@ -50,16 +50,20 @@ class BaseModel:
         points, scales = cls(config, base)._points(panel, series, origins)
         actual = observe(panel, series, origins[:, None] + np.arange(panel.schema.horizon), ends[series])
         model = cls(config, base, error_quantiles(actual - points, scales, config.levels.values, config.pooling))
-        mean = MeanRegression.fit_to(panel, series, origins, model._spread(points, scales), config.mean)
+        mean = MeanRegression.fit_to(panel, series, origins, model.spread(points, scales), config.mean)
         return replace(model, mean=mean)
 
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
-        forecast = self._spread(*self._points(panel, np.asarray(series), np.asarray(origins)))
+        forecast = self.quantiles(panel, np.asarray(series), np.asarray(origins))
         return forecast if self.mean is None else self.mean.apply(panel, series, origins, forecast)
 
+    def quantiles(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
+        return self.spread(*self._points(panel, series, origins))
+
     def save(self, folder: Path) -> None:
-        content = {"config": self.config.to_json(), "encoding": {"base": self.base.to_json()}}
-        with saving(folder, "none", **content, error_quantiles=self.error_quantiles, mean=to_data(self.mean)):
+        content: dict[str, Any] = {"config": self.config.to_json(), "encoding": {"base": self.base.to_json()}}
+        content |= {"error_quantiles": self.error_quantiles, "mean": to_data(self.mean)}
+        with saving(folder, self.config.family, **content):
             pass
 
     def _points(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -68,7 +72,7 @@ class BaseModel:
         points, scales = np.concatenate([*parts, *([summary.base, summary.scale] for summary in summaries)], axis=1)
         return points, scales
 
-    def _spread(self, points: np.ndarray, scales: np.ndarray) -> Forecast:
+    def spread(self, points: np.ndarray, scales: np.ndarray) -> Forecast:
         if self.error_quantiles is None:
             return Forecast.point(points)
         return Forecast(points[..., None] + scales[..., None] * np.array(self.error_quantiles), self.config.levels)
@@ -87,10 +91,13 @@ def error_quantiles(errors: np.ndarray, scales: np.ndarray, levels: Sequence[flo
 class BaseOnlyFamily(Family):
     name, config, title = "none", BaseOnlyConfig, "Base forecast"
     stages = ("base",)
+    model: type[BaseModel] = BaseModel
+
+    def fitted(self, run: TrainingRun, ends: np.ndarray) -> BaseModel:
+        return self.model.fit(run.config, fitted_base(run.panel, run.panel_dir, ends, run.stages.base), run.panel, ends)
 
     def fit(self, run: TrainingRun, validation: Actuals) -> Fitted:
-        ends = run.splits.train_end
-        model = BaseModel.fit(run.config, fitted_base(run.panel, run.panel_dir, ends, run.stages.base), run.panel, ends)
+        model = self.fitted(run, run.splits.train_end)
         forecast = predict_on_ranks(model, run.trial, run.panel, *run.splits.validation, self.windows_per_chunk)
         return Fitted(model, run.logged_loss(validation, forecast), 0, forecast)
 
@@ -101,7 +108,7 @@ class BaseOnlyFamily(Family):
 
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> BaseModel:
         base, mean = Base.from_json(manifest["encoding"]["base"]), MeanRegression.from_json(manifest["mean"])
-        return BaseModel(self.read_config(manifest["config"]), base, manifest["error_quantiles"], mean)
+        return self.model(self.read_config(manifest["config"]), base, manifest["error_quantiles"], mean)
 
 
 FAMILY = BaseOnlyFamily()

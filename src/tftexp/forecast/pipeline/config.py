@@ -17,7 +17,7 @@ class FinishConfig:
     ensemble: int | None = None
     """The most trials to average. One joins only if it lowers the validation error; 1 keeps the best trial alone. Null
     is 3, or 1 for pytorch-forecasting's own classes."""
-    challengers: list[Any] = field(default_factory=lambda: ["lightgbm"])
+    challengers: list[Any] = field(default_factory=lambda: ["lightgbm", "knn"])
     """Families that are fitted once and compete with the search. Each is a name, or {family: NAME, KEY: VALUE}."""
     calibrate: bool = True
     """Widen or narrow the intervals until they reach their nominal coverage on validation."""

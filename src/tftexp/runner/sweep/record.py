@@ -31,7 +31,7 @@ from tftexp.runner.sweep.plan import Search
 from tftexp.runner.sweep.snapshot import to_plain
 from tftexp.runner.sweep.storage import sqlite_uri
 
-KEY, FORMAT = "tftexp", Format("The study", [studies.record_1_to_2])
+KEY, FORMAT = "tftexp", Format("The study", [studies.record_1_to_2, studies.record_2_to_3])
 
 
 def upgraded(marked: dict[str, Any], study_name: str, folder: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tftexp.forecast.ingest.context import ReadContext
-from tftexp.forecast.ingest.infer.ids import id_texts, unpadded
+from tftexp.forecast.ingest.infer.ids import id_texts, row_labels, unpadded
 from tftexp.forecast.ingest.table import Column, Table, coded_column, loose
 from tftexp.text import format_list
 
@@ -82,7 +82,7 @@ def _spelling_matters(
 
     together = [merged.get(column, column) for column in ids]
     clashes = distinct_rows(ids) - distinct_rows(together)
-    changed = [np.append(np.not_equal(id_texts(c), _usual_spellings(c)), False)[c.codes] for c in ids if c in merged]
+    changed = [row_labels(column) != row_labels(merged[column]) for column in ids if column in merged]
     # Transactions share times in one spelling too, so theirs show nothing.
     if context.config.duplicates == "error" and not 0 < 2 * clashes < np.any(changed, axis=0).sum():
         return clashes > 0
