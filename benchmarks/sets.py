@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from workloads import TRAIN
 
 BUILT_IN = ("tourism_monthly", "tourism_quarterly", "m3_monthly")
@@ -36,20 +37,28 @@ def data_overrides(name: str, folder: Path) -> list[str]:
     return [f"data.path='{folder.absolute() / file}'", *roles]
 
 
-def sweep(overrides: Sequence[str], home: Path | None = None, multirun: bool = True) -> dict[str, Any]:
-    """The whole command's seconds, and its trials and test scores. The same `home` again resumes it."""
+def sweep(
+    overrides: Sequence[str], home: Path | None = None, multirun: bool = True, clone: Path | None = None
+) -> dict[str, Any]:
+    """The whole command's seconds, and its trials and test scores. The same `home` again resumes it.
+
+    With `clone`, the train.py and the .venv of that folder run it.
+    """
     if home is None:
         with tempfile.TemporaryDirectory() as scratch:
-            return sweep(overrides, Path(scratch), multirun)
+            return sweep(overrides, Path(scratch), multirun, clone)
     home.mkdir(parents=True, exist_ok=True)
     start = time.perf_counter()
     mode = ["-m", "hydra.sweep.dir=s"] if multirun else ["hydra.run.dir=s"]
-    command = [sys.executable, TRAIN, *mode, *overrides, "ddp.accelerator=cpu"]
-    subprocess.run(command, cwd=home, check=True, stdout=subprocess.DEVNULL)
+    program = [clone / ".venv/bin/python", clone / "train.py"] if clone else [sys.executable, TRAIN]
+    subprocess.run(
+        [*program, *mode, *overrides, "ddp.accelerator=cpu"], cwd=home, check=True, stdout=subprocess.DEVNULL
+    )
     seconds = round(time.perf_counter() - start, 1)
     summary = json.loads((home / "s" / "summary.json").read_text())
     return {
         "seconds": seconds,
+        "in_trials": float(pd.read_csv(home / "s" / "trials.csv")["seconds"].sum()) if multirun and not clone else None,
         **{key: summary[key] for key in ("trials", "best_params", "test", "baseline")},
         "members": summary["model"]["weights"],
         "verdict": summary["verdict"]["sentences"],

@@ -1,9 +1,10 @@
 """The default sweep on real tasks, scored as fev-bench and GIFT-Eval score them, beside Chronos-2's published loss.
 
-    python benchmarks/suite.py SUITE [--tasks epf_np ...] [--variants default single pretrained] [--home FOLDER]
+    python benchmarks/suite.py SUITE [--tasks epf_np ...] [--variants default single ...] [--home DIR] [--clone DIR]
 
 SUITE is a folder with tasks.json and the Parquet files that it names. Each task gives its columns' roles, `horizon`,
-`season`, `test_origins`, and the `published` scores of other models.
+`season`, `test_origins`, and the `published` scores of other models. The variant `clone` is the default sweep of
+another version, whose folder has a .venv.
 """
 
 from __future__ import annotations
@@ -22,7 +23,9 @@ from sets import sweep
 from tftexp.forecast.evaluate.forecast import DECILES
 
 Task = dict[str, Any]
-VARIANTS = {"default": [], "single": [], "pretrained": ["template=pretrained"]}
+_BOLT = ["model=chronos", "model.pretrained=amazon/chronos-bolt-tiny", "finish.challengers=[]", "finish.ensemble=1"]
+SWEEPS = {"default": [], "clone": [], "pretrained": ["template=pretrained"], "fine-tuned": _BOLT}
+VARIANTS = SWEEPS | {"single": [], "untrained": _BOLT}
 
 
 def read_tasks(folder: Path) -> dict[str, Task]:
@@ -68,8 +71,8 @@ def score(task: Task, forecasts: pd.DataFrame) -> dict[str, float]:
     }
 
 
-def run(task: Task, extra: list[str], home: Path, multirun: bool = True) -> dict[str, Any]:
-    found = sweep([*overrides(task), *extra], home, multirun)
+def run(task: Task, extra: list[str], home: Path, multirun: bool = True, clone: Path | None = None) -> dict[str, Any]:
+    found = sweep([*overrides(task), *extra], home, multirun, clone)
     return score(task, pd.read_csv(home / "s" / "backtest.csv")) | found
 
 
@@ -85,13 +88,17 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+")
     parser.add_argument("--variants", nargs="+", choices=list(VARIANTS), default=["default"])
     parser.add_argument("--home", type=Path)
+    parser.add_argument("--clone", type=lambda text: Path(text).absolute())
     options = parser.parse_args()
+    if "clone" in options.variants and not options.clone:
+        parser.error("the variant clone needs --clone")
     tasks, scores = read_tasks(options.suite), {variant: {} for variant in options.variants}
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.tasks or tasks:
             for variant in options.variants:
                 home = (options.home or Path(scratch)) / variant / name
-                result = run(tasks[name], VARIANTS[variant], home, multirun=variant != "single")
+                clone = options.clone if variant == "clone" else None
+                result = run(tasks[name], VARIANTS[variant], home, variant in SWEEPS, clone)
                 scores[variant][name] = ratio = over_chronos(tasks[name], result)
                 record("suite", task=name, variant=variant, ratio=ratio, **result)
                 figures = f"SQL {result['SQL']:.4f}, ratio {ratio:.3f}, {result['coverage']:.1%} held"
