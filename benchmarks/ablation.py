@@ -1,21 +1,25 @@
-"""What each rule of the linear forecast buys: its loss with that rule changed, over its loss with the defaults.
+"""What each rule buys: the loss with that rule changed, over the loss with the defaults.
 
     python benchmarks/ablation.py SUITE [--tasks NAME ...] [--rules NAME ...]
 
 SUITE is as for suite.py. Each series loses its test windows first, and windows before them are scored instead. So
-these results may guide the defaults.
+these results may guide the defaults. A rule of the linear forecast is judged by that forecast alone, and any other by
+a single run of the family that it concerns.
 """
 
 from __future__ import annotations
 
 import argparse
+import tempfile
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from omegaconf import OmegaConf
 from saving import record
-from suite import Task, read_tasks
+from suite import Task, read_tasks, run
 
 from tftexp.forecast.base import Base
 from tftexp.forecast.data.config import DataConfig
@@ -27,7 +31,6 @@ from tftexp.forecast.models.none import BaseModel, BaseOnlyConfig
 
 MOST_SERIES, MOST_WINDOWS = 120, 100
 WITHOUT = {
-    "nothing": [],
     "outliers": ["outliers.threshold=inf"],
     "weights by kind of series": ["by_kind=false"],
     "the day of the month": ["month.months=0"],
@@ -40,6 +43,15 @@ WITHOUT = {
     "recency": ["regression.recency=0"],
     "pooling": ["regression.pooling=0"],
 }
+IN_A_RUN = {
+    "dropping the calendar of a short table": ["model=tft", "features.days_for_year=0", "features.days_for_month=0"],
+    "the trees' columns within a day": ["model=lightgbm", "features.trees.within_day=false"],
+    "the length of an epoch by the table": ["model=tft", "trainer.limit_train_batches=25"],
+    "calibration": ["model=tft", "finish.calibrate=false"],
+    "validating on a whole year": ["model=tft", "data.held_out_year_share=0.01"],
+}
+ALONE = ["finish.ensemble=1", "finish.challengers=[]", "ddp.nproc=1"]
+ALONE += [f"finish.{step}=false" for step in ("forecast", "explain", "report")]
 
 
 def earlier_table(task: Task) -> pd.DataFrame:
@@ -48,6 +60,15 @@ def earlier_table(task: Task) -> pd.DataFrame:
     kept = np.random.default_rng(0).permutation(series.ngroups)[:MOST_SERIES]
     is_earlier = series.cumcount(ascending=False) >= task["horizon"] * task["test_origins"]
     return table[is_earlier & series.ngroup().isin(kept)]
+
+
+def earlier_task(task: Task, home: Path) -> Task:
+    """Its table is written into `home`."""
+    table = earlier_table(task)
+    table.to_parquet(home / "table.parquet")
+    length = table.groupby(task["ids"] or (lambda row: 0), observed=True).size().median()
+    origins = int(np.clip(0.2 * length // task["horizon"], 1, 2 * task["test_origins"]))
+    return task | {"file": home / "table.parquet", "test_origins": origins}
 
 
 def earlier_panel(task: Task) -> Panel:
@@ -68,21 +89,37 @@ def scaled_loss(panel: Panel, base: Base) -> float:
     return float(np.nansum(points["pinball"] / actuals.scale[:, None]) / points["scaled_points"].sum())
 
 
+def ratios_of(task: Task, rules: list[str], home: Path) -> Iterator[float]:
+    panel, earlier = earlier_panel(task), earlier_task(task, home)
+
+    @cache
+    def of_base(*changes: str) -> float:
+        return scaled_loss(panel, Base.read(OmegaConf.to_container(OmegaConf.from_dotlist(["name=linear", *changes]))))
+
+    @cache
+    def of_run(*changes: str) -> float:
+        return run(earlier, [*changes, *ALONE], Path(tempfile.mkdtemp(dir=home)), multirun=False)["SQL"]
+
+    for rule in rules:
+        yield (
+            of_base(*WITHOUT[rule]) / of_base()
+            if rule in WITHOUT
+            else of_run(*IN_A_RUN[rule]) / of_run(IN_A_RUN[rule][0])
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suite", type=Path)
     parser.add_argument("--tasks", nargs="+")
-    parser.add_argument("--rules", nargs="+", choices=list(WITHOUT), default=list(WITHOUT))
+    parser.add_argument("--rules", nargs="+", choices=[*WITHOUT, *IN_A_RUN], default=[*WITHOUT, *IN_A_RUN])
     options = parser.parse_args()
-    tasks, losses = read_tasks(options.suite), {}
+    tasks, ratios = read_tasks(options.suite), pd.DataFrame(columns=options.rules, dtype=float)
     for name in options.tasks or tasks:
-        panel, losses[name] = earlier_panel(tasks[name]), {}
-        for rule in dict.fromkeys(["nothing", *options.rules]):
-            settings = OmegaConf.to_container(OmegaConf.from_dotlist(["name=linear", *WITHOUT[rule]]))
-            losses[name][rule] = scaled_loss(panel, Base.read(settings))
-            record("ablation", task=name, without=rule, loss=losses[name][rule])
-    ratios = pd.DataFrame(losses).T
-    ratios = ratios.div(ratios.pop("nothing"), axis=0)
+        with tempfile.TemporaryDirectory() as home:
+            for rule, ratio in zip(options.rules, ratios_of(tasks[name], options.rules, Path(home)), strict=True):
+                ratios.loc[name, rule] = ratio
+                record("ablation", task=name, without=rule, ratio=ratio)
     print(ratios.round(3).to_string(), np.exp(np.log(ratios).mean()).round(4).to_string(), sep="\n\n")
 
 

@@ -19,7 +19,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from ablation import earlier_table
+from ablation import earlier_task
 from saving import record
 from suite import Task, overrides, read_tasks
 
@@ -70,11 +70,7 @@ def sweep(task: Task, folder: Path, model: str, trials: list[dict]) -> None:
 def train(task: Task, home: Path) -> None:
     """Keep each candidate's forecasts of validation and of the windows after it."""
     home.mkdir(parents=True, exist_ok=True)
-    table = earlier_table(task)
-    table.to_parquet(home / "table.parquet")
-    length = table.groupby(task["ids"] or (lambda row: 0), observed=True).size().median()
-    origins = int(np.clip(0.2 * length // task["horizon"], 1, 2 * task["test_origins"]))
-    task, models = task | {"file": home / "table.parquet", "test_origins": origins}, {}
+    task, models = earlier_task(task, home), {}
     for family, trials in (("tft", NETWORKS), ("lightgbm", TREES)):
         sweep(task, home / family, family, list(trials.values()))
         for number, name in enumerate(trials):

@@ -4,7 +4,7 @@
 
 SUITE is a folder with tasks.json and the Parquet files that it names. Each task gives its columns' roles, `horizon`,
 `season`, `test_origins`, and the `published` scores of other models. The variant `clone` is the default sweep of
-another version, whose folder has a .venv.
+version 0.2, whose folder has a .venv.
 """
 
 from __future__ import annotations
@@ -72,7 +72,9 @@ def score(task: Task, forecasts: pd.DataFrame) -> dict[str, float]:
 
 
 def run(task: Task, extra: list[str], home: Path, multirun: bool = True, clone: Path | None = None) -> dict[str, Any]:
-    found = sweep([*overrides(task), *extra], home, multirun, clone)
+    # The other version is 0.2, which has no such key and always splits by series.
+    given = [one for one in overrides(task) if not (clone and one.startswith("data.split="))]
+    found = sweep([*given, *extra], home, multirun, clone)
     return score(task, pd.read_csv(home / "s" / "backtest.csv")) | found
 
 

@@ -2,7 +2,7 @@
 # The default space, spelt out as a start for your own.
 hydra:
   sweeper:
-    n_trials: 6
+    n_trials: 5
     params:
       base: choice(linear, seasonal_naive, none)
       scaler: choice(error, standard)

@@ -26,7 +26,7 @@ loss: null                 # Null is the pinball loss. Or {_target_: torch.nn.Hu
 
 # What -m searches unless you give it a space. The first trial has the values above.
 search:
-  n_trials: 6
+  n_trials: 5
   params:
     base: choice(linear, seasonal_naive, none)
     scaler: choice(error, standard)

@@ -66,17 +66,8 @@ def test_the_lower_bound_depends_only_on_a_series_own_past(make_panel):
     assert lower_bounds(panel, np.array([0, 0, 1]), np.array([2, 3, 3])).tolist() == [0, -np.inf, 0]
 
 
-def over_periods(errors, periods):
-    """The calibration of a standard normal forecast, and its coverage of each error."""
-    count = len(errors)
-    actuals = Actuals(np.arange(count), np.zeros(count, int), errors, np.ones(count))
-    forecast = Forecast(np.broadcast_to(norm.ppf(np.arange(1, 10) / 10), (*errors.shape, 9)))
-    calibration = fit_calibration(actuals, forecast, np.arange(count) % periods)
-    calibrated = calibration.apply(forecast)
-    return calibration, errors < calibrated.at(0.1), errors > calibrated.at(0.9)
-
-
 def test_one_unusual_period_moves_the_widths_only_a_little():
     errors = np.random.default_rng(0).normal(size=(3000, 10)) * np.geomspace(1, 9, 10)
-    calibration, _, _ = over_periods(errors, periods=1)
+    forecast = Forecast(np.broadcast_to(norm.ppf(np.arange(1, 10) / 10), (*errors.shape, 9)))
+    calibration = fit_calibration(actuals_of(errors), forecast, np.zeros(3000, int))
     assert 1.2 < calibration.intervals[0.8] < 1.3

@@ -200,17 +200,17 @@ def test_a_killed_trial_resumes_to_the_same_weights_and_a_harmful_rate_is_pruned
     assert whole.read_bytes() == killed.read_bytes()
 
 
-def test_a_search_prefers_the_fine_tuned_model_which_is_refitted_served_and_updated(tiny, tmp_path):
+def test_a_search_prefers_the_fine_tuned_model_which_is_refitted_and_updated_beside_the_untrained_one(tiny, tmp_path):
     sales = weekly((112, 112))
     sales.groupby("shop").head(100).to_csv("sales.csv", index=False)
     sales.to_csv("later.csv", index=False)
     data = ["data.path=sales.csv", "data.target=sales", "data.horizon=6", "data.batch_size=8", "mlflow.enabled=false"]
     model = ["model=chronos", f"model.pretrained={tiny['bolt']}", "model.lora_rank=2", "model.context_length=32"]
     short = ["model.learning_rate=0.0,0.01", "trainer.max_epochs=2", "trainer.limit_train_batches=4", "ddp.nproc=2"]
-    finish = ["finish.challengers=[]", "finish.ensemble=1", "base=none", "hydra.sweep.dir=sweep"]
+    finish = ["finish.challengers=[]", "finish.rules.weights.power=0", "base=none", "hydra.sweep.dir=sweep"]
     done = train("-m", *model, *data, *short, *finish, cwd=tmp_path)
     assert done.returncode == 0 and "Warning" not in done.stdout, done.stdout + done.stderr
-    assert "Best: trial 1" in done.stdout
+    assert "Best: trial 1" in done.stdout and "Chronos from trials 1 and 0" in done.stdout
     weights = Path("sweep/best/members/0/weights.safetensors")
     assert weights.read_bytes() != Path("sweep/1/checkpoints/model/weights.safetensors").read_bytes()
 
@@ -225,6 +225,7 @@ def test_the_template_searches_both_families_and_the_default_needs_no_weights(pl
     tft, chronos = search.shares
     assert (tft.fixed, chronos.fixed) == ({"model": "tft"}, {"model": "chronos"})
     assert list(chronos.first[0].values()) == [0.0]  # The learning rate.
+    assert planned.plan.cfg.finish.ensemble == 5
     planned(check=False)
     assert "chronos" not in OmegaConf.to_yaml(planned.plan.cfg)
 

@@ -61,7 +61,7 @@ def test_each_familys_range_is_checked_before_launch(planned, capsys):
 
 def test_a_model_without_a_search_gets_the_tfts(planned):
     search = planned(OWN, "model=plain", check=False)
-    assert (search.n_trials, search.space.keys) == (6, list(TFT_FIRST))
+    assert (search.n_trials, search.space.keys) == (5, list(TFT_FIRST))
     # 20 is not among the sizes.
     assert search.enqueue[0] == {key: value for key, value in TFT_FIRST.items() if key != "model.hidden_size"}
 

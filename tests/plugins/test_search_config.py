@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 def test_a_fixed_value_leaves_the_default_search_and_a_given_space_replaces_it(planned):
     default = planned()
-    assert default.n_trials == 6 and default.n_jobs == 1 and "model.learning_rate" in default.space.parameters
+    assert default.n_trials == 5 and default.n_jobs == 1 and "model.learning_rate" in default.space.parameters
     fixed = planned("model.learning_rate=0.003", check=False)
     assert set(fixed.space.parameters) == set(default.space.parameters) - {"model.learning_rate"}
     assert all("model.learning_rate" not in first for first in fixed.enqueue)

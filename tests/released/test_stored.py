@@ -17,7 +17,7 @@ from support import QUANTILE_COLUMNS, curve, mlflow_runs, results, train
 
 import tftexp
 from tftexp.cli.forecast import main as forecast_command
-from tftexp.migrations.studies import record_1_to_2
+from tftexp.migrations.studies import record_1_to_2, record_2_to_3
 from tftexp.runner.hydra.families import stored_searches
 from tftexp.runner.sweep.driver import stored_config
 from tftexp.runner.sweep.grammar import parse_parameter
@@ -202,6 +202,12 @@ def test_an_old_search_across_models_keeps_each_ones_space_and_share():
     assert searches["lightgbm"].parameters == {"model.num_leaves": parse_parameter("model.num_leaves", "range(4,65,4)")}
     assert (searches["lightgbm"].n_trials, searches["lightgbm"].first) == (5, [{"model.num_leaves": 8}])
     assert record["config"]["lightgbm/model.boosting.max_bin"] == 63 and searches[None].n_trials == 13
+
+
+def test_a_stored_sweep_loses_only_the_settings_that_no_longer_exist():
+    kept = {"finish.rules.weights.least_gain": 0.01, "finish.challengers": ["lightgbm"]}
+    gone = {"finish.rules.weights.shrinkage": 0.5, "finish.rules.calibration.shape_prior": 1.0}
+    assert record_2_to_3({"config": kept | gone, "facts": {}}, {}) == {"config": kept, "facts": {}}
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,8 @@ class Candidate:
     """Its name in the scores, unless it is a trial."""
     cfg: DictConfig | None = None
     """With which a challenger was trained."""
-    kind: tuple[str, ...] = ()
-    """A trial's family and base. Trials of one kind make much the same errors."""
+    kind: tuple[Any, ...] = ()
+    """A trial's family, its base and whether it was trained. Trials of one kind make much the same errors."""
     is_uninformed: bool = False
     """Whether its base lacks the known covariates' effects, which that of another trial has."""
     refits: dict[Until, ForecastModel] = field(default_factory=dict)
@@ -69,7 +69,7 @@ def trial_candidates(results: FinishCache, most: int) -> list[Candidate]:
     is_informed = False
     for trial in results.best if most > 1 else results.best[:1]:
         model = results.trial_model(trial)
-        kind = model.family.name, _stored_base(model).get("name", "")
+        kind = model.family.name, _stored_base(model).get("name", ""), model.learns
         if len(candidates) < most or all(candidate.kind != kind for candidate in candidates):
             candidates.append(Candidate(f"trial {trial.number}", model, trial, kind=kind))
             is_informed |= kind[1] == LINEAR and "effect" in Base.from_json(_stored_base(model)).shown_inputs()
