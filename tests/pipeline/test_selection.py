@@ -76,11 +76,17 @@ def test_rivals_get_weight_by_merit_and_the_search_always_keeps_some(validation)
 
 
 @pytest.mark.parametrize(
-    ("losses", "expected"),
-    [([2, 2, 2], [0.4, 0.4, 0.2]), ([2, 2.181, 4], [2 / 3, 1 / 3, 0]), ([0, 0, 1], [0.5, 0.5, 0])],
+    ("losses", "periods", "expected"),
+    [
+        ([2, 2, 2], 1, [0.4, 0.4, 0.2]),
+        ([0, 0, 1], 1, [0.5, 0.5, 0]),
+        ([1, 1.149, 4], 1, [2 / 3, 1 / 3, 0]),
+        ([1, 1.072, 4], 4, [2 / 3, 1 / 3, 0]),
+        ([1, 1.0443, 4], 500, [2 / 3, 1 / 3, 0]),
+    ],
 )
-def test_a_weight_is_its_share_and_halves_with_a_loss_that_is_9_percent_higher(losses, expected):
-    assert Weighting().choose(losses, [1, 1, 0.5]) == pytest.approx(expected, abs=1e-3)
+def test_a_weight_is_its_share_and_falls_with_its_loss_more_steeply_over_more_periods(losses, periods, expected):
+    assert Weighting().choose(losses, [1, 1, 0.5], periods) == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_poor_forecast_gets_no_weight_for_cancelling_the_bias_of_one_period(validation):

@@ -119,7 +119,7 @@ class Selector:
         if len(groups) == 1:
             return ModelSelection(groups[0])
         own_losses, shares = [self.loss_of(*group) for group in groups], [self._share(group[0]) for group in groups]
-        weights = self.rules.weights.choose(own_losses, shares).tolist()
+        weights = self.rules.weights.choose(own_losses, shares, len(np.unique(self.periods))).tolist()
         kept = {
             member: weight / len(group)
             for group, weight in zip(groups, weights, strict=True)

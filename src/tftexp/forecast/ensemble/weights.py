@@ -16,8 +16,10 @@ import numpy as np
 class Weighting:
     least_gain: float = 0.002
     """The share of the validation loss that a further trial must save. Each costs two refits and slows forecasts."""
-    power: float = 8.0
-    """A weight is the candidate's share over its loss to this power. At 8, a loss that is 9% higher halves it."""
+    power: float = 5.0
+    """A weight is the candidate's share over its loss to a power: this times the root of the number of periods. So one
+    unusual period decides little."""
+    most_power: float = 16.0
     least_weight: float = 0.04
     """A smaller one is not worth its model's time."""
     base_share: float = 0.5
@@ -27,11 +29,11 @@ class Weighting:
     uninformed_share: float = 0.1
     """That of a model whose base lacks the known covariates' effects, where another's has them."""
 
-    def choose(self, losses: Sequence[float], shares: Sequence[float]) -> np.ndarray:
+    def choose(self, losses: Sequence[float], shares: Sequence[float], periods: int) -> np.ndarray:
         """Weights that add up to 1. The first never falls to 0."""
         each = np.array(losses)
         relative = np.divide(each.min(), each, out=np.ones(len(each)), where=each > 0)
-        weights = np.array(shares) * relative**self.power
+        weights = np.array(shares) * relative ** min(self.power * periods**0.5, self.most_power)
         weights = weights / (weights.sum() or 1)
         weights[0] = max(weights[0], self.least_weight, np.finfo(float).tiny)
         weights[weights < self.least_weight] = 0
