@@ -32,6 +32,11 @@ def test_a_series_that_wanders_goes_on_from_its_level_and_one_that_scatters_retu
     assert medians == pytest.approx([steps[0].sum() - 500, 0], abs=3.5) and abs(medians[1]) < 1
 
 
+def test_growth_that_has_stopped_is_not_carried_on():
+    share = 100 / (1 + np.exp(-(np.arange(72) - 58) / 6))
+    assert forecast(share, 12, season=12)[0][0, :, 4] == pytest.approx(share[-1], rel=0.03)
+
+
 def test_steps_that_no_stretch_reaches_have_no_neighbours():
     quantiles, counts = forecast([[np.nan, 1, 2, 3], [np.nan] * 4], 4)
     assert counts[..., 0].tolist() == [[1, 0, 0, 0], [0] * 4] and np.isfinite(quantiles).all()

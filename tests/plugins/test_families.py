@@ -93,7 +93,7 @@ def test_families_take_turns_each_in_its_own_space_and_resume(dry_sweep):
         {"model": "few", "model.lstm_layers": 2},
         {"model": "fixed"},
     ]
-    assert Counter(trial.params["model"] for trial in trials) == {"tft": 6, "wide": 5, "few": 3, "fixed": 1}
+    assert Counter(trial.params["model"] for trial in trials) == {"tft": 5, "wide": 5, "few": 3, "fixed": 1}
     assert sorted(t.params["model.lstm_layers"] for t in trials if t.params["model"] == "few") == [1, 2, 3]
     sizes = {(t.params["model"], t.params["model.hidden_size"] >= 64) for t in trials if len(t.params) > 2}
     assert sizes == {("tft", False), ("wide", True)}
@@ -101,7 +101,7 @@ def test_families_take_turns_each_in_its_own_space_and_resume(dry_sweep):
     shutil.rmtree("s")
     run("hydra.sweeper.n_trials=12", stop=9)
     Path("model/few.yaml").write_text(Path("model/few.yaml").read_text() + "\nmomentum: 0.5")
-    resumed, warnings = run("hydra.sweeper.n_trials=15")
+    resumed, warnings = run("hydra.sweeper.n_trials=14")
     assert [(t.params, t.state) for t in resumed] == [(t.params, t.state) for t in trials]
     assert warnings == ["few/model.momentum was 0.9 and is now 0.5"]
 

@@ -65,7 +65,10 @@ class Neighbours:
         samples = np.where(is_taken[..., None], sequels[rows, nearest] + moved, np.nan).transpose(0, 2, 1)
 
         quantiles, counts = _quantiles(samples, levels)
-        quantiles += centre[..., None]
+        # Beyond the range that it has seen, it would only repeat past growth, which may have stopped.
+        median = _quantiles(samples, np.array([0.5]))[0]
+        least, most = (np.nan_to_num(end.reduce(values, axis=1))[:, None, None] for end in (np.fmin, np.fmax))
+        quantiles += centre[..., None] + median.clip(least, most) - median
         unlogged = np.exp(quantiles, where=in_logs[..., None], out=np.zeros_like(quantiles)) - self.log_offset
         return size[..., None] * np.where(in_logs[..., None], unlogged, quantiles), counts
 
