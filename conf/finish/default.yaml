@@ -24,8 +24,7 @@ rules:
   weights:
     # The share of the validation loss that a further trial must save. Each costs two refits and slows forecasts.
     least_gain: 0.002
-    # A weight is the candidate's share over its loss to a power: this times the root of the number of periods. So one
-    # unusual period decides little.
+    # A weight is the candidate's share over its loss to a power: this times the root of the number of periods.
     power: 5.0
     most_power: 16.0
     # A smaller one is not worth its model's time.

@@ -71,7 +71,7 @@ def test_rivals_get_weight_by_merit_and_the_search_always_keeps_some(validation)
     rivals = [candidate("good", 100), candidate("far", 140), candidate("broken", np.nan)]
     selection = selector(validation, periods=10).select([candidate(0, 103)], 3, rivals)
     assert [member.name for member in selection.members] == ["trial 0", "good"]
-    assert sum(selection.weights) == pytest.approx(1)
+    assert 0 < selection.weights[0] < 0.2 and sum(selection.weights) == pytest.approx(1)
     assert "averages TFT from trial 0 (4%) and good (96%), " in selection.describe(False, "TFT")
 
 

@@ -20,6 +20,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tftexp.forecast.base.closures import Closures, holds_for_window
 from tftexp.forecast.base.overlaps import map_overlapping
+from tftexp.forecast.base.profile import fill_gaps
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
@@ -149,7 +150,7 @@ class Covariate:
             return Reading(codes, closed, np.asarray(inside.all(axis=1)))
         present = inside & np.isfinite(raw) & ~closed
         values, complete = raw.astype(np.float64), present.all(axis=1)
-        values[~complete] = _filled(values[~complete], present[~complete])
+        values[~complete] = fill_gaps(values[~complete], present[~complete])
         values = values.clip(*self.limits)
         values = ((np.log(values) if self.logarithmic else values) - self.centre) / self.unit
         values[~present.any(axis=1)] = 0
@@ -309,12 +310,6 @@ def huber_weights(residual: np.ndarray, noise: np.ndarray | float) -> np.ndarray
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (values * weights).sum(axis=1, keepdims=True) / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
-
-
-def _filled(values: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """Each gap gets the value before it, or else the first one. A row without any is all NaN."""
-    latest = np.maximum.accumulate(np.where(present, np.arange(values.shape[1]), present.argmax(axis=1)[:, None]), 1)
-    return np.where(present.any(axis=1, keepdims=True), np.take_along_axis(values, latest, axis=1), np.float64("nan"))
 
 
 def _averaged(values: np.ndarray, count: int) -> np.ndarray:

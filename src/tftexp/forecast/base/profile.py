@@ -107,6 +107,12 @@ def nan_mean(values: np.ndarray, axis: int) -> np.ndarray:
     return np.where(missing, 0, values).sum(axis=axis) / np.where(counts > 0, counts, np.nan)
 
 
+def fill_gaps(values: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Each gap gets the value before it, or else the first one. A row without any is all NaN."""
+    latest = np.maximum.accumulate(np.where(present, np.arange(values.shape[1]), present.argmax(axis=1)[:, None]), 1)
+    return np.where(present.any(axis=1, keepdims=True), np.take_along_axis(values, latest, axis=1), np.float64("nan"))
+
+
 def fill_seasons(by_season: np.ndarray, shape: np.ndarray | None = None) -> np.ndarray:
     """Fill a gap from the same place in the latest earlier season, else the first later one, else with the mean.
 

@@ -133,7 +133,9 @@ class Selector:
         rules = self.rules.weights
         if candidate.is_uninformed:
             return rules.uninformed_share
-        return rules.base_share if candidate.is_base else rules.naive_share if candidate.is_naive else 1.0
+        if candidate.is_base:
+            return rules.base_share
+        return rules.naive_share if candidate.is_naive else 1.0
 
     def _forecast(self, selection: ModelSelection) -> Forecast:
         model = replace(selection, bounds=self.bounds).ensemble()

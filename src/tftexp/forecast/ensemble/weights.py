@@ -17,8 +17,7 @@ class Weighting:
     least_gain: float = 0.002
     """The share of the validation loss that a further trial must save. Each costs two refits and slows forecasts."""
     power: float = 5.0
-    """A weight is the candidate's share over its loss to a power: this times the root of the number of periods. So one
-    unusual period decides little."""
+    """A weight is the candidate's share over its loss to a power: this times the root of the number of periods."""
     most_power: float = 16.0
     least_weight: float = 0.04
     """A smaller one is not worth its model's time."""

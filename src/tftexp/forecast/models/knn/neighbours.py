@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tftexp.config import require
-from tftexp.forecast.base.profile import nan_mean
+from tftexp.forecast.base.profile import fill_gaps, nan_mean
 
 _REGRESSED_ORIGINS = 300
 _TINY = 1e-12
@@ -64,9 +64,9 @@ class Neighbours:
         moved = _persistence(level, sequels, np.isfinite(distance)) * (level[:, -1:] - level[rows, nearest])[..., None]
         samples = np.where(is_taken[..., None], sequels[rows, nearest] + moved, np.nan).transpose(0, 2, 1)
 
-        quantiles, counts = _quantiles(samples, levels)
+        quantiles, counts = _quantiles(samples, np.append(levels, 0.5))
+        quantiles, median = quantiles[..., :-1], quantiles[..., -1:]
         # Beyond the range that it has seen, it would only repeat past growth, which may have stopped.
-        median = _quantiles(samples, np.array([0.5]))[0]
         least, most = (np.nan_to_num(end.reduce(values, axis=1))[:, None, None] for end in (np.fmin, np.fmax))
         quantiles += centre[..., None] + median.clip(least, most) - median
         unlogged = np.exp(quantiles, where=in_logs[..., None], out=np.zeros_like(quantiles)) - self.log_offset
@@ -77,13 +77,14 @@ class Neighbours:
         length = min(max(horizon, self.least_pattern), self.most_pattern)
         weights = 0.5 ** (np.arange(length)[::-1] * self.halvings / length)
         weights /= weights.sum()
-        stretches = sliding_window_view(_filled(np.pad(values, ((0, 0), (length - 1, 0)), "edge")), length, 1)
+        is_seen = ~np.isnan(values)
+        filled = np.nan_to_num(fill_gaps(values, is_seen))
+        stretches = sliding_window_view(np.pad(filled, ((0, 0), (length - 1, 0)), "edge"), length, 1)
         level = np.einsum("wjs,s->wj", stretches, weights)
         latest = stretches[:, -1] - level[:, -1:]
         variance = np.einsum("wjs,wjs,s->wj", stretches, stretches, weights) - level**2
         shape = variance + variance[:, -1:] - 2 * np.einsum("wjs,ws->wj", stretches, latest * weights)
         unlike = np.maximum(shape, 0) + self.level_weight * (level - level[:, -1:]) ** 2
-        is_seen = ~np.isnan(values)
         is_seen[:, -1] = False
         typical = _quantiles(np.where(is_seen, unlike, np.nan), np.array([0.5]))[0]
         age = np.arange(values.shape[1])[::-1]
@@ -103,13 +104,6 @@ def _persistence(level: np.ndarray, sequels: np.ndarray, is_seen: np.ndarray) ->
     ) * counted
     covariance, variance = (np.einsum("wjh,wjh->wh", earlier, other) for other in (np.nan_to_num(later), earlier))
     return np.clip((covariance + _TINY) / (variance + _TINY), 0, 1)[:, None]
-
-
-def _filled(values: np.ndarray) -> np.ndarray:
-    """Each gap has the value before it, or at the start the first one."""
-    is_seen = ~np.isnan(values)
-    places = np.where(is_seen, np.arange(values.shape[1]), is_seen.argmax(axis=1)[:, None])
-    return np.nan_to_num(np.take_along_axis(values, np.maximum.accumulate(places, axis=1), axis=1))
 
 
 def _quantiles(samples: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
