@@ -98,13 +98,15 @@ def ratios_of(task: Task, rules: list[str], home: Path) -> Iterator[float]:
 
     @cache
     def of_run(*changes: str) -> float:
-        return run(earlier, [*changes, *ALONE], Path(tempfile.mkdtemp(dir=home)), multirun=False)["SQL"]
+        # A change to the finishing steps resumes the run that lacks it.
+        folder = home / ",".join(change for change in changes if not change.startswith("finish."))
+        return run(earlier, [*changes, *ALONE], folder, multirun=False)["SQL"]
 
     for rule in rules:
         yield (
             of_base(*WITHOUT[rule]) / of_base()
             if rule in WITHOUT
-            else of_run(*IN_A_RUN[rule]) / of_run(IN_A_RUN[rule][0])
+            else 1 / of_run(IN_A_RUN[rule][0]) * of_run(*IN_A_RUN[rule])
         )
 
 

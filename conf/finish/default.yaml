@@ -33,6 +33,8 @@ rules:
     base_share: 0.5
     # That of a naive forecast.
     naive_share: 0.3
+    # That of a pretrained model. Its errors are unlike the others', and it has not been fitted to this table's.
+    pretrained_share: 2.0
     # That of a model whose base lacks the known covariates' effects, where another's has them.
     uninformed_share: 0.1
   # How the intervals are fitted to the validation period.
@@ -77,5 +79,7 @@ rules:
   peers: [5, 20]
   # A series that has not fallen in this many horizons, and at least 100 steps, is forecast never to. 0 is off.
   running_total: 10
+  # A quantile near zero becomes zero if it was so over this many steps of the series' history. 0 is off.
+  sparse_steps: 365
   # A refit is dropped if it moves the median by more than this many half-widths of the validated 80% interval.
   stray: 1.0

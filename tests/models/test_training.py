@@ -196,18 +196,20 @@ def test_the_value_is_the_score_of_the_kept_model_on_all_validation_points(cases
     case = cases[name]
     assert case.trial.state == TrialState.COMPLETE, case.trial.user_attrs
     assert case.trial.value == pytest.approx(case.rescore()["blend"], rel=1e-5)
+    stored = Forecast(np.load(case.dir / "checkpoints" / "validation.npy"))
+    assert case.trial.value == pytest.approx(losses(case.actuals, stored)["blend"], rel=1e-5)
 
 
 def test_a_large_batch_is_divided_on_each_rank(cases):
     assert cases["in parts"].load().network._windows_per_pass < 160 / 2
 
 
-def test_the_ranks_share_the_forecasts_to_which_the_mean_is_fitted(cases):
+def test_the_ranks_share_the_forecasts_for_the_mean_and_do_not_repeat_those_of_validation(cases):
     case = cases["look-back 3"]
     model, ends = case.load(), case.splits.train_end
     counts = [int(re.search(r"(\d+) windows", line)[1]) for line in case.trial.user_attrs["ranks"].values()]
     assert len(counts) == 2 and min(counts) > len(case.actuals.series)
-    assert sum(counts) == len(case.actuals.series) + len(whole_windows(case.panel, ends)[0])
+    assert sum(counts) == len(whole_windows(case.panel, ends)[0])
     windows = case.panel, *whole_windows(case.panel, ends)
     alone = MeanRegression.fit_to(*windows, model.predict(*windows), model.mean.rules)
     assert model.mean.weights == pytest.approx(alone.weights, abs=1e-4)

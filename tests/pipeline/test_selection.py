@@ -8,12 +8,15 @@ import pytest
 from scipy.stats import norm
 
 from tftexp.forecast.ensemble.calibration import Calibration
-from tftexp.forecast.ensemble.model import Ensemble
+from tftexp.forecast.ensemble.model import Ensemble, Rules
 from tftexp.forecast.ensemble.selection import ModelSelection, Selector, choose_members, strays
 from tftexp.forecast.ensemble.weights import Weighting
 from tftexp.forecast.evaluate.bounds import never_falling
 from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS, Forecast, Levels
 from tftexp.forecast.evaluate.metrics import Actuals, coverages
+from tftexp.forecast.models.chronos.config import ChronosConfig
+from tftexp.forecast.models.registry import get_family
+from tftexp.forecast.pipeline.cache import CachedModel
 from tftexp.forecast.pipeline.candidates import Candidate
 
 
@@ -112,6 +115,18 @@ def test_a_trial_without_the_covariates_effects_has_to_earn_its_weight(validatio
     assert weight(100.9) == 0 and 0.1 < weight(99.4) < 0.45
 
 
+@pytest.mark.parametrize(("learns", "share"), [(False, 2 / 3), (True, 1 / 2)])
+def test_a_pretrained_model_counts_double_unless_it_is_fine_tuned(validation, learns, share):
+    own = candidate(0, 100.0)
+
+    class Pretrained(CachedModel):
+        family, predict = get_family("chronos"), staticmethod(own.model.predict)
+        config = ChronosConfig(learning_rate=1e-4 * learns)
+
+    pretrained = replace(candidate(1, 100.0), model=Pretrained(None, None), kind=("chronos",))
+    assert selector(validation).select([own, pretrained], most=3).shares()["trial 1"] == pytest.approx(share)
+
+
 def test_a_stored_median_model_replaces_the_members_median_and_keeps_their_spread(validation):
     panel, actuals = validation
     ensemble = Ensemble([candidate(0, 103.0).model], median=candidate("simple", 100.0, 0).model)
@@ -183,6 +198,20 @@ def test_a_naive_forecast_gets_weight_only_if_it_earns_it(validation):
 def test_a_refit_strays_if_it_moves_far_and_away_from_the_naive_forecast(refitted, naive, expected):
     validated = Forecast(100 + np.broadcast_to(np.linspace(-5, 5, 9), (4, 3, 9)))
     assert strays(validated, *(Forecast.point(np.full((4, 3), one)) for one in (refitted, naive)), 1.0) == expected
+
+
+@pytest.mark.parametrize(("centre", "steps", "zeros"), [(1.5, 365, 7), (1.5, 0, 0), (6.0, 365, 0)])
+def test_only_sparse_demand_that_is_forecast_near_zero_gets_exact_zeros(make_panel, centre, steps, zeros):
+    sparse = np.resize([0.0, 0, 0, 8], 40)
+    later_zeros = np.append(np.full(32, 8.0), np.zeros(8))
+    panel = make_panel(
+        {"a": sparse, "b": sparse + 8, "c": sparse * np.resize([-1] * 4 + [1] * 36, 40), "d": later_zeros}, horizon=4
+    )
+    given = Forecast(np.full((4, 4, 1), centre) + 0.1 * norm.ppf(DECILES), mean=np.full((4, 4), 2.0))
+    forecast = Ensemble([Given(given)], rules=Rules(sparse_steps=steps)).predict(panel, np.arange(4), np.full(4, 32))
+    expected = given.quantiles.copy()
+    expected[0, :, :zeros] = 0
+    assert forecast.quantiles == pytest.approx(expected) and (forecast.mean == 2).all()
 
 
 def test_a_running_total_is_forecast_never_to_fall_and_other_series_may(make_panel):

@@ -85,7 +85,12 @@ def _forecaster_v4_to_v5(content: Json) -> Json:
     return content | {"rules": content["rules"] | {"weights": {}, "calibration": calibration}}
 
 
+def _forecaster_v5_to_v6(content: Json) -> Json:
+    return content | {"rules": content["rules"] | {"sparse_steps": 0}}
+
+
 MODEL = Format("A model", (_model_v1_to_v2, _model_v2_to_v3))
 FORECASTER = Format(
-    "A forecaster", (_forecaster_v1_to_v2, _forecaster_v2_to_v3, _forecaster_v3_to_v4, _forecaster_v4_to_v5)
+    "A forecaster",
+    (_forecaster_v1_to_v2, _forecaster_v2_to_v3, _forecaster_v3_to_v4, _forecaster_v4_to_v5, _forecaster_v5_to_v6),
 )

@@ -17,7 +17,7 @@ from tftexp.forecast.ensemble.calibration import Calibration, Calibrator
 from tftexp.forecast.ensemble.dependence import Dependence, TotalRules
 from tftexp.forecast.ensemble.updating import Updating, WindowSet
 from tftexp.forecast.ensemble.weights import Weighting
-from tftexp.forecast.evaluate.bounds import Bounds, bounded, lower_bounds, never_falling
+from tftexp.forecast.evaluate.bounds import Bounds, bounded, exact_zeros, lower_bounds, never_falling
 from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.models.base import ForecastModel, LoadOptions
 from tftexp.forecast.models.registry import get_family, load_model
@@ -41,6 +41,8 @@ class Rules:
     """The least and the most similar series whose forecasts are pooled for a series without history."""
     running_total: int = 10
     """A series that has not fallen in this many horizons, and at least 100 steps, is forecast never to. 0 is off."""
+    sparse_steps: int = 365
+    """A quantile near zero becomes zero if it was so over this many steps of the series' history. 0 is off."""
     stray: float = 1.0
     """A refit is dropped if it moves the median by more than this many half-widths of the validated 80% interval."""
 
@@ -61,7 +63,7 @@ class Ensemble:
     rules: Rules = field(default_factory=Rules)
 
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
-        forecast = self._updated(panel, series, origins)
+        forecast = exact_zeros(self._updated(panel, series, origins), panel, series, origins, self.rules.sparse_steps)
         return never_falling(forecast, panel, series, origins, self.rules.running_total)
 
     def _updated(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:

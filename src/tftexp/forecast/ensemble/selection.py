@@ -133,12 +133,14 @@ class Selector:
         rules = self.rules.weights
         if candidate.is_uninformed:
             return rules.uninformed_share
+        if candidate.is_pretrained:
+            return rules.pretrained_share
         if candidate.is_base:
             return rules.base_share
         return rules.naive_share if candidate.is_naive else 1.0
 
     def _forecast(self, selection: ModelSelection) -> Forecast:
-        model = replace(selection, bounds=self.bounds).ensemble()
+        model = replace(selection, bounds=self.bounds, rules=self.rules).ensemble()
         windows, first = self.validation, len(self.validation.series) - self.later
         # The validation forecasts are known already, and are found again only if they are asked for alone.
         parts = [slice(first), *([slice(first, None)] if self.later else [])]

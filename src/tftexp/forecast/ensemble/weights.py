@@ -25,6 +25,8 @@ class Weighting:
     """The base's share, against 1 for each model. The models already hold the base."""
     naive_share: float = 0.3
     """That of a naive forecast."""
+    pretrained_share: float = 2.0
+    """That of a pretrained model. Its errors are unlike the others', and it has not been fitted to this table's."""
     uninformed_share: float = 0.1
     """That of a model whose base lacks the known covariates' effects, where another's has them."""
 

@@ -1,17 +1,19 @@
-"""The range that a series' forecasts must keep to."""
+"""The values that a series' forecasts must keep to."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tftexp.forecast.base.profile import observe
 from tftexp.forecast.evaluate.forecast import Forecast
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
 
-_LEAST_RISING_STEPS = 100
+_LEAST_RISING_STEPS, _BATCH_WINDOWS = 100, 4096
 Bounds = tuple[float | None, float | None]
 """The least and the greatest possible value, as far as the user has given them."""
 
@@ -45,3 +47,25 @@ def never_falling(forecast: Forecast, panel: Panel, series: np.ndarray, origins:
     for values in (quantiles, *([] if mean is None else [mean[..., None]])):
         values[rising] = np.maximum.accumulate(np.maximum(values[rising], last[rising, None, None]), axis=1)
     return Forecast(quantiles, forecast.levels, mean)
+
+
+def exact_zeros(forecast: Forecast, panel: Panel, series: np.ndarray, origins: np.ndarray, steps: int) -> Forecast:
+    """Give sparse demand its zeros, which models and their average only come near.
+
+    A quantile is zero if it is so in the last `steps` of history too, and is nearer to zero than to a small sale: the
+    lowest decile of those that were not zero.
+    """
+    if not steps:
+        return forecast
+    series, origins = np.asarray(series), np.asarray(origins)
+    quantiles, levels = np.array(forecast.quantiles), np.array(forecast.levels.values)
+    for start in range(0, len(series), _BATCH_WINDOWS):
+        at = slice(start, start + _BATCH_WINDOWS)
+        past = observe(panel, series[at], origins[at, None] + np.arange(-steps, 0), origins[at])
+        zeros, sales = (past == 0).sum(axis=1), (past > 0).sum(axis=1)
+        rows = np.flatnonzero((zeros > 0) & (sales > 0) & ~(past < 0).any(axis=1))
+        small_sale = np.sort(past[rows], axis=1)[np.arange(len(rows)), zeros[rows] + sales[rows] // 10]
+        was_zero = levels < (zeros / np.maximum(zeros + sales, 1))[rows, None]
+        own, limit = quantiles[start + rows], (was_zero * small_sale[:, None] / 2)[:, None]
+        quantiles[start + rows] = np.where((own > 0) & (own < limit), 0, own)
+    return replace(forecast, quantiles=quantiles)

@@ -95,6 +95,8 @@ class Family:
     """The stages' config groups that it reads."""
     explains = False
     """Whether its models are `Explainable`."""
+    is_pretrained = False
+    """Whether its models have learnt from other tables."""
     ships_alone = False
     """Whether the saved model is by default its best trial, and no average."""
     has_schema = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +36,8 @@ class Validation:
     """The panel row of each window's origin, in ascending order."""
     loss: str
     """Which of `objective.LOSSES` is logged as `val_loss`."""
+    best: dict[float, Forecast] = field(default_factory=dict)
+    """The best forecast of all windows so far, under its loss."""
 
     def log(self, module: LightningModule, gather: Gather, parts: list[tuple[Tensor, Tensor]], levels: Levels) -> None:
         """Collective: score all ranks' rows and quantiles, in one order whatever their number. A rank may have none."""
@@ -47,7 +49,11 @@ class Validation:
         order = rows.argsort()
         # With `limit_val_batches`, and in the sanity check, only some of the windows were forecast.
         actuals = self.actuals.take(np.searchsorted(self.rows, rows[order].numpy()))
-        scores = losses(actuals, Forecast(quantiles[order].numpy(), levels), self.loss)
+        forecast = Forecast(quantiles[order].numpy(), levels)
+        scores = losses(actuals, forecast, self.loss)
+        if len(rows) == len(self.rows) and scores[self.loss] < min(self.best, default=np.inf):
+            self.best.clear()
+            self.best[scores[self.loss]] = forecast
         for name, value in (("loss", scores[self.loss]), ("mase", scores["mase"]), ("wql", scores["wql"])):
             module.log(f"val_{name}", torch.tensor(value, dtype=torch.float64))
 

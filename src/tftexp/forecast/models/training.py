@@ -28,7 +28,9 @@ from tftexp.forecast.targets import built
 from tftexp.forecast.windows.sampling import WindowSampler, whole_windows
 
 if TYPE_CHECKING:
+    from tftexp.forecast.evaluate.forecast import Forecast
     from tftexp.forecast.evaluate.metrics import Actuals
+    from tftexp.forecast.models.base import Predictor
 
 _NOT_IN_A_REFIT = (
     "min_epochs",
@@ -70,10 +72,11 @@ def fit(run: TrainingRun, validation: Actuals) -> Fitted:
     )
     training_loader = _training_loader(run, model, ends, batches, run.trial.seed)
     kept = KeptWindows(Windows(panel, preprocessor), run.trial.device)
-    validation_loader = _loader(kept, rows.tolist(), even_batch_size(len(rows), model.batch_size()))
+    size = even_batch_size(len(rows), model.batch_size())
     with family.training_context(model.network, run):
-        trainer.fit(module, training_loader, validation_loader)
-    return fit_result(run, trainer, model, batches)
+        trainer.fit(module, training_loader, _loader(kept, rows.tolist(), size))
+    model.network.to(run.trial.device)  # Lightning has moved it to the CPU.
+    return fit_result(run, trainer, model, batches, best_forecast(run, trainer, model, scored, size))
 
 
 def fit_trainer(run: TrainingRun) -> Any:
@@ -105,12 +108,19 @@ def after_fit(run: TrainingRun, trainer: Any, batches: int) -> float:
     return value
 
 
-def fit_result(run: TrainingRun, trainer: Any, model: Any, batches: int) -> Fitted:
-    """Forecast with the best weights."""
+def best_forecast(run: TrainingRun, trainer: Any, model: Predictor, scored: Validation, batch_size: int) -> Forecast:
+    """Collective: the kept weights' forecast of validation, in full precision.
+
+    Training has usually made it. If not, as after a resume, the same batches give the same digits.
+    """
+    if trainer.best_path and trainer.best_value in scored.best and run.trainer.lightning_precision == "32-true":
+        return scored.best[trainer.best_value]
+    return predict_on_ranks(model, run.trial, run.panel, *run.splits.validation, batch_size)
+
+
+def fit_result(run: TrainingRun, trainer: Any, model: Any, batches: int, forecast: Forecast) -> Fitted:
+    """From the model with the best weights, and its forecast of validation."""
     panel, ends, value = run.panel, run.splits.train_end, after_fit(run, trainer, batches)
-    model.network.to(run.trial.device)  # Lightning has moved it to the CPU.
-    chunk = get_family(run.config.family).windows_per_chunk
-    forecast = predict_on_ranks(model, run.trial, panel, *run.splits.validation, chunk)
     if (model := with_mean(run, model, ends)).mean is not None:
         forecast = model.mean.apply(panel, *run.splits.validation, forecast)
     return Fitted(model, value, model.parameter_count, forecast)

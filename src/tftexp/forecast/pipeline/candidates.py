@@ -17,6 +17,7 @@ from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.features.prepared import fitted_base
 from tftexp.forecast.models.none import BaseModel, BaseOnlyConfig
 from tftexp.forecast.models.registry import get_family
+from tftexp.forecast.pipeline.cache import CachedModel
 from tftexp.forecast.pipeline.settings import Settings, training_key
 from tftexp.forecast.pipeline.stored import digest
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.models.base import ForecastModel
     from tftexp.forecast.models.config import ModelConfig
-    from tftexp.forecast.pipeline.cache import CachedModel, FinishCache, Until
+    from tftexp.forecast.pipeline.cache import FinishCache, Until
 
 _CHUNK = 4096
 _CHALLENGER_FITS = 3
@@ -53,6 +54,11 @@ class Candidate:
     def refit(self, until: Until) -> ForecastModel:
         """The same model, fitted on more history, if that was done."""
         return self.refits.get(until, self.model)
+
+    @property
+    def is_pretrained(self) -> bool:
+        """And not fine-tuned."""
+        return isinstance(self.model, CachedModel) and self.model.family.is_pretrained and not self.model.learns
 
     @property
     def is_base(self) -> bool:

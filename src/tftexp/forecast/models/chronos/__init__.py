@@ -37,6 +37,7 @@ class PretrainedFamily(Family):
     )
     preload: Sequence[str] = ("tftexp.forecast.models.chronos.model",)
     stages = ()
+    is_pretrained = True
     windows_per_chunk = 16
     effect_windows = 8
 
@@ -61,16 +62,16 @@ class PretrainedFamily(Family):
         run.trial.set_user_attr("pretrained", model.config.pretrained)
         if run.optional and math.isfinite(run.deadline):
             self._check_time(model, run)
-        tuned_loss = None
+        windows = (run.panel, validation.series, validation.origins)
         if run.config.is_tuned:
             from tftexp.forecast.models.chronos import training
 
-            tuned_loss = training.fit(run, model, validation)
-        windows = (run.panel, validation.series, validation.origins)
-        forecast = predict_on_ranks(model, run.trial, *windows, self.windows_per_chunk)
+            loss, forecast = training.fit(run, model, validation)
+        else:
+            forecast = predict_on_ranks(model, run.trial, *windows, self.windows_per_chunk)
+            loss = run.logged_loss(validation, forecast)
         # Forecasts are costly, so the mean is fitted to those that validation needed anyway.
         mean = MeanRegression.fit_to(*windows, forecast, run.config.mean)
-        loss = run.logged_loss(validation, forecast) if tuned_loss is None else tuned_loss
         return Fitted(replace(model, mean=mean), loss, model.parameter_count, mean.apply(*windows, forecast))
 
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:

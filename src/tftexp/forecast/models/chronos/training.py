@@ -27,12 +27,13 @@ from tftexp.forecast.windows.sampling import WindowSampler, locate
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
+    from tftexp.forecast.evaluate.forecast import Forecast
     from tftexp.forecast.evaluate.metrics import Actuals
     from tftexp.forecast.models.family import TrainingRun
 
 
-def fit(run: TrainingRun, model: ChronosModel, validation: Actuals) -> float:
-    """Leave the model with the weights of the best validation, and return its loss."""
+def fit(run: TrainingRun, model: ChronosModel, validation: Actuals) -> tuple[float, Forecast]:
+    """Leave the model with the weights of the best validation, and return its loss and its forecast."""
     ends, trainer = run.splits.train_end, training.fit_trainer(run)
     batches = run.trainer.batches_per_epoch(run.panel, ends, run.batch_size)
     scored = Validation(validation, run.panel.offsets[validation.series] + validation.origins, run.objective)
@@ -40,7 +41,8 @@ def fit(run: TrainingRun, model: ChronosModel, validation: Actuals) -> float:
     validation_loader = _row_loader(run.panel, scored.rows.tolist(), FAMILY.windows_per_chunk, torch.tensor)
     trainer.fit(module, training_loader(run, model, ends, batches, run.trial.seed), validation_loader)
     module.network.to(run.trial.device)  # Lightning has moved it to the CPU.
-    return training.after_fit(run, trainer, batches)
+    forecast = training.best_forecast(run, trainer, model, scored, FAMILY.windows_per_chunk)
+    return training.after_fit(run, trainer, batches), forecast
 
 
 def refit(run: TrainingRun, model: ChronosModel, ends: np.ndarray) -> ChronosModel:

@@ -17,8 +17,10 @@ from torch.utils.data import DataLoader, RandomSampler
 from tftexp.errors import InputError
 from tftexp.forecast.base.profile import observe
 from tftexp.forecast.models import training
+from tftexp.forecast.models.distributed import predict_on_ranks
 from tftexp.forecast.models.lightning_module import Validation
 from tftexp.forecast.models.none import error_quantiles
+from tftexp.forecast.models.pytorch_forecasting import FAMILY
 from tftexp.forecast.models.pytorch_forecasting.arguments import dataset_arguments
 from tftexp.forecast.models.pytorch_forecasting.datasets import Encoding
 from tftexp.forecast.models.pytorch_forecasting.distributed import HALF_MASK_BIAS, ShardSafe
@@ -98,7 +100,10 @@ def fit(run: TrainingRun, validation: Actuals) -> Fitted:
     validation_loader = _validate_on(run, model, validation, with_spread)
     trainer = training.fit_trainer(run)
     _train(run, trainer, model.network, training_loader(run, model.network, dataset, batches), validation_loader)
-    return training.fit_result(run, trainer, with_spread(), batches)
+    model = with_spread()
+    model.network.to(run.trial.device)  # Lightning has moved it to the CPU.
+    forecast = predict_on_ranks(model, run.trial, run.panel, *run.splits.validation, FAMILY.windows_per_chunk)
+    return training.fit_result(run, trainer, model, batches, forecast)
 
 
 def refit(run: TrainingRun, model: LibraryModel, ends: np.ndarray) -> LibraryModel:
