@@ -20,7 +20,7 @@ from tftexp.forecast.features.prepared import extended, prepared
 from tftexp.forecast.features.preprocessor import Preprocessor
 from tftexp.forecast.models.family import Fitted, TrainingRun
 from tftexp.forecast.models.lightgbm.features import make_table
-from tftexp.forecast.models.lightgbm.model import LightGBMModel, forecast_tables
+from tftexp.forecast.models.lightgbm.model import LightGBMModel, forecast_tables, sum_of_trees
 from tftexp.forecast.models.mean import MeanRegression
 from tftexp.forecast.windows.sampling import origin_range, whole_windows
 
@@ -110,7 +110,7 @@ def _with_spread(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray,
     # Under a time limit, most of the time must remain for the trees that forecast.
     deadline = time.time() + (run.deadline - time.time()) / 3
     _boost(held_out, math.ceil(rules.held_out_rounds * rounds), deadline)
-    error = examples.target[late] - held_out.predict(examples.features[late], num_threads=_threads())
+    error = examples.target[late] - sum_of_trees(held_out, examples.features[late], num_threads=_threads())
 
     smaller = {"num_leaves": rules.spread_leaves, "min_data_in_leaf": rules.spread_leaf_rows}
     sizes = np.abs(error) + _MIN_ERROR
