@@ -84,7 +84,7 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
     trial = Trial(spec, work["saved_config"], group, local_rank, connection, watchdog, replicas)
     set_launched_trial(trial)
     if mlflow_calls:
-        mlflow_calls.config = work["saved_config"]
+        mlflow_calls.config = work["flat_config"]
     curves = trial.dir / "metrics.jsonl"
     if not (any(trial.checkpoint_dir.iterdir()) or (curves.exists() and curves.stat().st_size)):
         restored_rates.guard(spec.params)

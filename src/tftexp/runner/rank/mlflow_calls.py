@@ -23,7 +23,7 @@ class MlflowCalls:
     def __init__(self, tracking: Tracking, number: int | None, rank: int) -> None:
         self._tracking, self._number, self._rank = tracking, number, rank
         self.config: Mapping[str, Any] = {}
-        """The driver logs it from a thread, and so possibly after the task has logged parameters of its own."""
+        """By dotted key. The driver logs it from a thread, and so possibly after the task has logged its own."""
         self._run: Any = None
         self._starts = 0
         self._mlflow: Any = None
@@ -95,10 +95,7 @@ class MlflowCalls:
     def _param(self, key: str, value: Any) -> tuple[str, str]:
         """MLflow refuses to change a parameter, and the config may have one of this name."""
         text = redact_data(str(value), key)
-        setting: Any = self.config
-        for part in key.split("."):
-            setting = setting.get(part, {}) if isinstance(setting, Mapping) else {}
-        taken = self._run.data.params.get(key, text if isinstance(setting, Mapping) else str(setting))
+        taken = self._run.data.params.get(key, str(self.config.get(key, text)))
         return key if taken == text else f"task.{key}", text
 
     def _log_no_model(self, log: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:

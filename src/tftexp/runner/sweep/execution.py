@@ -37,7 +37,8 @@ def pack_work(task: TaskFunction, job: Job, finalize: Callable[[Any], Any] = unc
     parts = {"task": function, "config": _for_ranks(job), "context": job.context, "finalize": finalize}
     # A reference to the environment would give the secret away again when the task reads `trial.config`.
     saved = json.loads(REFERENCE.sub(MASK, json.dumps(to_builtin(job.cfg))))
-    return pickling.pack({**parts, "saved_config": OmegaConf.create(saved), "optional": job.optional})
+    configs = {"saved_config": OmegaConf.create(saved), "flat_config": flatten(saved)}
+    return pickling.pack({**parts, **configs, "optional": job.optional})
 
 
 def _for_ranks(job: Job) -> DictConfig:
