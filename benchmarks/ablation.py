@@ -62,13 +62,13 @@ def earlier_table(task: Task) -> pd.DataFrame:
     return table[is_earlier & series.ngroup().isin(kept)]
 
 
-def earlier_task(task: Task, home: Path) -> Task:
-    """Its table is written into `home`."""
+def earlier_task(task: Task, home: Path) -> Task | None:
+    """Its table is written into `home`. None if it lacks a horizon each to train, to validate and to test."""
     table = earlier_table(task)
     table.to_parquet(home / "table.parquet")
     length = table.groupby(task["ids"] or (lambda row: 0), observed=True).size().median()
     origins = int(np.clip(0.2 * length // task["horizon"], 1, 2 * task["test_origins"]))
-    return task | {"file": home / "table.parquet", "test_origins": origins}
+    return task | {"file": home / "table.parquet", "test_origins": origins} if length >= 3 * task["horizon"] else None
 
 
 def earlier_panel(task: Task) -> Panel:
@@ -98,6 +98,8 @@ def ratios_of(task: Task, rules: list[str], home: Path) -> Iterator[float]:
 
     @cache
     def of_run(*changes: str) -> float:
+        if earlier is None:
+            return np.nan
         # A change to the finishing steps resumes the run that lacks it.
         folder = home / ",".join(change for change in changes if not change.startswith("finish."))
         return run(earlier, [*changes, *ALONE], folder, multirun=False)["SQL"]

@@ -1,6 +1,6 @@
 """Milliseconds a training step, stock against fused, and where the time of a real trial goes.
 
-    python benchmarks/step.py [DATA] [--workload stallion] [--steps 8] [--accelerator cuda] [--bf16]
+    python benchmarks/step.py [DATA] [--workload stallion] [--steps 8] [--accelerator cuda] [--bf16] [--compile]
 
 DATA holds stallion.parquet and ETTh1.csv. Without it, the tables are random ones with the same columns. A step is
 forward, backward, reduction, clipping and Adam, on a batch of a TimeSeriesDataSet. Both models run in tftexp's ranks,
@@ -25,13 +25,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from saving import record
+from saving import CORES, record
 from workloads import TRAIN, WORKLOADS, Workload
 
 import tftexp
 from tftexp.forecast.pipeline.task import ForecastTask
 
 WARM_UP = 3
+COMPILED = "fused, compiled"
 
 
 def clocked_steps(trial: tftexp.Trial, loader: Any, model: Any, steps: int, bf16: bool = False) -> dict[str, float]:
@@ -58,10 +59,11 @@ def clocked_steps(trial: tftexp.Trial, loader: Any, model: Any, steps: int, bf16
         optimizer.step()
         batch_times.append(made - start)
         step_times.append(now() - made)
-    return {"step_ms": statistics.median(step_times[WARM_UP:]), "batch_ms": statistics.median(batch_times[WARM_UP:])}
+    step, batch = (statistics.median(times[WARM_UP:]) for times in (step_times, batch_times))
+    return {"step_ms": step, "batch_ms": batch, "warm_up_s": sum(step_times[:WARM_UP]) / 1000}
 
 
-def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: int, bf16: bool) -> list[dict[str, Any]]:
+def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: int, more: list[str]) -> list[Any]:
     import torch
 
     from tftexp.forecast.models.cuda import configure_cuda
@@ -70,15 +72,18 @@ def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: in
 
     on_gpu, results = trial.device.type == "cuda", []
     configure_cuda(trial.device)
-    variants = ["fused", "fused, not recorded", *["fused, CUDA graphs"] * on_gpu, *["fused, bf16"] * bf16]
+    variants = ["fused", "fused, not recorded", *["fused, CUDA graphs"] * on_gpu, *more]
     for name, loader in loaders.items():
-        for threads in (1, 2) if trial.world_size == 1 and not on_gpu else (1,):
+        for threads in range(1, 1 + min(2, CORES)) if trial.world_size == 1 and not on_gpu else (1,):
             torch.set_num_threads(threads)
             build = partial(FusableTFT.from_dataset, loader.dataset, **WORKLOADS[name].model)
             found = {"stock": clocked_steps(trial, loader, build(), steps)}
             for variant in variants:
                 fused, graphs = build().fuse(), "graphs" in variant
-                with nullcontext() if "not recorded" in variant else fused.fitting(compact=False, cuda_graphs=graphs):
+                if variant == COMPILED:
+                    fused._compute = torch.compile(fused._compute)
+                is_recorded = variant not in ("fused, not recorded", COMPILED)
+                with fused.fitting(compact=False, cuda_graphs=graphs) if is_recorded else nullcontext():
                     found[variant] = clocked_steps(trial, vectorised(loader), fused, steps, "bf16" in variant)
             setting = {"workload": name, "device": trial.device.type, "ranks": trial.world_size, "threads": threads}
             results += [
@@ -172,18 +177,21 @@ def main() -> None:
     parser.add_argument("--accelerator", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--bf16", action="store_true", help="also time the fused model in mixed precision")
+    parser.add_argument("--compile", action="store_true", help="and with torch.compile; a second run finds its cache")
     options = parser.parse_args()
     os.environ.pop("OMP_NUM_THREADS", None)
 
     loaders = {name: WORKLOADS[name].loaders(options.data)[0] for name in options.workload}
-    print("workload  ranks threads  model               step ms + batch   speed")
+    print("workload  ranks threads  model               step ms + batch   speed warm-up s")
     for ranks in options.ranks:
         with tempfile.TemporaryDirectory() as scratch:
-            task = partial(time_steps, loaders=loaders, steps=options.steps, bf16=options.bf16)
+            more = [*["fused, bf16"] * options.bf16, *[COMPILED] * options.compile]
+            task = partial(time_steps, loaders=loaders, steps=options.steps, more=more)
             quiet: dict[str, Any] = {"mlflow": {"enabled": False}, "verbose": False}
             for result in tftexp.run(task, nproc=ranks, dir=scratch, ddp={"accelerator": options.accelerator}, **quiet):
                 record("step", **result)
                 row = "{workload:9} {ranks:5} {threads:7}  {model:19} {step_ms:7.1f} {batch_ms:7.1f} {speed:7.2f}"
+                row += " {warm_up_s:9.1f}"
                 print(row.format(**result), flush=True)
     for name in options.workload if options.epochs else ():
         result = time_trial(WORKLOADS[name], options.data, options.epochs, options.batches)
