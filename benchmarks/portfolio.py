@@ -69,8 +69,7 @@ def sweep(task: Task, folder: Path, model: str, trials: list[dict]) -> None:
 
 def train(task: Task, home: Path) -> None:
     """Keep each candidate's forecasts of validation and of the windows after it."""
-    home.mkdir(parents=True, exist_ok=True)
-    task, models = earlier_task(task, home), {}
+    models = {}
     for family, trials in (("tft", NETWORKS), ("lightgbm", TREES)):
         sweep(task, home / family, family, list(trials.values()))
         for number, name in enumerate(trials):
@@ -140,9 +139,12 @@ def main() -> None:
     options = parser.parse_args()
     tasks, scores = read_tasks(options.suite), {}
     for name in options.tasks or tasks:
-        if not (options.home / name / "forecasts.pickle").exists():
-            train(tasks[name], options.home.absolute() / name)
-        scores[name] = Scores(options.home / name)
+        (home := options.home.absolute() / name).mkdir(parents=True, exist_ok=True)
+        if not (home / "forecasts.pickle").exists():
+            if (earlier := earlier_task(tasks[name], home)) is None:
+                continue
+            train(earlier, home)
+        scores[name] = Scores(home)
     for name, task in scores.items():
         portfolio = greedy([other for other in scores.values() if other is not task], options.size)
         ratio = task.of(frozenset(portfolio)) / task.of(frozenset(["default"]))
