@@ -3,7 +3,9 @@ import pytest
 from scipy.stats import norm
 
 from tftexp.forecast.ensemble.calibration import Calibration, Calibrator
+from tftexp.forecast.evaluate.backtest import Backtest
 from tftexp.forecast.evaluate.bounds import lower_bounds
+from tftexp.forecast.evaluate.comparison import compare_models
 from tftexp.forecast.evaluate.forecast import DECILES, INTERVALS, Forecast, Levels
 from tftexp.forecast.evaluate.metrics import Actuals, coverages
 
@@ -46,7 +48,7 @@ def test_ties_and_tiny_validation_periods_give_usable_factors():
         return list(fit_calibration(actuals_of(values), Forecast.point(0 * values)).intervals.values())
 
     assert factors(np.zeros((30, 2))) == [1] * 4
-    assert factors(np.ones((30, 2))) == pytest.approx([np.exp(0.25)] * 4)
+    assert factors(np.ones((30, 2))) == [1] * 4  # No factor gives a point a width.
     assert factors(np.ones((3, 2))) == [1] * 4
 
 
@@ -71,3 +73,29 @@ def test_one_unusual_period_moves_the_widths_only_a_little():
     forecast = Forecast(np.broadcast_to(norm.ppf(np.arange(1, 10) / 10), (*errors.shape, 9)))
     calibration = fit_calibration(actuals_of(errors), forecast, np.zeros(3000, int))
     assert 1.2 < calibration.intervals[0.8] < 1.3
+
+
+def sparse_demand():
+    """Zero on 65 days of 100, and a forecast with its true quantiles."""
+    generator = np.random.default_rng(0)
+    values = generator.exponential(size=(2000, 4)) * (generator.random((2000, 4)) < 0.35)
+    quantiles = np.log(0.35 / (1 - np.array(DECILES))).clip(0)
+    return actuals_of(values), Forecast(np.broadcast_to(quantiles, (2000, 4, 9)))
+
+
+def test_the_true_quantiles_of_sparse_demand_are_not_narrowed():
+    actuals, forecast = sparse_demand()
+    assert coverages(actuals, forecast)[0] == pytest.approx(0.9, abs=0.01)
+    calibrated = fit_calibration(actuals, forecast, np.arange(2000) % 12).apply(forecast)
+    assert calibrated.quantiles == pytest.approx(forecast.quantiles, rel=0.05)
+
+
+def test_an_interval_is_called_too_wide_only_for_the_values_strictly_inside_it():
+    actuals, forecast = sparse_demand()
+
+    def verdict(chosen):
+        naive = dict.fromkeys(("seasonal_naive", "last_value"), Forecast.point(actuals.values + 9))
+        return " ".join(compare_models(Backtest(actuals, {"chosen": chosen, **naive})).sentences)
+
+    assert "exactly on one of its ends" in verdict(forecast) and "wider than" not in verdict(forecast)
+    assert "wider than it needs to be" in verdict(Forecast(forecast.quantiles + np.linspace(-5, 5, 9)))

@@ -98,8 +98,8 @@ class Calibrator:
 
     def fit(self, actuals: Actuals, forecast: Forecast, periods: np.ndarray) -> Calibration:
         """From an uncalibrated forecast of validation. `periods` numbers the stretch of time of each window."""
-        # A forecast that is certain and right, as for a closed day, says nothing about the width of the others.
-        counted = actuals.observed & ((forecast.at(0.1) < forecast.at(0.9)) | (actuals.values != forecast.median))
+        # A closed day's forecast cannot miss, and that of sparse demand only above. They would narrow all the others.
+        counted = actuals.observed & (forecast.at(0.1) < forecast.median) & (forecast.median < forecast.at(0.9))
         if counted.sum() < self.least_points:
             return Calibration()
         ranks = np.unique(periods, return_inverse=True)[1]

@@ -120,7 +120,7 @@ def compare_models(backtest: Backtest, objective: str = "mase") -> BacktestSumma
     if UNTUNED in backtest.forecasts:
         tuning = compare(backtest, BEST_TRIAL, UNTUNED, objective)
         sentences.append(_tuning(tuning))
-    sentences.append(_coverage(backtest.overall(CHOSEN)["coverage"] or 0.0))
+    sentences.append(_coverage(backtest))
     sentences += [*_bias(backtest), *_simpler(backtest, objective)]
     return BacktestSummary(baseline, tuning, sentences)
 
@@ -199,10 +199,15 @@ def _simpler(backtest: Backtest, metric: str) -> Iterator[str]:
         )
 
 
-def _coverage(coverage: float) -> str:
+def _coverage(backtest: Backtest) -> str:
+    coverage, forecast = backtest.overall(CHOSEN)["coverage"] or 0.0, backtest.forecasts[CHOSEN]
+    actuals = backtest.actuals
+    on_an_end = (actuals.values == forecast.at(0.1)) | (actuals.values == forecast.at(0.9))
     sentence = f"The 80% interval held {coverage:.1%} of the actual values"
     if coverage < COVERAGE_AIM[0]:
         return f"{sentence}: expect more surprises than it promises. Plan with wider model.quantiles, such as 0.95."
-    if coverage > COVERAGE_AIM[1]:
+    if coverage - on_an_end.sum() / max(actuals.observed.sum(), 1) > COVERAGE_AIM[1]:
         return f"{sentence}: it is wider than it needs to be. More data.validation_origins calibrate it better."
+    if coverage > COVERAGE_AIM[1]:
+        return f"{sentence}, with those that lie exactly on one of its ends, such as zeros."
     return f"{sentence}, close to its promise."
