@@ -212,6 +212,8 @@ def test_only_sparse_demand_that_is_forecast_near_zero_gets_exact_zeros(make_pan
     expected = given.quantiles.copy()
     expected[0, :, :zeros] = 0
     assert forecast.quantiles == pytest.approx(expected) and (forecast.mean == 2).all()
+    at_least_one = Ensemble([Given(given)], bounds=(1, None)).predict(panel, np.arange(4), np.full(4, 32))
+    assert at_least_one.quantiles.min() >= 1
 
 
 def test_a_running_total_is_forecast_never_to_fall_and_other_series_may(make_panel):

@@ -63,7 +63,9 @@ class Ensemble:
     rules: Rules = field(default_factory=Rules)
 
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
-        forecast = exact_zeros(self._updated(panel, series, origins), panel, series, origins, self.rules.sparse_steps)
+        forecast = self._updated(panel, series, origins)
+        if (self.bounds[0] or 0) <= 0:
+            forecast = exact_zeros(forecast, panel, series, origins, self.rules.sparse_steps)
         return never_falling(forecast, panel, series, origins, self.rules.running_total)
 
     def _updated(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:

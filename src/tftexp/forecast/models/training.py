@@ -113,7 +113,8 @@ def best_forecast(run: TrainingRun, trainer: Any, model: Predictor, scored: Vali
 
     Training has usually made it. If not, as after a resume, the same batches give the same digits.
     """
-    if trainer.best_path and trainer.best_value in scored.best and run.trainer.lightning_precision == "32-true":
+    is_kept = trainer.best_path and trainer.best_value in scored.best and run.trainer.lightning_precision == "32-true"
+    if run.trial.mean(bool(is_kept)) == 1:  # Unlike machines may round the loss differently.
         return scored.best[trainer.best_value]
     return predict_on_ranks(model, run.trial, run.panel, *run.splits.validation, batch_size)
 
