@@ -105,11 +105,11 @@ def ratios_of(task: Task, rules: list[str], home: Path) -> Iterator[float]:
         return run(earlier, [*changes, *ALONE], folder, multirun=False)["SQL"]
 
     for rule in rules:
-        yield (
-            of_base(*WITHOUT[rule]) / of_base()
-            if rule in WITHOUT
-            else 1 / of_run(IN_A_RUN[rule][0]) * of_run(*IN_A_RUN[rule])
-        )
+        if rule in WITHOUT:
+            yield of_base(*WITHOUT[rule]) / of_base()
+        else:
+            with_rule = of_run(IN_A_RUN[rule][0])  # First, since the other run may resume it.
+            yield of_run(*IN_A_RUN[rule]) / with_rule
 
 
 def main() -> None:

@@ -12,7 +12,8 @@ import numpy as np
 
 from tftexp.errors import InputError
 from tftexp.forecast.base.history import History
-from tftexp.forecast.base.profile import Profile, WindowStats, fill_seasons, observe
+from tftexp.forecast.base.profile import Profile, WindowStats, fill_seasons
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.stage import Stage
 from tftexp.forecast.windows.cycles import CycleRules
 

@@ -14,7 +14,8 @@ from tftexp.forecast.base.contract import Lookback
 from tftexp.forecast.base.effects import EFFECTS, Effects
 from tftexp.forecast.base.effects_fit import fit_effects
 from tftexp.forecast.base.linear import Learnt, Linear
-from tftexp.forecast.base.profile import nan_mean, observe
+from tftexp.forecast.base.profile import nan_mean
+from tftexp.forecast.data.panel import observe
 
 
 def choose_kind(base: Linear, windows: Lookback, ends: np.ndarray) -> str:

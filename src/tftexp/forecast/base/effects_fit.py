@@ -21,7 +21,7 @@ from tftexp.forecast.base.effects import (
     repeated_evidence,
     wave,
 )
-from tftexp.forecast.base.profile import observe
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.data.public_holidays import HOLIDAY_KINDS
 
 if TYPE_CHECKING:

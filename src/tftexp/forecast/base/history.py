@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tftexp.forecast.base.effects import EffectRules, Effects
-from tftexp.forecast.base.profile import observe
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.windows.cycles import clock_offsets
 
 if TYPE_CHECKING:

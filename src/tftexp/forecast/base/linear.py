@@ -19,9 +19,10 @@ from tftexp.forecast.base.history import History, read_history
 from tftexp.forecast.base.long_cycle import LongCycle
 from tftexp.forecast.base.month import Month
 from tftexp.forecast.base.outliers import Outliers
-from tftexp.forecast.base.profile import WindowStats, fill_seasons, observe
+from tftexp.forecast.base.profile import WindowStats, fill_seasons
 from tftexp.forecast.base.regression import Regression
 from tftexp.forecast.base.regressors import Regressors
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.stage import STATE
 from tftexp.forecast.windows.cycles import clock_offsets
 

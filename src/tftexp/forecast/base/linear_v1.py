@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from tftexp.forecast.base.contract import Base, Lookback, Summary
-from tftexp.forecast.base.profile import WindowStats, observe
+from tftexp.forecast.base.profile import WindowStats
 from tftexp.forecast.base.regression import Regression
 from tftexp.forecast.base.regressors import Regressors
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.stage import STATE
 from tftexp.forecast.windows.cycles import long_cycle
 

@@ -8,12 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from tftexp.forecast.data.panel import Panel
 
 
 @dataclass(frozen=True)
@@ -52,12 +48,6 @@ class WindowStats:
     def seasonal(self, steps: np.ndarray) -> np.ndarray:
         """The profile at these distances from the origin."""
         return self.seasonal_profile[:, steps % self.seasonal_profile.shape[1]]
-
-
-def observe(panel: Panel, series: np.ndarray, steps: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The target at `steps[n, t]` of `series[n]`; NaN before the series starts and from `ends[n]` on."""
-    inside = (steps >= 0) & (steps < ends[:, None])
-    return np.where(inside, panel.target[panel.offsets[series][:, None] + np.where(inside, steps, 0)], np.nan)
 
 
 @dataclass

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tftexp.forecast.base.contract import Lookback, Summary
-from tftexp.forecast.base.profile import WindowStats, observe
+from tftexp.forecast.base.profile import WindowStats
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.windows.horizon import fitted_steps, over_horizon
 from tftexp.forecast.windows.sampling import WindowSampler, locate
 

@@ -256,6 +256,12 @@ class Panel:
         return cls(schema=Schema.from_json(content.pop("schema")), **content, **arrays)
 
 
+def observe(panel: Panel, series: np.ndarray, steps: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The target at `steps[n, t]` of `series[n]`; NaN before the series starts and from `ends[n]` on."""
+    inside = (steps >= 0) & (steps < ends[:, None])
+    return np.where(inside, panel.target[panel.offsets[series][:, None] + np.where(inside, steps, 0)], np.nan)
+
+
 def id_prefix(column: str) -> str:
     """What stands before an id in a series' title."""
     return "" if column in _NAMELESS else f"{column} "

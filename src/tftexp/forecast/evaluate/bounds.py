@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.evaluate.forecast import Forecast
 
 if TYPE_CHECKING:
@@ -60,8 +61,7 @@ def exact_zeros(forecast: Forecast, panel: Panel, series: np.ndarray, origins: n
     quantiles, levels = np.array(forecast.quantiles), np.array(forecast.levels.values)
     for start in range(0, len(series), _BATCH_WINDOWS):
         at = slice(start, start + _BATCH_WINDOWS)
-        back = origins[at, None] + np.arange(-steps, 0)
-        past = np.where(back >= 0, panel.target[panel.offsets[series[at], None] + back.clip(0)], np.nan)
+        past = observe(panel, series[at], origins[at, None] + np.arange(-steps, 0), origins[at])
         zeros, sales = (past == 0).sum(axis=1), (past > 0).sum(axis=1)
         rows = np.flatnonzero((zeros > 0) & (sales > 0) & ~(past < 0).any(axis=1))
         small_sale = np.sort(past[rows], axis=1)[np.arange(len(rows)), zeros[rows] + sales[rows] // 10]

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from tftexp.forecast.base import Lookback, Summary
-from tftexp.forecast.base.profile import nan_mean, observe
+from tftexp.forecast.base.profile import nan_mean
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.features.preprocessor import Preprocessor
 from tftexp.forecast.windows.sampling import locate
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tftexp.forecast.base.profile import observe
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.evaluate.bounds import bounded, lower_bounds
 from tftexp.forecast.evaluate.forecast import DECILES, Forecast
 from tftexp.forecast.stage import from_data

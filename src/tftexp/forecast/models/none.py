@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tftexp.forecast.base import Base, Lookback
-from tftexp.forecast.base.profile import observe
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.features.prepared import fitted_base
 from tftexp.forecast.models.base import LoadOptions, saving

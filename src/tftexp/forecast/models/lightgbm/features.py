@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tftexp.forecast.base.profile import nan_mean, observe
+from tftexp.forecast.base.profile import nan_mean
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.data.public_holidays import HOLIDAYS
 
 if TYPE_CHECKING:

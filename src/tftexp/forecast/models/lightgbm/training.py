@@ -15,7 +15,7 @@ import torch
 from lightgbm import Booster, Dataset, train
 
 from tftexp.forecast.base import Lookback
-from tftexp.forecast.base.profile import observe
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.features.prepared import extended, prepared
 from tftexp.forecast.features.preprocessor import Preprocessor
 from tftexp.forecast.models.family import Fitted, TrainingRun

@@ -15,7 +15,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader, RandomSampler
 
 from tftexp.errors import InputError
-from tftexp.forecast.base.profile import observe
+from tftexp.forecast.data.panel import observe
 from tftexp.forecast.models import training
 from tftexp.forecast.models.distributed import predict_on_ranks
 from tftexp.forecast.models.lightning_module import Validation
