@@ -36,11 +36,9 @@ WITHOUT = {
     "the day of the month": ["month.months=0"],
     "leaving out its shared effect": ["effects.day_of_month=true"],
     "the long cycle": ["cycles.repeats=0", "cycles.daily_repeats=0"],
-    "the ridge on shared growth": ["regression.growth_ridge=0"],
-    "shared growth": ["regression.growth_ridge=1e9"],
+    "shared growth": ["regressors.growth=false"],
     "the averages of sub-daily covariates": ["effects.averages=false"],
     "dropping the profile of 52 weeks": ["cycles.weekly_profile=true"],
-    "recency": ["regression.recency=0"],
     "pooling": ["regression.pooling=0"],
 }
 IN_A_RUN = {

@@ -1,8 +1,9 @@
 """tftexp at full size. The tables are generated. Needs Linux.
 
 python benchmarks/scale.py m5 --series 3000 30000    the default sweep on daily sales of 1,900 steps
-python benchmarks/scale.py horizon                   the default sweep on 20 hourly series, with a horizon of 720
-python benchmarks/scale.py seconds --times 1 10      the default sweep on two series of N times 8,800 ten-second steps
+python benchmarks/scale.py horizon --times 1 10      the default sweep on hourly series, with a horizon of N times 480
+python benchmarks/scale.py seconds --times 1 10      the default sweep on two series of 8,800 steps of 100 / N seconds
+python benchmarks/scale.py cycle --times 1 10        the same with hourly steps, and a season of N times 100
 python benchmarks/scale.py flags --times 1 10        the default sweep on 8,000 rows with N times 10 known flags
 python benchmarks/scale.py reports                   what trial.report costs as a trial grows, beside plain Optuna
 """
@@ -83,21 +84,36 @@ def m5(home: Path, options: argparse.Namespace) -> None:
 
 
 def horizon(home: Path, options: argparse.Namespace) -> None:
-    random, hours = np.random.default_rng(0), pd.date_range("2022-01-01", periods=2 * 8760, freq="h")
+    random, hours = np.random.default_rng(0), pd.date_range("2020-01-01", periods=4 * 8760, freq="h")
     shape = 10 + 3 * np.sin(hours.hour / 3.82) + 2 * (hours.dayofweek < 5) + 2 * np.cos(hours.dayofyear / 58.1)
-    loads = {f"meter {one}": (1 + one) * (shape + random.normal(size=len(hours))) for one in range(20)}
-    pd.DataFrame({"hour": hours, **loads}).to_parquet(home / "table.parquet")
-    sweep("horizon", home, "data.horizon=720", *options.overrides)
+    loads = {f"meter {one}": (1 + one) * (shape + random.normal(size=len(hours))) for one in range(5)}
+    for steps in 480 * np.array(options.times):
+        (folder := home / str(steps)).mkdir()
+        pd.DataFrame({"hour": hours, **loads}).to_parquet(folder / "table.parquet")
+        sweep("horizon", folder, f"data.horizon={steps}", *options.overrides, steps=int(steps))
+
+
+def write_readings(folder: Path, seconds: int, cycle: int) -> None:
+    """Two series of 8,800 steps, each a random walk with a wave and noise."""
+    folder.mkdir()
+    random, steps = np.random.default_rng(0), np.arange(8800)
+    wave = 5 * np.sin(2 * np.pi * steps / cycle)
+    a, b = 100 + wave + random.normal(0, 0.3, (2, len(steps))).cumsum(axis=1) + random.normal(size=(2, len(steps)))
+    times = pd.date_range("2023-03-13", periods=len(steps), freq=f"{seconds}s")
+    pd.DataFrame({"time": times, "a": a, "b": b}).to_parquet(folder / "table.parquet")
 
 
 def seconds(home: Path, options: argparse.Namespace) -> None:
-    for steps in 8800 * np.array(options.times):
-        (folder := home / str(steps)).mkdir()
-        random = np.random.default_rng(0)
-        a, b = 100 + random.normal(0, 0.3, (2, steps)).cumsum(axis=1) + random.normal(size=(2, steps))
-        times = pd.date_range("2023-03-13", periods=steps, freq="10s")
-        pd.DataFrame({"time": times, "a": a, "b": b}).to_parquet(folder / "table.parquet")
-        sweep("seconds", folder, "data.horizon=60", *options.overrides, steps=int(steps))
+    for times in options.times:
+        step = 100 // times
+        write_readings(folder := home / str(step), step, cycle=86_400 // step)
+        sweep("seconds", folder, "data.horizon=60", *options.overrides, step=step)
+
+
+def cycle(home: Path, options: argparse.Namespace) -> None:
+    for times in options.times:
+        write_readings(folder := home / str(times), 3600, season := 100 * times)
+        sweep("cycle", folder, "data.horizon=60", f"data.season={season}", *options.overrides, season=season)
 
 
 def flags(home: Path, options: argparse.Namespace) -> None:
@@ -150,7 +166,7 @@ def report(name: str, **figures: Any) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parts = {part.__name__: part for part in (m5, horizon, seconds, flags, reports)}
+    parts = {part.__name__: part for part in (m5, horizon, seconds, cycle, flags, reports)}
     parser.add_argument("what", choices=parts)
     parser.add_argument("--series", type=int, nargs="+", default=[3000, 30_000])
     parser.add_argument("--times", type=int, nargs="+", default=[1, 10])

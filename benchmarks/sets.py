@@ -38,7 +38,11 @@ def data_overrides(name: str, folder: Path) -> list[str]:
 
 
 def sweep(
-    overrides: Sequence[str], home: Path | None = None, multirun: bool = True, clone: Path | None = None
+    overrides: Sequence[str],
+    home: Path | None = None,
+    multirun: bool = True,
+    clone: Path | None = None,
+    timeout: float | None = None,
 ) -> dict[str, Any]:
     """The whole command's seconds, and its trials and test scores. The same `home` again resumes it.
 
@@ -46,14 +50,13 @@ def sweep(
     """
     if home is None:
         with tempfile.TemporaryDirectory() as scratch:
-            return sweep(overrides, Path(scratch), multirun, clone)
+            return sweep(overrides, Path(scratch), multirun, clone, timeout)
     home.mkdir(parents=True, exist_ok=True)
     start = time.perf_counter()
     mode = ["-m", "hydra.sweep.dir=s"] if multirun else ["hydra.run.dir=s"]
     program = [clone / ".venv/bin/python", clone / "train.py"] if clone else [sys.executable, TRAIN]
-    subprocess.run(
-        [*program, *mode, *overrides, "ddp.accelerator=cpu"], cwd=home, check=True, stdout=subprocess.DEVNULL
-    )
+    command = [*program, *mode, *overrides, "ddp.accelerator=cpu"]
+    subprocess.run(command, cwd=home, check=True, stdout=subprocess.DEVNULL, timeout=timeout)
     seconds = round(time.perf_counter() - start, 1)
     summary = json.loads((home / "s" / "summary.json").read_text())
     return {

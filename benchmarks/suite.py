@@ -71,10 +71,10 @@ def score(task: Task, forecasts: pd.DataFrame) -> dict[str, float]:
     }
 
 
-def run(task: Task, extra: list[str], home: Path, multirun: bool = True, clone: Path | None = None) -> dict[str, Any]:
+def run(task: Task, extra: list[str], home: Path, clone: Path | None = None, **options: Any) -> dict[str, Any]:
     # The other version is 0.2, which has no such key and always splits by series.
     given = [one for one in overrides(task) if not (clone and one.startswith("data.split="))]
-    found = sweep([*given, *extra], home, multirun, clone)
+    found = sweep([*given, *extra], home, clone=clone, **options)
     return score(task, pd.read_csv(home / "s" / "backtest.csv")) | found
 
 
@@ -100,7 +100,7 @@ def main() -> None:
             for variant in options.variants:
                 home = (options.home or Path(scratch)) / variant / name
                 clone = options.clone if variant == "clone" else None
-                result = run(tasks[name], VARIANTS[variant], home, variant in SWEEPS, clone)
+                result = run(tasks[name], VARIANTS[variant], home, clone, multirun=variant in SWEEPS)
                 scores[variant][name] = ratio = over_chronos(tasks[name], result)
                 record("suite", task=name, variant=variant, ratio=ratio, **result)
                 figures = f"SQL {result['SQL']:.4f}, ratio {ratio:.3f}, {result['coverage']:.1%} held"

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,8 @@ MODELS = {
     "Chronos2": {"model_path": "amazon/chronos-2"},
     **{name: {} for name in ("SeasonalNaive", "RecursiveTabular", "DirectTabular", "TemporalFusionTransformer")},
 }
+CHRONOS_ALONE = ["model=chronos2", "finish.challengers=[]", "finish.ensemble=1", "data.validation_origins=1"]
+CHRONOS_ALONE += [f"finish.{step}=false" for step in ("calibrate", "explain", "forecast")]
 
 
 def forecast(task: dict[str, Any], seconds: int, output: Path) -> None:
@@ -63,32 +66,39 @@ def forecast(task: dict[str, Any], seconds: int, output: Path) -> None:
     found.join(keys[ids], on="item_id_").to_parquet(output)
 
 
+def measure(task: dict[str, Any], options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
+    from suite import run, score
+
+    if not options.python:
+        return run(task, CHRONOS_ALONE, scratch, multirun=False, timeout=options.timeout)
+    start, output = time.perf_counter(), scratch / "forecast.parquet"
+    work = json.dumps([task, options.seconds, output], default=str)
+    subprocess.run([options.python, __file__, "--forecast", work], check=True, timeout=options.timeout)
+    seconds = round(time.perf_counter() - start, 1)
+    return score(task, pd.read_parquet(output)) | {"seconds": seconds}
+
+
 def main() -> None:
     from saving import record
-    from suite import read_tasks, run, score
+    from suite import over_chronos, read_tasks
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suite", type=Path)
     parser.add_argument("--python", help="without it, only Chronos-2 runs")
     parser.add_argument("--tasks", nargs="+")
-    parser.add_argument("--seconds", type=int, default=120)
+    parser.add_argument("--seconds", type=int, default=120, help="AutoGluon's time limit for fitting")
+    parser.add_argument("--timeout", type=int, default=400, help="a task is given up after this many seconds")
     options = parser.parse_args()
-    tasks = read_tasks(options.suite)
+    tasks, peer = read_tasks(options.suite), "autogluon" if options.python else "chronos2"
     for name in options.tasks or tasks:
         with tempfile.TemporaryDirectory() as scratch:
-            start, output = time.perf_counter(), Path(scratch, "forecast.parquet")
-            if options.python:
-                work = json.dumps([tasks[name], options.seconds, output], default=str)
-                subprocess.run([options.python, __file__, "--forecast", work], check=True)
-                seconds = round(time.perf_counter() - start, 1)
-                found = score(tasks[name], pd.read_parquet(output)) | {"peer": "autogluon", "seconds": seconds}
-            else:
-                alone = ["model=chronos2", "finish.challengers=[]", "finish.ensemble=1"]
-                alone += ["finish.calibrate=false", "finish.explain=false", "finish.forecast=false"]
-                alone += ["data.validation_origins=1"]
-                found = run(tasks[name], alone, Path(scratch), multirun=False) | {"peer": "chronos2"}
-        record("suite_peers", task=name, **found)
-        print(f"{name} {found['peer']}: SQL {found['SQL']:.4f}, {found['seconds']} s", flush=True)
+            try:
+                result = measure(tasks[name], options, Path(scratch))
+            except subprocess.TimeoutExpired:
+                result = {"SQL": math.nan, "WQL": math.nan, "seconds": options.timeout}
+        ratio = over_chronos(tasks[name], result)
+        record("suite_peers", task=name, peer=peer, ratio=ratio, **result)
+        print(f"{name} {peer}: SQL {result['SQL']:.4f}, ratio {ratio:.3f}, {result['seconds']} s", flush=True)
 
 
 if __name__ == "__main__":

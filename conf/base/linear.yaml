@@ -73,6 +73,8 @@ regressors:
     smoothed_steps: 36
     # The smoothing rates that are averaged.
     rates: [0.05, 0.15, 0.3, 0.6, 0.98]
+  # Fit a growth that all series share. Without it, each series' own trend is extrapolated too far.
+  growth: true
   # In output scales: the largest level to which growth is taken to be proportional.
   growth_limit: 5.0
 # What happened at the same point of earlier years, or in sub-daily data of earlier weeks.
@@ -171,12 +173,8 @@ regression:
   points: 100000
   least_windows: 1024
   most_windows: 6144
-  # A series' last window has e to this power times the weight of its first.
-  recency: 2.0
   # The strength of the prior, in independent windows.
   ridge: 12.0
-  # Added for the growth that all series share, in independent periods.
-  growth_ridge: 3.0
   # The prior weight of the Theta forecast.
   theta_prior: 0.5
   # That of the long cycle's likely deviation.

@@ -46,7 +46,7 @@ sheet: null               # the sheet of a workbook
 max_steps: null           # replaces the built-in limit on the steps of all series together
 
 # Training and scoring
-batch_size: 64            # windows in a training step, over all devices together
+batch_size: null          # windows in a training step, over all devices together: 64, or fewer for a long horizon
 split: null               # cut all series at the same times (date), or each from its own end (series)
 test_origins: null        # horizons held out at the end
 test_start: null          # or the date on which the test begins, for all series

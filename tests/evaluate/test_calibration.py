@@ -49,7 +49,9 @@ def test_ties_and_tiny_validation_periods_give_usable_factors():
 
     assert factors(np.zeros((30, 2))) == [1] * 4
     assert factors(np.ones((30, 2))) == [1] * 4  # No factor gives a point a width.
-    assert factors(np.ones((3, 2))) == [1] * 4
+    narrow = Forecast(np.broadcast_to(0.1 * norm.ppf(DECILES), (30, 2, 9)))
+    assert fit_calibration(actuals_of(np.ones((30, 2))), narrow).intervals[0.8] > 1
+    assert fit_calibration(actuals_of(np.ones((3, 2))), narrow.take(np.arange(3))) == Calibration()
 
 
 def test_extra_levels_are_calibrated_on_their_own_side_of_a_skewed_distribution():

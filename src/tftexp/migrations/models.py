@@ -1,6 +1,6 @@
 """Saved models: each member's model.json, and the forecaster.json around them.
 
-Up to version 2 the code held the numbers that a forecast depends on. implied.json has them, and must never change.
+Up to version 2 the code held the numbers that a forecast depends on. implied.json has them, and none may change.
 """
 
 import json
@@ -49,6 +49,16 @@ def _model_v2_to_v3(content: Json) -> Json:
     return kept | {"encoding": encoding}
 
 
+def _model_v3_to_v4(content: Json) -> Json:
+    """A linear forecast has its weights, so no forecast depends on these two rules by which they were fitted."""
+    base = content.get("encoding", {}).get("base", {})
+    if base.get("name") not in ("linear", "linear_v1"):
+        return content
+    regression = {key: value for key, value in base["regression"].items() if key not in ("recency", "growth_ridge")}
+    base = base | {"regression": regression, "regressors": base["regressors"] | {"growth": True}}
+    return content | {"encoding": content["encoding"] | {"base": base}}
+
+
 def _base(old: Json) -> Json:
     if "effects" not in old:
         return implied("base_v1") | {"weights": old["weights"]}
@@ -89,7 +99,7 @@ def _forecaster_v5_to_v6(content: Json) -> Json:
     return content | {"rules": content["rules"] | {"sparse_steps": 0}}
 
 
-MODEL = Format("A model", (_model_v1_to_v2, _model_v2_to_v3))
+MODEL = Format("A model", (_model_v1_to_v2, _model_v2_to_v3, _model_v3_to_v4))
 FORECASTER = Format(
     "A forecaster",
     (_forecaster_v1_to_v2, _forecaster_v2_to_v3, _forecaster_v3_to_v4, _forecaster_v4_to_v5, _forecaster_v5_to_v6),

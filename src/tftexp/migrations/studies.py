@@ -52,11 +52,23 @@ def record_1_to_2(record: dict[str, Any], marker: Mapping[str, Any]) -> dict[str
 
 def record_2_to_3(record: dict[str, Any], marker: Mapping[str, Any]) -> dict[str, Any]:
     """Without the settings of how the ensemble's weights and the calibration's slope were fitted."""
+    names = ("weights.shrinkage", "weights.most_periods", "weights.step", "calibration.shape_prior")
+    return _without(record, {f"finish.rules.{name}" for name in names})
+
+
+def record_3_to_4(record: dict[str, Any], marker: Mapping[str, Any]) -> dict[str, Any]:
+    """Without two rules of the linear forecast, whose growth can now be switched off."""
+    record = _without(record, {"base.regression.recency", "base.regression.growth_ridge"})
+    limits = [key for key in record.get("config", ()) if key.endswith("base.regressors.growth_limit")]
+    switches = {key.removesuffix("_limit"): True for key in limits}
+    return record | {"config": record["config"] | switches} if switches else record
+
+
+def _without(record: dict[str, Any], gone: set[str]) -> dict[str, Any]:
     if "config" not in record:
         return record
-    names = ("weights.shrinkage", "weights.most_periods", "weights.step", "calibration.shape_prior")
-    gone = {f"finish.rules.{name}" for name in names}
-    return record | {"config": {key: value for key, value in record["config"].items() if key not in gone}}
+    config = {key: value for key, value in record["config"].items() if key.rpartition("/")[2] not in gone}
+    return record | {"config": config}
 
 
 def _with_stages(record: dict[str, Any], families: list[str], defaults: Mapping[str, Any]) -> dict[str, Any]:

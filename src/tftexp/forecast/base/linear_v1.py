@@ -28,7 +28,7 @@ class LinearV1(Base):
     title: ClassVar[str] = "linear forecast"
     regressors: Regressors = field(default_factory=Regressors)
     regression: Regression = field(
-        default_factory=lambda: Regression(200_000, most_windows=8192, ridge=6.0, growth_ridge=0.0, pooling=0.0)
+        default_factory=lambda: Regression(200_000, most_windows=8192, ridge=6.0, pooling=0.0)
     )
     weights: list[list[float]] | None = field(default=None, metadata=STATE)
 

@@ -31,12 +31,8 @@ class Regression:
     """The fit reads about this many points."""
     least_windows: int = 1024
     most_windows: int = 6144
-    recency: float = 2.0
-    """A series' last window has e to this power times the weight of its first."""
     ridge: float = 12.0
     """The strength of the prior, in independent windows."""
-    growth_ridge: float = 3.0
-    """Added for the growth that all series share, in independent periods."""
     theta_prior: float = 0.5
     """The prior weight of the Theta forecast."""
     long_cycle_prior: float = 1.0
@@ -76,9 +72,8 @@ class Regression:
             steps,
             (columns / scale[..., None]).transpose(1, 2, 0).copy(),
             np.nan_to_num((actual - unweighted) / scale).T,
-            counts=draws * np.exp(self.recency * origins / ends[series]),
+            counts=draws,
             independent=min(draws.sum(), max(1.0, 4 * ends.sum() / (horizon + 3))),
-            periods=max(1.0, np.ptp(panel.starts[series] + origins) / horizon),
         )
         return over_horizon(weights, steps).tolist()
 
@@ -90,7 +85,6 @@ class Regression:
         y: np.ndarray,
         counts: np.ndarray,
         independent: float,
-        periods: float,
     ) -> np.ndarray:
         """[step, k] with the least absolute error, for regressors `x[step, k, n]` and targets `y[step, n]`.
 
@@ -103,8 +97,7 @@ class Regression:
             "sparse median": self.sparse_prior,
         }
         prior = np.pad([priors.get(name, 0.0) for name in names], (0, x.shape[1] - len(names)))
-        is_growth = np.resize([name.endswith("growth") for name in names], x.shape[1])
-        ridge = self.ridge / independent + self.growth_ridge / periods**2 * is_growth
+        ridge = self.ridge / independent
         logs = np.log(steps + 1)
         pooling = np.exp(-0.5 * ((logs[:, None] - logs) / max(self.pooling, 1e-9)) ** 2)
         pooling /= pooling.sum(axis=1, keepdims=True)
@@ -112,7 +105,7 @@ class Regression:
         for _ in range(_ITERATIONS):
             error = np.abs(y - (weights[:, None] @ x)[:, 0])
             weighted = x * (shares / np.maximum(error, _MIN_RESIDUAL))[:, None]
-            normal = np.tensordot(pooling, weighted @ x.transpose(0, 2, 1), 1) + np.diag(ridge)
+            normal = np.tensordot(pooling, weighted @ x.transpose(0, 2, 1), 1) + ridge * np.eye(len(prior))
             moments = np.tensordot(pooling, weighted @ y[..., None], 1) + (ridge * prior)[:, None]
             weights = np.linalg.solve(normal, moments)[..., 0]
         return weights

@@ -14,6 +14,8 @@ from tftexp.forecast.base.theta import Theta
 class Regressors:
     theta: Theta = field(default_factory=Theta)
     """A classical forecast of each window from its own past."""
+    growth: bool = True
+    """Fit a growth that all series share. Without it, each series' own trend is extrapolated too far."""
     growth_limit: float = 5.0
     """In output scales: the largest level to which growth is taken to be proportional."""
 
@@ -24,6 +26,10 @@ class Regressors:
         filled, ahead = by_season.reshape(stats.raw.shape), np.arange(horizon)
         expected, recent = stats.seasonal(ahead), np.arange(-max(3, season // 4), 0)
         first, second, third = (by_season[:, back, ahead % season] for back in (-1, -2, -3))
+        growth = {
+            "constant growth": scale,
+            "proportional growth": np.clip(level, -limit * scale, limit * scale) / limit,
+        }
         return {
             "Theta forecast": self.theta.forecast(filled, ~np.isnan(stats.raw), season, horizon) - expected,
             "last season": first - expected,
@@ -33,7 +39,5 @@ class Regressors:
             "last value": filled[:, -1:] - level,
             "trend over one season": level - by_season.mean(axis=2)[:, -2:-1],
             "long-run mean": filled[:, -(seasons // 2 * season) :].mean(axis=1, keepdims=True) - level,
-            # Growth that all series share. Without these two, each series' own trend would be extrapolated too far.
-            "constant growth": scale,
-            "proportional growth": np.clip(level, -limit * scale, limit * scale) / limit,
+            **(growth if self.growth else {}),
         }

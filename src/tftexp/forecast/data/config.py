@@ -22,6 +22,7 @@ _CHOICES = {
     "week_numbering": ("iso", "us"),
     "split": ("date", "series"),
 }
+_BATCH_STEPS = 64 * 192
 _LEAST = {
     "horizon": 1,
     "season": 1,
@@ -101,8 +102,8 @@ class DataConfig:
     max_steps: int | None = None
     """The most steps, gaps included, that all series may span together. Replaces the built-in limits."""
 
-    batch_size: int = 64
-    """Windows in a training step, over all devices together."""
+    batch_size: int | None = None
+    """Windows in a training step, over all devices together. By default 64, or fewer beyond a horizon of 192."""
     split: str | None = None
     """`date` cuts all series at the same times, and `series` each from its own end. By default `date`, given dates."""
     test_origins: int | None = None
@@ -154,6 +155,10 @@ class DataConfig:
             self.horizon, self.season = self.horizon or horizon, self.season or season
             if self.test_origins is None and self.test_start is None:
                 self.test_origins = 1
+
+    def batch_size_for(self, horizon: int) -> int:
+        """A long window holds many examples, so by default a step's cost does not grow with the horizon."""
+        return self.batch_size or next((size for size in (64, 32, 16, 8) if size * horizon <= _BATCH_STEPS), 4)
 
     def limits(self) -> tuple[float | None, float | None]:
         """`bounds` as a pair."""

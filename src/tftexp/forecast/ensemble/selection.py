@@ -54,7 +54,7 @@ class ModelSelection:
             others = zip(self.members[len(numbers) :], self.weights[len(numbers) :], strict=True)
             parts += [f"{member.name} ({weight:.0%})" for member, weight in others]
         text = f"The model {'averages' if len(self.members) > 1 else 'is'} {_listed(parts)}"
-        steps = {"refitted on all history": refitted, "calibrated": self.calibration is not None}
+        steps = {"refitted on all history": refitted, "calibrated": self.calibration not in (None, Calibration())}
         done = " and ".join(step for step, happened in steps.items() if happened)
         return f"{text}, {done}." if done else f"{text}."
 

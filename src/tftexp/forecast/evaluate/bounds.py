@@ -57,7 +57,7 @@ def exact_zeros(forecast: Forecast, panel: Panel, series: np.ndarray, origins: n
     """
     if not steps:
         return forecast
-    series, origins = np.asarray(series), np.asarray(origins)
+    series, origins, steps = np.asarray(series), np.asarray(origins), min(steps, int(np.max(origins, initial=1)))
     quantiles, levels = np.array(forecast.quantiles), np.array(forecast.levels.values)
     for start in range(0, len(series), _BATCH_WINDOWS):
         at = slice(start, start + _BATCH_WINDOWS)

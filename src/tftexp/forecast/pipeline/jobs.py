@@ -135,7 +135,7 @@ def training_run(settings: Settings, trial: Trial, panel_dir: Path, deadline: fl
         config=settings.model,
         trainer=settings.trainer,
         callbacks=settings.callbacks,
-        batch_size=settings.data.batch_size,
+        batch_size=settings.data.batch_size_for(panel.schema.horizon),
         objective=settings.objectives[0],
         stages=settings.stages,
         deadline=deadline,

@@ -13,7 +13,6 @@ from tftexp.forecast.models.naive import NaiveModel
 from tftexp.forecast.pipeline import jobs
 from tftexp.forecast.pipeline.cache import CachedModel, FinishCache, Training, Until
 from tftexp.forecast.pipeline.candidates import Candidate, RememberingModel
-from tftexp.forecast.pipeline.settings import training_key
 
 if TYPE_CHECKING:
     from tftexp.forecast.models.base import ForecastModel
@@ -71,7 +70,8 @@ def _training(results: FinishCache, candidate: Candidate, model: CachedModel, un
     trial = candidate.trial
     cfg = results.trial_config(trial) if trial else candidate.cfg
     assert cfg is not None
-    name = f"refit-{trial.number if trial else candidate.key}-{until}-{results.key(model.digest, training_key(cfg))}"
+    key = results.key(model.digest, results.training_key(cfg))
+    name = f"refit-{trial.number if trial else candidate.key}-{until}-{key}"
     history = "all history" if until == "end" else "the history before the test period"
     epochs = trial.attrs.get("epochs_trained") if trial else None
     job = partial(jobs.refit, source=model.folder, ends=results.ends(until), epochs_trained=epochs)

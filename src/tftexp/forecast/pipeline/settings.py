@@ -83,12 +83,13 @@ class Settings:
             check_target(key, node)
 
 
-def training_key(cfg: DictConfig) -> str:
-    """Text that stands for all that decides what a fit gives, on one panel."""
+def training_key(cfg: DictConfig, horizon: int) -> str:
+    """Text that stands for all that decides what a fit gives, on one panel with this horizon."""
     settings = Settings.read(cfg)
     stages = [getattr(settings.stages, name).to_json() for name in settings.family.stages]
     trainer = {key: value for key, value in asdict(settings.trainer).items() if key not in LAUNCH_KEYS}
-    parts = [settings.model.to_json(), stages, trainer, settings.callbacks, settings.data.batch_size, cfg.seed]
+    batch_size = settings.data.batch_size_for(horizon)
+    parts = [settings.model.to_json(), stages, trainer, settings.callbacks, batch_size, cfg.seed]
     return json.dumps(parts, sort_keys=True)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tftexp import Sweep, Task
 from tftexp.errors import InputError
 from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.features.prepared import prepared
 from tftexp.forecast.features.preprocessor import STAGES
 from tftexp.forecast.models.config import ModelConfig
 from tftexp.forecast.models.family import NeuralFamily
@@ -22,12 +24,15 @@ from tftexp.forecast.pipeline.data import open_data, prepare_data
 from tftexp.forecast.pipeline.limits import check_horizon
 from tftexp.forecast.pipeline.settings import Settings
 from tftexp.forecast.serving.bundle import PARTS
+from tftexp.forecast.stage import CUSTOM
 from tftexp.ownership import OwnedFolder
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
 
     from tftexp import Trial
+    from tftexp.forecast.data.panel import Panel
+    from tftexp.forecast.data.splits import Splits
 
 
 class ForecastTask(Task):
@@ -97,13 +102,15 @@ class ForecastTask(Task):
         self._started = time.time()
         for config in self._rivals:
             get_family(config.family).prepare(config)
-        trainer = settings.trainer
+        trainer, batch_size = settings.trainer, settings.data.batch_size_for(panel.schema.horizon)
+        self._reading = self._reading | {"batch_size": batch_size}
         if trainer.limit_train_batches is None:
-            batches = trainer.batches_per_epoch(panel, splits.train_end, settings.data.batch_size)
+            batches = trainer.batches_per_epoch(panel, splits.train_end, batch_size)
             trainer = replace(trainer, limit_train_batches=batches)
         notices = [get_family(name).prepare(config) for name, config in self._models.items()]
         for notice in filter(None, [*notices, trainer.notice]):
             sweep.say(notice)
+        _use_the_wait(settings, panel, self.panel_dir, splits)
         return {**data.facts, "task.objective": names, "model.quantiles": list(settings.model.levels.extra)}
 
     def describe_dataset(self) -> Mapping[str, Any]:
@@ -128,6 +135,16 @@ class ForecastTask(Task):
 
     def _budget(self, sweep: Sweep) -> Budget:
         return Budget.of(self._started, sweep.deadline, [trial.seconds for trial in sweep.best])
+
+
+def _use_the_wait(settings: Settings, panel: Panel, panel_dir: Path, splits: Splits) -> None:
+    """While the ranks' libraries are imported, do what they would otherwise wait for later."""
+    stages = settings.stages
+    # A fault in a user's own stage should fail a trial, and not the driver.
+    if {*settings.family.stages} == {*STAGES} and all(getattr(stages, name).name != CUSTOM for name in STAGES):
+        prepared(panel, panel_dir, splits.train_end, stages)
+    for module in ("tftexp.forecast.pipeline.finish", *(["optuna.importance"] if settings.finish.report else [])):
+        importlib.import_module(module)
 
 
 def _needs_gpu(precision: str) -> InputError:

@@ -48,7 +48,8 @@ def train_on(
     bundle, panel, options = Bundle.read(model), Panel.load(panel_dir), LoadOptions(str(trial.device), trust_code=True)
     training, old = bundle.manifest["training"], bundle.load(options)
     trainer = replace(read_group(TrainerConfig, "trainer", cfg.trainer), enable_checkpointing=False)
-    learner = _Learner(trial, panel, panel_dir, trainer, training.get("batch_size", DataConfig.batch_size), count())
+    batch_size = DataConfig(batch_size=training.get("batch_size")).batch_size_for(panel.schema.horizon)
+    learner = _Learner(trial, panel, panel_dir, trainer, batch_size, count())
 
     def predict(model: Ensemble, panel: Panel, windows: Origins) -> Forecast:
         return predict_on_ranks(model, trial, panel, *windows, _WINDOWS_PER_CHUNK)

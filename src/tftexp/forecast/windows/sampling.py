@@ -12,7 +12,7 @@ from tftexp.forecast.windows.cycles import CycleRules
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
 
-_SAMPLE_POINTS, _SAMPLE_WINDOWS = 50_000, (256, 4096)
+_SAMPLE_POINTS, _SAMPLE_WINDOWS = 50_000, (32, 4096)
 """`whole_windows` gives about this many points, within these numbers of windows."""
 
 

@@ -31,7 +31,8 @@ from tftexp.runner.sweep.plan import Search
 from tftexp.runner.sweep.snapshot import to_plain
 from tftexp.runner.sweep.storage import sqlite_uri
 
-KEY, FORMAT = "tftexp", Format("The study", [studies.record_1_to_2, studies.record_2_to_3])
+KEY = "tftexp"
+FORMAT = Format("The study", [studies.record_1_to_2, studies.record_2_to_3, studies.record_3_to_4])
 
 
 def upgraded(marked: dict[str, Any], study_name: str, folder: Path) -> dict[str, Any]:

@@ -106,7 +106,9 @@ def _with_spread(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray,
     late, early = examples.late, ~examples.late
     if min(late.sum(), early.sum()) < _MIN_HELD_OUT:
         late = early = np.ones_like(late)
-    held_out = _booster(run, examples.features[early], examples.target[early])
+    # Binning the features takes as long as many trees, so the three boosters share it.
+    data = Dataset(examples.features, examples.target, params=_parameters(run)).construct()
+    held_out = _booster(run, _rows_of(data, early))
     # Under a time limit, most of the time must remain for the trees that forecast.
     deadline = time.time() + (run.deadline - time.time()) / 3
     _boost(held_out, math.ceil(rules.held_out_rounds * rounds), deadline)
@@ -114,15 +116,13 @@ def _with_spread(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarray,
 
     smaller = {"num_leaves": rules.spread_leaves, "min_data_in_leaf": rules.spread_leaf_rows}
     sizes = np.abs(error) + _MIN_ERROR
-    spread = _booster(
-        run, examples.features[late], sizes, objective="gamma", learning_rate=rules.spread_rate, **smaller
-    )
+    errors = _rows_of(data, late).set_label(sizes)
+    spread = _booster(run, errors, objective="gamma", learning_rate=rules.spread_rate, **smaller)
     _boost(spread, rules.spread_rounds, run.deadline)
     standardised = error / spread.predict(examples.features[late], num_threads=_threads())
     # Centred on their median, since the bias of one period says little about the next.
     quantiles = np.quantile(standardised, config.levels.values) - np.median(standardised)
-    centre = _booster(run, examples.features, examples.target)
-    return LightGBMModel(config, preprocessor, centre, spread, quantiles.tolist())
+    return LightGBMModel(config, preprocessor, _booster(run, data), spread, quantiles.tolist())
 
 
 def _mean(run: TrainingRun, model: LightGBMModel, ends: np.ndarray) -> MeanRegression:
@@ -162,9 +162,12 @@ def _draw_examples(run: TrainingRun, preprocessor: Preprocessor, ends: np.ndarra
     return examples
 
 
-def _booster(run: TrainingRun, features: np.ndarray, target: np.ndarray, **changes: Any) -> Booster:
-    parameters = _parameters(run) | changes
-    return Booster(parameters, Dataset(features, target, params=parameters))
+def _rows_of(data: Dataset, wanted: np.ndarray) -> Dataset:
+    return data.subset(np.flatnonzero(wanted).tolist()).construct()
+
+
+def _booster(run: TrainingRun, data: Dataset, **changes: Any) -> Booster:
+    return Booster(_parameters(run) | changes, data)
 
 
 def _parameters(run: TrainingRun) -> dict[str, Any]:
