@@ -15,7 +15,7 @@ from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.evaluate.objective import losses
 from tftexp.forecast.ingest.load import load_panel
 from tftexp.forecast.pipeline.limits import check_covariates
-from tftexp.forecast.pipeline.settings import Settings
+from tftexp.forecast.pipeline.settings import Settings, training_key
 from tftexp.forecast.pipeline.task import ForecastTask
 from tftexp.text import as_override_value
 
@@ -107,3 +107,16 @@ def test_a_name_that_looks_like_an_interpolation_stays_text(planned, multirun):
     )
     data = Settings.read(planned.plan.compose(0, {}).cfg).data
     assert (data.target, data.known, data.sheet) == (name, [name], name)
+
+
+@pytest.mark.parametrize(("horizon", "windows"), [(1, 64), (192, 64), (193, 32), (720, 16), (4800, 4)])
+def test_a_default_batch_has_fewer_windows_of_a_long_horizon(horizon, windows):
+    assert DataConfig().batch_size_for(horizon) == windows
+    assert DataConfig(batch_size=100).batch_size_for(horizon) == 100
+
+
+def test_a_recorded_batch_size_is_the_same_training_as_the_default_that_gave_it():
+    def key(size):
+        return training_key(OmegaConf.create(config(data={"batch_size": size}) | {"seed": 0}), horizon=720)
+
+    assert key(None) == key(16) != key(64)

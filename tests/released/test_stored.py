@@ -17,7 +17,7 @@ from support import QUANTILE_COLUMNS, curve, mlflow_runs, results, train
 
 import tftexp
 from tftexp.cli.forecast import main as forecast_command
-from tftexp.migrations.studies import record_1_to_2, record_2_to_3
+from tftexp.migrations.studies import record_1_to_2, record_2_to_3, record_3_to_4
 from tftexp.runner.hydra.families import stored_searches
 from tftexp.runner.sweep.driver import stored_config
 from tftexp.runner.sweep.grammar import parse_parameter
@@ -208,6 +208,9 @@ def test_a_stored_sweep_loses_only_the_settings_that_no_longer_exist():
     kept = {"finish.rules.weights.least_gain": 0.01, "finish.challengers": ["lightgbm"]}
     gone = {"finish.rules.weights.shrinkage": 0.5, "finish.rules.calibration.shape_prior": 1.0}
     assert record_2_to_3({"config": kept | gone, "facts": {}}, {}) == {"config": kept, "facts": {}}
+    kept = {"base.regression.ridge": 6.0, "linear/base.regressors.growth_limit": 5.0}
+    gone = {"base.regression.recency": 2.0, "linear/base.regression.growth_ridge": 3.0}
+    assert record_3_to_4({"config": kept | gone}, {}) == {"config": kept | {"linear/base.regressors.growth": True}}
 
 
 @pytest.mark.parametrize(
