@@ -83,3 +83,5 @@ rules:
   sparse_steps: 365
   # A refit is dropped if it moves the median by more than this many half-widths of the validated 80% interval.
   stray: 1.0
+  # Or if its loss is this share above the validated model's, on held-out windows that it has now trained on.
+  refit_harm: 0.1

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+from tftexp.forecast.data.splits import Origins
 from tftexp.forecast.ensemble.calibration import Calibration
 from tftexp.forecast.ensemble.model import Ensemble, Rules
 from tftexp.forecast.ensemble.selection import ModelSelection, Selector, choose_members, strays
@@ -18,6 +19,7 @@ from tftexp.forecast.models.chronos.config import ChronosConfig
 from tftexp.forecast.models.registry import get_family
 from tftexp.forecast.pipeline.cache import CachedModel
 from tftexp.forecast.pipeline.candidates import Candidate
+from tftexp.forecast.pipeline.refits import RefitCheck
 
 
 @dataclass
@@ -198,6 +200,36 @@ def test_a_naive_forecast_gets_weight_only_if_it_earns_it(validation):
 def test_a_refit_strays_if_it_moves_far_and_away_from_the_naive_forecast(refitted, naive, expected):
     validated = Forecast(100 + np.broadcast_to(np.linspace(-5, 5, 9), (4, 3, 9)))
     assert strays(validated, *(Forecast.point(np.full((4, 3), one)) for one in (refitted, naive)), 1.0) == expected
+
+
+@dataclass
+class Level:
+    """Forecasts one level from origins before `until`, and 100 from later ones."""
+
+    level: float
+    until: int
+
+    def predict(self, panel, series, origins):
+        centres = np.where(origins < self.until, self.level, 100.0)[:, None, None]
+        return Forecast(np.broadcast_to(centres + norm.ppf(DECILES), (len(series), 4, 9)))
+
+
+@pytest.mark.parametrize(
+    ("until", "refitted", "fault"),
+    [
+        ("test", Level(100.1, 99), None),
+        ("test", Level(102, 16), "fits the latest history worse than"),
+        ("end", Level(102, 20), "fits the latest history worse than"),
+        ("end", Level(102, 16), None),  # It may forget what held before the test period.
+        ("end", Level(110, 99), "strays too far from"),
+    ],
+)
+def test_a_refit_must_fit_the_windows_that_only_it_has_trained_on(validation, until, refitted, fault):
+    panel, series = validation[0], np.arange(300)
+    splits = SimpleNamespace(validation=Origins(series, np.full(300, 12)), test=Origins(series, np.full(300, 16)))
+    ends = {"test": splits.test.origin, "end": panel.lengths}
+    check = RefitCheck.of(SimpleNamespace(panel=panel, splits=splits, ends=ends.get), until)
+    assert check.fault(Level(100, 99), refitted, Rules()) == fault
 
 
 @pytest.mark.parametrize(("centre", "steps", "zeros"), [(1.5, 365, 7), (1.5, 0, 0), (6.0, 365, 0)])

@@ -45,6 +45,8 @@ class Rules:
     """A quantile near zero becomes zero if it was so over this many steps of the series' history. 0 is off."""
     stray: float = 1.0
     """A refit is dropped if it moves the median by more than this many half-widths of the validated 80% interval."""
+    refit_harm: float = 0.1
+    """Or if its loss is this share above the validated model's, on held-out windows that it has now trained on."""
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,33 @@
-"""Refit candidates on more history. No period is left on which to score a refit, so it must stay near its model."""
+"""Refit candidates on more history.
+
+No unseen period is left on which to score a refit. So it must stay near its model, and must not do worse than that
+model on the very windows that only the refit has trained on.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tftexp.forecast.ensemble.selection import strays
+from tftexp.forecast.evaluate.metrics import Actuals
+from tftexp.forecast.evaluate.objective import losses
 from tftexp.forecast.models.naive import NaiveModel
 from tftexp.forecast.pipeline import jobs
 from tftexp.forecast.pipeline.cache import CachedModel, FinishCache, Training, Until
 from tftexp.forecast.pipeline.candidates import Candidate, RememberingModel
 
 if TYPE_CHECKING:
-    from tftexp.forecast.models.base import ForecastModel
+    from tftexp.forecast.data.panel import Panel
+    from tftexp.forecast.ensemble.model import Rules
+    from tftexp.forecast.models.base import ForecastModel, Predictor
     from tftexp.forecast.pipeline.config import FinishConfig
 
-_CHECKED_SERIES = 128
+_CHECKED_WINDOWS = 128
 
 
 def refit_candidates(results: FinishCache, config: FinishConfig, wanted: Mapping[Until, Sequence[Candidate]]) -> None:
@@ -31,18 +40,16 @@ def refit_candidates(results: FinishCache, config: FinishConfig, wanted: Mapping
     ]
     # A model's two refits take equally long, so they run side by side, each on half of the cores.
     refitted = _refitted(results, missing, at_once=2 if config.backtest else 1)
-    windows = {until: _checked_windows(results.ends(until)) for until in wanted}
-    results.prefetch(*(([candidate.model, model], *windows[until]) for (candidate, until), model in refitted.items()))
+    checks = {until: RefitCheck.of(results, until) for until in wanted}
+    results.prefetch(
+        *(([candidate.model, model], *checks[until].windows) for (candidate, until), model in refitted.items())
+    )
     for candidate, until in missing:
         candidate.refits[until] = candidate.model
         if (candidate, until) not in refitted:
             continue
-        models = candidate.model, refitted[candidate, until], NaiveModel(results.panel.schema.season)
-        before, after, naive = (model.predict(results.panel, *windows[until]) for model in models)
-        if strays(before, after, naive, config.rules.stray):
-            results.sweep.say(
-                f"The refit of {candidate.name} strays too far from the validated model, which is used instead."
-            )
+        if fault := checks[until].fault(candidate.model, refitted[candidate, until], config.rules):
+            results.sweep.say(f"The refit of {candidate.name} {fault} the validated model, which is used instead.")
         else:
             candidate.refits[until] = refitted[candidate, until]
 
@@ -78,7 +85,31 @@ def _training(results: FinishCache, candidate: Candidate, model: CachedModel, un
     return Training(name, f"Refitting {candidate.name} on {history}", job, cfg)
 
 
-def _checked_windows(ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    series = np.flatnonzero(ends > 0)
-    series = series[np.unique(np.linspace(0, len(series) - 1, _CHECKED_SERIES).astype(int))]
-    return series, ends[series]
+@dataclass(frozen=True)
+class RefitCheck:
+    panel: Panel
+    learnt: Actuals
+    """Some of the latest held-out windows that the refit has trained on."""
+    windows: tuple[np.ndarray, np.ndarray]
+    """The series and origins of those, followed by some that begin where the refit's history ends."""
+
+    @classmethod
+    def of(cls, results: FinishCache, until: Until) -> RefitCheck:
+        panel, splits, ends = results.panel, results.splits, results.ends(until)
+        latest = splits.test if until == "end" and len(splits.test.series) else splits.validation
+        learnt, ahead = Actuals.cut(panel, *map(_spread, latest)), _spread(np.flatnonzero(ends > 0))
+        return cls(panel, learnt, (np.append(learnt.series, ahead), np.append(learnt.origins, ends[ahead])))
+
+    def fault(self, validated: Predictor, refitted: Predictor, rules: Rules) -> str | None:
+        models = validated, refitted, NaiveModel(self.panel.schema.season)
+        forecasts = [model.predict(self.panel, *self.windows) for model in models]
+        learnt, ahead = np.split(np.arange(len(self.windows[0])), [len(self.learnt.series)])
+        before, after, naive = (forecast.take(ahead) for forecast in forecasts)
+        if strays(before, after, naive, rules.stray):
+            return "strays too far from"
+        loss_before, loss_after = (losses(self.learnt, forecast.take(learnt))["wql"] for forecast in forecasts[:2])
+        return "fits the latest history worse than" if loss_after > (1 + rules.refit_harm) * loss_before else None
+
+
+def _spread(values: np.ndarray) -> np.ndarray:
+    return values[np.unique(np.linspace(0, len(values) - 1, _CHECKED_WINDOWS).astype(int))]
