@@ -93,7 +93,8 @@ class App(AppHooks):
         trainer_devices.apply_trainer_devices(config)
         # A user's task may read it, and has no horizon to choose it by. To a DataLoader, None would mean no batches.
         data = OmegaConf.to_container(config.data) if OmegaConf.is_dict(config.get("data")) else None
-        if isinstance(data, dict) and data.get("batch_size", 0) is None and not self._is_forecaster(config):
+        is_unset = isinstance(data, dict) and data.get("batch_size", 0) is None
+        if is_unset and "function" in config.task and not self._is_forecaster(config):
             config.data.batch_size = DataConfig().batch_size_for(horizon=1)
 
     def hint(self, error: BaseException, overrides: Sequence[str]) -> str | None:
