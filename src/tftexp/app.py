@@ -24,7 +24,7 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError
 from tftexp import hydra_versions
 from tftexp.config import nearest, refuse_unknown_keys
 from tftexp.errors import InputError, exit_on_error
-from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.data.config import DataConfig, default_batch_size
 from tftexp.forecast.pipeline.schemas import SCHEMAS
 from tftexp.redaction import remember_secrets
 from tftexp.runner.hydra.config import SweeperConfig
@@ -88,14 +88,13 @@ class App(AppHooks):
         is_argument = re.match(rf"(callbacks|({'|'.join(SCHEMAS)})\.\w+)\.[\w.-]+=", override)
         return f"++{override}" if is_argument else override
 
+    def derive_defaults(self, config: DictConfig) -> None:
+        if OmegaConf.get_type(config.get("data")) is DataConfig and config.data.batch_size is None:
+            config.data.batch_size = default_batch_size(config.data.horizon)
+
     def configure(self, config: DictConfig) -> None:
         refuse_unknown_keys("task", config.task, _TASK_KEYS, only_near=True)
         trainer_devices.apply_trainer_devices(config)
-        # A user's task may read it, and has no horizon to choose it by. To a DataLoader, None would mean no batches.
-        data = OmegaConf.to_container(config.data) if OmegaConf.is_dict(config.get("data")) else None
-        is_unset = isinstance(data, dict) and data.get("batch_size", 0) is None
-        if is_unset and "function" in config.task and not self._is_forecaster(config):
-            config.data.batch_size = DataConfig().batch_size_for(horizon=1)
 
     def hint(self, error: BaseException, overrides: Sequence[str]) -> str | None:
         """For a key that the config lacks. Hydra's own error never suggests one."""

@@ -15,7 +15,7 @@ from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.evaluate.objective import losses
 from tftexp.forecast.ingest.load import load_panel
 from tftexp.forecast.pipeline.limits import check_covariates
-from tftexp.forecast.pipeline.settings import Settings, training_key
+from tftexp.forecast.pipeline.settings import Settings
 from tftexp.forecast.pipeline.task import ForecastTask
 from tftexp.text import as_override_value
 
@@ -111,12 +111,11 @@ def test_a_name_that_looks_like_an_interpolation_stays_text(planned, multirun):
 
 @pytest.mark.parametrize(("horizon", "windows"), [(1, 64), (192, 64), (193, 32), (720, 16), (4800, 4)])
 def test_a_default_batch_has_fewer_windows_of_a_long_horizon(horizon, windows):
-    assert DataConfig().batch_size_for(horizon) == windows
-    assert DataConfig(batch_size=100).batch_size_for(horizon) == 100
+    assert DataConfig(horizon=horizon).windows_per_batch == windows
+    assert DataConfig(horizon=horizon, batch_size=100).windows_per_batch == 100
 
 
-def test_a_recorded_batch_size_is_the_same_training_as_the_default_that_gave_it():
-    def key(size):
-        return training_key(OmegaConf.create(config(data={"batch_size": size}) | {"seed": 0}), horizon=720)
-
-    assert key(None) == key(16) != key(64)
+@pytest.mark.parametrize(("horizon", "windows"), [(2, 64), (720, 16)])
+def test_other_settings_can_refer_to_the_default_batch_size(planned, horizon, windows):
+    planned("data.path=a.csv", f"data.horizon={horizon}", "model.hidden_size=${data.batch_size}", check=False)
+    assert planned.plan.compose(0, {}).cfg.model.hidden_size == windows

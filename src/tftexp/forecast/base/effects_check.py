@@ -16,6 +16,7 @@ from tftexp.forecast.base.effects_fit import fit_effects
 from tftexp.forecast.base.linear import Learnt, Linear
 from tftexp.forecast.base.profile import nan_mean
 from tftexp.forecast.data.panel import observe
+from tftexp.forecast.windows.sampling import evenly
 
 
 def choose_kind(base: Linear, windows: Lookback, ends: np.ndarray) -> str:
@@ -24,7 +25,7 @@ def choose_kind(base: Linear, windows: Lookback, ends: np.ndarray) -> str:
     rules, season, points = base.effects, base.season_of(panel.schema), panel.starts[series] + origins
     cutoff = int(np.quantile(points, 1 - rules.checked_share))
     later = np.flatnonzero(points >= cutoff)
-    later = later[np.unique(np.linspace(0, len(later) - 1, rules.checked_windows).astype(int))]
+    later = later[evenly(len(later), rules.checked_windows)]
     series, origins, earlier_ends = series[later], origins[later], np.clip(cutoff - panel.starts, 0, ends)
     ahead = np.arange(panel.schema.horizon)
     actual = observe(panel, series, origins[:, None] + ahead, ends[series])

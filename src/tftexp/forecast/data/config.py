@@ -156,9 +156,9 @@ class DataConfig:
             if self.test_origins is None and self.test_start is None:
                 self.test_origins = 1
 
-    def batch_size_for(self, horizon: int) -> int:
-        """A long window holds many examples, so by default a step's cost does not grow with the horizon."""
-        return self.batch_size or next((size for size in (64, 32, 16, 8) if size * horizon <= _BATCH_STEPS), 4)
+    @property
+    def windows_per_batch(self) -> int:
+        return self.batch_size or default_batch_size(self.horizon)
 
     def limits(self) -> tuple[float | None, float | None]:
         """`bounds` as a pair."""
@@ -183,3 +183,8 @@ class DataConfig:
         if hasattr(items, "keys") or not all(isinstance(item, str | int | float) for item in items):
             raise InputError(f"data.{key} must be a name or a list such as [a,b], not {value!r}.")
         return [str(item) for item in items]
+
+
+def default_batch_size(horizon: int | None) -> int:
+    """A long window holds many examples, so a step's cost need not grow with the horizon."""
+    return next((size for size in (64, 32, 16, 8) if size * (horizon or 1) <= _BATCH_STEPS), 4)

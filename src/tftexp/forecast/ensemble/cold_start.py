@@ -14,6 +14,7 @@ import pandas as pd
 
 from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.evaluate.tables import forecast_table
+from tftexp.forecast.windows.sampling import evenly
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
@@ -74,7 +75,7 @@ def _peers(panel: Panel, newcomer: dict[str, Any], least: int, most: int) -> np.
     current = np.flatnonzero(panel.starts + panel.lengths == newcomer["origin"])
     order = current[np.argsort(-likeness[current], kind="stable")]
     alike = order[likeness[order] >= likeness[order[:least][-1]]]
-    return alike[np.unique(np.linspace(0, len(alike) - 1, most).astype(int))]
+    return alike[evenly(len(alike), most)]
 
 
 def _with_plan(panel: Panel, series: np.ndarray, plan: dict[str, list[Any]]) -> Panel:

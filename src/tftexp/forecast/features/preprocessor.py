@@ -13,7 +13,7 @@ from tftexp.forecast.features.covariates import INPUTS, LAGGED, CategoricalFeatu
 from tftexp.forecast.features.settings import DefaultFeatures, Features
 from tftexp.forecast.scaling import ErrorScaler, Scaler
 from tftexp.forecast.stage import from_data, to_data
-from tftexp.forecast.windows.sampling import cut_histories
+from tftexp.forecast.windows.sampling import cut_histories, evenly
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
@@ -144,7 +144,7 @@ def _with_own_deviation(real: RealFeature, panel: Panel, ends: np.ndarray, value
     if ((values == low) | (values == high)).all():
         return real
     column, spreads = getattr(panel, f"{real.role}_real")[:, real.column], []
-    for series in np.unique(np.linspace(0, len(panel) - 1, _SAMPLE).astype(int)):
+    for series in evenly(len(panel), _SAMPLE):
         own = column[panel.offsets[series] : panel.offsets[series] + ends[series]].astype(np.float64)
         if len(own := own[np.isfinite(own)]):
             spreads.append((np.log(own) if low > 0 else own).var())

@@ -65,6 +65,10 @@ class NeuralModel:
         per_step += self.family.attention_bytes(self.config, with_attention) * spec.horizon
         return int(np.clip(_BATCH_BYTES // (per_step * (spec.context_length + spec.horizon)), 1, _MOST_WINDOWS))
 
+    def chunk_size(self) -> int:
+        """The windows that a rank forecasts in one call."""
+        return self.batch_size()
+
     @torch.no_grad()
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
         levels = self.config.levels

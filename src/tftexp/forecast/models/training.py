@@ -179,7 +179,7 @@ def after_refit(run: TrainingRun, network: nn.Module) -> None:
 def with_mean(run: TrainingRun, model: Any, ends: np.ndarray) -> Any:
     """Collective: all ranks forecast. Only rank 0's model is kept, so only that one gets a mean."""
     windows = run.panel, *whole_windows(run.panel, ends)
-    forecast = predict_on_ranks(model, run.trial, *windows, model.batch_size(), " to fit the mean")
+    forecast = predict_on_ranks(model, run.trial, *windows, model.chunk_size(), " to fit the mean")
     return model if run.trial.rank else replace(model, mean=MeanRegression.fit_to(*windows, forecast, run.config.mean))
 
 

@@ -146,7 +146,7 @@ class FinishCache:
 
     def fit(self, cfg: DictConfig, name: str, what: str, seconds: float) -> CachedModel | None:
         """A model that is fitted like a trial's, but outside the search. None if that fails, or time is too short."""
-        name = f"{name}-{self.key(self.training_key(cfg))}"
+        name = f"{name}-{self.key(training_key(cfg))}"
         return self.train([Training(name, f"Training {what}", partial(jobs.train, optional=True), cfg)], seconds)[0]
 
     def train(self, trainings: Sequence[Training], seconds: float, at_once: int = 1) -> list[CachedModel | None]:
@@ -187,9 +187,6 @@ class FinishCache:
     def run(self, job: Callable[..., Any], name: str, **arguments: Any) -> Any:
         bound = partial(job, panel_dir=self.panel_dir, **arguments)
         return self.sweep.run(bound, self.cfg, name=f"{self.dir.name}/{name}")
-
-    def training_key(self, cfg: DictConfig) -> str:
-        return training_key(cfg, self.panel.schema.horizon)
 
     def key(self, *parts: Path | np.ndarray | str) -> str:
         return digest(self.panel_dir.name, *parts)

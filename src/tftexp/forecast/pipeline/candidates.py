@@ -18,7 +18,7 @@ from tftexp.forecast.features.prepared import fitted_base
 from tftexp.forecast.models.none import BaseModel, BaseOnlyConfig
 from tftexp.forecast.models.registry import get_family
 from tftexp.forecast.pipeline.cache import CachedModel
-from tftexp.forecast.pipeline.settings import Settings
+from tftexp.forecast.pipeline.settings import Settings, training_key
 from tftexp.forecast.pipeline.stored import digest
 
 if TYPE_CHECKING:
@@ -172,7 +172,7 @@ def untuned_candidate(results: FinishCache) -> Candidate | None:
         # Its numbers rule out most trials, which spares composing their configs.
         numbers = {key: value for key, value in trial.params.items() if isinstance(value, int | float)}
         agrees = all(OmegaConf.select(cfg, key, default=value) == value for key, value in numbers.items())
-        return agrees and results.training_key(results.trial_config(trial)) == results.training_key(cfg)
+        return agrees and training_key(results.trial_config(trial)) == training_key(cfg)
 
     model = next(map(results.trial_model, filter(has_defaults, results.best)), None)
     if model is None:

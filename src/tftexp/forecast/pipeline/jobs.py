@@ -82,7 +82,7 @@ def forecast(
     panel = Panel.load(panel_dir)
     for number, (file, (folder, series, origins)) in enumerate(files.items(), start=1):
         chunk = get_family(read_manifest(folder)["family"]).windows_per_chunk
-        model = load_model(folder, _on_device(trial))
+        model = load_model(folder, _to_forecast(trial))
         whole = predict_on_ranks(model, trial, panel, series, origins, chunk, f", model {number} of {len(files)}")
         if trial.rank == 0:
             write_forecast(file, whole)
@@ -92,13 +92,13 @@ def forecast_new_series(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best:
     """Of the series that have no history."""
     if trial.rank != 0:
         return None
-    return newcomer_forecast(Bundle.read(best).load(_on_device(trial)), Panel.load(panel_dir))
+    return newcomer_forecast(Bundle.read(best).load(_to_forecast(trial)), Panel.load(panel_dir))
 
 
 def what_if(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best: Path) -> list[list[Any]]:
     bundle = Bundle.read(best)
     windows = min((family.effect_windows for family, _ in bundle.families()), default=Family.effect_windows)
-    model = replace(bundle.load(_on_device(trial)), trained_until=None)
+    model = replace(bundle.load(_to_forecast(trial)), trained_until=None)
     return covariate_effects(model, Panel.load(panel_dir), windows, partial(map_on_ranks, trial))
 
 
@@ -125,6 +125,10 @@ def _on_device(trial: Trial) -> LoadOptions:
     return LoadOptions(str(trial.device), trust_code=True)
 
 
+def _to_forecast(trial: Trial) -> LoadOptions:
+    return replace(_on_device(trial), forecast_only=trial.device.type == "cpu")
+
+
 def training_run(settings: Settings, trial: Trial, panel_dir: Path, deadline: float = math.inf) -> TrainingRun:
     panel, splits = open_data(panel_dir)
     return TrainingRun(
@@ -135,7 +139,7 @@ def training_run(settings: Settings, trial: Trial, panel_dir: Path, deadline: fl
         config=settings.model,
         trainer=settings.trainer,
         callbacks=settings.callbacks,
-        batch_size=settings.data.batch_size_for(panel.schema.horizon),
+        batch_size=settings.data.windows_per_batch,
         objective=settings.objectives[0],
         stages=settings.stages,
         deadline=deadline,

@@ -20,6 +20,8 @@ from tftexp.forecast.models.naive import NaiveModel
 from tftexp.forecast.pipeline import jobs
 from tftexp.forecast.pipeline.cache import CachedModel, FinishCache, Training, Until
 from tftexp.forecast.pipeline.candidates import Candidate, RememberingModel
+from tftexp.forecast.pipeline.settings import training_key
+from tftexp.forecast.windows.sampling import evenly
 
 if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
@@ -77,7 +79,7 @@ def _training(results: FinishCache, candidate: Candidate, model: CachedModel, un
     trial = candidate.trial
     cfg = results.trial_config(trial) if trial else candidate.cfg
     assert cfg is not None
-    key = results.key(model.digest, results.training_key(cfg))
+    key = results.key(model.digest, training_key(cfg))
     name = f"refit-{trial.number if trial else candidate.key}-{until}-{key}"
     history = "all history" if until == "end" else "the history before the test period"
     epochs = trial.attrs.get("epochs_trained") if trial else None
@@ -112,4 +114,4 @@ class RefitCheck:
 
 
 def _spread(values: np.ndarray) -> np.ndarray:
-    return values[np.unique(np.linspace(0, len(values) - 1, _CHECKED_WINDOWS).astype(int))]
+    return values[evenly(len(values), _CHECKED_WINDOWS)]

@@ -83,13 +83,12 @@ class Settings:
             check_target(key, node)
 
 
-def training_key(cfg: DictConfig, horizon: int) -> str:
-    """Text that stands for all that decides what a fit gives, on one panel with this horizon."""
+def training_key(cfg: DictConfig) -> str:
+    """Text that stands for all that decides what a fit gives, on one panel."""
     settings = Settings.read(cfg)
     stages = [getattr(settings.stages, name).to_json() for name in settings.family.stages]
     trainer = {key: value for key, value in asdict(settings.trainer).items() if key not in LAUNCH_KEYS}
-    batch_size = settings.data.batch_size_for(horizon)
-    parts = [settings.model.to_json(), stages, trainer, settings.callbacks, batch_size, cfg.seed]
+    parts = [settings.model.to_json(), stages, trainer, settings.callbacks, settings.data.windows_per_batch, cfg.seed]
     return json.dumps(parts, sort_keys=True)
 
 

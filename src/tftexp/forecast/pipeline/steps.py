@@ -160,8 +160,7 @@ def save(run: Finishing) -> None:
     jobs, panel, settings = run.jobs, run.jobs.panel, run.settings
     earlier_model = run.earlier and run.earlier["model"].get("digest", digest(*bundle_parts(run.best)))
     run.model = run.selection.ensemble("end", jobs.trained_until("end"))
-    batch_size = settings.data.batch_size_for(panel.schema.horizon)
-    training = {"objective": run.selector.objective, "batch_size": batch_size, **extent(panel)}
+    training = {"objective": run.selector.objective, "batch_size": settings.data.windows_per_batch, **extent(panel)}
     with jobs.sweep.replacing(run.best.name) as scratch:
         write_bundle(scratch, panel, replace(run.model, dependence=run.report.dependence), run.report.members, training)
     if digest(*bundle_parts(run.best)) != earlier_model:

@@ -102,10 +102,9 @@ class ForecastTask(Task):
         self._started = time.time()
         for config in self._rivals:
             get_family(config.family).prepare(config)
-        trainer, batch_size = settings.trainer, settings.data.batch_size_for(panel.schema.horizon)
-        self._reading = self._reading | {"batch_size": batch_size}
+        trainer = settings.trainer
         if trainer.limit_train_batches is None:
-            batches = trainer.batches_per_epoch(panel, splits.train_end, batch_size)
+            batches = trainer.batches_per_epoch(panel, splits.train_end, settings.data.windows_per_batch)
             trainer = replace(trainer, limit_train_batches=batches)
         notices = [get_family(name).prepare(config) for name, config in self._models.items()]
         for notice in filter(None, [*notices, trainer.notice]):

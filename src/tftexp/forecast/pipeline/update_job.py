@@ -12,7 +12,7 @@ import numpy as np
 
 from tftexp.config import read_group
 from tftexp.errors import SweepError
-from tftexp.forecast.data.config import DataConfig
+from tftexp.forecast.data.config import default_batch_size
 from tftexp.forecast.data.panel import Panel
 from tftexp.forecast.data.schema import Schema
 from tftexp.forecast.data.splits import Origins, Splits
@@ -48,7 +48,7 @@ def train_on(
     bundle, panel, options = Bundle.read(model), Panel.load(panel_dir), LoadOptions(str(trial.device), trust_code=True)
     training, old = bundle.manifest["training"], bundle.load(options)
     trainer = replace(read_group(TrainerConfig, "trainer", cfg.trainer), enable_checkpointing=False)
-    batch_size = DataConfig(batch_size=training.get("batch_size")).batch_size_for(panel.schema.horizon)
+    batch_size = training.get("batch_size") or default_batch_size(panel.schema.horizon)
     learner = _Learner(trial, panel, panel_dir, trainer, batch_size, count())
 
     def predict(model: Ensemble, panel: Panel, windows: Origins) -> Forecast:

@@ -81,3 +81,8 @@ def locate(panel: Panel, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The series of each panel row, and its step within that series."""
     series = np.searchsorted(panel.offsets, rows, side="right") - 1
     return series, rows - panel.offsets[series]
+
+
+def evenly(count: int, most: int) -> np.ndarray:
+    """Up to `most` of the indices below `count`, evenly spaced."""
+    return np.unique(np.linspace(0, count - 1, most if count else 0).astype(np.int64))

@@ -18,6 +18,9 @@ class AppHooks:
         """An override as Hydra needs it."""
         return override
 
+    def derive_defaults(self, config: DictConfig) -> None:
+        """Fill in defaults that depend on the config, before a resumed sweep's own values are put back."""
+
     def configure(self, config: DictConfig) -> None:
         """Work out the settings that follow from others."""
 

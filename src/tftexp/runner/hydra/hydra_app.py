@@ -170,9 +170,13 @@ class HydraApp:
             **rest,
         )
 
+    def restore(self, config: DictConfig, origin: Origin) -> dict[str, Any]:
+        self.hooks.derive_defaults(config)
+        return origin.restore(config)
+
     def _completed(self, config: DictConfig, origin: Origin) -> DictConfig:
         with explained():
-            origin.restore(config)
+            self.restore(config, origin)
             remember_secrets(OmegaConf.to_container(config))
             self.hooks.configure(config)
         return config

@@ -90,7 +90,7 @@ class TrialConfigs:
 
     def _command(self, values: Mapping[str, Any]) -> str:
         overrides = self._overrides(values)
-        return single_run_command(overrides, self.origin.restore(self._app.compose(overrides)))
+        return single_run_command(overrides, self._app.restore(self._app.compose(overrides), self.origin))
 
     def _resume(self, ranges: Mapping[str, str], n_trials: int | None) -> str:
         changes = [f"{self._spelling(key)}={text}" for key, text in ranges.items()]

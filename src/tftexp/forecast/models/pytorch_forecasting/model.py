@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from tftexp.forecast.models.pytorch_forecasting import LibraryConfig
 
 _WEIGHTS, _MOST_WINDOWS, _MOST_STEPS = "weights.safetensors", 256, 16_384
+_BATCHES_PER_CHUNK = 8
 
 
 def model_class(config: LibraryConfig) -> Any:
@@ -101,6 +102,10 @@ class LibraryModel:
         """For forecasting. It follows from the model alone, so every machine cuts the same batches."""
         steps = self.encoding.history + self.encoding.parameters["max_prediction_length"]
         return int(np.clip(_MOST_STEPS // steps, 1, _MOST_WINDOWS))
+
+    def chunk_size(self) -> int:
+        """Each call builds a TimeSeriesDataSet, which takes longer than forecasting several batches."""
+        return _BATCHES_PER_CHUNK * self.batch_size()
 
     def batches(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Iterable[ForecastBatch]:
         return self.encoding.batches(panel, np.asarray(series), np.asarray(origins), self.batch_size())

@@ -17,10 +17,8 @@ from torch.utils.data import DataLoader, RandomSampler
 from tftexp.errors import InputError
 from tftexp.forecast.data.panel import observe
 from tftexp.forecast.models import training
-from tftexp.forecast.models.distributed import predict_on_ranks
 from tftexp.forecast.models.lightning_module import Validation
 from tftexp.forecast.models.none import error_quantiles
-from tftexp.forecast.models.pytorch_forecasting import FAMILY
 from tftexp.forecast.models.pytorch_forecasting.arguments import dataset_arguments
 from tftexp.forecast.models.pytorch_forecasting.datasets import Encoding
 from tftexp.forecast.models.pytorch_forecasting.distributed import HALF_MASK_BIAS, ShardSafe
@@ -97,13 +95,13 @@ def fit(run: TrainingRun, validation: Actuals) -> Fitted:
     ends = run.splits.train_end
     model, dataset, _ = untrained(run, run.panel, ends)
     with_spread, batches = _spread_fitter(model, run.panel, ends), _batches_per_epoch(run)
-    validation_loader = _validate_on(run, model, validation, with_spread)
+    scored = Validation(validation, np.arange(len(validation.series)), run.objective)
+    size = training.even_batch_size(len(validation.series), model.batch_size())
+    validation_loader = _validate_on(run, model, scored, size, with_spread)
     trainer = training.fit_trainer(run)
     _train(run, trainer, model.network, training_loader(run, model.network, dataset, batches), validation_loader)
     model = with_spread()
-    model.network.to(run.trial.device)  # Lightning has moved it to the CPU.
-    forecast = predict_on_ranks(model, run.trial, run.panel, *run.splits.validation, FAMILY.windows_per_chunk)
-    return training.fit_result(run, trainer, model, batches, forecast)
+    return training.fit_result(run, trainer, model, batches, training.best_forecast(run, trainer, model, scored, size))
 
 
 def refit(run: TrainingRun, model: LibraryModel, ends: np.ndarray) -> LibraryModel:
@@ -147,12 +145,12 @@ def training_loader(run: TrainingRun, network: Any, dataset: ptf.TimeSeriesDataS
     return vectorised(dataset.to_dataloader(batch_size=run.batch_size, sampler=sampler, shuffle=False, drop_last=False))
 
 
-def _validate_on(run: TrainingRun, model: LibraryModel, actuals: Actuals, with_spread: Callable[[], Any]) -> DataLoader:
+def _validate_on(
+    run: TrainingRun, model: LibraryModel, scored: Validation, size: int, with_spread: Callable[[], Any]
+) -> DataLoader:
     """Give the network the hooks that score it as every family is scored. The loader numbers the batches."""
-    size = training.even_batch_size(len(actuals.series), model.batch_size())
-    batches = list(model.encoding.batches(run.panel, actuals.series, actuals.origins, size))
-    places = torch.arange(len(actuals.series))
-    scored, network = Validation(actuals, places.numpy(), run.objective), model.network
+    batches = list(model.encoding.batches(run.panel, scored.actuals.series, scored.actuals.origins, size))
+    places, network = torch.from_numpy(scored.rows), model.network
     forecasts: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def before_validation() -> None:
