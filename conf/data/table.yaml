@@ -59,3 +59,4 @@ split_windows: 120            # about how many windows each gets when there are 
 split_points: 20000           # fewer, if those would hold more steps than this
 max_validation_windows: 2048  # of more, validation takes a sample
 max_test_points: 1000000      # further test origins only within this many steps
+max_covariates: 300           # a table with more is refused

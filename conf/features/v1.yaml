@@ -30,6 +30,8 @@ trees:
   seasons_back: 8
   # The steps around it at which the known covariates are read.
   neighbours: [-2, -1, 1, 2]
+  # Only so many known covariates are read there and at the lags: those that move most with the target.
+  major_covariates: 16
   # The recent steps that are averaged are at least this many.
   least_recent: 13
   most_recent: 672

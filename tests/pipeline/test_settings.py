@@ -90,10 +90,11 @@ def test_a_forecast_that_is_not_finite_has_no_score_even_over_a_gap():
 
 
 def test_too_many_covariates_are_refused_with_the_fix():
-    columns = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 1002))).add_prefix("x").assign(step=range(30))
+    columns = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 302))).add_prefix("x").assign(step=range(30))
     schema = load_panel(DataConfig(target="x0", horizon=2), columns).schema
-    with pytest.raises(InputError, match=r"1,001 covariates, and the limit is 1,000.*data\.past"):
-        check_covariates(schema)
+    with pytest.raises(InputError, match=r"301 covariates, and the limit is 300.*data\.past.*data\.max_covariates"):
+        check_covariates(schema, DataConfig.max_covariates)
+    check_covariates(schema, 301)
 
 
 @pytest.mark.parametrize("multirun", [False, True])

@@ -26,6 +26,12 @@ def upgrade(monkeypatch):
     return change
 
 
+def test_a_derived_default_is_not_announced_as_the_sweeps_own_setting(dry_sweep, planned):
+    dry_sweep(stop=0)
+    planned(HERE, check=False)
+    assert planned.plan.cfg.data.batch_size == 64 and not planned.plan.notice
+
+
 def test_a_sweep_keeps_its_templates_space_first_trial_budget_and_settings(dry_sweep, planned, upgrade):
     before = planned("template=thorough", check=False)
     dry_sweep("template=thorough", stop=0)

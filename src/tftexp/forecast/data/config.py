@@ -124,6 +124,8 @@ class DataConfig:
     """Of more, validation takes a sample."""
     max_test_points: int = 1_000_000
     """Every series is tested, but on further origins only within this many steps."""
+    max_covariates: int = 300
+    """A table with more is refused, since a sweep's time and memory grow with each."""
 
     bounds: Any = None
     """The least and the greatest possible target, such as [0,100] or [null,100]. Forecasts keep within them."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from tftexp.forecast.base import Base, Linear, Lookback, Summary
 from tftexp.forecast.features.covariates import INPUTS, LAGGED, CategoricalFeature, RealFeature
+from tftexp.forecast.features.relevance import minor_covariates
 from tftexp.forecast.features.settings import DefaultFeatures, Features
 from tftexp.forecast.scaling import ErrorScaler, Scaler
 from tftexp.forecast.stage import from_data, to_data
@@ -58,6 +59,8 @@ class Preprocessor:
     """Those of `features.inputs` that training could show."""
     extra: list[str]
     """The names that `Features.extra` gives."""
+    minor: list[str] = field(default_factory=list)
+    """The known covariates that trees read only at the step to forecast."""
 
     @classmethod
     def fit(cls, panel: Panel, ends: np.ndarray, stages: Stages) -> Preprocessor:
@@ -90,7 +93,8 @@ class Preprocessor:
         length = max(features.context_seasons * season, schema.horizon)
         length = int(np.clip(length, features.least_context, features.most_context))
         extra = list(features.extra(np.zeros((1, length)), schema.horizon, season))
-        return cls(stages, length, schema.horizon, schema.target, reals, categories, derived, extra)
+        minor = minor_covariates(panel, ends, features.trees.major_covariates)
+        return cls(stages, length, schema.horizon, schema.target, reals, categories, derived, extra, minor)
 
     def summarise(self, windows: Lookback, length: int) -> Summary:
         """As the base gives it, in the scaler's units."""

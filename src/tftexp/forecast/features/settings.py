@@ -19,6 +19,8 @@ class TreeColumns:
     """How many earlier seasons are compared with the step to forecast."""
     neighbours: list[int] = field(default_factory=lambda: [-2, -1, 1, 2])
     """The steps around it at which the known covariates are read."""
+    major_covariates: int = 16
+    """Only so many known covariates are read there and at the lags: those that move most with the target."""
     least_recent: int = 13
     """The recent steps that are averaged are at least this many."""
     most_recent: int = 672

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _MANY_STEPS = 5_000_000
 _SPLITS, _SETTINGS, _SETTINGS_FORMAT = "splits.npz", "settings.json", Format("The data settings")
-_FREE_SETTINGS = ("name", "path", "dataset", "future", "batch_size", "bounds")
+_FREE_SETTINGS = ("name", "path", "dataset", "future", "batch_size", "bounds", "max_covariates")
 """These say where the table is, or change neither the panel nor its splits."""
 
 
@@ -52,7 +52,8 @@ def prepare_data(data: DataConfig, sweep: Sweep, own_dataset: dict[str, Any] | N
     stored = _find_stored(sweep.dir.absolute(), sweep.fingerprint, data)
     panel, splits = (stored and _still_current(stored, data)) or _read(data)
     sweep.say(panel.describe())
-    check_covariates(panel.schema)
+    if not stored:
+        check_covariates(panel.schema, data.max_covariates)
     sweep.status("preparing the data", slow=len(panel.target) > _MANY_STEPS)
     facts = _facts(panel, splits)
     if own_dataset:

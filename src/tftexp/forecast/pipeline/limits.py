@@ -4,7 +4,7 @@ from tftexp.errors import InputError
 from tftexp.forecast.data.schema import Schema
 from tftexp.forecast.pipeline.settings import Settings
 
-MAX_HORIZON, MAX_COVARIATES = 5_000, 1_000
+MAX_HORIZON = 5_000
 
 
 def check_horizon(settings: Settings) -> None:
@@ -15,9 +15,10 @@ def check_horizon(settings: Settings) -> None:
         )
 
 
-def check_covariates(schema: Schema) -> None:
-    if len(schema.inputs) > MAX_COVARIATES:
+def check_covariates(schema: Schema, most: int) -> None:
+    if len(schema.inputs) > most:
         raise InputError(
-            f"The table has {len(schema.inputs):,} covariates, and the limit is {MAX_COVARIATES:,}. List those that "
-            "matter in data.past, data.known and data.static. If the columns are series, leave data.target out."
+            f"The table has {len(schema.inputs):,} covariates, and the limit is {most:,}. List those that matter in "
+            "data.past, data.known and data.static. If the columns are series, leave data.target out. Or raise "
+            "data.max_covariates: time and memory grow in proportion."
         )

@@ -43,8 +43,8 @@ def make_table(preprocessor: Preprocessor, windows: Lookback, ahead: np.ndarray)
         columns += rows.within_day_columns()
     extra = preprocessor.extra_inputs(rows.summary, preprocessor.stages.base.season_of(panel.schema))
     columns += [rows.pick(values[:, -panel.schema.horizon :]) for values in extra]
-    features = np.stack([np.broadcast_to(column, ahead.shape) for column in columns], axis=-1)
-    return Table(features.clip(-1e30, 1e30).astype(np.float32), rows.base, rows.scale)
+    features = [np.broadcast_to(np.clip(column, -1e30, 1e30, dtype=np.float64), ahead.shape) for column in columns]
+    return Table(np.stack(features, axis=-1, dtype=np.float32), rows.base, rows.scale)
 
 
 class _Rows:
@@ -116,7 +116,7 @@ class _Rows:
         read = self.covariates.read
         past = [one[:, :1] - nan_mean(one, axis=1)[:, None] for one in read("past", self.recent, self.origins)]
         static = read("static", self.origins[:, None], self.origins + 1)
-        return [*static, *read("calendar", self.steps, self.ends), *past]
+        return [*static, *read("plain", self.steps, self.ends), *past]
 
     def known_columns(self) -> tuple[list[np.ndarray], np.ndarray]:
         """Also how much each step of `same_phase` is like the step to forecast, by the known covariates."""
@@ -179,11 +179,9 @@ class _Covariates:
     def __init__(self, panel: Panel, preprocessor: Preprocessor, series: np.ndarray, firsts: np.ndarray) -> None:
         self._panel, self._series, self._firsts = panel, series, firsts
         # Holidays stay with the user's own known covariates, so that the days around them are features too.
-        calendar = {name for name, kind in panel.schema.calendar.items() if kind != HOLIDAYS}
-        self._reals = [("calendar" if one.name in calendar else one.role, one) for one in preprocessor.reals]
-        self._categoricals = [
-            ("calendar" if one.name in calendar else one.role, one) for one in preprocessor.categoricals
-        ]
+        plain = {*preprocessor.minor, *(name for name, kind in panel.schema.calendar.items() if kind != HOLIDAYS)}
+        self._reals = [("plain" if one.name in plain else one.role, one) for one in preprocessor.reals]
+        self._categoricals = [("plain" if one.name in plain else one.role, one) for one in preprocessor.categoricals]
         self.deviations = [real.deviation for kind, real in self._reals if kind == "known"]
         """Of the known covariates, in the order of `read`. Two categories count as far apart."""
         self.deviations += [0.5 for kind, _ in self._categoricals if kind == "known"]
