@@ -211,6 +211,8 @@ def test_a_stored_sweep_loses_only_the_settings_that_no_longer_exist():
     kept = {"base.regression.ridge": 6.0, "linear/base.regressors.growth_limit": 5.0}
     gone = {"base.regression.recency": 2.0, "linear/base.regression.growth_ridge": 3.0}
     assert record_3_to_4({"config": kept | gone}, {}) == {"config": kept | {"linear/base.regressors.growth": True}}
+    trees = record_3_to_4({"config": {"features.trees.neighbours": [1]}}, {})["config"]
+    assert trees == {"features.trees.neighbours": [1], "features.trees.major_covariates": 1000}
 
 
 @pytest.mark.parametrize(

@@ -57,11 +57,16 @@ def record_2_to_3(record: dict[str, Any], marker: Mapping[str, Any]) -> dict[str
 
 
 def record_3_to_4(record: dict[str, Any], marker: Mapping[str, Any]) -> dict[str, Any]:
-    """Without two rules of the linear forecast, whose growth can now be switched off."""
+    """Without two rules of the linear forecast, and with two settings at the values that were implied."""
     record = _without(record, {"base.regression.recency", "base.regression.growth_ridge"})
-    limits = [key for key in record.get("config", ()) if key.endswith("base.regressors.growth_limit")]
-    switches = {key.removesuffix("_limit"): True for key in limits}
-    return record | {"config": record["config"] | switches} if switches else record
+    beside = {"base.regressors.growth_limit": ("growth", True), "features.trees.neighbours": ("major_covariates", 1000)}
+    added = {
+        f"{key.rpartition('.')[0]}.{name}": value
+        for key in record.get("config", ())
+        for old, (name, value) in beside.items()
+        if key.endswith(old)
+    }
+    return record | {"config": record["config"] | added} if added else record
 
 
 def _without(record: dict[str, Any], gone: set[str]) -> dict[str, Any]:
