@@ -93,11 +93,11 @@ def horizon(home: Path, options: argparse.Namespace) -> None:
         sweep("horizon", folder, f"data.horizon={steps}", *options.overrides, steps=int(steps))
 
 
-def write_readings(folder: Path, seconds: int, cycle: int) -> None:
-    """Two series of 8,800 steps, each a random walk with a wave and noise."""
+def write_readings(folder: Path, seconds: int, cycle: int | None = None) -> None:
+    """Two series of 8,800 steps, each a random walk with noise, and with a wave if there is a `cycle`."""
     folder.mkdir()
     random, steps = np.random.default_rng(0), np.arange(8800)
-    wave = 5 * np.sin(2 * np.pi * steps / cycle)
+    wave = 5 * np.sin(2 * np.pi * steps / cycle) if cycle else 0
     a, b = 100 + wave + random.normal(0, 0.3, (2, len(steps))).cumsum(axis=1) + random.normal(size=(2, len(steps)))
     times = pd.date_range("2023-03-13", periods=len(steps), freq=f"{seconds}s")
     pd.DataFrame({"time": times, "a": a, "b": b}).to_parquet(folder / "table.parquet")
@@ -106,7 +106,7 @@ def write_readings(folder: Path, seconds: int, cycle: int) -> None:
 def seconds(home: Path, options: argparse.Namespace) -> None:
     for times in options.times:
         step = 100 // times
-        write_readings(folder := home / str(step), step, cycle=86_400 // step)
+        write_readings(folder := home / str(step), step)
         sweep("seconds", folder, "data.horizon=60", *options.overrides, step=step)
 
 
