@@ -35,7 +35,7 @@ from tftexp.runner.ipc.messages import OptionalSettings
 from tftexp.runner.launch import trainer_devices
 from tftexp.runner.launch.config import DDPConfig
 from tftexp.runner.sweep.plan import as_task
-from tftexp.runner.sweep.snapshot import is_within, scrub
+from tftexp.runner.sweep.snapshot import is_within, scrub, to_plain
 from tftexp.runner.sweep.tracking.config import MLflowConfig
 from tftexp.runner.task import Task
 from tftexp.text import as_override_value
@@ -89,8 +89,10 @@ class App(AppHooks):
         return f"++{override}" if is_argument else override
 
     def derive_defaults(self, config: DictConfig) -> None:
-        if OmegaConf.get_type(config.get("data")) is DataConfig and config.data.batch_size is None:
-            config.data.batch_size = default_batch_size(config.data.horizon)
+        """No interpolation may fail here, since a task may register its resolvers only when it runs."""
+        if OmegaConf.get_type(config.get("data")) is DataConfig and to_plain(config.data)["batch_size"] is None:
+            horizon = OmegaConf.select(config, "data.horizon", throw_on_resolution_failure=False)
+            config.data.batch_size = default_batch_size(horizon)
 
     def configure(self, config: DictConfig) -> None:
         refuse_unknown_keys("task", config.task, _TASK_KEYS, only_near=True)

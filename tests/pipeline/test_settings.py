@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 from panels import config
 
 from tftexp import InputError
+from tftexp.app import App
 from tftexp.forecast.data.config import DataConfig
 from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.evaluate.metrics import Actuals
@@ -120,3 +121,11 @@ def test_a_default_batch_has_fewer_windows_of_a_long_horizon(horizon, windows):
 def test_other_settings_can_refer_to_the_default_batch_size(planned, horizon, windows):
     planned("data.path=a.csv", f"data.horizon={horizon}", "model.hidden_size=${data.batch_size}", check=False)
     assert planned.plan.compose(0, {}).cfg.model.hidden_size == windows
+
+
+@pytest.mark.parametrize(("key", "size"), [("horizon", 64), ("batch_size", "${late:}")])
+def test_deriving_the_batch_size_needs_no_resolver_that_a_task_registers_later(key, size):
+    cfg = OmegaConf.create({"data": OmegaConf.structured(DataConfig)})
+    cfg.data[key] = "${late:}"
+    App().derive_defaults(cfg)
+    assert OmegaConf.to_container(cfg)["data"]["batch_size"] == size
