@@ -6,8 +6,7 @@ Each is looked up when it is called and not on import, so a change in torch cann
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
-from typing import Any
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -64,50 +63,3 @@ def child_names(module: nn.Module) -> list[str]:
 def call_after_backward(callback: Callable[[], None]) -> None:
     """From a gradient hook: run `callback` when the current backward pass has ended."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
-
-
-def intercept_operations(handler: Callable[[Any, Any, dict[str, Any]], Any]) -> AbstractContextManager[Any]:
-    """Inside the block, `handler(operation, arguments, options)` is called in place of each tensor operation."""
-    from torch.utils._python_dispatch import TorchDispatchMode
-
-    class Interceptor(TorchDispatchMode):
-        def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            return handler(operation, args, kwargs or {})
-
-    return Interceptor()
-
-
-def operation_name(operation: Any) -> str:
-    return operation._opname
-
-
-def makes_view(operation: Any) -> bool:
-    return operation.is_view or torch.Tag.inplace_view in operation.tags or operation._opname == "_unsafe_view"
-
-
-def makes_copy(operation: Any) -> bool:
-    return operation._opname in ("clone", "_to_copy")
-
-
-def writes_to_argument(operation: Any) -> bool:
-    return operation._schema.is_mutable
-
-
-def native_function(operation: Any) -> Callable[..., Any]:
-    """The operation without its Python wrapper."""
-    return operation._op
-
-
-@functools.cache
-def out_variant(operation: Any) -> tuple[Callable[..., Any], str] | None:
-    """The operation's `out=` form and the name of that argument, if it has one."""
-
-    def signature(arguments: Any) -> list[tuple[str, str]]:
-        return [(argument.name, str(argument.type)) for argument in arguments]
-
-    for name in operation.overloadpacket.overloads():
-        form = getattr(operation.overloadpacket, name)
-        *inputs, last = form._schema.arguments or [None]
-        if last is not None and last.is_out and signature(inputs) == signature(operation._schema.arguments):
-            return form._op, last.name
-    return None

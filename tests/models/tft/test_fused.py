@@ -1,137 +1,38 @@
 import contextlib
 import copy
 import io
-import runpy
 from unittest import mock
 
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
+from hypothesis import given
 from lightning.pytorch import Trainer
-from pytorch_forecasting import MultiLoss, QuantileLoss, TemporalFusionTransformer
+from pytorch_forecasting import TemporalFusionTransformer
+from tft_pairs import (
+    LENGTHS,
+    QUICK,
+    ROLES,
+    Unscaled,
+    arguments,
+    assert_same,
+    batch,
+    models,
+    outputs_and_gradients,
+    pair,
+)
 from torch import nn
 from torch.utils.data import DataLoader
 
 from tftexp import torch_internals
-from tftexp.forecast.models.tft.fused import blocks, continuous, replay, tape
-from tftexp.forecast.models.tft.fused.model import FusableTFT
-from tftexp.forecast.models.tft.fused.replay import StepCache
-from tftexp.forecast.models.tft.fused.tape import Tape
+from tftexp.forecast.models.tft.fused import blocks, continuous, graphs
+from tftexp.forecast.models.tft.native.passes import CompiledLayers
 
 pytestmark = pytest.mark.filterwarnings("ignore:Attribute .* is an instance of `nn.Module`")
 
-ROLES = ("static", "known", "past")
-OUTPUTS = ("encoder_attention", "decoder_attention", "static_variables", "encoder_variables", "decoder_variables")
-CODES = 5
 
-
-@pytest.fixture(autouse=True, scope="module")
-def _one_thread():
-    """These tensors are tiny, and on a busy machine a second thread only makes each operation wait."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
-class Unscaled(FusableTFT):
-    def transform_output(self, prediction, target_scale):
-        return prediction
-
-
-def arguments(reals=ROLES, categoricals=ROLES, widths=(3, 2, 4), group=False, targets=1, **options):
-    """A model's arguments, from the role of each column."""
-    reals = {f"x{index}": role for index, role in enumerate(reals)}
-    categoricals = {f"c{index}": role for index, role in enumerate(categoricals)}
-    found = {
-        "x_reals": list(reals),
-        "x_categoricals": list(categoricals),
-        "embedding_paddings": list(categoricals)[::2],
-    }
-    found["embedding_sizes"] = {name: (CODES, width) for name, width in zip(categoricals, widths, strict=False)}
-    if group:
-        categoricals["days"], found["embedding_sizes"]["days"] = "known", (CODES, 3)
-        found["categorical_groups"] = {"days": ["easter", "new_year"]}
-        found["x_categoricals"] += ["easter", "new_year"]
-    for kind, roles in (("reals", reals), ("categoricals", categoricals)):
-        found[f"static_{kind}"] = [name for name, role in roles.items() if role == "static"]
-        found[f"time_varying_{kind}_encoder"] = [name for name, role in roles.items() if role != "static"]
-        found[f"time_varying_{kind}_decoder"] = [name for name, role in roles.items() if role == "known"]
-    if targets > 1:
-        found |= {"loss": MultiLoss([QuantileLoss() for _ in range(targets)]), "output_size": [7] * targets}
-    return found | {"hidden_size": 8, "hidden_continuous_size": 4, "attention_head_size": 2, "dropout": 0.0} | options
-
-
-def pair(seed=0, **options):
-    """An upstream model and its fused copy. Biases and norms get noise, since their initial values hide mistakes."""
-    torch.manual_seed(seed)
-    upstream = Unscaled(**arguments(**options))
-    with torch.no_grad():
-        for parameter in upstream.parameters():
-            parameter.add_(0.1 * torch.randn_like(parameter))
-    fused = copy.deepcopy(upstream).fuse()
-    assert [name for name, _ in fused.named_parameters()] == ["flat"]
-    return upstream, fused
-
-
-def batch(model, lengths=((5, 3), (2, 3), (4, 1))):
-    x = {"target_scale": None}
-    for side, sizes in zip(("encoder", "decoder"), torch.tensor(lengths).T, strict=True):
-        shape = len(sizes), int(sizes.max())
-        x[f"{side}_lengths"] = sizes
-        x[f"{side}_cont"] = torch.randn(*shape, len(model.hparams.x_reals))
-        x[f"{side}_cat"] = torch.randint(CODES, (*shape, len(model.hparams.x_categoricals)))
-    return x
-
-
-def outputs_and_gradients(model, x):
-    output = model(x)
-    prediction = torch.cat(output.prediction, dim=-1) if isinstance(output.prediction, list) else output.prediction
-    model.zero_grad()
-    (prediction * torch.arange(prediction.numel()).view(prediction.shape).cos()).mean().backward()
-    if model.packing is None:
-        named = model.named_parameters(remove_duplicate=False)
-        gradients = {name: torch.zeros_like(one) if one.grad is None else one.grad for name, one in named}
-    else:
-        gradients = model.packing.unpack(model.flat.grad)
-    return {"prediction": prediction, **{name: output[name] for name in OUTPUTS}, **gradients}
-
-
-def assert_same(upstream, fused, x):
-    torch.testing.assert_close(
-        outputs_and_gradients(fused, x), outputs_and_gradients(upstream, x), atol=1e-5, rtol=1e-5
-    )
-
-
-def models(least_width):
-    return st.fixed_dictionaries(
-        {
-            "seed": st.integers(0, 1000),
-            "reals": st.lists(st.sampled_from(ROLES), max_size=6),
-            "categoricals": st.lists(st.sampled_from(ROLES), max_size=4),
-            "widths": st.lists(st.integers(least_width, 9), min_size=4, max_size=4),
-            "group": st.booleans(),
-            "targets": st.integers(1, 2),
-            "hidden_size": st.integers(max(3, least_width), 12),
-            "hidden_continuous_size": st.integers(least_width, 12),
-            "attention_head_size": st.integers(1, 3),
-            "lstm_layers": st.integers(1, 2),
-            "causal_attention": st.booleans(),
-            "mask_bias": st.sampled_from([-1e9, -float("inf"), -1e4, -2.0]),
-        }
-    )
-
-
-LENGTHS = st.lists(st.tuples(st.integers(1, 9), st.integers(1, 4)), min_size=1, max_size=5)
-QUICK = settings(
-    max_examples=30,
-    derandomize=True,
-    phases=[Phase.generate],
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+@pytest.fixture(autouse=True)
+def _as_tensor_operations(monkeypatch):
+    monkeypatch.setattr(CompiledLayers, "suits", lambda *_: False)
 
 
 @pytest.mark.slow
@@ -281,9 +182,8 @@ def test_mixed_precision_stays_close():
     torch.testing.assert_close(prediction.float(), upstream(x).prediction, atol=0.1, rtol=0)
 
 
-@pytest.mark.filterwarnings("error:The training step cannot be played back")
 @pytest.mark.parametrize("has_instructions", {False, torch_internals.cpu_has_bfloat16()})
-def test_gradients_in_bfloat16_stay_close_over_many_positions_and_are_played_back(monkeypatch, has_instructions):
+def test_gradients_in_bfloat16_stay_close_over_many_positions(monkeypatch, has_instructions):
     monkeypatch.setattr(torch_internals, "cpu_has_bfloat16", lambda: has_instructions)
     upstream, fused = pair(reals=ROLES * 3)
     x = batch(upstream, ((5, 3), (2, 3), (4, 1)) * 200)
@@ -293,18 +193,15 @@ def test_gradients_in_bfloat16_stay_close_over_many_positions_and_are_played_bac
             prediction = fused(x).prediction
         return torch.autograd.grad(prediction.float().sum(), fused.flat)[0]
 
-    with fused.train().fitting(compact=False):
-        plain, _, played, exact = map(gradient, (True, True, True, False))
-    assert torch.equal(plain, played) and (plain - exact).norm() < 0.03 * exact.norm()
+    mixed, exact = map(gradient, (True, False))
+    assert 0 < (mixed - exact).norm() < 0.03 * exact.norm()
 
 
-@pytest.mark.filterwarnings("error:The training step cannot be played back")
-def test_the_variables_networks_give_the_upstream_function_in_pieces_also_when_played_back(monkeypatch):
+def test_the_variables_networks_give_the_upstream_function_in_pieces(monkeypatch):
     upstream, fused = pair()
     monkeypatch.setattr(continuous, "_PIECE", 1)
-    with fused.fitting(compact=False), mock.patch.object(continuous, "mix", side_effect=continuous.mix) as mix:
-        for _ in range(3):
-            assert_same(upstream, fused, batch(upstream, [(50, 3), (37, 2)] * 9))
+    with mock.patch.object(continuous, "mix", side_effect=continuous.mix) as mix:
+        assert_same(upstream, fused, batch(upstream, [(50, 3), (37, 2)] * 9))
     assert {call.args[1].shape[-1] for call in mix.call_args_list} >= {256, 18 * 50 % 256}
 
 
@@ -318,68 +215,6 @@ def test_the_lstm_gives_the_same_in_pieces(monkeypatch):
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.slow
-@settings(QUICK, max_examples=12)
-@given(models(least_width=1), LENGTHS)
-@pytest.mark.filterwarnings("error:The training step cannot be played back")
-def test_a_played_back_step_gives_the_same_bits(options, lengths):
-    _, fused = pair(dropout=0.1, **options)
-    played = copy.deepcopy(fused)
-    with played.fitting(compact=False), mock.patch.object(Tape, "play", autospec=True, side_effect=Tape.play) as play:
-        for turn, x in enumerate([batch(fused, lengths), batch(fused), *(batch(fused, lengths[::i]) for i in (1, -1))]):
-            found = []
-            for model in (fused, played):
-                torch.manual_seed(turn)
-                play.reset_mock()
-                found.append(outputs_and_gradients(model, x))
-                model.flat.data -= 0.1 * model.flat.grad.sign()
-            torch.testing.assert_close(*found, atol=0, rtol=0)
-        assert play.call_count == 2, "the last step must have been one forward and one backward pass of a recording"
-
-
-def test_a_model_trains_unrecorded_if_torch_has_moved_its_dispatch_mode(monkeypatch):
-    upstream, fused = pair()
-    monkeypatch.delattr("torch.utils._python_dispatch.TorchDispatchMode")
-    for module in (torch_internals, tape):
-        runpy.run_path(module.__file__)  # Importing them, as loading a saved model does, must still work.
-    with fused.fitting(compact=False), pytest.warns(UserWarning, match="cannot be played back"):
-        for _ in range(3):
-            assert_same(upstream, fused, batch(upstream))
-
-
-@pytest.mark.filterwarnings(
-    "ignore:Anomaly Detection", "ignore:Error detected", "error:The training step cannot be played back"
-)
-def test_anomaly_detection_sees_the_operations_of_every_step():
-    _, fused = pair()
-    with fused.fitting(compact=False), torch.autograd.detect_anomaly():
-        for _ in range(2):
-            outputs_and_gradients(fused, x := batch(fused))
-        with pytest.raises(RuntimeError, match=r"Function '(?!_Played).*' returned nan"):
-            outputs_and_gradients(fused, x | {"encoder_cont": x["encoder_cont"] * torch.nan})
-
-
-def test_a_backward_pass_whose_recording_was_overwritten_is_refused():
-    _, fused = pair()
-    with fused.fitting(compact=False):
-        _, first, _ = (fused(batch(fused)) for _ in range(3))
-        with pytest.raises(RuntimeError, match="later forward pass"):
-            first.prediction.sum().backward()
-
-
-def test_what_cannot_be_played_back_is_computed_as_usual():
-    replays, flat = StepCache(cuda_graphs=False), torch.ones(2, requires_grad=True)
-
-    def reads_a_value(weights, x):
-        return (weights * float(x.sum()),)
-
-    replays.get(reads_a_value, flat, [torch.ones(3)], activations=2)
-    with pytest.warns(UserWarning, match="cannot be played back"):
-        assert replays.get(reads_a_value, flat, [torch.ones(3)], activations=2) is reads_a_value
-    zeros = torch.zeros(3)
-    assert replays.get(reads_a_value, flat, [zeros], activations=2)(flat, zeros)[0].tolist() == [0, 0]
-
-
 @pytest.mark.parametrize("stale", [False, True])
 def test_a_cuda_graph_is_used_only_if_it_reproduces_the_plain_step(monkeypatch, stale):
     def capture(function, samples):
@@ -391,7 +226,7 @@ def test_a_cuda_graph_is_used_only_if_it_reproduces_the_plain_step(monkeypatch, 
     monkeypatch.setattr(torch.cuda, "make_graphed_callables", capture)
     flat, x = torch.ones(3, requires_grad=True), torch.arange(3.0)
     with pytest.raises(AssertionError, match="not close") if stale else contextlib.nullcontext():
-        assert replay._graphed(step, flat, [x])(flat, x + 1)[0].tolist() == [1, 2, 3]
+        assert graphs._graphed(step, flat, [x])(flat, x + 1)[0].tolist() == [1, 2, 3]
 
 
 @pytest.mark.gpu

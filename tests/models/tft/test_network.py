@@ -95,9 +95,8 @@ def test_a_batch_in_uneven_parts_has_the_loss_and_the_gradient_of_the_whole(fuse
     model = new_model(panel, fused=fused, dropout=0.0)
     network, batch = model.network, Windows(panel, model.preprocessor, panel.lengths).__getitems__(range(100, 111))
     weights, found = list(network.parameters()), []
-    with network.tft.fitting(compact=False):
-        for loss in (network.loss(batch), loss_in_parts(network.loss, weights, batch, 3)):
-            found.append((loss, *torch.autograd.grad(3 * loss, weights, allow_unused=True)))
+    for loss in (network.loss(batch), loss_in_parts(network.loss, weights, batch, 3)):
+        found.append((loss, *torch.autograd.grad(3 * loss, weights, allow_unused=True)))
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tftexp.config import require
 from tftexp.forecast.models.config import NetworkConfig
 from tftexp.forecast.models.family import NeuralFamily, TrainingRun
+from tftexp.forecast.models.tft.native import library
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -51,7 +52,9 @@ class TFTFamily(NeuralFamily):
     requirements = (*NeuralFamily.requirements, "pytorch-forecasting")
     preload = (*NeuralFamily.preload, "tftexp.forecast.models.tft.network", "tftexp.forecast.models.tft.explain")
     explains = True
-    # A user who asks for another family by name wants that family's forecast.
+
+    def prepare(self, config: TFTConfig) -> str | None:
+        return library.SLOWER if config.fused and not library.compiler() else None
 
     def load(self, folder: Path, manifest: dict[str, Any], options: LoadOptions) -> ForecastModel:
         if not (options.forecast_only and manifest["config"].get("fused", True)):

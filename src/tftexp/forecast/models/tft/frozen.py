@@ -11,6 +11,7 @@ from tftexp.forecast.models.network import Network, NetworkSpec
 from tftexp.forecast.models.tft.arguments import layer_settings, upstream_input
 from tftexp.forecast.models.tft.fused.flat_params import nested
 from tftexp.forecast.models.tft.fused.layers import INPUTS, Layers
+from tftexp.forecast.models.tft.native.passes import CompiledLayers
 
 if TYPE_CHECKING:
     from tftexp.forecast.features.batches import Batch
@@ -30,14 +31,20 @@ class FrozenTFT(Network):
             sizes[name] = weights[f"input_embeddings.embeddings.{name}.weight"].shape[1]
         groups = ([*settings[one.format("categoricals")], *settings[one.format("reals")]] for one in _VARIABLES)
         self.layers = Layers(settings, [{name: sizes[name] for name in one} for one in groups], settings["x_reals"])
-        self.layers.skips_large_attention = True
+        self.layers.returns_attention = False
         stacked = {
             stack + part: torch.stack([weights[module + part] for module in modules])
             for stack, modules in self.layers.stacks.items()
             for part in (name.removeprefix(modules[0]) for name in weights if name.startswith(f"{modules[0]}."))
         }
         self._weights = nested({**weights, **stacked})
+        self._flat, places, end = torch.cat([weight.flatten() for weight in weights.values()]), {}, 0
+        for name, weight in weights.items():
+            places[name] = slice(end, end := end + weight.numel()), weight.shape
+        self._compiled = CompiledLayers(self.layers, places)
 
     def forecast(self, batch: Batch) -> torch.Tensor:
-        inputs = upstream_input(batch)
-        return self.layers(self._weights, 0.0, *(inputs[name] for name in INPUTS))[0]
+        inputs = list(map(upstream_input(batch).__getitem__, INPUTS))
+        if self._compiled.suits(self._flat, inputs):
+            return self._compiled(self._flat, 0.0, *inputs)[0]
+        return self.layers(self._weights, 0.0, *inputs)[0]

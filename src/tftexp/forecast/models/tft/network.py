@@ -18,7 +18,7 @@ from torch import nn
 
 from tftexp.forecast.models.network import Network, NetworkSpec, initial_quantiles
 from tftexp.forecast.models.tft.arguments import layer_settings, upstream_input
-from tftexp.forecast.models.tft.fused.model import FusableTFT, activations
+from tftexp.forecast.models.tft.fused.model import FusableTFT
 from tftexp.forecast.targets import is_target
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _ACTIVATIONS_PER_PASS = 16_000_000
 class TFTNetwork(Network):
     def __init__(self, spec: NetworkSpec, config: TFTConfig) -> None:
         super().__init__(spec)
-        per_window = activations(spec.context_length + spec.horizon, config.hidden_size, len(spec.reals))
+        per_window = (spec.context_length + spec.horizon) * config.hidden_size * (len(spec.reals) + 8)
         self._windows_per_pass = max(1, _ACTIVATIONS_PER_PASS // per_window)
         with warnings.catch_warnings():
             # The upstream class saves its loss among its hyperparameters, and Lightning warns of that.
@@ -47,7 +47,7 @@ class TFTNetwork(Network):
                 if name.endswith("flattened_grn.gate_norm.add_norm.norm.weight"):
                     parameter.fill_(0.1)
         if config.fused and not tft.unsupported_reason():
-            tft.fuse().layers.skips_large_attention = True
+            tft.fuse().layers.returns_attention = False
             return
         # These upstream layers fail under mixed precision or `deterministic`.
         for module in list(tft.modules()):
@@ -62,11 +62,11 @@ class TFTNetwork(Network):
         """The whole upstream output."""
         if self.tft.packing is None:
             return self.tft(upstream_input(batch))
-        self.tft.layers.skips_large_attention = False
+        self.tft.layers.returns_attention = True
         try:
             return self.tft(upstream_input(batch))
         finally:
-            self.tft.layers.skips_large_attention = True
+            self.tft.layers.returns_attention = False
 
     # Saved weights have the upstream names, with no prefix.
 

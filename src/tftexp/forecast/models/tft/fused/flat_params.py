@@ -46,9 +46,9 @@ class FlatLayout:
         for member in (member for _, members, _ in blocks for member in members):
             places[id(member)] = slice(start, start + member.numel()), member.shape
             start += member.numel()
-        self._places = {name: places[id(one)] for name, one in model.named_parameters(remove_duplicate=False)}
+        self.places = {name: places[id(one)] for name, one in model.named_parameters(remove_duplicate=False)}
         self.size = start
-        layout = [(name, span.start, *shape) for name, (span, shape) in self._places.items()]
+        layout = [(name, span.start, *shape) for name, (span, shape) in self.places.items()]
         self.name = f"flat-{zlib.crc32(repr(layout).encode()):08x}"
         """The flat tensor's name in a checkpoint. Its checksum keeps a tensor with another layout from being loaded."""
         self.parameter_names = [name for name, _ in model.named_parameters()]
@@ -61,7 +61,7 @@ class FlatLayout:
 
     def unpack(self, flat: Tensor) -> dict[str, Tensor]:
         """Views under every name of the upstream state dict. It reads gradients and optimiser moments just as well."""
-        return {name: flat[span].view(shape) for name, (span, shape) in self._places.items()}
+        return {name: flat[span].view(shape) for name, (span, shape) in self.places.items()}
 
     @torch.no_grad()
     def pack(self, named: Mapping[str, Tensor]) -> Tensor:

@@ -26,8 +26,8 @@ class Layers(nn.Module):
     selections: Any
     prescaler_order: Tensor
     widening: Tensor
-    skips_large_attention = False
-    """For windows that all have the full length: do not make or return attention weights if they would be large."""
+    returns_attention = True
+    """If not, all windows must have the full length, and the attention weights that it returns may be empty."""
 
     def __init__(self, settings: Mapping[str, Any], input_sizes: Sequence[Mapping[str, int]], reals: list[str]) -> None:
         """`input_sizes` has the width of each variable of each of `SELECTIONS`. `reals` are those with a prescaler."""
@@ -97,7 +97,7 @@ class Layers(nn.Module):
         )
         shape = (len(hidden), horizon, -1)
         mask = torch.cat([past_padding.T[:, None].expand(shape), future_mask.expand(shape)], dim=2)
-        if self.skips_large_attention and horizon * (context_length + horizon) >= _LARGE_ATTENTION:
+        if not self.returns_attention and horizon * (context_length + horizon) >= _LARGE_ATTENTION:
             output, attention = blocks.attention_without_weights(weights["multihead_attn"], enriched, mask[0], rate)
         else:
             output, attention = blocks.attention(weights["multihead_attn"], enriched, mask, settings["mask_bias"], rate)

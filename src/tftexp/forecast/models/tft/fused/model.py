@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from tftexp import torch_internals
 from tftexp.files import atomic
 from tftexp.forecast.models.tft.fused.flat_params import FlatLayout
+from tftexp.forecast.models.tft.fused.graphs import Function, Graphs
 from tftexp.forecast.models.tft.fused.layers import INPUTS, SELECTIONS, Layers
-from tftexp.forecast.models.tft.fused.replay import Function, StepCache
+from tftexp.forecast.models.tft.native.passes import CompiledLayers
 
 if TYPE_CHECKING:
     from tftexp import Trial
@@ -25,18 +26,14 @@ if TYPE_CHECKING:
 _OPTIMIZERS = ("adam", "adamw", "sgd", "adadelta", "adagrad", "adamax", "nadam", "radam", "rmsprop")
 
 
-def activations(steps: int, hidden_size: int, variables: int) -> int:
-    """A measure of the memory that one window takes in a training step."""
-    return steps * hidden_size * (variables + 8)
-
-
 class FusableTFT(TemporalFusionTransformer):
     """The upstream model until `fuse` is called."""
 
     packing: FlatLayout | None = None
     """Set once fused."""
     layers: Layers
-    _step_cache: StepCache | None = None
+    compiled: CompiledLayers
+    _graphs: Graphs | None = None
     _compact = False
 
     def unsupported_reason(self) -> str | None:
@@ -69,20 +66,21 @@ class FusableTFT(TemporalFusionTransformer):
                 delattr(self, name)
         self.flat = nn.Parameter(flat)
         self.layers = layers.to(flat)
+        self.compiled = CompiledLayers(layers, self.packing.places)
         return self
 
     @contextmanager
     def fitting(self, *, compact: bool, cuda_graphs: bool = False) -> Iterator[None]:
         """Speed a fused model up for the duration of a fit.
 
-        Training steps are recorded and played back by a `StepCache`. With `compact`, checkpoints hold the one flat
-        tensor, which is ten times as quick to save; `expand` turns one into the upstream form.
+        With `compact`, checkpoints hold the one flat tensor, which is ten times as quick to save; `expand` turns one
+        into the upstream form.
         """
-        self._step_cache, self._compact = StepCache(cuda_graphs), compact
+        self._graphs, self._compact = Graphs() if cuda_graphs else None, compact
         try:
             yield
         finally:
-            self._step_cache, self._compact = None, False
+            self._graphs, self._compact = None, False
 
     @contextmanager
     def fitting_in(self, run: TrainingRun) -> Iterator[None]:
@@ -122,10 +120,9 @@ class FusableTFT(TemporalFusionTransformer):
             return super().forward(x)
         inputs = [x[name] for name in INPUTS]
         compute: Function = self._compute
-        sizes, (windows, context_length, variables) = self.hparams["output_size"], x["encoder_cont"].shape
-        if self._step_cache is not None and self.training:
-            each = activations(context_length + x["decoder_cont"].shape[1], self.hparams["hidden_size"], variables)
-            compute = self._step_cache.get(compute, self.flat, inputs, windows * each)
+        sizes, context_length = self.hparams["output_size"], x["encoder_cont"].shape[1]
+        if self._graphs is not None and self.training:
+            compute = self._graphs.get(compute, self.flat, inputs)
         output, attention, static, past, future = compute(self.flat, *inputs)
         prediction = list(output.split(list(sizes), dim=-1)) if self.n_targets > 1 else output
         return self.to_network_output(
@@ -141,7 +138,10 @@ class FusableTFT(TemporalFusionTransformer):
 
     def _compute(self, flat: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
         assert self.packing is not None
-        return self.layers(self.packing.weights(flat), self.hparams["dropout"] if self.training else 0.0, *inputs)
+        rate = self.hparams["dropout"] if self.training else 0.0
+        if self.compiled.suits(flat, inputs):
+            return self.compiled(flat, rate, *inputs)
+        return self.layers(self.packing.weights(flat), rate, *inputs)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
