@@ -8,7 +8,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import fields
 from importlib import resources
 from pathlib import Path
@@ -32,7 +32,7 @@ from tftexp.runner.hydra.groups import key_of
 from tftexp.runner.hydra.help import help_text
 from tftexp.runner.hydra.hooks import AppHooks
 from tftexp.runner.ipc.messages import OptionalSettings
-from tftexp.runner.launch import trainer_devices
+from tftexp.runner.launch import nodes, trainer_devices
 from tftexp.runner.launch.config import DDPConfig
 from tftexp.runner.sweep.plan import as_task
 from tftexp.runner.sweep.snapshot import is_within, scrub, to_plain
@@ -154,6 +154,15 @@ def register_configs() -> None:
 
 
 def main() -> None:
+    with nullcontext() if _only_shows(sys.argv[1:]) else nodes.head_start():
+        _run()
+
+
+def _only_shows(arguments: list[str]) -> bool:
+    return any(word.startswith(("--cfg", "--info", "--help")) or word in ("-c", "-i", "-h") for word in arguments)
+
+
+def _run() -> None:
     register_configs()
     app = App()
     sys.argv[1:] = [*_own_config_dir(sys.argv[1:]), *_expand([app.spell(word) for word in sys.argv[1:]])]
@@ -194,9 +203,7 @@ def _expand(arguments: list[str]) -> list[str]:
             next(place for place, word in enumerate(expanded) if "data.dataset=" in word), "model=plain_tft"
         )
     is_template = any(word.startswith("template=") and word != "template=null" for word in arguments)
-    if is_template and not any(
-        word.startswith(("--cfg", "--info", "--help")) or word in ("-c", "-i", "-h") for word in arguments
-    ):
+    if is_template and not _only_shows(arguments):
         expanded += [] if {"-m", "--multirun"} & set(arguments) else ["--multirun"]
     return expanded
 

@@ -6,6 +6,7 @@ So the shapes are fixed, and a forecast never depends on the other windows in it
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +16,7 @@ import torch
 from tftexp.forecast.base import Lookback, Summary
 from tftexp.forecast.base.profile import nan_mean
 from tftexp.forecast.data.panel import observe
+from tftexp.forecast.features.memo import Memo
 from tftexp.forecast.features.preprocessor import Preprocessor
 from tftexp.forecast.windows.sampling import locate
 
@@ -95,12 +97,21 @@ class Windows:
     target from the origin on is read, and known covariates are read over the whole horizon.
     """
 
-    def __init__(self, panel: Panel, preprocessor: Preprocessor, ends: np.ndarray | None = None) -> None:
+    def __init__(
+        self, panel: Panel, preprocessor: Preprocessor, ends: np.ndarray | None = None, memo: Memo | None = None
+    ) -> None:
         self._panel, self._preprocessor, self._ends = panel, preprocessor, ends
         base = preprocessor.stages.base
         self._season = base.season_of(panel.schema)
         self.steps_read = base.cycles.of(panel.schema).span + preprocessor.context_length + preprocessor.horizon
         """How many steps of the panel one window reads."""
+        context, horizon = preprocessor.context_length, preprocessor.horizon
+        own = len(variables(preprocessor)[0]) - sum(len(real.views) for real in preprocessor.reals)
+        fields = [("base", "f8", (horizon,)), ("scale", "f8", (horizon,)), ("target", "f4", (horizon,))]
+        whole = [("reals", "f4", (own, context + horizon)), ("missing", "?", (context + horizon,))]
+        self._record = np.dtype([*fields, *whole, ("observed", "?", (horizon,))], align=True)
+        key = [preprocessor.stages.to_json(), context, preprocessor.derived] if memo else None
+        self._memo = (memo or Memo()).of(json.dumps(key), None if ends is None else ends.tobytes())
 
     def __len__(self) -> int:
         return len(self._panel.target)
@@ -112,30 +123,36 @@ class Windows:
         return self.make_batch(*locate(self._panel, np.asarray(rows)))
 
     def make_batch(self, series: np.ndarray, origins: np.ndarray) -> Batch:
-        panel, preprocessor, season = self._panel, self._preprocessor, self._season
-        context, horizon = preprocessor.context_length, preprocessor.horizon
-        steps = origins[:, None] + np.arange(-context, horizon)
-        windows = Lookback.whole(panel, series, origins, self._ends)
+        panel, preprocessor = self._panel, self._preprocessor
+        steps = origins[:, None] + np.arange(-preprocessor.context_length, preprocessor.horizon)
+        windows, rows = Lookback.whole(panel, series, origins, self._ends), panel.offsets[series] + origins
         if self._ends is not None and "history" in preprocessor.derived:
             windows = preprocessor.cut_histories(windows)
-        summary = preprocessor.summarise(windows, context + season)
+        own = self._memo.records(rows, len(self), self._record, lambda places: self._records(windows.take(places)))
         numbers, codes = self._covariates(windows, steps)
-        own, missing = self._from_target(summary)
-        reals = _stack([*own, *preprocessor.extra_inputs(summary, season), *numbers])
-
-        base, scale, scaler = summary.base, summary.scale, preprocessor.stages.scaler
-        ends = origins if self._ends is None else self._ends[series]
-        target = (observe(panel, series, steps[:, context:], ends) - base) / np.where(scale > 0, scale, np.nan)
+        limit = preprocessor.stages.scaler.input_limit
         arrays = (
-            _limited(reals, scaler.input_limit),
-            _stack([missing, *codes]).astype(np.int64),
-            base,
-            scale,
-            _limited(np.nan_to_num(target), scaler.target_limit),
-            ~np.isnan(target),
-            panel.offsets[series] + origins,
+            _stack([*np.moveaxis(own["reals"], 1, 0), *(_limited(one, limit) for one in numbers)]),
+            _stack([own["missing"], *codes]).astype(np.int64),
+            *(own[name].copy() for name in ("base", "scale", "target", "observed")),
+            rows,
         )
         return Batch(*map(torch.from_numpy, arrays))
+
+    def _records(self, windows: Lookback) -> np.ndarray:
+        """All that depends on the base forecast, which takes most of a batch's time."""
+        (panel, series, origins, *_), preprocessor = windows, self._preprocessor
+        summary = preprocessor.summarise(windows, preprocessor.context_length + self._season)
+        records, scaler = np.empty(len(series), self._record), preprocessor.stages.scaler
+        own, records["missing"] = self._from_target(summary)
+        for number, values in enumerate([*own, *preprocessor.extra_inputs(summary, self._season)]):
+            records["reals"][:, number] = _limited(values, scaler.input_limit)
+        records["base"], records["scale"] = base, scale = summary.base, summary.scale
+        ends = origins if self._ends is None else self._ends[series]
+        actual = observe(panel, series, origins[:, None] + np.arange(preprocessor.horizon), ends)
+        target = (actual - base) / np.where(scale > 0, scale, np.nan)
+        records["target"], records["observed"] = _limited(np.nan_to_num(target), scaler.target_limit), ~np.isnan(target)
+        return records
 
     def _from_target(self, summary: Summary) -> tuple[list[np.ndarray], np.ndarray]:
         """The inputs that come from the target, in the order of `variables`, and where it is not observed."""

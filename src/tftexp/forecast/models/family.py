@@ -18,6 +18,7 @@ import numpy as np
 
 from tftexp.config import read_group
 from tftexp.forecast.evaluate.objective import losses
+from tftexp.forecast.features.memo import Memo
 from tftexp.forecast.features.preprocessor import STAGES, Stages
 
 if TYPE_CHECKING:
@@ -62,6 +63,12 @@ class TrainingRun:
     @property
     def out_of_time(self) -> bool:
         return time.time() >= self.deadline
+
+    @property
+    def memo(self) -> Memo:
+        """For what depends on `panel`, whose folder is named by its content."""
+        folder = self.trial and self.trial.cache_dir
+        return Memo(folder and folder / "inputs" / self.panel_dir.name)
 
     def logged_loss(self, validation: Actuals, forecast: Forecast, step: int = 0) -> float:
         """The objective's value on validation. It is logged, but not reported to the pruner."""

@@ -71,7 +71,7 @@ def fit(run: TrainingRun, validation: Actuals) -> Fitted:
         model.network, run.config, run.trial, settings.schedule, settings.planned_steps(batches), scored
     )
     training_loader = _training_loader(run, model, ends, batches, run.trial.seed)
-    kept = KeptWindows(Windows(panel, preprocessor), run.trial.device)
+    kept = KeptWindows(Windows(panel, preprocessor, memo=run.memo), run.trial.device)
     size = even_batch_size(len(rows), model.batch_size())
     with family.training_context(model.network, run):
         trainer.fit(module, training_loader, _loader(kept, rows.tolist(), size))
@@ -207,7 +207,7 @@ def even_batch_size(windows: int, most: int) -> int:
 
 def _training_loader(run: TrainingRun, model: NeuralModel, ends: np.ndarray, batches: int, seed: int) -> DataLoader:
     sampler = WindowSampler(run.panel, ends, batches * run.batch_size, seed, repeat=bool(run.trainer.overfit_batches))
-    windows, device = Windows(run.panel, model.preprocessor, ends), run.trial.device
+    windows, device = Windows(run.panel, model.preprocessor, ends, run.memo), run.trial.device
     return _loader(PrefetchedWindows(windows, sampler, run.batch_size, device), sampler, run.batch_size)
 
 

@@ -20,5 +20,5 @@ def check_covariates(schema: Schema, most: int) -> None:
         raise InputError(
             f"The table has {len(schema.inputs):,} covariates, and the limit is {most:,}. List those that matter in "
             "data.past, data.known and data.static. If the columns are series, leave data.target out. Or raise "
-            "data.max_covariates: time and memory grow in proportion."
+            "data.max_covariates: three times as many take at least twice as long."
         )

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tftexp import Sweep, Task
 from tftexp.errors import InputError
 from tftexp.forecast.data.config import DataConfig
-from tftexp.forecast.features.prepared import prepared
+from tftexp.forecast.features.prepared import fitted_base, prepared
 from tftexp.forecast.features.preprocessor import STAGES
 from tftexp.forecast.models.config import ModelConfig
 from tftexp.forecast.models.family import NeuralFamily
@@ -98,6 +98,7 @@ class ForecastTask(Task):
         if settings.finish.forecast and (missing := panel.describe_missing()):
             sweep.say(f"Warning: {missing} To forecast them, stop now and add those rows, or data.future=FILE.")
         self._rivals = [config for config in settings.challengers() if config.family not in self._models]
+        _use_the_wait(settings, panel, self.panel_dir, splits)
         preflight.rehearse([*self._configs, *self._rivals], cfg, sweep, self.panel_dir)
         self._started = time.time()
         for config in self._rivals:
@@ -109,7 +110,6 @@ class ForecastTask(Task):
         notices = [get_family(name).prepare(config) for name, config in self._models.items()]
         for notice in filter(None, [*notices, trainer.notice]):
             sweep.say(notice)
-        _use_the_wait(settings, panel, self.panel_dir, splits)
         return {**data.facts, "task.objective": names, "model.quantiles": list(settings.model.levels.extra)}
 
     def describe_dataset(self) -> Mapping[str, Any]:
@@ -140,8 +140,10 @@ def _use_the_wait(settings: Settings, panel: Panel, panel_dir: Path, splits: Spl
     """While the ranks' libraries are imported, do what they would otherwise wait for later."""
     stages = settings.stages
     # A fault in a user's own stage should fail a trial, and not the driver.
-    if {*settings.family.stages} == {*STAGES} and all(getattr(stages, name).name != CUSTOM for name in STAGES):
-        prepared(panel, panel_dir, splits.train_end, stages)
+    if all(getattr(stages, name).name != CUSTOM for name in STAGES):
+        fitted_base(panel, panel_dir, splits.train_end, stages.base)  # It is a candidate beside any family.
+        if {*settings.family.stages} == {*STAGES}:
+            prepared(panel, panel_dir, splits.train_end, stages)
     for module in ("tftexp.forecast.pipeline.finish", *(["optuna.importance"] if settings.finish.report else [])):
         importlib.import_module(module)
 

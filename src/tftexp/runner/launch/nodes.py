@@ -1,13 +1,16 @@
 """Which node this is, and how its fork server starts."""
 
 import ipaddress
+import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from tftexp.errors import InputError, SweepError
 from tftexp.runner.launch import network
@@ -112,29 +115,85 @@ def server_log(folder: Path, node_rank: int) -> Path:
     return folder / "logs" / f"node{node_rank}.log"
 
 
+class _Early(NamedTuple):
+    connection: Connection
+    server: subprocess.Popen[bytes]
+    environment: dict[str, str]
+
+
+_early: list[_Early] = []
+
+
+@contextmanager
+def head_start() -> Iterator[None]:
+    """Let a fork server import torch while the block still composes its config."""
+    ours, theirs = Pipe()
+    _early.append(_Early(ours, _spawn(theirs, subprocess.DEVNULL), dict(os.environ)))
+    try:
+        yield
+    finally:
+        _drop_early()
+
+
+def _drop_early() -> None:
+    while _early:
+        connection, server, _ = _early.pop()
+        with connection, server:
+            server.kill()
+
+
+def start_own_server(
+    ddp: DDPConfig, address: str, folder: Path, preload: Sequence[str]
+) -> tuple[Connection, subprocess.Popen[bytes]]:
+    """Node 0's. One with a head start is used unless a variable has changed, which torch may have read by now."""
+    if _early and _early[0].server.poll() is None and _early[0].environment == os.environ:
+        ours, server, _ = _early.pop()
+        return ours, _instructed(server, ddp, 0, address, folder, preload)
+    ours, theirs = Pipe()
+    return ours, start_server(theirs, ddp, 0, address, folder, preload)
+
+
 def start_server(
     driver: Connection, ddp: DDPConfig, node_rank: int, address: str, folder: Path, preload: Sequence[str]
 ) -> subprocess.Popen[bytes]:
     """Start a fork server that takes its commands from `driver`, and whose ranks listen at `address` only."""
-    hidden = visible_devices([]) if ddp.accelerator == "cpu" else {}
-    modules = [*_ALWAYS_PRELOADED, *(name for name in _PRELOADED_IF_USED if name in sys.modules), *preload]
-    if any(module.startswith("lightning") for module in modules):
-        modules += _WITH_LIGHTNING
-    arguments = [str(driver.fileno()), str(node_rank), ddp.start, *modules]
-    # A job's variables describe its nodes, and torch and Lightning would read them as if they described the ranks.
-    inherited = {name: os.environ[name] for name in os.environ if name not in _PYTORCH_JOB and name[:4] != "PET_"}
+    _drop_early()
     log = server_log(folder, node_rank)
     log.parent.mkdir(parents=True, exist_ok=True)
-    with driver, log.open("ab") as output:
+    with log.open("ab") as output:
+        return _instructed(_spawn(driver, output), ddp, node_rank, address, folder, preload)
+
+
+def _spawn(driver: Connection, output: Any) -> subprocess.Popen[bytes]:
+    # A job's variables describe its nodes, and torch and Lightning would read them as if they described the ranks.
+    inherited = {name: os.environ[name] for name in os.environ if name not in _PYTORCH_JOB and name[:4] != "PET_"}
+    with driver:
         return subprocess.Popen(
-            [sys.executable, "-m", "tftexp.runner.launch.server", *arguments],
-            stdin=subprocess.DEVNULL,
+            [sys.executable, "-m", "tftexp.runner.launch.server", str(driver.fileno())],
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            env={**_SERVER_DEFAULTS, **interfaces(address), **inherited, **_SERVER_NEEDS, **hidden},
+            env={**_SERVER_DEFAULTS, **inherited, **_SERVER_NEEDS},
             pass_fds=[driver.fileno()],
             start_new_session=True,  # Ctrl-C then reaches the driver alone, which stops the rest in order.
         )
+
+
+def _instructed(
+    server: subprocess.Popen[bytes], ddp: DDPConfig, node_rank: int, address: str, folder: Path, preload: Sequence[str]
+) -> subprocess.Popen[bytes]:
+    modules = [*_ALWAYS_PRELOADED, *(name for name in _PRELOADED_IF_USED if name in sys.modules), *preload]
+    if any(module.startswith("lightning") for module in modules):
+        modules += _WITH_LIGHTNING
+    variables = {name: value for name, value in interfaces(address).items() if name not in os.environ}
+    variables |= visible_devices([]) if ddp.accelerator == "cpu" else {}
+    log = server_log(folder, node_rank).absolute()
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.touch()
+    assert server.stdin is not None
+    with suppress(BrokenPipeError), server.stdin:
+        server.stdin.write(json.dumps([node_rank, ddp.start, modules, variables, str(log)]).encode())
+    return server
 
 
 def interfaces(address: str) -> dict[str, str]:

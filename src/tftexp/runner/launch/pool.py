@@ -8,7 +8,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -156,8 +156,7 @@ class Pool:
             yield launch, Outcome("lost", "the fork server died")
 
     def _start_server(self) -> None:
-        ours, theirs = Pipe()
-        self._server = nodes.start_server(theirs, self._ddp, 0, self._address, self._folder, self._preload)
+        ours, self._server = nodes.start_own_server(self._ddp, self._address, self._folder, self._preload)
         self._attach(0, ours)
 
     def _stop_server(self) -> None:

@@ -169,12 +169,19 @@ class Server:
         self._driver.send(Exited(launch, status != 0, codes, histories, words))
 
 
-def main(descriptor: int, node_rank: int, start: str, preload: list[str]) -> int:
+def main(descriptor: int) -> int:
     die_with_parent(signal.SIGTERM)
     adopt_orphans()
     driver = Connection(descriptor)
     with collector_paused():
         importlib.import_module("tftexp.runner.launch.agent")
+        if not wait([sys.stdin.fileno()], timeout=0):  # It has a head start.
+            importlib.import_module("tftexp.torch_internals").preload_for_optimizers()
+        node_rank, start, preload, variables, log = json.loads(sys.stdin.readline())
+        os.environ.update(variables)
+        with Path(log).open("ab") as output:
+            os.dup2(output.fileno(), 1)
+            os.dup2(output.fileno(), 2)
         gpus = importlib.import_module("tftexp.runner.launch.gpus").probe_gpus()
         # On macOS, system libraries abort a process that uses them after a fork.
         if not gpus.survives_fork or sys.platform == "darwin":
@@ -206,7 +213,7 @@ if __name__ == "__main__":
 
     code = 1
     try:
-        code = imported_main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4:])
+        code = imported_main(int(sys.argv[1]))
     except Exception:
         traceback.print_exc()
     finally:

@@ -36,7 +36,7 @@ def main(scratch: str) -> None:
     try:
         _open_log(launch.spec.dir / "logs" / f"rank{rank}.log")
         _take_over_environment(launch.spec)
-        _call_task(launch, rank, connection, CollectiveLog(Path(scratch, f"collectives{rank}")))
+        _call_task(launch, rank, connection, Path(scratch))
     except BaseException as error:
         failed = _describe(error)
         with suppress(OSError):  # The disk may be what failed.
@@ -47,7 +47,7 @@ def main(scratch: str) -> None:
 
 
 @calls_the_task
-def _call_task(launch: Launch, rank: int, connection: Connection, log: CollectiveLog) -> None:
+def _call_task(launch: Launch, rank: int, connection: Connection, scratch: Path) -> None:
     import numpy as np
     import torch
     from optuna.exceptions import TrialPruned
@@ -72,6 +72,7 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
     # Lightning reads the rank when it is imported, which in a warm start was before there was one.
     if (utilities := sys.modules.get("lightning_utilities.core.rank_zero")) is not None:
         utilities.rank_zero_only.rank = rank
+    log = CollectiveLog(scratch / f"collectives{rank}")
     watchdog = Watchdog(connection, log, device)
     group = Group(rank, placement.world_size, device, log)
     group.open_default(placement.nccl)
@@ -82,6 +83,8 @@ def _call_task(launch: Launch, rank: int, connection: Connection, log: Collectiv
 
     work = pickling.unpack(spec.work, publish=True)
     trial = Trial(spec, work["saved_config"], group, local_rank, connection, watchdog, replicas)
+    trial.cache_dir = scratch.with_name("cache")
+    trial.cache_dir.mkdir(exist_ok=True)
     set_launched_trial(trial)
     if mlflow_calls:
         mlflow_calls.config = work["flat_config"]

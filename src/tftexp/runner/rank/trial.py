@@ -96,6 +96,8 @@ class Trial:
         """The trial's folder; the same one again when the trial is resumed or retried."""
         self.checkpoint_dir = spec.dir / "checkpoints"
         """Where checkpoints belong, so that `keep_checkpoints` can remove them."""
+        self.cache_dir: Path | None = None
+        """A temporary folder that all trials on this node share until the command ends. None if nothing launched it."""
         self.params = spec.params
         self.config = config
         """The resolved config without secrets, for saving."""

@@ -6,7 +6,7 @@ import inspect
 import pkgutil
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,6 +18,7 @@ import torch
 
 from tftexp.errors import InputError
 from tftexp.forecast.evaluate.forecast import Forecast
+from tftexp.forecast.features.memo import Memo
 from tftexp.forecast.models.base import Explanation, saving
 from tftexp.forecast.models.mean import MeanRegression
 from tftexp.forecast.models.pytorch_forecasting.arguments import column_name
@@ -75,6 +76,8 @@ class LibraryModel:
     spread: list[list[float]] | None = None
     """For a point loss: [step, level], the quantiles of the errors in units of each window's scale."""
     mean: MeanRegression | None = None
+    memo: Memo = field(default_factory=Memo)
+    """While it is trained: for what depends on the training's panel and the encoding."""
 
     def with_network(
         self, kind: Any, weights: dict[str, torch.Tensor] | None = None, *, training: bool = False
@@ -107,8 +110,11 @@ class LibraryModel:
         """Each call builds a TimeSeriesDataSet, which takes longer than forecasting several batches."""
         return _BATCHES_PER_CHUNK * self.batch_size()
 
-    def batches(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Iterable[ForecastBatch]:
-        return self.encoding.batches(panel, np.asarray(series), np.asarray(origins), self.batch_size())
+    def batches(self, panel: Panel, series: np.ndarray, origins: np.ndarray, size: int = 0) -> Iterable[ForecastBatch]:
+        arguments = np.asarray(series), np.asarray(origins), size or self.batch_size()
+        if self.memo.file is None:
+            return self.encoding.batches(panel, *arguments)
+        return self.memo.of(*arguments).value(lambda: list(self.encoding.batches(panel, *arguments)))
 
     def predict(self, panel: Panel, series: np.ndarray, origins: np.ndarray) -> Forecast:
         self.network.eval()

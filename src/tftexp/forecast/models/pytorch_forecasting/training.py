@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch.utils.data import DataLoader, RandomSampler
 
 from tftexp.errors import InputError
 from tftexp.forecast.data.panel import observe
+from tftexp.forecast.features.memo import Memo
 from tftexp.forecast.models import training
 from tftexp.forecast.models.lightning_module import Validation
 from tftexp.forecast.models.none import error_quantiles
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
     from tftexp.forecast.models.family import Fitted, TrainingRun
 
 _REBUILT = ("loss", "logging_metrics", "optimizer", "dataset_parameters", "output_transformer", "embedding_labels")
-_SPREAD_WINDOWS = 512
+_SPREAD_WINDOWS, _BYTES_PER_ROW = 512, 100
 
 
 class _Trained(ShardSafe):
@@ -72,7 +74,8 @@ def untrained(
     given = class_arguments(config, training=True)
     arguments, remarks = dataset_arguments(config, kind, given.get("loss"), run.panel, run.splits.train_end)
     encoding = Encoding(arguments, {}, run.panel.facts.get("dataset", {}).get("spellings", {}))
-    encoding, dataset = encoding.fitted(panel, ends)
+    memo = run.memo.of(encoding, ends.tobytes()) if panel is run.panel else Memo()
+    encoding, dataset = memo.value(partial(encoding.fitted, panel, ends), _BYTES_PER_ROW * int(ends.sum()))
     if issubclass(kind, ptf.models.TimeXer) and given.get("patch_length") is None:
         # Patches that do not divide the encoder would leave out its latest steps.
         length = dataset.max_encoder_length
@@ -83,7 +86,7 @@ def untrained(
         network = kind.from_dataset(dataset, **given)
     configured = {key for key, value in config.arguments.items() if value is not None}
     hparams = {key: value for key, value in network.hparams.items() if key not in (*_REBUILT, *configured)}
-    model = LibraryModel(config, encoding, hparams).with_network(_for_training(kind), training=True)
+    model = LibraryModel(config, encoding, hparams, memo=memo).with_network(_for_training(kind), training=True)
     if repr(model.network.loss) != repr(network.loss):
         raise InputError(
             f"{config.target}.from_dataset chooses a loss, which a saved model cannot. Give it as model.loss."
@@ -101,13 +104,16 @@ def fit(run: TrainingRun, validation: Actuals) -> Fitted:
     trainer = training.fit_trainer(run)
     _train(run, trainer, model.network, training_loader(run, model.network, dataset, batches), validation_loader)
     model = with_spread()
-    return training.fit_result(run, trainer, model, batches, training.best_forecast(run, trainer, model, scored, size))
+    fitted = training.fit_result(
+        run, trainer, model, batches, training.best_forecast(run, trainer, model, scored, size)
+    )
+    return replace(fitted, model=replace(fitted.model, memo=Memo()))
 
 
 def refit(run: TrainingRun, model: LibraryModel, ends: np.ndarray) -> LibraryModel:
     encoding, dataset = model.encoding.fitted(run.panel, ends)
     weights = {name: tensor.cpu() for name, tensor in model.network.state_dict().items()}
-    model = replace(model, encoding=encoding, spread=None, mean=None)
+    model = replace(model, encoding=encoding, spread=None, mean=None, memo=Memo())
     model = model.with_network(_for_training(model_class(model.config)), weights, training=True)
     trainer, batches, steps = training.refit_trainer(run, _batches_per_epoch(run))
     schedule = run.trainer.schedule
@@ -149,7 +155,7 @@ def _validate_on(
     run: TrainingRun, model: LibraryModel, scored: Validation, size: int, with_spread: Callable[[], Any]
 ) -> DataLoader:
     """Give the network the hooks that score it as every family is scored. The loader numbers the batches."""
-    batches = list(model.encoding.batches(run.panel, scored.actuals.series, scored.actuals.origins, size))
+    batches = list(model.batches(run.panel, scored.actuals.series, scored.actuals.origins, size))
     places, network = torch.from_numpy(scored.rows), model.network
     forecasts: list[tuple[torch.Tensor, torch.Tensor]] = []
 
