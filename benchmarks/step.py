@@ -20,7 +20,6 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,7 @@ import tftexp
 from tftexp.forecast.pipeline.task import ForecastTask
 
 WARM_UP = 3
-COMPILED = "fused, compiled"
+TENSORS, COMPILED = "fused, without C++", "torch.compile"
 
 
 def clocked_steps(trial: tftexp.Trial, loader: Any, model: Any, steps: int, bf16: bool = False) -> dict[str, float]:
@@ -72,7 +71,7 @@ def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: in
 
     on_gpu, results = trial.device.type == "cuda", []
     configure_cuda(trial.device)
-    variants = ["fused", "fused, not recorded", *["fused, CUDA graphs"] * on_gpu, *more]
+    variants = ["fused", *[TENSORS] * (not on_gpu), *["fused, CUDA graphs"] * on_gpu, *more]
     for name, loader in loaders.items():
         for threads in range(1, 1 + min(2, CORES)) if trial.world_size == 1 and not on_gpu else (1,):
             torch.set_num_threads(threads)
@@ -82,8 +81,9 @@ def time_steps(cfg: Any, trial: tftexp.Trial, loaders: dict[str, Any], steps: in
                 fused, graphs = build().fuse(), "graphs" in variant
                 if variant == COMPILED:
                     fused._compute = torch.compile(fused._compute)
-                is_recorded = variant not in ("fused, not recorded", COMPILED)
-                with fused.fitting(compact=False, cuda_graphs=graphs) if is_recorded else nullcontext():
+                if variant != "fused":
+                    fused.compiled.suits = lambda *_: False
+                with fused.fitting(compact=False, cuda_graphs=graphs):
                     found[variant] = clocked_steps(trial, vectorised(loader), fused, steps, "bf16" in variant)
             setting = {"workload": name, "device": trial.device.type, "ranks": trial.world_size, "threads": threads}
             results += [
@@ -176,7 +176,7 @@ def main() -> None:
     parser.add_argument("--batches", type=int, default=50, help="in each of those epochs")
     parser.add_argument("--accelerator", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--bf16", action="store_true", help="also time the fused model in mixed precision")
+    parser.add_argument("--bf16", action="store_true", help="also time the tensor operations in mixed precision")
     parser.add_argument("--compile", action="store_true", help="and with torch.compile; a second run finds its cache")
     options = parser.parse_args()
     os.environ.pop("OMP_NUM_THREADS", None)

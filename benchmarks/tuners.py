@@ -10,7 +10,6 @@ and model size, search the learning rate, never prune, and validate on one horiz
     train           python train.py -m, with MLflow, and without the finishing steps that the others lack
     train-plain     the same with features=none, whose inputs are nearly as few as those that stock gets
     train-parallel  train with one trial on each core at a time
-    train-bf16      train in bf16-mixed, which pays only on a CPU with instructions for it
     train-library   train with model=plain_tft, the library's own class on a TimeSeriesDataSet
     drop-in         tftexp.optimize_hyperparameters on the loaders that stock gets
 """
@@ -40,7 +39,6 @@ CONTESTANTS = (
     "stock-parallel",
     "train-plain",
     "train-parallel",
-    "train-bf16",
 )
 RATES = (0.001, 0.03)
 FINISHING = ("calibrate", "refit", "backtest", "untuned", "forecast", "explain", "report", "log_model")
@@ -150,7 +148,6 @@ def compare(workload: Workload, data: Path, contestants: list[str], size: Size, 
         "train-plain": {"overrides": ["features=none", "model.inputs=plain"]},
         "train-library": {"overrides": ["model=plain_tft"]},
         "train-parallel": {"overrides": [f"hydra.sweeper.n_jobs={CORES}"]},
-        "train-bf16": {"overrides": ["trainer.precision=bf16-mixed"]},
     }
     if "stock" in contestants:
         settings["stock"] = best_setting(workload, data, size)
