@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import lightning.pytorch as pl
 import numpy as np
@@ -80,7 +81,9 @@ def panel_dir(tmp_path_factory):
 
 def run_for(panel_dir, family, **model):
     return jobs.training_run(
-        Settings.read(OmegaConf.create(config(ROLES, {"family": family, **model}))), None, panel_dir
+        Settings.read(OmegaConf.create(config(ROLES, {"family": family, **model}))),
+        SimpleNamespace(cache_dir=None),
+        panel_dir,
     )
 
 

@@ -45,7 +45,8 @@ class Memo:
             content = pickle.dumps(value)
             with locked(self.file.with_name("lock")):
                 if _made_room(self.file.parent, len(content)):
-                    self.file.write_bytes(content)
+                    (scratch := self.file.with_name("partial")).write_bytes(content)
+                    scratch.replace(self.file)
         return value
 
     def records(

@@ -67,8 +67,8 @@ class TrainingRun:
     @property
     def memo(self) -> Memo:
         """For what depends on `panel`, whose folder is named by its content."""
-        folder = self.trial and self.trial.cache_dir
-        return Memo(folder and folder / "inputs" / self.panel_dir.name)
+        folder = self.trial.cache_dir
+        return Memo(None if folder is None else folder / "inputs" / self.panel_dir.name)
 
     def logged_loss(self, validation: Actuals, forecast: Forecast, step: int = 0) -> float:
         """The objective's value on validation. It is logged, but not reported to the pruner."""

@@ -104,9 +104,8 @@ def fit(run: TrainingRun, validation: Actuals) -> Fitted:
     trainer = training.fit_trainer(run)
     _train(run, trainer, model.network, training_loader(run, model.network, dataset, batches), validation_loader)
     model = with_spread()
-    fitted = training.fit_result(
-        run, trainer, model, batches, training.best_forecast(run, trainer, model, scored, size)
-    )
+    forecast = training.best_forecast(run, trainer, model, scored, size)
+    fitted: Any = training.fit_result(run, trainer, model, batches, forecast)
     return replace(fitted, model=replace(fitted.model, memo=Memo()))
 
 

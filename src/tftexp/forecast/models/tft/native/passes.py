@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import CDLL, Structure, byref, c_float, c_int, c_uint, c_void_p
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -77,7 +77,7 @@ class _Pass:
     def __init__(self, owner: CompiledLayers, rate: float, seed: int, inputs: Sequence[Tensor]) -> None:
         self._owner, self._rate, self._seed = owner, rate, seed
         self._inputs = [(one.long() if one.ndim == 1 else one).contiguous() for one in inputs]
-        self._library: Any = _library()
+        self._library = cast(CDLL, _library())
         self._firsts = range(0, len(inputs[0]), self._library.lanes())
         self._kept: list[c_void_p] = []
         weakref.finalize(self, _release, self._library, self._kept)
