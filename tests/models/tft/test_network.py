@@ -7,6 +7,7 @@ import torch
 from panels import every_kind, fit_preprocessor, hard_series, panel_of, table
 from pytorch_forecasting import TemporalFusionTransformer
 
+from tftexp.errors import InputError
 from tftexp.forecast.features.batches import Windows
 from tftexp.forecast.models.base import LoadOptions
 from tftexp.forecast.models.network import masked_mean, pinball
@@ -110,3 +111,12 @@ def test_a_long_horizon_gives_the_same_output_and_gradient_without_attention_wei
     torch.testing.assert_close(*found, atol=1e-3, rtol=1e-4)
     assert model.batch_size(with_attention=True) < model.batch_size() <= 128
     assert model.explain(*at_the_end(panel)).attention.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("name", ["output_layer.bias", "lstm_decoder.weight_hh_l0", "pos_wise_ff.fc2.weight"])
+def test_saved_weights_of_another_shape_are_refused_before_compiled_code_reads_them(panel, tmp_path, name):
+    new_model(panel).save(tmp_path / "model")
+    weights = safetensors.torch.load((file := tmp_path / "model" / "weights.safetensors").read_bytes())
+    file.write_bytes(safetensors.torch.save(weights | {name: weights[name][:1]}))
+    with pytest.raises(InputError, match=f"{name} has the shape"):
+        load_model(tmp_path / "model", LoadOptions(forecast_only=True))

@@ -42,7 +42,8 @@ class CompiledLayers:
     """The function of `layers`, of the flat weights. Only its first result has a gradient."""
 
     def __init__(self, layers: Layers, places: Places) -> None:
-        self.layers, self.layout = layers, np.array(Layout(places).model(layers), np.int32)
+        self.layers = layers
+        self.layout = np.array(Layout(places, layers.settings["hidden_size"]).model(layers), np.int32)
         groups = [columns for selection in layers.selections for columns in selection.categoricals.values()]
         self._has_adjacent_groups = all((np.diff(columns) == 1).all() for columns in groups)
 
