@@ -109,8 +109,7 @@ class DropInTask(tftexp.Task):
             enable_checkpointing=False,
             callbacks=[test],
         )
-        with model.fitting(compact=False):
-            trainer.fit(model, self._training)
+        trainer.fit(model, self._training)
         return steepest_rate(test.rates, np.array(test.losses))
 
     def _export_checkpoint(self, trial: tftexp.Trial, model: ShardSafeTFT, best: Path, epoch: int | None) -> None:

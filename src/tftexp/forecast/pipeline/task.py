@@ -141,9 +141,10 @@ def _use_the_wait(settings: Settings, panel: Panel, panel_dir: Path, splits: Spl
     stages = settings.stages
     # A fault in a user's own stage should fail a trial, and not the driver.
     if all(getattr(stages, name).name != CUSTOM for name in STAGES):
-        fitted_base(panel, panel_dir, splits.train_end, stages.base)  # It is a candidate beside any family.
         if {*settings.family.stages} == {*STAGES}:
             prepared(panel, panel_dir, splits.train_end, stages)
+        else:  # The base is a candidate beside any family.
+            fitted_base(panel, panel_dir, splits.train_end, stages.base)
     for module in ("tftexp.forecast.pipeline.finish", *(["optuna.importance"] if settings.finish.report else [])):
         importlib.import_module(module)
 
