@@ -1,7 +1,9 @@
 """The Hydra app behind `train.py` and `tftexp train`."""
 
+import atexit
 import copy
 import functools
+import gc
 import importlib
 import math
 import re
@@ -154,6 +156,7 @@ def register_configs() -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # The last collection would visit every object of every library.
     with nullcontext() if _only_shows(sys.argv[1:]) else nodes.head_start():
         _run()
 

@@ -126,11 +126,11 @@ def test_the_pretend_devices_catch_planted_faults(devices, trials):
     assert "same device in mul, but found cuda:0, cuda:1" in trials["planted first gpu"].user_attrs["failure"]
 
 
-def test_a_whole_sweep_shares_one_gpu_among_trials(devices, tmp_path):
+def test_a_whole_sweep_shares_one_gpu_among_trials_and_fits_the_challenger_on_a_core(devices, tmp_path):
     weekly().to_csv("sales.csv", index=False)
     sweep = ["-m", "data.path=sales.csv", "data.target=sales", "data.horizon=3", "model.max_encoder_length=3"]
     sweep += ["trainer.max_epochs=1", "trainer.limit_train_batches=2", "mlflow.enabled=false", "hydra.sweep.dir=s"]
-    sweep += ["finish.challengers=[]", "finish.ensemble=1", "model.effects=none"]
+    sweep += ["finish.challengers=[knn]", "finish.ensemble=1", "model.effects=none"]
     sweep += [] if devices.kind == "cpu" else ["ddp.gpus=[0]"]
     done = train(
         *sweep,
@@ -141,6 +141,7 @@ def test_a_whole_sweep_shares_one_gpu_among_trials(devices, tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "2 trials at a time" in done.stdout
+    assert "rank 0 on cpu" in next(Path("s").glob("finish/knn-*/logs/rank0.log")).read_text()
     assert [row["state"] != "FAIL" for row in read_trials("s")] == [True] * 4
     assert json.loads(Path("s/summary.json").read_text())["warnings"] == []
     served = tftexp.Forecaster.load("s/best").predict("sales.csv")

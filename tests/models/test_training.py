@@ -24,6 +24,7 @@ from tftexp.forecast.evaluate.forecast import Forecast
 from tftexp.forecast.evaluate.metrics import Actuals, score
 from tftexp.forecast.evaluate.objective import losses
 from tftexp.forecast.models.base import LoadOptions
+from tftexp.forecast.models.cuda import configure_cuda
 from tftexp.forecast.models.mean import MeanRegression
 from tftexp.forecast.models.registry import load_model
 from tftexp.forecast.pipeline.data import store_data
@@ -334,6 +335,12 @@ def test_an_optimiser_and_a_scheduler_by_target_get_their_arguments(cases):
 )
 def test_a_target_that_cannot_be_built_fails_with_its_cause(cases, name, message):
     assert re.search(message, cases[name].trial.user_attrs["failure"])
+
+
+def test_a_forecast_that_follows_a_fit_in_tf32_is_exact_again():
+    configure_cuda(torch.device("cuda"), tf32=True)
+    configure_cuda(torch.device("cuda"))
+    assert (torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32) == ("highest", False)
 
 
 @pytest.mark.gpu

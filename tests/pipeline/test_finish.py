@@ -247,6 +247,12 @@ def test_bad_input_to_a_saved_model_is_named_and_costs_no_file(sweep, forecaster
         tftexp.Forecaster.load("newer")
 
 
+def test_the_challenger_is_fitted_on_one_rank_during_the_search(sweep):
+    log = (sweep.dir / "sweep.log").read_text()
+    assert log.index("Training the challenger") < log.index("Trial 0")
+    assert [file.name for file in sweep.dir.glob("finish/lightgbm-*/logs/rank*.log")] == ["rank0.log"]
+
+
 def test_a_resume_repeats_nothing_but_what_is_missing(sweep):
     folder, client = sweep.home / "sweep", MlflowClient(sweep.uri)
     lost = next(folder.glob("finish/refit-*-end-*"))

@@ -86,9 +86,6 @@ class Adapting(tftexp.Task):
 
     def prepare(self, cfg, sweep):
         self.ranks = sweep.run(lambda cfg, trial: trial.world_size, cfg, name="probe")
-        jobs = {"fails": (lambda cfg, trial: 1 / 0, cfg), "counts": (lambda cfg, trial: trial.world_size, cfg)}
-        failure, ranks = sweep.run_many(jobs, at_once=2).values()
-        assert isinstance(failure, tftexp.SweepError) and "ZeroDivisionError" in str(failure) and ranks == self.ranks
         sweep.log({"ranks": self.ranks})
         sweep.warn(f"GPUs: {sweep.uses_gpus}, run: {sweep.mlflow_run}")
         return {}

@@ -153,12 +153,26 @@ class Sweep(Protocol):
             SweepError: The function failed on some rank.
         """
 
-    def run_many(self, jobs: Mapping[str, tuple[TaskFunction, DictConfig]], *, at_once: int) -> dict[str, Any]:
-        """As `run` for each job, in order. Returns each one's result by its name, or the `SweepError` of a failure.
+    def start(
+        self,
+        function: TaskFunction,
+        cfg: DictConfig,
+        *,
+        name: str,
+        half: bool = False,
+        then: Callable[[], None] | None = None,
+    ) -> Callable[[], Any]:
+        """As `run`, without waiting. A job that is still running when the sweep ends is stopped.
 
         Args:
-            jobs: A function and its config, by name.
-            at_once: The cores are divided among so many jobs, if there are enough. On GPUs, one runs at a time.
+            function: Runs on every rank. If it begins during the search, it gets one rank on one CPU core.
+            cfg: Its config.
+            name: As in `run`.
+            half: Give it half of the cores, so that two run side by side. On GPUs, one runs at a time.
+            then: Called in the driver once it has succeeded. It may start further jobs, but must not wait for any.
+
+        Returns:
+            A function that waits for the job, and returns or raises what `run` would.
         """
 
     def replacing(self, name: str) -> AbstractContextManager[Path]:
@@ -284,6 +298,16 @@ class Task:
             The trial's value, or one for each objective. With None, its best report counts.
         """
         raise NotImplementedError
+
+    def start_early(self, cfg: DictConfig, sweep: Sweep) -> None:
+        """Start, with `Sweep.start`, jobs that `finish` will need whatever the trials find. They run beside the search.
+
+        It is not called for a single run, under a time budget, or with several drivers.
+
+        Args:
+            cfg: The config before any searched value is set.
+            sweep: The sweep, whose next trial is about to begin.
+        """
 
     def seconds_to_finish(self, sweep: Sweep) -> float:
         """How much of `time_limit` the search must leave for `finish`. It is asked before each trial.

@@ -89,6 +89,10 @@ class Panel:
         ends = self.starts + self.lengths
         return np.flatnonzero((ends == ends.max()) | (not self.schema.shares_calendar))
 
+    def forecastable(self) -> np.ndarray:
+        """Those of `current` whose known covariates are given for the horizon."""
+        return np.setdiff1d(self.current, np.concatenate([self.current[:0], *self.missing_future().values()]))
+
     @cached_property
     def is_sum(self) -> np.ndarray:
         """bool[S]: whether a series is the sum of others."""

@@ -39,6 +39,11 @@ class Splits:
         """For each validation window, how many horizons before the test split it begins."""
         return ((self.test_start + self.ends_before_test)[self.validation.series] - self.validation.origin) // horizon
 
+    def test_sample(self) -> Origins:
+        """As many of the test windows as validation has."""
+        drawn = np.sort(np.random.default_rng(0).permutation(len(self.test.series))[: len(self.validation.series)])
+        return Origins(self.test.series[drawn], self.test.origin[drawn])
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(value) for name, value in vars(self).items() if name not in ("summary", "notices")}
 

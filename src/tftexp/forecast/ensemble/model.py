@@ -81,8 +81,12 @@ class Ensemble:
             return forecast
 
         asked, factors = windows.asked, windows.width_factors(panel, forecast)[:, None, None]
-        forecast = _average([one.take(asked) for one in forecasts], windows.member_weights(panel, forecasts, weights))
-        forecast = self._calibrated(forecast, None if median is None else median[asked], lower[asked])
+        if len(forecasts) > 1:
+            updated = windows.member_weights(panel, forecasts, weights)
+            forecast = _average([one.take(asked) for one in forecasts], updated)
+            forecast = self._calibrated(forecast, None if median is None else median[asked], lower[asked])
+        else:
+            forecast = forecast.take(asked)
         centre = forecast.median[..., None]
         stretched = replace(forecast, quantiles=centre + factors * (forecast.quantiles - centre))
         return self._within_bounds(forecast, stretched, lower[asked])
@@ -95,7 +99,8 @@ class Ensemble:
     def _within_bounds(self, before: Forecast, stretched: Forecast, lower: np.ndarray) -> Forecast:
         if self.calibration.keeps_bounds:
             least = lower[:, None, None] if self.bounds[0] is None else self.bounds[0]
-            on_bound = (before.quantiles == least) | (before.quantiles == self.bounds[1])
+            most = np.inf if self.bounds[1] is None else self.bounds[1]
+            on_bound = (before.quantiles == least) | (before.quantiles == most)
             stretched = replace(stretched, quantiles=np.where(on_bound, before.quantiles, stretched.quantiles))
         return bounded(stretched, lower, self.bounds)
 

@@ -112,6 +112,8 @@ class Family:
     """Whether its configs can be checked only on the ranks, by `rehearse`."""
     exports = False
     """Whether its models have `export(panel, folder)`, for use without tftexp."""
+    needs_one_core = False
+    """Whether it fits on one CPU core, to the same result as on many. Such a challenger runs beside the search."""
     windows_per_chunk = 256
     """The ranks share out the windows to forecast in chunks of this size."""
     effect_windows = 32

@@ -91,6 +91,7 @@ def error_quantiles(errors: np.ndarray, scales: np.ndarray, levels: Sequence[flo
 class BaseOnlyFamily(Family):
     name, config, title = "none", BaseOnlyConfig, "Base forecast"
     stages = ("base",)
+    needs_one_core = True
     model: type[BaseModel] = BaseModel
 
     def fitted(self, run: TrainingRun, ends: np.ndarray) -> BaseModel:

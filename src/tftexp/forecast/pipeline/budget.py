@@ -30,6 +30,10 @@ class Budget:
         ample = _AMPLE_SECONDS + _AMPLE_TRIALS * max(trial_seconds, default=math.inf)
         return cls(deadline, min(max(deadline - started, 0) / 2, ample))
 
+    @property
+    def is_limited(self) -> bool:
+        return math.isfinite(self.deadline)
+
     def fit_seconds(self, fits: int = 1) -> float:
         """For each of so many fits, which share the time that is left for training. Zero if it is too little."""
         seconds = (self.deadline - _AFTER_TRAINING * self.reserve - time.time()) / fits

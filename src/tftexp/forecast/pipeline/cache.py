@@ -23,7 +23,7 @@ from tftexp.forecast.models.registry import get_family
 from tftexp.forecast.pipeline import jobs
 from tftexp.forecast.pipeline.budget import Budget
 from tftexp.forecast.pipeline.settings import training_key
-from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, VERSION, digest, read_forecast
+from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, VERSION, digest, forecast_file, read_forecast
 from tftexp.forecast.report.explanation import recent_windows
 from tftexp.forecast.serving.bundle import bundle_parts
 
@@ -95,6 +95,10 @@ class FinishCache:
     splits: Splits
     budget: Budget = field(default_factory=Budget)
     _configs: dict[int, DictConfig] = field(default_factory=dict)
+    refits: dict[tuple[Path, Until], Training] = field(default_factory=dict)
+    """By the model that they start from. Each takes a while to plan, and several steps ask for it."""
+    _started: dict[str, Callable[[], Any]] = field(default_factory=dict)
+    """What waits for each training that this command has begun, by its name."""
 
     @property
     def dir(self) -> Path:
@@ -129,60 +133,86 @@ class FinishCache:
 
     def prefetch(self, *requests: tuple[Iterable[ForecastModel], np.ndarray, np.ndarray]) -> None:
         """Make the missing forecasts in one launch. A request is some models, and the series and origins for them."""
-        files = {
-            self.forecast_file(model, series, origins): (model.folder, series, origins)
+        missing = [
+            (model.folder, series, origins)
             for models, series, origins in requests
             for model in models
-            if isinstance(model, CachedModel)
-        }
-        if missing := {file: request for file, request in files.items() if not file.exists()}:
-            self.run(jobs.forecast, "predict", files=missing)
+            if isinstance(model, CachedModel) and not self.forecast_file(model, series, origins).exists()
+        ]
+        if missing:
+            self.sweep.run(self.forecasting(missing), self.cfg, name=f"{self.dir.name}/predict")
+
+    def forecasting(self, requests: Sequence[jobs.Request]) -> Callable[..., None]:
+        return partial(jobs.forecast, panel_dir=self.panel_dir, into=self.dir, requests=requests)
 
     def forecast_file(self, model: CachedModel, series: np.ndarray, origins: np.ndarray) -> Path:
         from_trial = model.folder.with_name(VALIDATION_FORECAST)
         if from_trial.exists() and np.array_equal((series, origins), self.splits.validation):
             return from_trial
-        return self.dir / "forecasts" / f"{self.key(model.digest, series, origins)}.npy"
+        return forecast_file(self.dir, self.panel_dir, model.digest, series, origins)
 
-    def fit(self, cfg: DictConfig, name: str, what: str, seconds: float) -> CachedModel | None:
-        """A model that is fitted like a trial's, but outside the search. None if that fails, or time is too short."""
+    def fitting(self, cfg: DictConfig, name: str, what: str) -> Training:
+        """Of a model that is fitted like a trial's, but outside the search."""
         name = f"{name}-{self.key(training_key(cfg))}"
-        return self.train([Training(name, f"Training {what}", partial(jobs.train, optional=True), cfg)], seconds)[0]
+        return Training(name, f"Training {what}", partial(jobs.train, optional=True), cfg)
 
-    def train(self, trainings: Sequence[Training], seconds: float, at_once: int = 1) -> list[CachedModel | None]:
-        """The model of each. Those that are missing are trained, if there is time, and stop after these seconds."""
-        models = {training.name: self._model_in(self.dir / training.name) for training in trainings}
-        missing = {f"{self.dir.name}/{each.name}": each for each in trainings if not models[each.name].folder.is_dir()}
-        shared, work = {"panel_dir": self.panel_dir, "deadline": time.time() + seconds}, {}
-        for name, training in missing.items():
-            if seconds:
-                self.sweep.say(f"{training.doing}.")
-                work[name] = partial(training.job, **shared), training.cfg
-            else:
-                self.sweep.warn(f"{training.doing} was left out under time_limit. Resume with more time to add it.")
-        for name, result in self.sweep.run_many(work, at_once=at_once).items() if work else ():
-            if isinstance(result, SweepError):
-                self.sweep.warn(f"{missing[name].doing} failed, so the results do without it until a resume: {result}")
-        return [model if model.folder.is_dir() else None for model in models.values()]
+    def model_of(self, name: str) -> CachedModel:
+        return self._model_in(self.dir / name)
 
-    def covariate_effects(self, best: Path) -> list[list[Any]]:
-        file = self.dir / f"what-if-{self.key(*bundle_parts(best))}.json"
-        if not file.exists():
-            write_json(file, {"rows": self.run(jobs.what_if, "explain", best=best.absolute())}, version=VERSION)
-        return read_json(file, version=VERSION)["rows"]
+    def start(
+        self, training: Training, seconds: float, half: bool = False, then: Callable[[], None] | None = None
+    ) -> None:
+        """Begin it, if its model is missing and there is time. It stops after these seconds, and `then` follows."""
+        if training.name in self._started:
+            return
+        if self.model_of(training.name).folder.is_dir():
+            return then() if then else None
+        if not seconds:
+            return self.sweep.warn(f"{training.doing} was left out under time_limit. Resume with more time to add it.")
+        self.sweep.say(f"{training.doing}.")
+        job = partial(training.job, panel_dir=self.panel_dir, deadline=time.time() + seconds)
+        name = f"{self.dir.name}/{training.name}"
+        self._started[training.name] = self.sweep.start(job, training.cfg, name=name, half=half, then=then)
 
-    def explanations(self, models: Sequence[ForecastModel]) -> list[dict[str, Any]]:
+    def trained(self, training: Training) -> CachedModel | None:
+        """Wait for it. None if it has failed, or was left out."""
+        model, cause = self.model_of(training.name), "its folder was deleted"
+        try:
+            self._started.get(training.name, lambda: None)()
+        except SweepError as error:
+            cause = str(error)
+        if model.folder.is_dir():
+            return model
+        if training.name in self._started:
+            self.sweep.warn(f"{training.doing} failed, so the results do without it until a resume: {cause}")
+        return None
+
+    def covariate_effects(self, best: Path) -> Callable[[], list[list[Any]]]:
+        return self._kept("what-if", "rows", bundle_parts(best), partial(jobs.what_if, best=best.absolute()))
+
+    def explanations(self, models: Sequence[ForecastModel]) -> Callable[[], list[dict[str, Any]]]:
         """Of those models that can explain themselves."""
         folders = [model.folder for model in models if isinstance(model, CachedModel) and model.family.explains]
         if not folders:
-            return []
-        file = self.dir / f"explanation-{self.key(*folders)}.json"
-        if not file.exists():
-            series, origins = recent_windows(self.panel)
-            explained = self.run(jobs.explain, "explain", series=series, origins=origins, models=folders)
-            members = [{**member, "attention": member["attention"].tolist()} for member in explained]
-            write_json(file, {"members": members}, version=VERSION)
-        return read_json(file, version=VERSION)["members"]
+            return list
+        series, origins = recent_windows(self.panel)
+        job = partial(jobs.explain, series=series, origins=origins, models=folders)
+        return self._kept("explanation", "members", folders, job, half=True)
+
+    def _kept(
+        self, name: str, entry: str, inputs: Sequence[Path], job: Callable[..., Any], half: bool = False
+    ) -> Callable[[], Any]:
+        """Start the job, unless its result is on disk. Return what waits for the result."""
+        file = self.dir / f"{name}-{self.key(*inputs)}.json"
+        if file.exists():
+            return lambda: read_json(file, version=VERSION)[entry]
+        wait = self.sweep.start(partial(job, panel_dir=self.panel_dir), self.cfg, name=f"finish/{name}", half=half)
+
+        def result() -> Any:
+            write_json(file, {entry: wait()}, version=VERSION)
+            return read_json(file, version=VERSION)[entry]
+
+        return result
 
     def run(self, job: Callable[..., Any], name: str, **arguments: Any) -> Any:
         bound = partial(job, panel_dir=self.panel_dir, **arguments)

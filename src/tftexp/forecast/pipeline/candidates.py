@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tftexp.forecast.data.panel import Panel
     from tftexp.forecast.models.base import ForecastModel
     from tftexp.forecast.models.config import ModelConfig
-    from tftexp.forecast.pipeline.cache import FinishCache, Until
+    from tftexp.forecast.pipeline.cache import FinishCache, Training, Until
 
 _CHUNK = 4096
 _CHALLENGER_FITS = 3
@@ -98,14 +98,19 @@ def challenger_candidates(results: FinishCache, configs: Sequence[ModelConfig]) 
     """Those that could be fitted."""
     candidates = []
     for place, config in enumerate(configs):
-        values, family = config.to_json(), get_family(config.family)
-        cfg = OmegaConf.create({**OmegaConf.to_container(results.cfg), "model": values})  # type: ignore[dict-item]
-        seconds = results.budget.fit_seconds(
-            (len(configs) - place) * (_CHALLENGER_FITS if family.learns(config) else 1)
-        )
-        if model := results.fit(cfg, family.name, f"the challenger {family.title}", seconds):
-            candidates.append(Candidate(family.title, model, key=family.name, cfg=cfg))
+        training, candidate = challenger(results, config)
+        fits = (len(configs) - place) * (_CHALLENGER_FITS if get_family(config.family).learns(config) else 1)
+        results.start(training, results.budget.fit_seconds(fits))
+        candidates += [candidate] if results.trained(training) else []
     return candidates
+
+
+def challenger(results: FinishCache, config: ModelConfig) -> tuple[Training, Candidate]:
+    """Its training, and the candidate that it is after that."""
+    values, family = config.to_json(), get_family(config.family)
+    cfg = OmegaConf.create({**OmegaConf.to_container(results.cfg), "model": values})  # type: ignore[dict-item]
+    training = results.fitting(cfg, family.name, f"the challenger {family.title}")
+    return training, Candidate(family.title, results.model_of(training.name), key=family.name, cfg=cfg)
 
 
 def base_candidates(results: FinishCache, settings: Settings) -> list[Candidate]:
@@ -178,5 +183,6 @@ def untuned_candidate(results: FinishCache) -> Candidate | None:
     if model is None:
         # One that was cut short would flatter the tuning, so it is trained in full or not at all.
         has_time = results.budget.fit_seconds() >= results.best[0].seconds
-        model = results.fit(cfg, "untuned", "the default settings", math.inf if has_time else 0)
+        results.start(training := results.fitting(cfg, "untuned", "the default settings"), math.inf if has_time else 0)
+        model = results.trained(training)
     return None if model is None else Candidate("the default settings", model)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,14 @@ from tftexp.config import read_group
 from tftexp.errors import InputError
 from tftexp.forecast.evaluate.objective import SIZE
 from tftexp.forecast.models.config import ModelConfig
-from tftexp.forecast.pipeline.budget import Budget
+from tftexp.forecast.models.family import Family
+from tftexp.forecast.models.registry import get_family
 from tftexp.forecast.pipeline.cache import FinishCache
-from tftexp.forecast.pipeline.candidates import challenger_candidates
+from tftexp.forecast.pipeline.candidates import Candidate, challenger, challenger_candidates, trial_candidates
 from tftexp.forecast.pipeline.config import FinishConfig
-from tftexp.forecast.pipeline.data import open_data
 from tftexp.forecast.pipeline.last_screen import last_screen
 from tftexp.forecast.pipeline.outputs import earlier_summary
+from tftexp.forecast.pipeline.refits import start_refits
 from tftexp.forecast.pipeline.settings import Settings
 from tftexp.forecast.pipeline.steps import CHOOSING, SCORES, WRITING, Finishing
 from tftexp.forecast.pipeline.stored import digest
@@ -30,24 +33,35 @@ from tftexp.forecast.report.render import ReportData
 from tftexp.forecast.serving.bundle import Bundle, bundle_parts
 
 
-def finish(
-    cfg: DictConfig, sweep: Sweep, panel_dir: Path, challengers: Sequence[ModelConfig], budget: Budget
-) -> dict[str, Any]:
+def start_challengers(jobs: FinishCache, challengers: Sequence[ModelConfig]) -> None:
+    """Their fits, refits and forecasts depend on no trial, so those that need only one core run beside the search."""
+    settings = Settings.read(jobs.cfg)
+    config = _possible(settings, jobs, settings.family)
+    for one in challengers if config.members > 1 or config.backtest else ():
+        if get_family(one.family).needs_one_core:
+            training, candidate = challenger(jobs, one)
+            jobs.start(training, math.inf, half=True, then=partial(_start_refits, jobs, config, candidate))
+
+
+def _start_refits(jobs: FinishCache, config: FinishConfig, candidate: Candidate) -> None:
+    if config.refit and config.backtest:
+        start_refits(jobs, config, [candidate], "test")
+    if config.refit and (candidate.trial or config.members > 1):
+        start_refits(jobs, config, [candidate], "end")
+
+
+def finish(jobs: FinishCache, challengers: Sequence[ModelConfig]) -> dict[str, Any]:
     """Write the results into the sweep's folder. Return the entries of summary.json and the last screen's lines."""
-    settings, (panel, splits) = Settings.read(cfg), open_data(panel_dir)
-    jobs = FinishCache(cfg, sweep, panel, panel_dir, splits, budget)
+    cfg, sweep, panel, settings = jobs.cfg, jobs.sweep, jobs.panel, Settings.read(jobs.cfg)
     _do_without_deleted_trials(jobs)
     config, best, earlier = settings.finish, jobs.best[0], earlier_summary(sweep.dir)
     if earlier and (version := _finished_by_another_version(jobs, config, earlier)):
         return _keep_results(
             earlier, f"No trial is new, so the results of tftexp {version} stay. To make them again, move best/ away."
         )
-    # An average of several models would undo a search for a small one.
-    if SIZE in settings.objectives or (config.ensemble is None and jobs.trial_model(best).family.ships_alone):
-        config = replace(config, ensemble=1)
-    has_test = len(splits.test.series) > 0
-    config = replace(config, backtest=config.backtest and has_test)
-    config = replace(config, reweigh=config.reweigh and has_test and config.members > 1)
+    config = _possible(settings, jobs, jobs.trial_model(best).family)
+    if not jobs.budget.is_limited:  # The best trial is always a member, so the ranks need not wait for the choice.
+        _start_refits(jobs, config, *trial_candidates(jobs, 1))
     # A challenger that can neither join nor be scored is of no use.
     rivals = challenger_candidates(jobs, challengers if config.members > 1 or config.backtest else ())
 
@@ -66,6 +80,16 @@ def finish(
 
     model = {"trials": run.report.members, "weights": run.selection.shares(), "digest": digest(*bundle_parts(run.best))}
     return {**run.scores(), "model": model | run.uris, "left_out": run.left_out, "lines": [*last_screen(run)]}
+
+
+def _possible(settings: Settings, jobs: FinishCache, family: Family) -> FinishConfig:
+    """The steps that make sense when the best trial is of this family."""
+    config, has_test = settings.finish, len(jobs.splits.test.series) > 0
+    # An average of several models would undo a search for a small one.
+    if SIZE in settings.objectives or (config.ensemble is None and family.ships_alone):
+        config = replace(config, ensemble=1)
+    reweigh = config.reweigh and has_test and config.members > 1
+    return replace(config, backtest=config.backtest and has_test, reweigh=reweigh)
 
 
 def _keep_results(earlier: dict[str, Any], why: str) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from tftexp.forecast.models.family import Family, TrainingRun
 from tftexp.forecast.models.registry import get_family, load_model
 from tftexp.forecast.pipeline.data import open_data
 from tftexp.forecast.pipeline.settings import Settings
-from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, write_forecast
+from tftexp.forecast.pipeline.stored import MODEL, VALIDATION_FORECAST, digest, forecast_file, write_forecast
 from tftexp.forecast.serving.bundle import Bundle
 
 if TYPE_CHECKING:
@@ -33,6 +33,10 @@ if TYPE_CHECKING:
 
     from tftexp import Trial
     from tftexp.forecast.evaluate.forecast import Forecast
+    from tftexp.runner.task import TaskFunction
+
+Request = tuple[Path, np.ndarray, np.ndarray]
+"""A model's folder, and the series and origins to forecast."""
 
 
 def train(
@@ -64,8 +68,9 @@ def refit(
     ends: np.ndarray,
     deadline: float = math.inf,
     epochs_trained: float | None = None,
+    then: TaskFunction | None = None,
 ) -> None:
-    """Train the model in `source` on the steps before `ends[series]`."""
+    """Train the model in `source` on the steps before `ends[series]`. `then` follows, and spares a launch."""
     settings = Settings.read(cfg)
     run = replace(training_run(settings, trial, panel_dir, deadline), epochs_trained=epochs_trained)
     if math.isfinite(deadline) and trial.mean(run.out_of_time):
@@ -73,19 +78,22 @@ def refit(
     model = settings.family.refit(run, load_model(source, LoadOptions(trust_code=True)), ends)
     if trial.rank == 0 and model is not None:
         model.save(trial.checkpoint_dir / MODEL)
+    if then is not None:
+        trial.mean(0)  # The other ranks wait here until the model is saved.
+        then(cfg, trial)
 
 
-def forecast(
-    cfg: DictConfig, trial: Trial, *, panel_dir: Path, files: dict[Path, tuple[Path, np.ndarray, np.ndarray]]
-) -> None:
-    """Write into each file the forecast of a model's folder, for some series and origins."""
-    panel = Panel.load(panel_dir)
-    for number, (file, (folder, series, origins)) in enumerate(files.items(), start=1):
-        chunk = get_family(read_manifest(folder)["family"]).windows_per_chunk
-        model = load_model(folder, _to_forecast(trial))
-        whole = predict_on_ranks(model, trial, panel, series, origins, chunk, f", model {number} of {len(files)}")
-        if trial.rank == 0:
-            write_forecast(file, whole)
+def forecast(cfg: DictConfig, trial: Trial, *, panel_dir: Path, into: Path, requests: Sequence[Request]) -> None:
+    """Leave each forecast in a file under `into`, unless it is there."""
+    panel, folders = Panel.load(panel_dir), dict.fromkeys(folder for folder, *_ in requests)
+    for number, folder in enumerate(folders, start=1):
+        chunk, of = get_family(read_manifest(folder)["family"]).windows_per_chunk, f", model {number} of {len(folders)}"
+        model, key = load_model(folder, _to_forecast(trial)), digest(folder)
+        for series, origins in (windows for own, *windows in requests if own == folder):
+            if trial.mean(not (file := forecast_file(into, panel_dir, key, series, origins)).exists()):
+                whole = predict_on_ranks(model, trial, panel, series, origins, chunk, of)
+                if trial.rank == 0:
+                    write_forecast(file, whole)
 
 
 def forecast_new_series(cfg: DictConfig, trial: Trial, *, panel_dir: Path, best: Path) -> Forecast | None:
@@ -109,7 +117,8 @@ def explain(
     if trial.rank != 0:
         return []
     panel, loaded = Panel.load(panel_dir), (load_model(folder, _on_device(trial)) for folder in models)
-    return [asdict(model.explain(panel, series, origins)) for model in loaded if isinstance(model, Explainable)]
+    found = [model.explain(panel, series, origins) for model in loaded if isinstance(model, Explainable)]
+    return [asdict(each) | {"attention": each.attention.tolist()} for each in found]
 
 
 def export(cfg: DictConfig, trial: Trial, *, panel_dir: Path, model: Path, folder: Path) -> None:

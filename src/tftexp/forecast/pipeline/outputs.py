@@ -19,6 +19,8 @@ from tftexp.ownership import OwnedFolder
 
 _MANY_ROWS = 500_000
 _SUMMARY_VERSION = 1
+_PAGE = "report.html"
+Tables = Iterator[tuple[str, pd.DataFrame | None]]
 
 
 def earlier_summary(folder: Path) -> dict[str, Any]:
@@ -28,25 +30,27 @@ def earlier_summary(folder: Path) -> dict[str, Any]:
     return read_json(folder / "summary.json", version=_SUMMARY_VERSION)
 
 
-def write_results(report: ReportData, sweep: Sweep, with_page: bool) -> list[str]:
+def write_tables(named: Tables, sweep: Sweep) -> list[str]:
     """Each table is made and written before the next, since two of them can be large. Return the names."""
     written, hinted = [], False
-    for name, table in _tables(report):
+    for name, table in named:
         if table is not None:
-            if (is_large := len(table) > _MANY_ROWS) and report.format == "csv" and not hinted:
+            if (is_large := len(table) > _MANY_ROWS) and name in ("backtest.csv", "forecast.csv") and not hinted:
                 sweep.say(f"Hint: {name} has {len(table):,} rows. finish.format=parquet is smaller and quicker.")
                 hinted = True
             sweep.status(f"writing {name}", slow=is_large)
             with sweep.replacing(name) as scratch:
                 tables.write_table(table, scratch, Path(name).suffix)
             written.append(name)
-    if with_page:
-        sweep.status("writing report.html", slow=hinted)
-        page = render(replace(report, parameter_importances=parameter_importances(sweep.study)))
-        with sweep.replacing("report.html") as scratch:
-            scratch.write_text(page, encoding="utf-8")
-        written.append("report.html")
     return written
+
+
+def write_page(report: ReportData, sweep: Sweep) -> str:
+    sweep.status(f"writing {_PAGE}")
+    page = render(replace(report, parameter_importances=parameter_importances(sweep.study)))
+    with sweep.replacing(_PAGE) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+    return _PAGE
 
 
 def left_from_earlier(folder: Path, written: list[str]) -> list[str]:
@@ -55,7 +59,7 @@ def left_from_earlier(folder: Path, written: list[str]) -> list[str]:
     return list(filter(OwnedFolder(folder).holds, dict.fromkeys(name for name in names if name not in written)))
 
 
-def _tables(report: ReportData) -> Iterator[tuple[str, pd.DataFrame | None]]:
+def forecast_tables(report: ReportData) -> Tables:
     panel, backtest = report.panel, report.backtest
     if backtest is not None:
         yield f"backtest.{report.format}", tables.backtest_table(panel, backtest)
@@ -69,5 +73,8 @@ def _tables(report: ReportData) -> Iterator[tuple[str, pd.DataFrame | None]]:
         future = pd.concat([future, newcomer_table(panel, report.new_series)], ignore_index=True)
     yield f"forecast.{report.format}", future
     yield "forecast_totals.csv", report.totals.table() if report.totals else None
+
+
+def explanation_tables(report: ReportData) -> Tables:
     yield from (("importances.csv", report.importances), ("attention.csv", report.attention))
     yield "effects.csv", report.effects

@@ -6,7 +6,7 @@ model on the very windows that only the refit has trained on.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tftexp.forecast.ensemble.selection import strays
+from tftexp.forecast.ensemble.updating import WindowSet
 from tftexp.forecast.evaluate.metrics import Actuals
 from tftexp.forecast.evaluate.objective import losses
 from tftexp.forecast.models.naive import NaiveModel
@@ -32,59 +33,80 @@ if TYPE_CHECKING:
 _CHECKED_WINDOWS = 128
 
 
-def refit_candidates(results: FinishCache, config: FinishConfig, wanted: Mapping[Until, Sequence[Candidate]]) -> None:
+def start_refits(results: FinishCache, config: FinishConfig, candidates: Iterable[Candidate], until: Until) -> None:
+    """A model's two refits take equally long, so they run side by side, each on half of the cores."""
+    for candidate in candidates:
+        if until not in candidate.refits and (training := _training(results, config, candidate, until)):
+            results.start(training, results.budget.fit_seconds(), half=config.backtest)
+
+
+def refit_candidates(results: FinishCache, config: FinishConfig, candidates: Sequence[Candidate], until: Until) -> None:
     """Fill in the `refits` that these candidates lack. Where a refit fails or strays, the validated model stands in."""
-    missing = [
-        (candidate, until)
-        for until, candidates in wanted.items()
-        for candidate in dict.fromkeys(candidates)
-        if until not in candidate.refits
-    ]
-    # A model's two refits take equally long, so they run side by side, each on half of the cores.
-    refitted = _refitted(results, missing, at_once=2 if config.backtest else 1)
-    checks = {until: RefitCheck.of(results, until) for until in wanted}
-    results.prefetch(
-        *(([candidate.model, model], *checks[until].windows) for (candidate, until), model in refitted.items())
-    )
-    for candidate, until in missing:
+    start_refits(results, config, candidates, until)
+    missing = [candidate for candidate in dict.fromkeys(candidates) if until not in candidate.refits]
+    check = RefitCheck.of(results, until)
+    refitted: dict[Candidate, ForecastModel] = {}
+    for candidate in missing:  # The driver's own work comes first, while the ranks are busy.
+        if isinstance(candidate.model, RememberingModel):
+            refitted[candidate] = candidate.model.refitted(results.ends(until))
+            for windows in _wanted(results, config, until):
+                refitted[candidate].predict(results.panel, *windows)
+    for candidate in missing:
+        if (training := _training(results, config, candidate, until)) and (model := results.trained(training)):
+            refitted[candidate] = model
+    results.prefetch(*(([candidate.model, model], *check.windows) for candidate, model in refitted.items()))
+    for candidate in missing:
         candidate.refits[until] = candidate.model
-        if (candidate, until) not in refitted:
+        if candidate not in refitted:
             continue
-        if fault := checks[until].fault(candidate.model, refitted[candidate, until], config.rules):
+        if fault := check.fault(candidate.model, refitted[candidate], config.rules):
             results.sweep.say(f"The refit of {candidate.name} {fault} the validated model, which is used instead.")
         else:
-            candidate.refits[until] = refitted[candidate, until]
+            candidate.refits[until] = refitted[candidate]
 
 
-def _refitted(
-    results: FinishCache, wanted: Sequence[tuple[Candidate, Until]], at_once: int
-) -> dict[tuple[Candidate, Until], ForecastModel]:
-    # The challengers come first, since trees take longest.
-    trainings = {
-        (candidate, until): _training(results, candidate, candidate.model, until)
-        for candidate, until in sorted(wanted, key=lambda pair: (pair[0].trial is not None, pair[0].name))
-        if isinstance(candidate.model, CachedModel) and candidate.model.learns
-    }
-    trained = results.train([*trainings.values()], results.budget.fit_seconds(), at_once)
-    refitted: dict[tuple[Candidate, Until], ForecastModel] = {
-        pair: model for pair, model in zip(trainings, trained, strict=True) if model
-    }
-    for candidate, until in wanted:
-        if isinstance(candidate.model, RememberingModel):
-            refitted[candidate, until] = candidate.model.refitted(results.ends(until))
-    return refitted
+def _training(results: FinishCache, config: FinishConfig, candidate: Candidate, until: Until) -> Training | None:
+    if not (isinstance(model := candidate.model, CachedModel) and model.learns):
+        return None
+    if (model.folder, until) not in results.refits:
+        results.refits[model.folder, until] = _planned(results, config, candidate, model, until)
+    return results.refits[model.folder, until]
 
 
-def _training(results: FinishCache, candidate: Candidate, model: CachedModel, until: Until) -> Training:
+def _planned(
+    results: FinishCache, config: FinishConfig, candidate: Candidate, model: CachedModel, until: Until
+) -> Training:
+    """It goes on to make the forecasts that the later steps will ask for."""
     trial = candidate.trial
     cfg = results.trial_config(trial) if trial else candidate.cfg
     assert cfg is not None
-    key = results.key(model.digest, training_key(cfg))
-    name = f"refit-{trial.number if trial else candidate.key}-{until}-{key}"
+    name = f"refit-{trial.number if trial else candidate.key}-{until}-{results.key(model.digest, training_key(cfg))}"
+    checked = RefitCheck.of(results, until).windows
+    requests = [(results.model_of(name).folder, *windows) for windows in (checked, *_wanted(results, config, until))]
+    requests.append((model.folder, *checked))
+    if until == "test" and config.reweigh:
+        requests.append((model.folder, *results.splits.test_sample()))
+    job = partial(
+        jobs.refit,
+        source=model.folder,
+        ends=results.ends(until),
+        epochs_trained=trial.attrs.get("epochs_trained") if trial else None,
+        then=None if results.budget.is_limited else results.forecasting(requests),
+    )
     history = "all history" if until == "end" else "the history before the test period"
-    epochs = trial.attrs.get("epochs_trained") if trial else None
-    job = partial(jobs.refit, source=model.folder, ends=results.ends(until), epochs_trained=epochs)
     return Training(name, f"Refitting {candidate.name} on {history}", job, cfg)
+
+
+def _wanted(results: FinishCache, config: FinishConfig, until: Until) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The windows that a refit is made for. Under a time limit, it is not known yet whether they will be forecast."""
+    panel = results.panel
+    if results.budget.is_limited:
+        return []
+    if until == "end":
+        return [(series, panel.lengths[series])] if config.forecast and len(series := panel.forecastable()) else []
+    trained_until = results.trained_until("test") if config.calibrate else None
+    windows = WindowSet.of(panel, *results.splits.test, trained_until, config.rules.updating)
+    return [(windows.series, windows.origins)]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from tftexp.forecast.ensemble.selection import ModelSelection, Selector
@@ -21,9 +20,15 @@ from tftexp.forecast.pipeline.candidates import Candidate, base_candidates, fami
 from tftexp.forecast.pipeline.config import EXPORTS
 from tftexp.forecast.pipeline.jobs import export as export_job
 from tftexp.forecast.pipeline.jobs import forecast_new_series
-from tftexp.forecast.pipeline.outputs import left_from_earlier, write_results
+from tftexp.forecast.pipeline.outputs import (
+    explanation_tables,
+    forecast_tables,
+    left_from_earlier,
+    write_page,
+    write_tables,
+)
 from tftexp.forecast.pipeline.publish import publish
-from tftexp.forecast.pipeline.refits import refit_candidates
+from tftexp.forecast.pipeline.refits import refit_candidates, start_refits
 from tftexp.forecast.pipeline.stored import digest
 from tftexp.forecast.report.explanation import attention_table, importance_table
 from tftexp.forecast.report.fan_charts import Future
@@ -63,6 +68,9 @@ class Finishing:
     selector: Selector = field(init=False)
     selection: ModelSelection = field(init=False)
     model: Ensemble = field(init=False)
+    explanations: Callable[[], list[dict[str, Any]]] = list
+    effects: Callable[[], list[list[Any]]] | None = None
+    """These two wait for their jobs."""
     files: list[str] = field(default_factory=list)
     uris: dict[str, str] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
@@ -124,10 +132,15 @@ def select(run: Finishing) -> None:
 
 
 def refit(run: Finishing) -> None:
-    """Reweighing seldom drops a member, so the refits on all history are made now, beside those for the backtest."""
-    scored = [*run.selection.members, *(rival for rival in run.rivals if not rival.is_naive)]
-    config = run.settings.finish
-    refit_candidates(run.jobs, config, {"test": scored if config.backtest else [], "end": run.selection.members})
+    """Reweighing seldom drops a member, so the refits on all history begin now too. They go on during the backtest."""
+    jobs, config, members = run.jobs, run.settings.finish, run.selection.members
+    # The challengers come first, since trees take longest.
+    scored = [*(rival for rival in run.rivals if not rival.is_naive), *members] if config.backtest else []
+    start_refits(jobs, config, scored, "test")
+    start_refits(jobs, config, members[::-1], "end")
+    refit_candidates(jobs, config, scored, "test")
+    if jobs.budget.is_limited:
+        refit_candidates(jobs, config, members, "end")
 
 
 def backtest(run: Finishing) -> None:
@@ -144,16 +157,19 @@ def backtest(run: Finishing) -> None:
 
 def reweigh(run: Finishing) -> None:
     """The test period is the latest evidence. The backtest's scores do not depend on what it decides."""
-    jobs, (series, origins) = run.jobs, run.jobs.splits.test
-    drawn = np.sort(np.random.default_rng(0).permutation(len(series))[: len(jobs.splits.validation.series)])
+    jobs, windows = run.jobs, run.jobs.splits.test_sample()
     trials = [member for member in run.selection.members if member.trial]
-    jobs.prefetch(([candidate.model for candidate in (*trials, *run.rivals)], series[drawn], origins[drawn]))
-    selector = run.selector.including(Actuals.cut(jobs.panel, series[drawn], origins[drawn]))
+    jobs.prefetch(([candidate.model for candidate in (*trials, *run.rivals)], *windows))
+    selector = run.selector.including(Actuals.cut(jobs.panel, *windows))
     run.selection = selector.select(trials, len(trials), run.rivals)
     members = [member.trial.number for member in run.selection.members if member.trial]
     run.report = replace(run.report, members=members, dependence=selector.dependence(run.selection))
+
+
+def refit_all(run: Finishing) -> None:
+    """The members that ship are those refitted on all history."""
     if run.settings.finish.refit:
-        refit_candidates(jobs, run.settings.finish, {"end": run.selection.members})
+        refit_candidates(run.jobs, run.settings.finish, run.selection.members, "end")
 
 
 def save(run: Finishing) -> None:
@@ -173,9 +189,8 @@ def save(run: Finishing) -> None:
 def forecast(run: Finishing) -> None:
     """The real future of each series whose known covariates are given."""
     jobs, panel, file = run.jobs, run.jobs.panel, f"forecast.{run.report.format}"
-    series = panel.current
+    series = panel.forecastable()
     if missing := panel.describe_missing():
-        series = np.setdiff1d(series, np.concatenate(list(panel.missing_future().values())))
         outcome = f"{file} leaves them out" if len(series) else f"So there is no {file}"
         jobs.sweep.warn(
             f"{missing} {outcome}. Give them to `tftexp forecast` with --future FILE, or to a new sweep as data.future."
@@ -188,22 +203,27 @@ def forecast(run: Finishing) -> None:
 
 
 def explain(run: Finishing) -> None:
-    if explained := run.jobs.explanations(run.model.members):
-        run.report = replace(run.report, importances=importance_table(explained), attention=attention_table(explained))
+    """The ranks work on it while the driver writes the large tables."""
     if what_if.explained_inputs(run.jobs.panel.schema):
-        effects = pd.DataFrame(run.jobs.covariate_effects(run.best), columns=what_if.COLUMNS)
-        run.report = replace(run.report, effects=effects)
+        run.effects = run.jobs.covariate_effects(run.best)
+    run.explanations = run.jobs.explanations(run.model.members)
 
 
 def write(run: Finishing) -> None:
     sweep = run.jobs.sweep
+    run.files = write_tables(forecast_tables(run.report), sweep)
+    if explained := run.explanations():
+        run.report = replace(run.report, importances=importance_table(explained), attention=attention_table(explained))
+    if run.effects:
+        run.report = replace(run.report, effects=pd.DataFrame(run.effects(), columns=what_if.COLUMNS))
+    run.files += write_tables(explanation_tables(run.report), sweep)
     run.is_on("log_model")  # It is decided now, so that the page can say what is left out.
     if run.left_out:
         sweep.warn(f"time_limit left no time for {', '.join(run.left_out)}. Resume with more time to add them.")
     run.report = replace(run.report, notices=[*sweep.warnings, *run.jobs.panel.notices])
     # A page without the backtest would replace one that has it.
-    with_page = run.settings.finish.report and not (run.keeps_scores and (sweep.dir / "report.html").exists())
-    run.files = write_results(run.report, sweep, with_page)
+    if run.settings.finish.report and not (run.keeps_scores and (sweep.dir / "report.html").exists()):
+        run.files.append(write_page(run.report, sweep))
     left = left_from_earlier(sweep.dir, run.files)
     if run.earlier:  # What was found of the same model still holds.
         run.files += left
@@ -237,6 +257,6 @@ class Step(NamedTuple):
     """The key of the `finish` group that turns it off."""
 
 
-CHOOSING = (Step(select), Step(refit, "refit"), Step(backtest, "backtest"), Step(reweigh, "reweigh"))
+CHOOSING = (Step(select), Step(refit, "refit"), Step(backtest, "backtest"), Step(reweigh, "reweigh"), Step(refit_all))
 """These change no result in the sweep's folder."""
 WRITING = (Step(save), Step(forecast, "forecast"), Step(explain, "explain"), Step(write), Step(export), Step(log))

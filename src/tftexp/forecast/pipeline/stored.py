@@ -29,6 +29,10 @@ def digest(*parts: Path | np.ndarray | str) -> str:
     return hasher.hexdigest()[:12]
 
 
+def forecast_file(folder: Path, panel_dir: Path, model_digest: str, series: np.ndarray, origins: np.ndarray) -> Path:
+    return folder / "forecasts" / f"{digest(panel_dir.name, model_digest, series, origins)}.npy"
+
+
 def write_forecast(file: Path, forecast: Forecast) -> None:
     """The mean goes into a second file, which is written first: once `file` exists, the forecast is whole."""
     for path, array in ((_mean_file(file), forecast.mean), (file, forecast.quantiles)):

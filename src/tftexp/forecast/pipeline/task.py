@@ -20,6 +20,7 @@ from tftexp.forecast.models.family import NeuralFamily
 from tftexp.forecast.models.registry import get_family
 from tftexp.forecast.pipeline import jobs, preflight
 from tftexp.forecast.pipeline.budget import Budget
+from tftexp.forecast.pipeline.cache import FinishCache
 from tftexp.forecast.pipeline.data import open_data, prepare_data
 from tftexp.forecast.pipeline.limits import check_horizon
 from tftexp.forecast.pipeline.settings import Settings
@@ -50,6 +51,10 @@ class ForecastTask(Task):
         self._configs: list[ModelConfig] = []
         """Every one that it has seen."""
         self._reading: dict[str, Any] = {}
+        self._cache: FinishCache | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": None}  # It is the driver's, and the task is sent to the ranks.
 
     def check(self, cfg: DictConfig) -> None:
         settings = Settings.read(cfg)
@@ -95,6 +100,7 @@ class ForecastTask(Task):
         data = prepare_data(table, sweep, own_dataset)
         self.panel_dir, self._table, self._reading = data.folder, data.dataset, data.reading
         panel, splits = open_data(self.panel_dir)
+        self._cache = FinishCache(cfg, sweep, panel, self.panel_dir, splits)
         if settings.finish.forecast and (missing := panel.describe_missing()):
             sweep.say(f"Warning: {missing} To forecast them, stop now and add those rows, or data.future=FILE.")
         self._rivals = [config for config in settings.challengers() if config.family not in self._models]
@@ -121,6 +127,12 @@ class ForecastTask(Task):
         _refuse_searching(key for key, value in scoring.items() if value != self._scoring[key])
         return jobs.train(cfg, trial, panel_dir=self.panel_dir, deadline=self._training_deadline)
 
+    def start_early(self, cfg: DictConfig, sweep: Sweep) -> None:
+        from tftexp.forecast.pipeline.finish import start_challengers
+
+        assert self._cache is not None
+        start_challengers(self._cache, self._rivals)
+
     def seconds_to_finish(self, sweep: Sweep) -> float:
         """It also fixes the time at which the next trial must stop training."""
         reserve = self._budget(sweep).reserve
@@ -130,7 +142,8 @@ class ForecastTask(Task):
     def finish(self, cfg: DictConfig, sweep: Sweep) -> Mapping[str, Any]:
         from tftexp.forecast.pipeline.finish import finish
 
-        return finish(cfg, sweep, self.panel_dir, self._rivals, self._budget(sweep))
+        assert self._cache is not None
+        return finish(replace(self._cache, cfg=cfg, budget=self._budget(sweep)), self._rivals)
 
     def _budget(self, sweep: Sweep) -> Budget:
         return Budget.of(self._started, sweep.deadline, [trial.seconds for trial in sweep.best])

@@ -89,7 +89,7 @@ class Pool:
         """Kill every launch, and wait until its processes are gone."""
         for attempt in self._attempts.values():
             attempt.kill()
-        while self._attempts:
+        while self._attempts and self._loss is None:
             list(self.events())
 
     def events(self) -> Iterator[tuple[int, Event]]:

@@ -181,7 +181,7 @@ class Trial:
         prune, step = False, self._steps.place(int(step), mean)
         if self.rank == 0 and self._connection is not None:
             self._connection.send(Report(step, mean))
-            prune = self._connection.receive().prune
+            prune = self.number is not None and self._connection.receive().prune
         if self._group.broadcast(prune):
             raise TrialPruned(f"pruned at step {step}")
         return mean

@@ -1,5 +1,6 @@
 """A sweep from start to end: prepare, search, finish, and tell the user."""
 
+import math
 import shlex
 import shutil
 import sys
@@ -58,6 +59,7 @@ def _drive(plan: Plan, search: Search, session: Session) -> optuna.Study:
     session.console.warnings, session.console.holds_warnings = [], False  # A batch's jobs share the console.
     sweep = SweepHandle(plan, search, session)
     with ExitStack() as stack:
+        stack.enter_context(sweep.jobs)
         with _folder_turn(search, sweep, START_LOCK, "waiting for another driver to prepare"):
             sweep.store = store = stack.enter_context(
                 open_study_store(search, plan.dir, seed=sweep.base.seed, single=plan.single)
@@ -157,7 +159,10 @@ def _search(plan: Plan, search: Search, session: Session, sweep: SweepHandle) ->
     while True:
         if loop.has_work:
             slots = slots or _divide_devices(plan, search, session, sweep)
-            loop.run(slots)
+            with sweep.jobs.beside_trials():
+                if not (plan.single or search.timeout or math.isfinite(plan.deadline) or search.join):
+                    plan.task.start_early(plan.cfg, sweep)
+                loop.run(slots)
             if search.join:
                 sweep.tracker.hand_over()
         if (step := sweep.store.next_step(lambda: loop.has_work, loop.is_out_of_time)) != "wait":

@@ -5,10 +5,10 @@ import errno
 import json
 import sys
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from omegaconf import DictConfig, OmegaConf, flag_override
 
@@ -17,9 +17,10 @@ from tftexp.errors import SweepError
 from tftexp.redaction import MASK, REFERENCE, known_secrets, redact
 from tftexp.runner.ipc import pickling
 from tftexp.runner.ipc.machine_faults import is_full, names_a_full_disk
-from tftexp.runner.ipc.messages import Metrics, Placement, Report, Spec, Status, Tracking, Used
+from tftexp.runner.ipc.messages import Attribute, Metrics, Placement, Report, Spec, Status, Tracking, Used
 from tftexp.runner.ipc.values import unchanged
 from tftexp.runner.launch.attempt import Outcome
+from tftexp.runner.launch.pool import Event
 from tftexp.runner.sweep.plan import FunctionTask, Job
 from tftexp.runner.sweep.session import Session
 from tftexp.runner.sweep.snapshot import flatten, read_config, scrub, to_builtin, to_plain, to_yaml, without
@@ -158,19 +159,26 @@ class Execution:
             )
 
     def wait(self, on_event: Callable[[Any], None] = lambda event: None) -> Outcome:
-        """Follow a job that is no trial, and so is never pruned, to its end."""
-        return wait_for_first(self._session, [self], on_event)[1]
+        """Follow a job that is no trial, and that runs alone, to its end."""
+        while True:
+            self._session.interrupts.check()
+            for _, event in self._session.pool.events():
+                if outcome := self.follow(event):
+                    return outcome
+                if not isinstance(event, Outcome | Status):
+                    on_event(event)
+            self.show_status()
 
-    def follow(self, event: Any) -> bool:
-        """Take in an event of a job that is no trial. Return whether the job has ended."""
+    def follow(self, event: Event) -> Outcome | None:
+        """Take in an event of a job that is no trial. Return its outcome, if it has ended."""
         if isinstance(event, Outcome):
-            return not self.relaunch(event)
-        if isinstance(event, Report):
-            self._session.pool.answer(self.launch, prune=False)
-        if isinstance(event, Report | Metrics | Used | Status):
+            return None if self.relaunch(event) else event
+        if not isinstance(event, Attribute):
             self.note(event)
-            self._session.console.status(self.status, news=isinstance(event, Report) or self.seconds > _LONG_S)
-        return False
+        return None
+
+    def show_status(self) -> None:
+        self._session.console.status(self.status, news=self._reports or self.seconds > _LONG_S)
 
     def result(self, outcome: Outcome) -> Any:
         """Rank 0's return value; or a `SweepError` with the cause."""
@@ -178,21 +186,6 @@ class Execution:
             cause = outcome.cause or "the task raised TrialPruned outside a search"
             raise SweepError(f"{self.name} failed: {cause} (logs: {self.job.dir / 'logs'})")
         return next(iter(pickling.unpack(outcome.result).values()))
-
-
-def wait_for_first(
-    session: Session, running: Sequence[Execution], on_event: Callable[[Any], None] = lambda event: None
-) -> tuple[Execution, Outcome]:
-    """Follow jobs that are no trials until one of them ends."""
-    session.console.status(running[-1].status)
-    while True:
-        session.interrupts.check()
-        for launch, event in session.pool.events():
-            execution = next(each for each in running if each.launch == launch)
-            if execution.follow(event):
-                return execution, cast(Outcome, event)
-            if not isinstance(event, Outcome | Status):
-                on_event(event)
 
 
 def describe_work(outcome: Outcome) -> dict[str, str]:

@@ -1,20 +1,21 @@
 """The `Sweep` that a task's `prepare` and `finish` are given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import optuna
 from omegaconf import DictConfig
 
-from tftexp.errors import SweepError
 from tftexp.ownership import OwnedFolder
 from tftexp.runner.ipc.messages import Placement
 from tftexp.runner.sweep import record
-from tftexp.runner.sweep.execution import Execution, pack_work, wait_for_first
+from tftexp.runner.sweep.execution import Execution, pack_work
 from tftexp.runner.sweep.folder import JOB_FILES
+from tftexp.runner.sweep.jobs import Jobs, QueuedJob
 from tftexp.runner.sweep.plan import Plan, Search
 from tftexp.runner.sweep.session import Session
 from tftexp.runner.sweep.snapshot import without
@@ -29,7 +30,7 @@ class SweepHandle:
     def __init__(self, plan: Plan, search: Search, session: Session) -> None:
         self._plan, self._search, self._session = plan, search, session
         self.dir, self.deadline = plan.dir, plan.deadline
-        self.owned = OwnedFolder(plan.dir)
+        self.owned, self.jobs = OwnedFolder(plan.dir), Jobs(session)
         self.warnings = session.console.warnings
         self.tracker = Tracker(plan.mlflow, session.console.print)
         self.searched = search.space.keys
@@ -76,29 +77,21 @@ class SweepHandle:
         return None if self._plan.command is None else self._plan.command(self.store.values(trial))
 
     def run(self, function: TaskFunction, cfg: DictConfig, *, name: str) -> Any:
-        # A trial's share of the devices, if that is what the user fixed; or else all of them.
-        execution = self._start(name, function, cfg, self._session.pool.slots(1)[0])
-        return execution.result(execution.wait())
+        return self.start(function, cfg, name=name)()
 
-    def run_many(self, jobs: Mapping[str, tuple[TaskFunction, DictConfig]], *, at_once: int) -> dict[str, Any]:
-        pool, waiting, results = self._session.pool, list(jobs), dict.fromkeys(jobs)
-        # On fewer GPUs, each would get a larger part of the batch than in a trial, and might not hold it.
-        free = pool.slots(1 if self.uses_gpus else min(at_once, pool.count_slots()))
-        running: list[Execution] = []
-        while waiting or running:
-            while waiting and free:
-                name = waiting.pop(0)
-                running.append(self._start(name, *jobs[name], free.pop()))
-            ended, outcome = wait_for_first(self._session, running)
-            running.remove(ended)
-            free.append(ended.placement)
-            try:
-                results[ended.name] = ended.result(outcome)
-            except SweepError as error:
-                results[ended.name] = error
-        return results
+    def start(
+        self,
+        function: TaskFunction,
+        cfg: DictConfig,
+        *,
+        name: str,
+        half: bool = False,
+        then: Callable[[], None] | None = None,
+    ) -> Callable[[], Any]:
+        self.jobs.add(job := QueuedJob(name, partial(self._launch, name, function, cfg), half, then))
+        return partial(self.jobs.result, job)
 
-    def _start(self, name: str, function: TaskFunction, cfg: DictConfig, slot: Placement) -> Execution:
+    def _launch(self, name: str, function: TaskFunction, cfg: DictConfig, slot: Placement) -> Execution:
         hooks: dict[str, Any] = {"on_start": lambda: None, "on_end": lambda outcome: None}
         job = replace(self.base.with_config(cfg), dir=self.dir / name, optional=None, **hooks)
         self.owned.claim(f"{name}/{file}" for file in JOB_FILES)

@@ -96,7 +96,7 @@ class Loop:
                 elif not self._running:
                     return
                 else:
-                    for launch, event in self._session.pool.events():
+                    for launch, event in self._sweep.jobs.events():
                         self._handle(next(each for each in self._running if each.launch == launch), event)
         finally:
             for execution, trial in self._running.items():

@@ -81,6 +81,7 @@ class LightGBMFamily(Family):
     requirements = ("lightgbm",)
     training = f"{__name__}.training"
     preload = (training,)
+    needs_one_core = True
 
     def prepare(self, config: LightGBMConfig) -> str:
         return (

@@ -7,6 +7,7 @@ spread times the quantiles of the standardised errors. So any number of levels c
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 _ROWS_PER_BATCH, _TREES_AT_ONCE = 16_384, 50
 _BOOSTERS = ("centre", "spread")
+_THREADS = re.compile(r"\[num_threads: \d+\]\n")
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class LightGBMModel:
         return Forecast(np.concatenate(parts), self.config.levels)
 
     def save(self, folder: Path) -> None:
-        texts = {name: getattr(self, name).model_to_string().encode() for name in _BOOSTERS}
+        # The same trees get the same bytes, and so the same digest, on however many threads they were grown.
+        texts = {name: _THREADS.sub("", getattr(self, name).model_to_string()).encode() for name in _BOOSTERS}
         with saving(
             folder,
             self.config.family,
