@@ -29,9 +29,7 @@ def main() -> None:
     print(f"Outside trials: {1 - (in_trials['default'] / seconds['default']).mean():.0%}")
     if "clone" in loss:
         longer, worse = (one["default"] / one["clone"] for one in (seconds, loss))
-        print(
-            f"Over version 0.2: seconds {mean(longer)} ({longer.min():.2f} to {longer.max():.2f}), loss {mean(worse)}"
-        )
+        print(f"Over 0.2: seconds {mean(longer)} ({longer.min():.2f} to {longer.max():.2f}), loss {mean(worse)}")
     ratio = ratio.dropna(subset="default")
     table = ratio.round(2).astype(str) + " (" + seconds.loc[ratio.index].round().astype(str) + ")"
     print(table.to_string(), ratio.apply(mean).to_string(), seconds.loc[ratio.index].apply(mean).to_string(), sep="\n")

@@ -52,7 +52,7 @@ def forecaster(trial, panel_dir, model=(), trainer=(), stages=(), finish=False):
         trial.mean(0)  # Rank 0 has saved the model.
         splits = split_panel(Panel.load(panel_dir), DataConfig(**OmegaConf.to_container(cfg.data)))
         windows = dict(zip(("series", "origins"), splits.validation, strict=True), panel_dir=panel_dir)
-        jobs.forecast(cfg, trial, panel_dir=panel_dir, files={trial.dir / "forecast.npy": (saved, *splits.validation)})
+        jobs.forecast(cfg, trial, panel_dir=panel_dir, into=trial.dir, requests=[(saved, *splits.validation)])
         trial.set_user_attr("explanations", len(jobs.explain(cfg, trial, **windows, models=[saved])))
     return value
 

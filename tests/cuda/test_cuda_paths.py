@@ -76,7 +76,8 @@ def test_a_forecast_on_the_devices_is_the_saved_models_on_the_cpu(trials, family
     trial = completed(trials, family)
     folder, windows = Path(trial.user_attrs["dir"]), split_panel(PANEL, data_config(**ROLES)).validation
     expected = load_model(folder / "checkpoints/model", LoadOptions(trust_code=True)).predict(PANEL, *windows)
-    np.testing.assert_allclose(np.load(folder / "forecast.npy"), expected.quantiles, rtol=1e-4, atol=0.01)
+    (file,) = (file for file in folder.glob("forecasts/*") if file.suffixes == [".npy"])
+    np.testing.assert_allclose(np.load(file), expected.quantiles, rtol=1e-4, atol=0.01)
     assert trial.user_attrs["explanations"] == family.endswith("tft")
 
 
