@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, Field, asdict, fields, is_dataclass, make_dataclass
 from typing import Any, TypeVar, get_type_hints
@@ -15,6 +16,7 @@ from tftexp.text import without_interpolation
 
 Group = TypeVar("Group")
 _STAND_IN = "\0{"
+_field_types = functools.cache(get_type_hints)
 
 
 def read_group(schema: type[Group], name: str, values: Mapping[Any, Any] | None) -> Group:
@@ -32,7 +34,7 @@ def read_group(schema: type[Group], name: str, values: Mapping[Any, Any] | None)
 
 def _converted(schema: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     """The values that differ from their defaults, as their fields' types. OmegaConf is slow, so it sees no others."""
-    names, types = setting_names(schema), get_type_hints(schema)
+    names, types = setting_names(schema), _field_types(schema)
     changed = [field for field in fields(schema) if field.name in names and not _keeps_default(field, given)]
     part = make_dataclass(schema.__name__, [(field.name, types[field.name], copy.copy(field)) for field in changed])
     values = {field.name: given[field.name] for field in changed if field.name in given}
