@@ -26,6 +26,7 @@ MODELS = {
 }
 CHRONOS_ALONE = ["model=chronos2", "finish.challengers=[]", "finish.ensemble=1", "data.validation_origins=1"]
 CHRONOS_ALONE += [f"finish.{step}=false" for step in ("calibrate", "explain", "forecast")]
+CHRONOS_ALONE += ["ddp.nproc=1"]  # One process with all cores, as its own library would run it.
 
 
 def forecast(task: dict[str, Any], seconds: int, output: Path) -> None:
