@@ -35,8 +35,8 @@ def main() -> None:
     print(table.to_string(), ratio.apply(mean).to_string(), seconds.loc[ratio.index].apply(mean).to_string(), sep="\n")
     own = loss.columns.intersection(COMMANDS)
     for peer in loss.columns.intersection(["autogluon", "chronos2"]):
-        scored = loss[peer].dropna().index
-        times = seconds.loc[scored, own].where(loss.loc[scored, own].le(loss.loc[scored, peer], axis=0)).min(axis=1)
+        scored = ratio.dropna(subset=peer)
+        times = seconds.loc[scored.index, own].where(scored[own].le(scored[peer], axis=0)).min(axis=1)
         shares = (times / seconds[peer]).dropna()
         print(f"{peer}: reached on {len(shares)} of {len(scored)} tasks, in {mean(shares)} of its time")
         print(times.dropna().to_dict(), "\nNot reached:", ", ".join(times.index[times.isna()]))

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tftexp.forecast.data.config import default_batch_size
 from tftexp.forecast.data.panel import Panel
 
 GROUPS = {"past": "From the past", "future": "Known in advance", "static": "Fixed for a series"}
-WINDOWS, _MAX_BARS = 256, 8
+_BATCHES, _MAX_BARS = 4, 8
 _PLAIN_NAMES = {
     "{target}": "its recent values",
     "{target}, a season earlier": "its value a season earlier",
@@ -27,7 +28,7 @@ _PLAIN_NAMES = {
 def recent_windows(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
     """A fixed sample of series and origins from the later half of the history, where known covariates are all given."""
     generator = np.random.default_rng(0)
-    series = generator.integers(len(panel), size=WINDOWS)
+    series = generator.integers(len(panel), size=_BATCHES * default_batch_size(panel.schema.horizon))
     last = np.maximum(panel.lengths[series] - panel.schema.horizon, 1)
     return series, generator.integers((last + 1) // 2, last, endpoint=True)
 
